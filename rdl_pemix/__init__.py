@@ -1,0 +1,38 @@
+"""Relational deep learning for databases full of NULLs.
+
+The names in `__all__` are the public API. Every submodule is private and may change.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from rdl_pemix.errors import DataWarning, InputError
+
+if TYPE_CHECKING:
+    from rdl_pemix.database.demo import write_demo
+    from rdl_pemix.relational.dropin import attach
+    from rdl_pemix.relational.model import Model, load
+    from rdl_pemix.relational.training import train
+    from rdl_pemix.study.comparison import compare
+
+__all__ = ["DataWarning", "InputError", "Model", "attach", "compare", "load", "train", "write_demo"]
+
+# Imported on first use, so that `import rdl_pemix` does not import torch.
+_MODULES = {
+    "Model": "relational.model",
+    "attach": "relational.dropin",
+    "compare": "study.comparison",
+    "load": "relational.model",
+    "train": "relational.training",
+    "write_demo": "database.demo",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

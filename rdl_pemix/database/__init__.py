@@ -1,0 +1,1 @@
+"""RelBench folders: tables, keys, times, column types and tasks. No torch."""

@@ -1,0 +1,88 @@
+"""Finding a RelBench data set and its tasks, on disk or on the Hugging Face Hub."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rdl_pemix.database.manifests import MANIFEST, DatasetManifest, read_yaml
+from rdl_pemix.database.times import parse_moment
+from rdl_pemix.errors import InputError, listed
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+    manifest: DatasetManifest
+    hosted: bool
+    val_time: int
+    test_time: int
+
+    def table_file(self, table: str) -> Path:
+        return self.path / "db" / f"{table}.parquet"
+
+    def find_task(self, task: str | Path) -> Path:
+        for candidate in (self.path / "tasks" / task, Path(task).expanduser()):
+            if (candidate / MANIFEST).is_file():
+                return candidate
+        if self.hosted:
+            from relbench import hf
+
+            name = str(task)
+            found = _download(name) if "/" in name else hf.find_task_dir(self.manifest.name, name)
+            if found:
+                return found
+        names = sorted(file.parent.name for file in self.path.glob(f"tasks/*/{MANIFEST}"))
+        raise InputError(
+            f"{self.manifest.name} has no task {str(task)!r}, and that is not a folder with a "
+            f"{MANIFEST}. Its tasks: {listed(names)}."
+        )
+
+
+def open_folder(dataset: str | Path) -> Folder:
+    """Open what `relbench.load_dataset` takes: a folder, a name or a Hub path."""
+    path = Path(dataset).expanduser()
+    hosted = not (
+        isinstance(dataset, Path) or path.exists() or path.is_absolute() or dataset[:1] in ".~"
+    )
+    if hosted:
+        path = _download(str(dataset))
+    if not (path / MANIFEST).is_file():
+        problem = f"has no {MANIFEST}" if path.exists() else "does not exist"
+        raise InputError(
+            f"{dataset} {problem}. A RelBench data set is a folder with a {MANIFEST} beside db/."
+        )
+    file = path / MANIFEST
+    manifest = read_yaml(file, DatasetManifest, strict=not hosted)
+    val_time = parse_moment(manifest.val_timestamp, f"{file}: val_timestamp")
+    test_time = parse_moment(manifest.test_timestamp, f"{file}: test_timestamp")
+    if val_time >= test_time:
+        raise InputError(f"{file}: val_timestamp must be earlier than test_timestamp.")
+    return Folder(path, manifest, hosted, val_time, test_time)
+
+
+def read_parquet(path: Path) -> pa.Table:
+    try:
+        return pq.ParquetFile(path).read()
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist.") from error
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} is not a readable Parquet file: {error}") from error
+
+
+def _download(name: str) -> Path:
+    from relbench import hf
+
+    try:
+        path = hf.download_dataset_dir(name)
+        if (path / MANIFEST).is_file():
+            return path
+        cause = f"no {MANIFEST} there"
+    except Exception as error:  # the Hub client raises its HTTP library's errors as well
+        cause = type(error).__name__
+    raise InputError(
+        f"{name!r} is not a folder here, and could not be fetched from the Hugging Face Hub "
+        f"({cause}). The Hub may be unreachable, or the name wrong. To work offline, pass the "
+        f"path of a folder that holds the data set's {MANIFEST} and db/, such as ./data/rel-f1."
+    )

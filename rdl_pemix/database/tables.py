@@ -1,0 +1,175 @@
+"""A database in memory, with its keys joined by value and its times in one unit."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from rdl_pemix.database.folder import Folder, read_parquet
+from rdl_pemix.database.manifests import TableManifest
+from rdl_pemix.database.times import ALWAYS, NEVER, is_text, null_mask, to_seconds
+from rdl_pemix.errors import InputError, require_known, warn
+
+
+@dataclass(frozen=True)
+class Link:
+    """One foreign-key column."""
+
+    child: str
+    column: str
+    parent: str
+    parent_rows: np.ndarray  # for each child row; -1 where the key is NULL or dangling
+
+
+@dataclass
+class Table:
+    name: str
+    data: pa.Table
+    spec: TableManifest
+    keys: pa.Array | None
+    time: np.ndarray | None
+    # When each row became known: its own time or, in a timeless table, its first dated link.
+    known_from: np.ndarray = field(init=False)
+
+    def __len__(self) -> int:
+        return int(self.data.num_rows)
+
+    def column(self, name: str) -> pa.Array:
+        return plain(self.data[name])
+
+    @property
+    def feature_columns(self) -> list[str]:
+        keys = {self.spec.pkey, *self.spec.fkeys}
+        return [name for name in self.data.column_names if name not in keys]
+
+    def rows_of(self, keys: pa.Array, where: str) -> np.ndarray:
+        """The row that each key names, or -1."""
+        assert self.keys is not None
+        present = pc.if_else(null_mask(keys), None, keys)
+        try:
+            found = pc.index_in(present.cast(self.keys.type), value_set=self.keys)
+        except pa.ArrowException as error:
+            raise InputError(
+                f"{where} ({keys.type}) cannot be matched with the key "
+                f"{self.name}.{self.spec.pkey} ({self.keys.type}). Give both the same type."
+            ) from error
+        return found.fill_null(-1).to_numpy().astype(np.int64)
+
+    def time_order(self) -> np.ndarray:
+        """Rows from oldest to newest. Keys break ties, so that file order does not matter."""
+        by_key = np.arange(len(self)) if self.keys is None else pc.sort_indices(self.keys)
+        by_key = np.asarray(by_key, dtype=np.int64)
+        return by_key[np.argsort(self.known_from[by_key], kind="stable")]
+
+
+@dataclass
+class Database:
+    tables: dict[str, Table]
+    links: list[Link]
+
+    def time_span(self) -> tuple[int, int]:
+        times = [t.time[t.time != NEVER] for t in self.tables.values() if t.time is not None]
+        if not any(map(len, times)):
+            raise InputError("The database has no dated row. Declare a time_col for some table.")
+        joined = np.concatenate(times)
+        return int(joined.min()), int(joined.max())
+
+    def within_hops(self, start: str, hops: int) -> list[str]:
+        reached = {start}
+        for _ in range(hops):
+            touching = [(x.child, x.parent) for x in self.links if {x.child, x.parent} & reached]
+            reached.update(*touching)
+        return [name for name in self.tables if name in reached]
+
+
+def plain(values: pa.ChunkedArray) -> pa.Array:
+    """One array, without the dictionary or extension wrapping that a writer may have chosen."""
+    array = values.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
+    return array.cast(pa.large_string()) if is_text(array.type) else array
+
+
+def read_database(folder: Folder) -> Database:
+    specs = folder.manifest.tables
+    return join_tables({name: _read_table(folder, name) for name in specs}, specs)
+
+
+def _read_table(folder: Folder, name: str) -> pa.Table:
+    data = read_parquet(folder.table_file(name))
+    # pandas saves a filtered frame's row labels as a column; they are not data.
+    return data.select([c for c in data.column_names if not c.startswith("__index_level_")])
+
+
+def join_tables(data: Mapping[str, pa.Table], specs: Mapping[str, TableManifest]) -> Database:
+    tables = {name: _make_table(name, data[name], spec) for name, spec in specs.items()}
+    links = [
+        _make_link(table, column, parent, tables)
+        for table in tables.values()
+        for column, parent in table.spec.fkeys.items()
+    ]
+    for table in tables.values():
+        table.known_from = _known_from(table, tables, links)
+    return Database(tables, links)
+
+
+def _make_table(name: str, data: pa.Table, spec: TableManifest) -> Table:
+    for column in (spec.pkey, spec.time_col, *spec.fkeys):
+        if column is not None:
+            require_known(column, data.column_names, "column", f"Table {name!r}")
+    keys = time = None
+    if spec.pkey is not None:
+        keys = plain(data[spec.pkey])
+        _check_primary_key(keys, f"{name}.{spec.pkey}")
+    if spec.time_col is not None:
+        where = f"The time column {name}.{spec.time_col}"
+        time = to_seconds(plain(data[spec.time_col]), where)
+        if undated := int((time == NEVER).sum()):
+            warn(f"{where} is NULL in {undated:,} rows. No prediction sees those rows.")
+    return Table(name, data, spec, keys, time)
+
+
+def _check_primary_key(keys: pa.Array, where: str) -> None:
+    if nulls := int(null_mask(keys).sum()):
+        raise InputError(f"The primary key {where} is NULL in {nulls:,} rows. Give each a key.")
+    if len(keys.unique()) < len(keys):
+        counts = keys.value_counts()
+        repeated = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+        raise InputError(
+            f"The primary key {where} repeats {len(repeated):,} values, such as "
+            f"{repeated[0].as_py()!r}. Remove the duplicates, or declare another key."
+        )
+
+
+def _make_link(child: Table, column: str, parent: str, tables: Mapping[str, Table]) -> Link:
+    where = f"The foreign key {child.name}.{column}"
+    require_known(parent, tables, "table", where)
+    if tables[parent].keys is None:
+        raise InputError(f"{where} refers to {parent!r}, which has no pkey. Declare one.")
+    values = child.column(column)
+    rows = tables[parent].rows_of(values, where)
+    if dangling := int(((rows < 0) & ~null_mask(values)).sum()):
+        warn(f"{where} names no row of {parent} in {dangling:,} rows. They are read as NULL.")
+    return Link(child.name, column, parent, rows)
+
+
+def _known_from(table: Table, tables: Mapping[str, Table], links: list[Link]) -> np.ndarray:
+    if table.time is not None:
+        return table.time
+    first = np.full(len(table), NEVER)
+    has_dated_neighbour = False
+    for link in links:
+        children = np.flatnonzero(link.parent_rows >= 0)
+        parents = link.parent_rows[children]
+        for own, rows, other, other_rows in (
+            (link.parent, parents, link.child, children),
+            (link.child, children, link.parent, parents),
+        ):
+            if own == table.name and (time := tables[other].time) is not None:
+                np.minimum.at(first, rows, time[other_rows])
+                has_dated_neighbour = True
+    return first if has_dated_neighbour else np.full(len(table), ALWAYS)

@@ -1,0 +1,122 @@
+"""A faster way to run PyTorch Frame's ResNet. The weights stay in its own modules.
+
+Every token is linear in a few features of its cell, and so is the first layer in the tokens.
+Multiplying the two maps together first means the [rows, columns, channels] tensor never exists.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import layer_norm
+from torch_frame import TensorFrame, stype
+from torch_frame.nn import ResNet
+
+from rdl_pemix.nn.encoders import Cells, MeanFillEncoder
+from rdl_pemix.nn.gather import gather, gather_sum
+
+
+def run_resnet(resnet: ResNet, frame: TensorFrame) -> Tensor:
+    """`resnet(frame)`, for a ResNet with layer norms whose encoder is one of ours."""
+    first, *rest = resnet.backbone
+    hidden, skip = _first_layer(resnet.encoder, frame, first)
+    x = _finish_block(first, hidden, skip)
+    for block in rest:
+        x = _finish_block(block, block.lin1(x), x)
+    norm, _, linear = resnet.decoder
+    return linear(norm(x).relu_())
+
+
+def _finish_block(block: nn.Module, hidden: Tensor, skip: Tensor) -> Tensor:
+    rate = block.dropout.p if block.training else 0.0
+    hidden = block.lin2(norm_relu_dropout(hidden, block.norm1, rate))
+    return norm_relu_dropout(hidden, block.norm2, rate) + skip
+
+
+def norm_relu_dropout(x: Tensor, norm: nn.LayerNorm, rate: float) -> Tensor:
+    """On the CPU, the rate is rounded to a multiple of 1/256."""
+    if not rate or x.device.type != "cpu":
+        return nn.functional.dropout(norm(x).relu_(), rate)
+    threshold = round(256 * rate)
+    scale = 256 / (256 - threshold)
+    x = layer_norm(x, norm.normalized_shape, norm.weight * scale, norm.bias * scale, norm.eps)
+    # One random byte a value is several times cheaper than torch's Bernoulli draws.
+    stream = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
+    draws = stream.random_raw(x.numel() // 8 + 1).view(np.uint8)[: x.numel()]
+    kept = torch.from_numpy((draws >= threshold).view(np.uint8)).view(x.shape)
+    # Autograd need not see the mask: ReLU passes no gradient to the zeros that it leaves.
+    x.detach().mul_(kept)
+    return x.relu_()
+
+
+def _first_layer(
+    encoder: MeanFillEncoder, frame: TensorFrame, block: nn.Module
+) -> tuple[Tensor, Tensor]:
+    """The first block's `lin1` and `shortcut`, applied to tokens that are never built."""
+    channels, like = encoder.channels, block.lin1.weight
+    if block.shortcut is None:  # a single column passes through unchanged
+        skip_weight = torch.eye(channels, dtype=like.dtype, device=like.device)
+        skip_bias = like.new_zeros(channels)
+    else:
+        skip_weight, skip_bias = block.shortcut.weight, block.shortcut.bias
+    weight = torch.cat([block.lin1.weight, skip_weight])
+    bias = torch.cat([block.lin1.bias, skip_bias])
+    width = len(weight)
+    maps = weight.view(width, -1, channels).permute(1, 2, 0)  # [columns, channels, width]
+    maps_by_kind = maps.split([len(names) for names in encoder.columns.values()])
+
+    cells = encoder.cells(frame)
+    features, folded, looked_up = [], [], None
+    for kind, kind_maps in zip(encoder.columns, maps_by_kind, strict=True):
+        if kind == stype.categorical:
+            looked_up = _look_up(encoder.part(kind), cells.values[kind], kind_maps)
+        for inputs, product in _dense_terms(encoder, cells, kind, kind_maps):
+            features.append(inputs.flatten(1))
+            folded.append(product.reshape(-1, width))
+        if (token_bias := _token_bias(encoder, kind)) is not None:
+            bias = bias + (token_bias.unsqueeze(1) @ kind_maps).sum((0, 1))
+
+    inputs = torch.cat([like.new_ones(len(frame), 1), *features], 1)
+    halves = torch.cat([bias.unsqueeze(0), *folded]).chunk(2, 1)
+    if looked_up is None:
+        return inputs @ halves[0], inputs @ halves[1]
+    table, index, counts = looked_up
+    hidden, skip = (
+        gather_sum(part, index, counts).addmm_(inputs, half)
+        for part, half in zip(table.chunk(2, 1), halves, strict=True)
+    )
+    return hidden, skip
+
+
+def _dense_terms(
+    encoder: MeanFillEncoder, cells: Cells, kind: stype, maps: Tensor
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """Pairs of cell features and their map onto the first layer's outputs."""
+    part, values = encoder.part(kind), cells.values[kind]
+    if kind == stype.numerical:
+        yield values, part.weight.unsqueeze(1) @ maps
+    elif kind == stype.timestamp:
+        years = part.positional_encoding((values[..., :1] - part.min_year.view(1, -1, 1)).float())
+        cycles = part.cyclic_encoding(values[..., 1:] / part.max_values)
+        yield torch.cat([years, cycles], 2).to(maps.dtype), part.weight.flatten(1, 2) @ maps
+    elif kind == stype.embedding:
+        yield values.values, torch.cat([w @ m for w, m in zip(part.weight_list, maps, strict=True)])
+    elif kind == stype.multicategorical:
+        yield part.encode_forward(values), maps
+    if kind in cells.terms:
+        yield cells.terms[kind].weights, cells.terms[kind].vectors @ maps
+
+
+def _token_bias(encoder: MeanFillEncoder, kind: stype) -> Tensor | None:
+    return getattr(encoder.part(kind), "biases" if kind == stype.embedding else "bias", None)
+
+
+def _look_up(part: nn.Module, codes: Tensor, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The folded embeddings of the categories in use, and each row's entries among them."""
+    present = codes >= 0
+    used, index = (codes + part.offset)[present].unique(return_inverse=True)
+    sizes = torch.bucketize(used, part.offset[1:], right=True).bincount(minlength=len(maps))
+    embeddings = gather(part.emb.weight, used + 1).split(sizes.tolist())
+    table = torch.cat([rows @ m for rows, m in zip(embeddings, maps, strict=True)])
+    return table, index, present.sum(1)

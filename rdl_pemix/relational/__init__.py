@@ -1,0 +1,1 @@
+"""From a database to a trained RDL model and its predictions."""

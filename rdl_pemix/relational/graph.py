@@ -1,0 +1,97 @@
+"""A database as tensors, and the distinct rows and ages that a sampled block needs from it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch_frame import TensorFrame
+
+from rdl_pemix.database.tables import Database
+from rdl_pemix.nn.encoders import with_positions
+from rdl_pemix.relational.positions import FittedPositions, place_rows
+from rdl_pemix.relational.sampler import Block, Nodes, Sampler
+
+
+class TableInputs(NamedTuple):
+    frame: TensorFrame  # the distinct rows
+    ages: Tensor | None  # the distinct ages in seconds, for a dated table
+    row_slots: dict[int, Tensor]  # for each depth: each node's index into `frame`
+    age_slots: dict[int, Tensor]
+
+
+class Positions:
+    """Every row's position on a device."""
+
+    def __init__(
+        self, database: Database, fitted: dict[str, FittedPositions], sampler: Sampler
+    ) -> None:
+        self.fitted, self._sampler = fitted, sampler
+        self._placed = {
+            name: torch.from_numpy(values).to(sampler.device)
+            for name, values in place_rows(database, fitted).items()
+        }
+
+    def at(self, table: str, rows: Tensor, horizons: Tensor) -> Tensor:
+        """Standardised positions as they were known before each horizon, or NaN."""
+        positions = self._placed[table][rows]
+        late = self._sampler.known_from[table][rows] >= horizons
+        if late.any():
+            positions[late] = self._mean_of_parents(table, rows[late], horizons[late])
+        fitted = self.fitted[table]
+        return (positions - positions.new_tensor(fitted.mean)) / positions.new_tensor(fitted.scale)
+
+    def _mean_of_parents(self, table: str, rows: Tensor, horizons: Tensor) -> Tensor:
+        """For a row that is not yet in the past: its placed position could come from its future."""
+        found = [torch.full_like(self._placed[table][rows], torch.nan)]
+        for relation, parent_rows in self._sampler.parent_rows.items():
+            parents = parent_rows[rows] if relation.target == table else None
+            if parents is not None and (parents >= 0).any():
+                known = self._sampler.known_from[relation.source][parents] < horizons
+                hidden = (~known | (parents < 0)).unsqueeze(1)
+                found.append(self._placed[relation.source][parents].masked_fill(hidden, torch.nan))
+        return torch.stack(found).nanmean(0)
+
+
+@dataclass
+class Graph:
+    frames: Mapping[str, TensorFrame]
+    sampler: Sampler
+    positions: Positions | None = None
+
+    def inputs(self, block: Block) -> dict[str, TableInputs]:
+        return {
+            table: self._table_inputs(table, levels, block)
+            for table in self.frames
+            if (
+                levels := {
+                    d: level[table] for d, level in enumerate(block.levels) if table in level
+                }
+            )
+        }
+
+    def _table_inputs(self, table: str, levels: dict[int, Nodes], block: Block) -> TableInputs:
+        rows, queries = map(torch.cat, zip(*levels.values(), strict=True))
+        known_from = self.sampler.known_from[table][rows]
+
+        def by_depth(slots: Tensor) -> dict[int, Tensor]:
+            return dict(
+                zip(levels, slots.split([len(n.rows) for n in levels.values()]), strict=True)
+            )
+
+        # A row is encoded once, unless its position depends on the time of asking. Such nodes keep
+        # their own query; the others take the last, at which they are just as visible.
+        count = len(block.times)
+        asked = torch.where(known_from >= block.horizons[queries], queries, count - 1)
+        keys, row_slots = (rows * count + asked).unique(return_inverse=True)
+        frame = self.frames[table][keys // count]
+        if self.positions is not None:
+            positions = self.positions.at(table, keys // count, block.horizons[keys % count])
+            frame = with_positions(frame, positions)
+        if table not in self.sampler.dated:
+            return TableInputs(frame, None, by_depth(row_slots), {})
+        ages, age_slots = (
+            (block.times[queries] - known_from).clamp(min=0).unique(return_inverse=True)
+        )
+        return TableInputs(frame, ages, by_depth(row_slots), by_depth(age_slots))

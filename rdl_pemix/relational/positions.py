@@ -1,0 +1,103 @@
+"""Each row's position in the foreign-key graph, with nothing taken from its future."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from rdl_pemix.database.columns import to_strings
+from rdl_pemix.database.tables import Database, Table
+from rdl_pemix.structure.laplacian import node_positions, undirected
+
+_AVERAGING_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class FittedPositions:
+    """One table's solved rows, by key so that row numbers may change."""
+
+    keys: np.ndarray  # [rows, bytes] UTF-8, padded with zeros
+    values: np.ndarray  # [rows, q]
+    mean: np.ndarray
+    scale: np.ndarray
+
+
+def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedPositions]:
+    """Solve on the rows known before `cut`."""
+    rows = _Rows(database)
+    # In time order, so that the solver's input does not depend on the order of the files.
+    ordered = np.concatenate([rows.of(t)[t.time_order()] for t in database.tables.values()])
+    fitted = ordered[rows.known_from[ordered] < cut]
+    adjacency = rows.adjacency[fitted][:, fitted]
+    adjacency.sort_indices()
+    solved = np.full((len(ordered), count), np.nan, np.float32)
+    solved[fitted] = node_positions(adjacency, count)
+
+    result = {}
+    for name, table in database.tables.items():
+        values = solved[rows.of(table)]
+        placed = np.flatnonzero(~np.isnan(values[:, 0]))
+        sample = values[placed].astype(np.float64) if len(placed) else np.zeros((1, count))
+        mean, scale = sample.mean(0), sample.std(0)
+        scale[scale < 1e-10] = 1
+        # Without a key a row cannot be found again; it takes its parents' average instead.
+        stored = placed[:0] if table.keys is None else placed
+        keys = np.array(_key_bytes(table).take(stored).to_pylist(), dtype=bytes)
+        keys = keys.view(np.uint8).reshape(len(keys), keys.itemsize)
+        result[name] = FittedPositions(keys, values[stored], mean, scale)
+    return result
+
+
+def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[str, np.ndarray]:
+    """Unscaled positions of all rows: stored ones by key, the others from their neighbours.
+
+    A row averages only neighbours known at or before its own time, so the result for one date is
+    the same whatever comes later. Repeating that reaches through link rows of the same date.
+    """
+    rows = _Rows(database)
+    count = len(next(iter(fitted.values())).mean)
+    positions = np.full((len(rows.known_from), count), np.nan, np.float32)
+    for name in fitted.keys() & database.tables.keys():
+        table, stored = database.tables[name], fitted[name]
+        if len(stored.keys) and table.keys is not None:
+            keys = stored.keys.view(f"S{stored.keys.shape[1]}").ravel().tolist()
+            found = pc.index_in(_key_bytes(table), value_set=pa.array(keys, pa.large_binary()))
+            found = found.fill_null(-1).to_numpy()
+            positions[rows.of(table)[found >= 0]] = stored.values[found[found >= 0]]
+
+    outside = np.flatnonzero(np.isnan(positions[:, 0]))
+    edges = rows.adjacency[outside].tocoo()
+    past = rows.known_from[edges.col] <= rows.known_from[outside[edges.row]]
+    neighbours = sp.csr_array((edges.data[past], (edges.row[past], edges.col[past])), edges.shape)
+    for _ in range(_AVERAGING_ROUNDS):
+        placed = neighbours @ ~np.isnan(positions[:, :1])
+        positions[outside] = (
+            neighbours @ np.nan_to_num(positions) / np.where(placed, placed, np.nan)
+        )
+    return {name: positions[rows.of(table)] for name, table in database.tables.items()}
+
+
+def _key_bytes(table: Table) -> pa.Array:
+    if table.keys is None:
+        return pa.array([], pa.large_binary())
+    return to_strings(table.keys, f"{table.name}.{table.spec.pkey}").cast(pa.large_binary())
+
+
+class _Rows:
+    """The rows of all tables, numbered as the nodes of one graph."""
+
+    def __init__(self, database: Database) -> None:
+        sizes = [len(table) for table in database.tables.values()]
+        self._starts = dict(zip(database.tables, np.cumsum([0, *sizes]), strict=False))
+        self.known_from = np.concatenate([table.known_from for table in database.tables.values()])
+        children, parents = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        for link in database.links:
+            linked = np.flatnonzero(link.parent_rows >= 0)
+            children.append(self._starts[link.child] + linked)
+            parents.append(self._starts[link.parent] + link.parent_rows[linked])
+        self.adjacency = undirected(np.concatenate(children), np.concatenate(parents), sum(sizes))
+
+    def of(self, table: Table) -> np.ndarray:
+        return self._starts[table.name] + np.arange(len(table))

@@ -1,0 +1,1 @@
+"""Computations on a plain sparse graph. No torch."""

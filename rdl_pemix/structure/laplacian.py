@@ -1,0 +1,98 @@
+"""Laplacian eigenvectors of a sparse graph: deterministic, sign-fixed, and cached by content."""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import connected_components
+from scipy.sparse.linalg import eigsh
+
+from rdl_pemix.errors import InputError
+from rdl_pemix.outputs import staged
+
+_CACHE_VERSION = 1
+_DENSE_NODES = 500
+_MIN_COMPONENT_SHARE = 0.01
+
+
+def undirected(sources: np.ndarray, targets: np.ndarray, nodes: int) -> sp.csr_array:
+    """A symmetric 0/1 adjacency without self-loops."""
+    keep = sources != targets
+    directed = sp.csr_array((np.ones(keep.sum()), (sources[keep], targets[keep])), (nodes, nodes))
+    adjacency = (directed + directed.T).tocsr()
+    adjacency.data[:] = 1
+    adjacency.sort_indices()
+    return adjacency
+
+
+def smallest_eigenvectors(adjacency: sp.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `count` smallest non-trivial eigenpairs of the normalised Laplacian.
+
+    Each component is solved alone, so that none of their zero eigenvalues enters the basis.
+    A vector's entry of largest magnitude is positive.
+    """
+    _, component = connected_components(adjacency, directed=False)
+    members = np.split(np.argsort(component, kind="stable"), np.bincount(component).cumsum()[:-1])
+    pairs = [
+        (value, nodes, vector)
+        for nodes in members
+        if len(nodes) > 1
+        for value, vector in zip(*_solve_connected(adjacency[nodes][:, nodes], count), strict=True)
+    ]
+    pairs = sorted(pairs, key=lambda pair: pair[0])[:count]
+    vectors = np.zeros((adjacency.shape[0], len(pairs)))
+    for column, (_, nodes, vector) in enumerate(pairs):
+        vectors[nodes, column] = vector * np.sign(vector[np.abs(vector).argmax()])
+    return np.array([pair[0] for pair in pairs]), vectors
+
+
+def _solve_connected(adjacency: sp.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
+    nodes = adjacency.shape[0]
+    scale = sp.diags_array(adjacency.sum(axis=1) ** -0.5)
+    # The Laplacian's smallest eigenvalues are this matrix's largest, which need no factorising.
+    smoothing = (scale @ adjacency @ scale).tocsr()
+    if nodes <= max(_DENSE_NODES, 4 * count):
+        values, vectors = np.linalg.eigh(smoothing.toarray())
+    else:
+        start = np.random.default_rng(0).standard_normal(nodes)
+        values, vectors = eigsh(smoothing, count + 1, which="LA", v0=start, tol=1e-8)
+    order = np.argsort(-values, kind="stable")[1 : count + 1]
+    return 1 - values[order], vectors.T[order]
+
+
+def node_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:
+    """[nodes, count] eigenvectors over √degree, the form in which neighbours can be averaged.
+
+    Nodes of small components get NaN. The result is cached on disk under the graph's content.
+    """
+    digest = hashlib.sha256(f"{_CACHE_VERSION} {count}".encode())
+    for part in (adjacency.indptr, adjacency.indices):
+        digest.update(part.astype(np.int64).tobytes())
+    file = _cache_folder() / f"positions-{digest.hexdigest()}.npy"
+    with suppress(OSError, ValueError, EOFError):
+        return np.load(file)
+    positions = _solve_positions(adjacency, count)
+    # A read-only cache costs time, not the run.
+    with suppress(InputError), staged(file, overwrite=True) as draft:
+        np.save(draft, positions)
+    return positions
+
+
+def _solve_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:
+    nodes = adjacency.shape[0]
+    positions = np.full((nodes, count), np.nan, np.float32)
+    _, component = connected_components(adjacency, directed=False)
+    large = np.bincount(component)[component] > max(count, _MIN_COMPONENT_SHARE * nodes)
+    if large.any():
+        graph = adjacency[large][:, large]
+        _, vectors = smallest_eigenvectors(graph, count)
+        positions[large] = vectors / np.sqrt(graph.sum(axis=1))[:, None]
+    return positions
+
+
+def _cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rdl-pemix"
+    return Path(os.environ.get("RDL_PEMIX_CACHE") or default).expanduser()
