@@ -8,6 +8,7 @@ from pathlib import Path
 from rdl_pemix.errors import InputError
 
 MODEL_MARKER = "model.json"
+COMPARISON_MARKER = "comparison.json"
 
 
 def check_output(path: str | Path, overwrite: bool, marker: str | None = None) -> Path:

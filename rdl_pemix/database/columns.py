@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rdl_pemix.database.times import is_moment, is_text
+from rdl_pemix.database.times import is_moment, is_text, null_mask
 from rdl_pemix.errors import InputError
 
 Kind = Literal["numerical", "categorical", "multicategorical", "timestamp", "text", "ignore"]
@@ -102,7 +102,7 @@ def to_strings(values: pa.Array, where: str) -> pa.Array:
 
 def to_tags(values: pa.Array, where: str) -> tuple[np.ndarray, pa.Array]:
     """The tags of a list column as text, with the row that each stands in."""
-    if values.null_count == len(values):
+    if null_mask(values).all():
         return np.empty(0, np.int64), pa.array([], pa.large_string())
     if not is_list(values.type):
         raise InputError(

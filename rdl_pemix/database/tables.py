@@ -63,6 +63,11 @@ class Table:
         by_key = np.asarray(by_key, dtype=np.int64)
         return by_key[np.argsort(self.known_from[by_key], kind="stable")]
 
+    def known_before(self, cut: int) -> np.ndarray:
+        """The rows that anything may be fitted on, oldest first."""
+        order = self.time_order()
+        return order[self.known_from[order] < cut]
+
 
 @dataclass
 class Database:

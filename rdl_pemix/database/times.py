@@ -25,6 +25,8 @@ def is_moment(kind: pa.DataType) -> bool:
 
 def to_timestamps(values: pa.Array, where: str) -> pa.Array:
     """Timestamps of any unit or zone, dates or ISO 8601 text, as naive UTC microseconds."""
+    if null_mask(values).all():  # pandas stores an empty column as floats
+        return pa.nulls(len(values), pa.timestamp("us"))
     if is_text(values.type):
         text = values.to_pandas()
         parsed = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
@@ -35,7 +37,7 @@ def to_timestamps(values: pa.Array, where: str) -> pa.Array:
                 "Store it as a timestamp, or as text like 2023-01-31 10:30:00."
             )
         values = pa.array(parsed)
-    elif not (is_moment(values.type) or values.null_count == len(values)):
+    elif not is_moment(values.type):
         raise InputError(
             f"{where} has type {values.type}, with values like {values.drop_null()[0].as_py()!r}, "
             "which could mean several dates. Store it as a timestamp, a date or ISO 8601 text."

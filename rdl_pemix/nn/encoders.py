@@ -17,6 +17,7 @@ from rdl_pemix.nn.mixture import Mixture
 
 MAX_DEVIATIONS = 10.0
 MIN_VARIANCE = 0.01
+_POSITION = "__position__"
 
 
 class Term(NamedTuple):
@@ -37,12 +38,13 @@ class Cells:
 
 def with_positions(frame: TensorFrame, positions: Tensor) -> TensorFrame:
     """Append positions to the numerical columns. They steer the mixture and yield no token."""
-    names = [f"__position_{i}__" for i in range(positions.size(1))]
+    names = [f"{_POSITION}{i}" for i in range(positions.size(1))]
     features, columns = dict(frame.feat_dict), dict(frame.col_names_dict)
-    if stype.numerical in features:
-        positions = torch.cat([features[stype.numerical], positions], 1)
+    real = [name for name in columns.get(stype.numerical, []) if not name.startswith(_POSITION)]
+    if real:
+        positions = torch.cat([features[stype.numerical][:, : len(real)], positions], 1)
     features[stype.numerical] = positions
-    columns[stype.numerical] = [*columns.get(stype.numerical, []), *names]
+    columns[stype.numerical] = real + names
     return TensorFrame(features, columns, frame.y)
 
 
@@ -200,7 +202,8 @@ class MixtureEncoder(IndicatorEncoder):
         """The mixture's input: standardised numbers then positions, and category codes."""
         numbers = frame.feat_dict.get(stype.numerical, self.mean.new_empty(len(frame), 0))
         codes = frame.feat_dict.get(stype.categorical, self.first_year.new_empty(len(frame), 0))
-        positions = numbers[:, len(self.mean) :].clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        positions = numbers.narrow(1, len(self.mean), self.positions)
+        positions = positions.clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS)
         return torch.cat([self.standardise(numbers), positions], 1), codes
 
     def cells(self, frame: TensorFrame) -> Cells:

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
 from torch_frame import TensorFrame, stype
-from torch_frame.nn import ResNet
+from torch_frame.nn import EmbeddingEncoder, ResNet
+from torch_frame.nn.models.resnet import FCResidualBlock
 
 from rdl_pemix.nn.encoders import Cells, MeanFillEncoder
 from rdl_pemix.nn.gather import gather, gather_sum
@@ -28,7 +29,7 @@ def run_resnet(resnet: ResNet, frame: TensorFrame) -> Tensor:
     return linear(norm(x).relu_())
 
 
-def _finish_block(block: nn.Module, hidden: Tensor, skip: Tensor) -> Tensor:
+def _finish_block(block: FCResidualBlock, hidden: Tensor, skip: Tensor) -> Tensor:
     rate = block.dropout.p if block.training else 0.0
     hidden = block.lin2(norm_relu_dropout(hidden, block.norm1, rate))
     return norm_relu_dropout(hidden, block.norm2, rate) + skip
@@ -51,7 +52,7 @@ def norm_relu_dropout(x: Tensor, norm: nn.LayerNorm, rate: float) -> Tensor:
 
 
 def _first_layer(
-    encoder: MeanFillEncoder, frame: TensorFrame, block: nn.Module
+    encoder: MeanFillEncoder, frame: TensorFrame, block: FCResidualBlock
 ) -> tuple[Tensor, Tensor]:
     """The first block's `lin1` and `shortcut`, applied to tokens that are never built."""
     channels, like = encoder.channels, block.lin1.weight
@@ -112,7 +113,7 @@ def _token_bias(encoder: MeanFillEncoder, kind: stype) -> Tensor | None:
     return getattr(encoder.part(kind), "biases" if kind == stype.embedding else "bias", None)
 
 
-def _look_up(part: nn.Module, codes: Tensor, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _look_up(part: EmbeddingEncoder, codes: Tensor, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The folded embeddings of the categories in use, and each row's entries among them."""
     present = codes >= 0
     used, index = (codes + part.offset)[present].unique(return_inverse=True)

@@ -10,6 +10,7 @@ import torch
 from relbench.modeling.nn import HeteroEncoder, HeteroGraphSAGE, HeteroTemporalEncoder
 from torch import Tensor, nn
 from torch.nn.functional import linear
+from torch_frame.nn import ResNet
 
 from rdl_pemix.database.times import DAY
 from rdl_pemix.nn.gather import gather, gather_sum
@@ -72,8 +73,11 @@ class Backbone(nn.Module):
             self.degree_vectors = nn.Parameter(torch.zeros(layers, len(relations), channels))
         for resnet in self.rows.encoders.values():
             resnet.encoder = make_encoder(method, resnet.encoder, settings)
+        for module in self.rows.modules():
+            if isinstance(module, nn.Embedding | nn.EmbeddingBag):
+                module.weight.data *= settings.category_scale
 
-    def table_model(self, table: str) -> nn.Module:
+    def table_model(self, table: str) -> ResNet:
         return self.rows.encoders[self.node_types[table]]
 
     def forward(self, block: Block, inputs: Mapping[str, TableInputs]) -> Tensor:

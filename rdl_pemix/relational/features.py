@@ -13,7 +13,7 @@ from torch_frame.data import MultiEmbeddingTensor, MultiNestedTensor, StatType
 from rdl_pemix.database.columns import Kind, guess_kind, to_numbers, to_strings, to_tags
 from rdl_pemix.database.manifests import Strict
 from rdl_pemix.database.tables import Table
-from rdl_pemix.database.times import DAY, NEVER, to_datetimes, to_seconds
+from rdl_pemix.database.times import DAY, NEVER, null_mask, to_datetimes, to_seconds
 from rdl_pemix.errors import require_known, warn
 from rdl_pemix.nn.encoders import MAX_DEVIATIONS
 from rdl_pemix.relational.settings import Settings
@@ -168,8 +168,7 @@ def make_frame(table: Table, columns: list[Column], text_model: str | None) -> T
 
 def _scores(column: Column, values: pa.Array, where: str) -> np.ndarray:
     numbers = to_numbers(values, where)
-    nulls = pc.sum(values.is_null(nan_is_null=True)).as_py() or 0
-    if unusable := np.isnan(numbers).sum() - nulls:
+    if unusable := (np.isnan(numbers) & ~null_mask(values)).sum():
         warn(f"{where} is infinite or beyond 3.4e38 in {unusable:,} rows. They are read as NULL.")
     scores = (_compress(numbers, column.centre, column.knee) - column.mean) / column.scale
     return scores.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
@@ -206,7 +205,7 @@ def _text(column: Column, values: pa.Array, where: str, model: str | None) -> np
 
 def _tags(column: Column, values: pa.Array, where: str) -> tuple[np.ndarray, np.ndarray]:
     rows, tags = to_tags(values, where)
-    nulls = np.flatnonzero(values.is_null().to_numpy(zero_copy_only=False))
+    nulls = np.flatnonzero(null_mask(values))
     codes = np.concatenate([_codes(column, tags, where), np.full(len(nulls), -1)])
     return np.concatenate([rows, nulls]), codes
 

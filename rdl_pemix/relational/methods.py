@@ -41,4 +41,5 @@ def fit_encoder(encoder: MeanFillEncoder, known: TensorFrame) -> None:
     if isinstance(encoder, MixtureEncoder):
         count = min(len(known), _EM_ROWS)
         sample = torch.arange(count) * len(known) // max(count, 1)
-        fit_em(encoder.mixture, *(part[sample] for part in encoder.evidence(known)))
+        numbers, codes = encoder.evidence(known)
+        fit_em(encoder.mixture, numbers[sample], codes[sample])

@@ -136,7 +136,7 @@ class Model:
         sampler, entity = graph.sampler, self._spec.target.entity_table
         seeds = torch.from_numpy(np.stack([rows, times])).to(sampler.device)
         outputs = [
-            self._outputs(graph, *batch, until) for batch in seeds.split(_PREDICTION_BATCH, 1)
+            self._outputs(graph, at[0], at[1], until) for at in seeds.split(_PREDICTION_BATCH, 1)
         ]
         predictions = self._spec.output.predictions(torch.cat(outputs).cpu().numpy())
         if entity in sampler.dated:  # an entity's row must not be read before its own date

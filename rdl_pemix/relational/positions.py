@@ -28,11 +28,10 @@ def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedP
     """Solve on the rows known before `cut`."""
     rows = _Rows(database)
     # In time order, so that the solver's input does not depend on the order of the files.
-    ordered = np.concatenate([rows.of(t)[t.time_order()] for t in database.tables.values()])
-    fitted = ordered[rows.known_from[ordered] < cut]
+    fitted = np.concatenate([rows.of(t)[t.known_before(cut)] for t in database.tables.values()])
     adjacency = rows.adjacency[fitted][:, fitted]
     adjacency.sort_indices()
-    solved = np.full((len(ordered), count), np.nan, np.float32)
+    solved = np.full((len(rows.known_from), count), np.nan, np.float32)
     solved[fitted] = node_positions(adjacency, count)
 
     result = {}

@@ -12,7 +12,6 @@ from rdl_pemix.database.columns import KINDS, Kind
 from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.tables import Database, read_database
 from rdl_pemix.database.tasks import SPLITS, Task
-from rdl_pemix.database.times import format_moment
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.nn.encoders import with_positions
 from rdl_pemix.relational.backbone import Backbone
@@ -98,9 +97,7 @@ class Prepared:
 
     def fit_encoders(self, backbone: Backbone, method: str) -> None:
         for name, frame in self._graph.frames.items():
-            table = self.database.tables[name]
-            order = table.time_order()
-            rows = torch.from_numpy(order[table.known_from[order] < self.folder.val_time])
+            rows = torch.from_numpy(self.database.tables[name].known_before(self.folder.val_time))
             rows = rows.to(self.device)
             known = frame[rows]
             if uses_positions(method):
@@ -117,7 +114,7 @@ class Prepared:
                 found = f"only the label {distinct[0]:g}" if len(distinct) else "no usable label"
                 raise InputError(
                     f"Task {self.task.manifest.name!r}: the {split} split has {found}. Change the "
-                    f"task, or the data set's split dates (val is {format_moment(self.folder.val_time)})."
+                    "task, or the data set's split dates."
                 )
 
     def _kinds(self, overrides: Mapping[str, str]) -> dict[str, dict[str, Kind]]:

@@ -159,7 +159,8 @@ def _append_level(
     block: Block, found: dict[str, list[tuple[Relation, Nodes, Tensor, Tensor]]], deduplicate: bool
 ) -> None:
     """The last level keeps its duplicates: nothing is computed for its nodes, only looked up."""
-    level, edges = {}, {}
+    level: dict[str, Nodes] = {}
+    edges: dict[Relation, Edges] = {}
     for table, parts in found.items():
         relations, neighbours, counts, degrees = zip(*parts, strict=True)
         nodes = Nodes(*map(torch.cat, zip(*neighbours, strict=True)))

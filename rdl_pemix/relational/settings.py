@@ -34,6 +34,7 @@ class Settings(Strict):
     aggregation: Literal["sum", "mean"] = "sum"
     log_age: bool = False
     use_degrees: bool = False
+    category_scale: PositiveFloat = 1.0  # of the first embeddings; numbers start at 0.01
 
     # Mixture
     components: PositiveInt = 5

@@ -7,7 +7,6 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -184,7 +183,7 @@ def _score(model: Model, graph: Graph, labels: Labels, until: int = NEVER) -> fl
 def _lost_columns(model: Model) -> list[str]:
     lost = []
     for table in model._spec.database.tables:
-        encoder: Any = model._backbone.table_model(table).encoder
+        encoder = model._backbone.table_model(table).encoder
         if isinstance(encoder, LostColumnEncoder):
             flags = zip(encoder.columns.get(stype.numerical, []), encoder.lost, strict=True)
             lost += [f"{table}.{name}" for name, flag in flags if flag]

@@ -1,0 +1,15 @@
+"""The rdl-pemix command. Heavy imports wait inside the commands, so that --help is quick."""
+
+import typer
+
+from rdl_pemix.cli import models
+from rdl_pemix.cli.options import user_facing
+
+app = typer.Typer(
+    help="Relational deep learning for databases full of NULLs.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (models.demo, models.train, models.compare, models.predict):
+    app.command()(user_facing(command))

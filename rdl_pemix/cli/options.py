@@ -1,0 +1,65 @@
+"""Arguments that several commands share, and how every command ends."""
+
+import json
+import warnings
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any
+
+import typer
+
+from rdl_pemix.errors import DataWarning, InputError
+
+Dataset = Annotated[str, typer.Argument(help="A RelBench folder, name or Hub path.")]
+Task = Annotated[str, typer.Argument(help="A task's name or folder.")]
+Preset = Annotated[str, typer.Option(help="default, or paper for RelBench's published setting.")]
+Epochs = Annotated[int | None, typer.Option(min=1, help="Instead of the preset's number.")]
+Seeds = Annotated[int, typer.Option(min=1, help="Runs for each method.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+TextModel = Annotated[
+    str | None,
+    typer.Option(help="A sentence-transformers name or folder. Default: hash the words."),
+]
+ColumnTypes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column-type",
+        metavar="TABLE.COLUMN=TYPE",
+        help="Override a guess with numerical, categorical, multicategorical, timestamp, text or "
+        "ignore. Repeatable.",
+    ),
+]
+Force = Annotated[bool, typer.Option("--force", help="Replace an existing output.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+def parse_pairs(pairs: list[str] | None, option: str) -> dict[str, str]:
+    for pair in pairs or []:
+        if "=" not in pair:
+            raise InputError(f"{option} takes NAME=VALUE, but got {pair!r}.")
+    return dict(pair.rsplit("=", 1) for pair in pairs or [])
+
+
+def show(result: dict[str, Any], as_json: bool, printer: Callable[[dict[str, Any]], None]) -> None:
+    if as_json:
+        print(json.dumps(result, allow_nan=False))
+    else:
+        printer(result)
+
+
+def user_facing(command: Callable[..., None]) -> Callable[..., None]:
+    """Print warnings as one line each, and end on a user's mistake with status 2."""
+
+    @wraps(command)
+    def guarded(*args: Any, **kwargs: Any) -> None:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)  # between libraries; no user can act
+            warnings.simplefilter("default", DataWarning)
+            warnings.showwarning = lambda message, *_: typer.echo(f"warning: {message}", err=True)
+            try:
+                command(*args, **kwargs)
+            except InputError as error:
+                typer.echo(f"error: {error}", err=True)
+                raise typer.Exit(2) from None
+
+    return guarded

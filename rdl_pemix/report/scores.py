@@ -1,0 +1,87 @@
+"""Scores as terminal tables."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+_METRICS = {"roc_auc": "AUROC, higher is better", "mae": "MAE, lower is better"}
+_SCORES = {"val": "validation", "test_frozen": "test, frozen", "test_rolling": "test, rolling"}
+_PROTOCOLS = (
+    "Frozen sees the database as of the test cut. Rolling sees all rows before each prediction."
+)
+
+
+def console() -> Console:
+    """Prints names from a user's database as they are, never as markup."""
+    return Console(markup=False, highlight=False, emoji=False)
+
+
+def print_table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*row)
+    console().print(table)
+
+
+def print_run(run: Mapping[str, Any]) -> None:
+    rows = []
+    for table, columns in run["column_types"].items():
+        kinds = dict.fromkeys(columns.values())
+        groups = (f"{k}: {', '.join(c for c in columns if columns[c] == k)}" for k in kinds)
+        rows.append([table, "\n".join(groups) or "keys only"])
+    print_table(["table", "columns (change with --column-type TABLE.COLUMN=TYPE)"], rows)
+    _print_title(run, f"seed {run['seed']}")
+    scores = [_format_score(run[score]) for score in _SCORES]
+    print_table(["method", *_SCORES.values()], [[run["method"], *scores]])
+    console().print(
+        f"Kept epoch {run['best_epoch']} of {len(run['val_by_epoch'])}. Preparing took "
+        f"{run['prepare_s']:.1f} s and an epoch {run['train_epoch_s']:.2f} s; "
+        f"peak memory was {run['peak_rss_mb']:,} MB."
+    )
+    _print_notes([run])
+
+
+def print_comparison(comparison: Mapping[str, Any]) -> None:
+    seeds = comparison["summary"][0]["seeds"]
+    _print_title(comparison["runs"][0], f"mean ± sd of {seeds} seeds" if seeds > 1 else "one seed")
+    rows = [
+        [
+            row["method"],
+            *(_format_score(row[f"{score}_mean"], row[f"{score}_std"]) for score in _SCORES),
+            f"{row['train_epoch_s']:.2f}",
+        ]
+        for row in comparison["summary"]
+    ]
+    print_table(["method", *_SCORES.values(), "s/epoch"], rows)
+    _print_notes(comparison["runs"])
+    console().print("A gap smaller than the spread over seeds is not evidence of a difference.")
+
+
+def _print_title(run: Mapping[str, Any], seeds: str) -> None:
+    console().print(f"{run['dataset']}, {run['task']}", style="bold")
+    console().print(f"{_METRICS[run['metric']]}; {run['preset']} preset; {seeds}")
+
+
+def _format_score(value: float | None, spread: float | None = None) -> str:
+    if value is None:
+        return "no labels"
+    digits = 3 if value < 100 else 1
+    return f"{value:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
+
+
+def _print_notes(runs: Iterable[Mapping[str, Any]]) -> None:
+    notes = [_PROTOCOLS]
+    for run in runs:
+        if run["lost_columns"]:
+            notes.append(f"{run['method']} loses to NULLs: {', '.join(run['lost_columns'])}.")
+        if run["position_share"]:
+            shares = ", ".join(
+                f"{name} {share:.0%}" for name, share in run["position_share"].items()
+            )
+            notes.append(f"Rows whose entity has a graph position: {shares}.")
+    console().print("\n".join(dict.fromkeys(notes)))

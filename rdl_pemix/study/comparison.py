@@ -1,0 +1,84 @@
+"""Several methods over several seeds on one task."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.outputs import COMPARISON_MARKER, staged
+from rdl_pemix.relational.prepare import Prepared
+from rdl_pemix.relational.settings import METHODS, make_settings
+from rdl_pemix.relational.spec import Result
+from rdl_pemix.relational.training import run
+from rdl_pemix.report.progress import Progress
+
+_FORMAT_VERSION = 1
+_SCORES = ("val", "test_frozen", "test_rolling")
+
+
+@dataclass(frozen=True)
+class Comparison:
+    runs: list[Result]
+
+    def summary(self) -> pd.DataFrame:
+        """One row a method: each score's mean, and its sample standard deviation over seeds."""
+        runs = pd.DataFrame([run.model_dump() for run in self.runs])
+        by_method = runs.astype(dict.fromkeys(_SCORES, float)).groupby("method", sort=False)
+        columns = {
+            f"{score}_{statistic}": (score, statistic)
+            for score in _SCORES
+            for statistic in ("mean", "std")
+        }
+        return by_method.agg(
+            seeds=("seed", "size"), **columns, train_epoch_s=("train_epoch_s", "median")
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        summary = self.summary().reset_index().to_json(orient="records", double_precision=15)
+        return {
+            "format_version": _FORMAT_VERSION,
+            "summary": json.loads(summary),
+            "runs": [run.model_dump() for run in self.runs],
+        }
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write a folder with comparison.json and summary.csv."""
+        with staged(path, overwrite, COMPARISON_MARKER) as draft:
+            (draft / COMPARISON_MARKER).write_text(json.dumps(self.to_dict(), indent=1))
+            self.summary().to_csv(draft / "summary.csv")
+
+
+def compare(
+    dataset: str | Path,
+    task: str | Path,
+    *,
+    methods: Sequence[str] = METHODS,
+    seeds: int = 3,
+    preset: str = "default",
+    epochs: int | None = None,
+    device: str = "auto",
+    text_model: str | None = None,
+    column_types: Mapping[str, str] | None = None,
+    progress: bool = False,
+) -> Comparison:
+    """Train each method with the seeds 0 to `seeds` - 1. Each run equals the one `train` gives."""
+    methods = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
+    for method in methods:
+        require_known(method, METHODS, "method")
+    if seeds < 1 or not methods:
+        raise InputError("A comparison needs at least one method and one seed.")
+    settings = make_settings(preset, epochs=epochs, text_model=text_model)
+    display = Progress(progress)
+    with display.bar("Reading the database"):
+        prepared = Prepared(dataset, task, settings, column_types, device)
+    grid = [(method, seed) for method in methods for seed in range(seeds)]
+    runs = []
+    with display.bar("All runs", len(grid)) as advance:
+        for method, seed in grid:
+            runs.append(run(prepared, method, preset, seed, display).result)
+            advance(f"{len(runs)} of {len(grid)}")
+    return Comparison(runs)

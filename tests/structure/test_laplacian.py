@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from scipy.sparse.csgraph import laplacian
+
+from rdl_pemix.structure import laplacian as ours
+from rdl_pemix.structure.laplacian import node_positions, smallest_eigenvectors, undirected
+
+
+def connected_graph(nodes, seed=0):
+    rng = np.random.default_rng(seed)
+    sources = np.r_[np.arange(1, nodes), rng.integers(nodes, size=nodes)]
+    targets = np.r_[rng.integers(np.arange(1, nodes)), rng.integers(nodes, size=nodes)]
+    return undirected(sources, targets, nodes)
+
+
+@pytest.mark.parametrize("sizes", [[40], [700], [600, 30, 2]])
+def test_equals_a_dense_solver(sizes):
+    graph = sp.block_diag([connected_graph(size) for size in sizes], format="csr")
+    values, vectors = np.linalg.eigh(laplacian(graph.toarray(), normed=True))
+    wanted = slice(len(sizes), len(sizes) + 6)
+    expected = vectors[:, wanted]
+    expected *= np.sign(expected[np.abs(expected).argmax(0), range(6)])
+
+    found_values, found = smallest_eigenvectors(graph, 6)
+
+    np.testing.assert_allclose(found_values, values[wanted], atol=1e-8)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_equals_the_authors_encoding(real_data):
+    reference = np.load(real_data / "reference_vectors.npz")
+    _, vectors = smallest_eigenvectors(undirected(*reference["edge_index"], 40), 4)
+    standardised = (vectors - vectors.mean(0)) / vectors.std(0)
+    np.testing.assert_allclose(standardised, reference["pe"], atol=1e-5)
+
+
+def test_positions_skip_tiny_components_and_follow_the_neighbours_mean():
+    main = connected_graph(300)
+    positions = node_positions(sp.block_diag([main, *[connected_graph(3)] * 20], format="csr"), 4)
+    assert np.isnan(positions[300:]).all()
+    averaged = main @ positions[:300] / main.sum(axis=1)[:, None]
+    values, _ = smallest_eigenvectors(main, 4)
+    np.testing.assert_allclose(averaged, positions[:300] * (1 - values), atol=1e-6)
+
+
+def test_the_cache_is_keyed_by_content_and_survives_damage(tmp_path, monkeypatch):
+    monkeypatch.setenv("RDL_PEMIX_CACHE", str(tmp_path))
+    solved, solve = [], ours._solve_positions
+    monkeypatch.setattr(ours, "_solve_positions", lambda *args: solved.append(1) or solve(*args))
+
+    first = node_positions(connected_graph(50), 3)
+    np.testing.assert_array_equal(node_positions(connected_graph(50), 3), first)
+    assert len(solved) == 1
+    next(tmp_path.iterdir()).write_bytes(b"damaged")
+    np.testing.assert_array_equal(node_positions(connected_graph(50), 3), first)
+    assert not np.allclose(node_positions(connected_graph(50, seed=1), 3), first)
+    assert node_positions(connected_graph(50), 2).shape == (50, 2)
