@@ -9,19 +9,40 @@ from typing import TYPE_CHECKING, Any
 from rdl_pemix.errors import DataWarning, InputError
 
 if TYPE_CHECKING:
+    from rdl_pemix.auditing.report import audit
     from rdl_pemix.database.demo import write_demo
+    from rdl_pemix.database.importing.importer import import_database
+    from rdl_pemix.database.task_writer import define_task
     from rdl_pemix.relational.dropin import attach
+    from rdl_pemix.relational.imputation import impute
     from rdl_pemix.relational.model import Model, load
     from rdl_pemix.relational.training import train
     from rdl_pemix.study.comparison import compare
 
-__all__ = ["DataWarning", "InputError", "Model", "attach", "compare", "load", "train", "write_demo"]
+__all__ = [
+    "DataWarning",
+    "InputError",
+    "Model",
+    "attach",
+    "audit",
+    "compare",
+    "define_task",
+    "import_database",
+    "impute",
+    "load",
+    "train",
+    "write_demo",
+]
 
 # Imported on first use, so that `import rdl_pemix` does not import torch.
 _MODULES = {
     "Model": "relational.model",
     "attach": "relational.dropin",
+    "audit": "auditing.report",
     "compare": "study.comparison",
+    "define_task": "database.task_writer",
+    "import_database": "database.importing.importer",
+    "impute": "relational.imputation",
     "load": "relational.model",
     "train": "relational.training",
     "write_demo": "database.demo",

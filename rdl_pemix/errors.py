@@ -1,5 +1,6 @@
 """The one error and the one warning that the package raises about its input."""
 
+import re
 import warnings
 from collections.abc import Collection
 
@@ -18,6 +19,11 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=2)
+
+
+def is_address(location: object) -> bool:
+    """A URL or connection string. It may hold a password, so no message repeats it."""
+    return bool(re.search(r"://|:/.*@|password\s*=", str(location)))
 
 
 def listed(names: Collection[str]) -> str:

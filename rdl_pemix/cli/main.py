@@ -2,7 +2,7 @@
 
 import typer
 
-from rdl_pemix.cli import models
+from rdl_pemix.cli import data, models
 from rdl_pemix.cli.options import user_facing
 
 app = typer.Typer(
@@ -11,5 +11,14 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (models.demo, models.train, models.compare, models.predict):
-    app.command()(user_facing(command))
+for command in (
+    models.demo,
+    data.audit,
+    data.import_,
+    data.task,
+    models.train,
+    models.compare,
+    models.predict,
+    data.impute,
+):
+    app.command(command.__name__.rstrip("_"))(user_facing(command))

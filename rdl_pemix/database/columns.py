@@ -15,9 +15,21 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _MAX_GUESSED_CATEGORIES = 1000
 _FEW_CATEGORIES = 20
-_CODE_NAME = re.compile(r"(^|_)(id|code|type|status|category|zip)$")
+_CODE_WORDS = {"id", "code", "type", "status", "category", "zip"}
 _ISO_DATE = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+def words(name: str) -> list[str]:
+    """
+    >>> words("OwnerUserID"), words("order no.")
+    (['owner', 'user', 'id'], ['order', 'no'])
+    """
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+
+
+def is_code_name(name: str) -> bool:
+    return bool(_CODE_WORDS.intersection(words(name)[-1:]))
 
 
 def is_list(kind: pa.DataType) -> bool:
@@ -51,11 +63,10 @@ def guess_kind(name: str, values: pa.Array, where: str) -> Kind:
             f"{where}=ignore, or read a list of codes as tags with {where}=multicategorical."
         )
     if is_number(stored):
-        is_code = _CODE_NAME.search(re.sub(r"(?<=[a-z])(?=[A-Z])|\s", "_", name).lower())
         numbers = to_numbers(values, where)
         distinct = np.unique(numbers[~np.isnan(numbers)])
         whole = len(distinct) <= _MAX_GUESSED_CATEGORIES and not (distinct % 1).any()
-        return "categorical" if is_code and whole else "numerical"
+        return "categorical" if is_code_name(name) and whole else "numerical"
     present = to_strings(values, where).drop_null()
     if is_text(stored) and pc.all(pc.match_substring_regex(present, _ISO_DATE)).as_py():
         return "timestamp"

@@ -2,13 +2,25 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rdl_pemix.database.manifests import MANIFEST, DatasetManifest, read_yaml
+from rdl_pemix.database.columns import Kind
+from rdl_pemix.database.limits import check_limit
+from rdl_pemix.database.manifests import IMPORT_RECORD, MANIFEST, DatasetManifest, Strict, read_yaml
 from rdl_pemix.database.times import parse_moment
-from rdl_pemix.errors import InputError, listed
+from rdl_pemix.errors import InputError, is_address, listed
+
+
+class _ImportedTable(Strict):
+    column_types: dict[str, Kind]
+
+
+class _ImportRecord(Strict):
+    format_version: Literal[1]
+    tables: dict[str, _ImportedTable]
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,12 @@ class Folder:
 
     def table_file(self, table: str) -> Path:
         return self.path / "db" / f"{table}.parquet"
+
+    def declared_kinds(self) -> dict[str, dict[str, Kind]]:
+        """For each table, the column kinds that the schema file of an import fixed."""
+        record = self.path / IMPORT_RECORD
+        tables = read_yaml(record, _ImportRecord, strict=False).tables if record.is_file() else {}
+        return {n: tables[n].column_types if n in tables else {} for n in self.manifest.tables}
 
     def find_task(self, task: str | Path) -> Path:
         for candidate in (self.path / "tasks" / task, Path(task).expanduser()):
@@ -42,6 +60,8 @@ class Folder:
 
 def open_folder(dataset: str | Path) -> Folder:
     """Open what `relbench.load_dataset` takes: a folder, a name or a Hub path."""
+    if is_address(dataset):
+        raise InputError("A database URL is not a data set. Run `rdl-pemix import` on it first.")
     path = Path(dataset).expanduser()
     hosted = not (
         isinstance(dataset, Path) or path.exists() or path.is_absolute() or dataset[:1] in ".~"
@@ -55,6 +75,7 @@ def open_folder(dataset: str | Path) -> Folder:
         )
     file = path / MANIFEST
     manifest = read_yaml(file, DatasetManifest, strict=not hosted)
+    check_limit("tables", len(manifest.tables), str(file))
     val_time = parse_moment(manifest.val_timestamp, f"{file}: val_timestamp")
     test_time = parse_moment(manifest.test_timestamp, f"{file}: test_timestamp")
     if val_time >= test_time:
@@ -64,7 +85,9 @@ def open_folder(dataset: str | Path) -> Folder:
 
 def read_parquet(path: Path) -> pa.Table:
     try:
-        return pq.ParquetFile(path).read()
+        file = pq.ParquetFile(path)
+        check_limit("columns", len(file.schema_arrow), str(path))
+        return file.read()
     except FileNotFoundError as error:
         raise InputError(f"{path} does not exist.") from error
     except (OSError, pa.ArrowException) as error:

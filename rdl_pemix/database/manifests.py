@@ -10,6 +10,8 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 from rdl_pemix.errors import InputError, explain_invalid
 
 MANIFEST = "manifest.yaml"
+IMPORT_RECORD = "import.json"
+ORIGINAL = "__original"  # ends the name of a column that holds part of a row's original key
 
 
 class Strict(BaseModel):
@@ -64,20 +66,33 @@ class TaskManifest(Strict):
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
+def validated(form: type[Parsed], content: Any, where: str, strict: bool = True) -> Parsed:
+    try:
+        return form.model_validate(content, extra="forbid" if strict else "ignore")
+    except ValidationError as error:
+        raise InputError(f"{where}: {explain_invalid(error)}.") from error
+
+
 def read_yaml(path: Path, form: type[Parsed], strict: bool = True) -> Parsed:
     """Parse a YAML file. Hosted files, which a user cannot mend, are read without `strict`."""
     try:
         content = yaml.safe_load(path.read_bytes())
-        return form.model_validate(content, extra="forbid" if strict else "ignore")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    except ValidationError as error:
-        raise InputError(f"{path}: {explain_invalid(error)}.") from error
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from error
+    return validated(form, content, str(path), strict)
 
 
 def write_yaml(path: Path, content: BaseModel) -> None:
     fields = content.model_dump(mode="json", exclude_defaults=True)
     fields["manifest_version"] = 1
-    path.write_text(yaml.safe_dump(fields, sort_keys=False, allow_unicode=True), encoding="utf-8")
+    text = yaml.dump(fields, Dumper=_BlockDumper, sort_keys=False, allow_unicode=True)
+    path.write_text(text, encoding="utf-8")
+
+
+class _BlockDumper(yaml.SafeDumper):
+    """Keeps SQL readable, one line to a line."""
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rdl_pemix.database.folder import Folder, read_parquet
-from rdl_pemix.database.manifests import TableManifest
+from rdl_pemix.database.manifests import ORIGINAL, TableManifest
 from rdl_pemix.database.times import ALWAYS, NEVER, is_text, null_mask, to_seconds
 from rdl_pemix.errors import InputError, require_known, warn
 
@@ -42,7 +43,15 @@ class Table:
     @property
     def feature_columns(self) -> list[str]:
         keys = {self.spec.pkey, *self.spec.fkeys}
-        return [name for name in self.data.column_names if name not in keys]
+        return [n for n in self.data.column_names if n not in keys and not n.endswith(ORIGINAL)]
+
+    @cached_property
+    def ids(self) -> pa.Table | None:
+        """What identifies a row from one import to the next: its original key, else its key."""
+        names = [name for name in self.data.column_names if name.endswith(ORIGINAL)]
+        if names:
+            return pa.table({name.removesuffix(ORIGINAL): self.column(name) for name in names})
+        return None if self.keys is None else pa.table({self.spec.pkey: self.keys})
 
     def rows_of(self, keys: pa.Array, where: str) -> np.ndarray:
         """The row that each key names, or -1."""
@@ -59,8 +68,10 @@ class Table:
 
     def time_order(self) -> np.ndarray:
         """Rows from oldest to newest. Keys break ties, so that file order does not matter."""
-        by_key = np.arange(len(self)) if self.keys is None else pc.sort_indices(self.keys)
-        by_key = np.asarray(by_key, dtype=np.int64)
+        by_key = np.arange(len(self))
+        if self.ids is not None:
+            keys = [(name, "ascending") for name in self.ids.column_names]
+            by_key = pc.sort_indices(self.ids, keys).to_numpy().astype(np.int64)
         return by_key[np.argsort(self.known_from[by_key], kind="stable")]
 
     def known_before(self, cut: int) -> np.ndarray:
@@ -80,6 +91,10 @@ class Database:
             raise InputError("The database has no dated row. Declare a time_col for some table.")
         joined = np.concatenate(times)
         return int(joined.min()), int(joined.max())
+
+    def feature_names(self) -> dict[str, tuple[str, str]]:
+        """TABLE.COLUMN, as users write it, to the pair. Either part may hold a dot."""
+        return {f"{n}.{c}": (n, c) for n, t in self.tables.items() for c in t.feature_columns}
 
     def within_hops(self, start: str, hops: int) -> list[str]:
         reached = {start}

@@ -58,8 +58,10 @@ def run_label_sql(
 ) -> pa.Table:
     """Run the SQL on the rows dated up to `until`. It sees `remove_columns` too, and no files."""
     assert task.sql is not None
+    if "timestamps" in map(str.lower, database.tables):
+        raise InputError("RelBench's task SQL reserves the table name 'timestamps'. Rename it.")
     with duckdb.connect(config={"enable_external_access": False}) as connection:
-        connection.execute("SET enable_progress_bar = false")
+        connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         for name, table in database.tables.items():
             data = table.data
             if (column := table.spec.time_col) and table.time is not None:

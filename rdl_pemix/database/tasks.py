@@ -138,7 +138,7 @@ class Task:
         return Labels(rows, times, values)
 
     def _checked_target(self) -> Target:
-        task, where = self.manifest, str(self.path / MANIFEST)
+        task, where = self.manifest, f"The manifest of task {self.manifest.name!r}"
         if task.kind == "autocomplete" or task.task_type not in (
             "binary_classification",
             "regression",
@@ -155,9 +155,13 @@ class Task:
         require_known(target.entity_table, tables, "table", where)
         if tables[target.entity_table].keys is None:
             raise InputError(f"{where}: the entity table {target.entity_table!r} has no pkey.")
-        # A misspelt name here would leave the label's source in plain sight.
-        for table, column in task.remove_columns:
-            require_known(table, tables, "table", f"{where}, remove_columns")
-            names = tables[table].data.column_names
-            require_known(column, names, f"column of {table}", f"{where}, remove_columns")
+        check_hidden_columns(task, self.database)
         return target
+
+
+def check_hidden_columns(task: TaskManifest, database: Database) -> None:
+    """A misspelt name would leave the label's source in plain sight."""
+    where = f"The hidden columns of task {task.name!r}"
+    for table, column in task.remove_columns:
+        require_known(table, database.tables, "table", where)
+        require_known(column, database.tables[table].data.column_names, f"column of {table}", where)

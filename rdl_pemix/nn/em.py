@@ -66,7 +66,7 @@ def maximise(mixture: Mixture, numbers: Tensor, codes: Tensor, responsibilities:
 
     tables = []
     for column, size in zip(codes.T, mixture.categories, strict=True):
-        seen = weights.new_zeros(len(weights), size + 1).index_add_(1, column + 1, weights)[:, 1:]
+        seen = weights.new_zeros(size + 1, len(weights)).index_add_(0, column + 1, weights.T)[1:].T
         overall = seen.sum(0) + 0.1
         seen = seen + _PRIOR_ROWS * overall / overall.sum()
         tables.append((seen / seen.sum(1, keepdim=True)).log())

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from rdl_pemix.nn.gather import gather_sum
+
 _LOG_VARIANCE_LIMIT = 14.0
 
 
@@ -55,9 +57,8 @@ class Mixture(nn.Module):
         joint = self.logits.double().log_softmax(0) - 0.5 * terms @ torch.cat(coefficients, 1).T
         if self.categories:
             table = torch.cat(self.category_log_probabilities(), 1).T.double()
-            picked = table.index_select(0, (codes.clamp(min=0) + self.offsets).flatten())
-            picked = picked.view(*codes.shape, len(self.logits))
-            joint = joint + (picked * (codes >= 0).unsqueeze(2)).sum(1)
+            present = codes >= 0
+            joint = joint + gather_sum(table, (codes + self.offsets)[present], present.sum(1))
         return joint
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch_frame import TensorFrame, stype
 from torch_frame.data import MultiEmbeddingTensor, MultiNestedTensor, StatType
 
 from rdl_pemix.database.columns import Kind, guess_kind, to_numbers, to_strings, to_tags
+from rdl_pemix.database.limits import check_limit
 from rdl_pemix.database.manifests import Strict
 from rdl_pemix.database.tables import Table
 from rdl_pemix.database.times import DAY, NEVER, null_mask, to_datetimes, to_seconds
@@ -85,9 +86,9 @@ def _statistics(kind: Kind, values: pa.Array, where: str, settings: Settings) ->
         numbers = to_numbers(values, where)
         return _number_statistics(numbers[~np.isnan(numbers)], settings.compress_tails)
     if kind == "categorical":
-        return {"vocabulary": _vocabulary(to_strings(values, where))}
+        return {"vocabulary": _vocabulary(to_strings(values, where), where)}
     if kind == "multicategorical":
-        return {"vocabulary": _vocabulary(to_tags(values, where)[1])}
+        return {"vocabulary": _vocabulary(to_tags(values, where)[1], where)}
     if kind == "timestamp":
         seconds = np.sort(to_seconds(values.drop_null(), where))
         if len(seconds := seconds[seconds != NEVER]):
@@ -116,9 +117,10 @@ def _compress(numbers: np.ndarray, centre: float, knee: float | None) -> np.ndar
     return numbers if knee is None else np.arcsinh((numbers - centre) / knee)
 
 
-def _vocabulary(strings: pa.Array) -> list[str]:
+def _vocabulary(strings: pa.Array, where: str) -> list[str]:
     """Values seen twice or more, commonest first. The rest train the code of unseen values."""
     counts = pa.Table.from_struct_array(strings.drop_null().value_counts())
+    check_limit("categories", len(counts), where)
     counts = counts.filter(pc.field("counts") > 1)
     ordered = counts.sort_by([("counts", "descending"), ("values", "ascending")])
     return ordered["values"][:_MAX_VOCABULARY].to_pylist()

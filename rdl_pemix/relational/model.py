@@ -77,7 +77,7 @@ class Model:
         graph = self._graph_of(database)
         target = self._spec.target
         entities = database.tables[target.entity_table]
-        if entities.keys is None:
+        if entities.ids is None:
             raise InputError(f"The entity table {target.entity_table!r} has no pkey.")
         if split is not None:
             rows, times = self._split_rows(folder, database, split, task)
@@ -89,8 +89,11 @@ class Model:
                 raise InputError(f"{target.entity_table} has no row by {at}. Choose a later time.")
             times = np.full(len(rows), moment)
         until = folder.test_time if protocol == "frozen" else NEVER
+        ids = entities.ids.take(rows).to_pandas()
+        if list(ids) == [entities.spec.pkey]:
+            ids.columns = [target.entity_col]
         columns = [
-            entities.keys.take(rows).to_pandas().rename(target.entity_col),
+            ids,
             pd.Series(to_datetimes(times), name=target.time_col),
             pd.Series(self._predict(graph, rows, times, until), name=target.target_col),
         ]
@@ -104,6 +107,7 @@ class Model:
             raise InputError(
                 f"The model predicts {self._spec.target}, but {task.path} defines {task.target}."
             )
+        task.warn_if_stale(task.labels("val"))
         labels = task.labels(split)
         return labels.rows, labels.times
 

@@ -6,12 +6,12 @@ from dataclasses import fields
 from pathlib import Path
 
 import torch
-from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from rdl_pemix.errors import InputError, explain_invalid
+from rdl_pemix.database.manifests import validated
+from rdl_pemix.errors import InputError
 from rdl_pemix.outputs import MODEL_MARKER, staged
 from rdl_pemix.relational.positions import FittedPositions
 from rdl_pemix.relational.spec import FORMAT_VERSION, ModelSpec
@@ -55,10 +55,7 @@ def read_model(
             f"{path} has model format {version}, and this release of rdl-pemix reads format "
             f"{FORMAT_VERSION}. Upgrade rdl-pemix."
         )
-    try:
-        spec = ModelSpec.model_validate(content)
-    except ValidationError as error:
-        raise InputError(f"{folder / MODEL_MARKER}: {explain_invalid(error)}.") from error
+    spec = validated(ModelSpec, content, str(folder / MODEL_MARKER))
 
     parts: dict[str, dict] = {}
     for name in [name for name in tensors if name.startswith(_POSITIONS)]:

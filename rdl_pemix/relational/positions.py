@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from rdl_pemix.database.columns import to_strings
-from rdl_pemix.database.tables import Database, Table
+from rdl_pemix.database.tables import Database, Table, plain
 from rdl_pemix.structure.laplacian import node_positions, undirected
 
 _AVERAGING_ROUNDS = 8
@@ -22,6 +22,9 @@ class FittedPositions:
     values: np.ndarray  # [rows, q]
     mean: np.ndarray
     scale: np.ndarray
+
+    def standardise(self, positions: np.ndarray) -> np.ndarray:
+        return ((positions - self.mean) / self.scale).astype(np.float32)
 
 
 def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedPositions]:
@@ -42,7 +45,7 @@ def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedP
         mean, scale = sample.mean(0), sample.std(0)
         scale[scale < 1e-10] = 1
         # Without a key a row cannot be found again; it takes its parents' average instead.
-        stored = placed[:0] if table.keys is None else placed
+        stored = placed[:0] if table.ids is None else placed
         keys = np.array(_key_bytes(table).take(stored).to_pylist(), dtype=bytes)
         keys = keys.view(np.uint8).reshape(len(keys), keys.itemsize)
         result[name] = FittedPositions(keys, values[stored], mean, scale)
@@ -60,7 +63,7 @@ def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[s
     positions = np.full((len(rows.known_from), count), np.nan, np.float32)
     for name in fitted.keys() & database.tables.keys():
         table, stored = database.tables[name], fitted[name]
-        if len(stored.keys) and table.keys is not None:
+        if len(stored.keys) and table.ids is not None:
             keys = stored.keys.view(f"S{stored.keys.shape[1]}").ravel().tolist()
             found = pc.index_in(_key_bytes(table), value_set=pa.array(keys, pa.large_binary()))
             found = found.fill_null(-1).to_numpy()
@@ -79,9 +82,11 @@ def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[s
 
 
 def _key_bytes(table: Table) -> pa.Array:
-    if table.keys is None:
+    if table.ids is None:
         return pa.array([], pa.large_binary())
-    return to_strings(table.keys, f"{table.name}.{table.spec.pkey}").cast(pa.large_binary())
+    parts = [to_strings(plain(part), f"The key of {table.name}") for part in table.ids.columns]
+    separator = pa.scalar("\x1f", pa.large_string())
+    return pc.binary_join_element_wise(*parts, separator).cast(pa.large_binary())
 
 
 class _Rows:

@@ -118,9 +118,8 @@ class Prepared:
                 )
 
     def _kinds(self, overrides: Mapping[str, str]) -> dict[str, dict[str, Kind]]:
-        tables = self.database.tables
-        features = {f"{t}.{c}": (t, c) for t in tables for c in tables[t].feature_columns}
-        kinds: dict[str, dict[str, Kind]] = {name: {} for name in tables}
+        features = self.database.feature_names()
+        kinds = self.folder.declared_kinds()
         for name, kind in overrides.items():
             require_known(name, features, "feature column")
             require_known(kind, KINDS, "column type", name)

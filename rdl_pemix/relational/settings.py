@@ -2,10 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 
-from rdl_pemix.database.manifests import Strict
-from rdl_pemix.errors import InputError, explain_invalid, require_known
+from rdl_pemix.database.manifests import Strict, validated
+from rdl_pemix.errors import require_known
 
 METHODS = ("rdl-stock", "rdl", "rdl-mim", "rdl-gmm", "rdl-pemix")
 PROTOCOLS = ("frozen", "rolling")
@@ -78,7 +78,4 @@ PRESETS: dict[str, dict[str, Any]] = {
 def make_settings(preset: str, **overrides: Any) -> Settings:
     require_known(preset, PRESETS, "preset")
     given = {name: value for name, value in overrides.items() if value is not None}
-    try:
-        return Settings(**PRESETS[preset] | given)
-    except ValidationError as error:
-        raise InputError(f"Invalid setting {explain_invalid(error)}.") from error
+    return validated(Settings, PRESETS[preset] | given, "Invalid setting")

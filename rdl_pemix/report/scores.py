@@ -3,29 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
+from rdl_pemix.report.terminal import print_table, say
 
 _METRICS = {"roc_auc": "AUROC, higher is better", "mae": "MAE, lower is better"}
 _SCORES = {"val": "validation", "test_frozen": "test, frozen", "test_rolling": "test, rolling"}
 _PROTOCOLS = (
     "Frozen sees the database as of the test cut. Rolling sees all rows before each prediction."
 )
-
-
-def console() -> Console:
-    """Prints names from a user's database as they are, never as markup."""
-    return Console(markup=False, highlight=False, emoji=False)
-
-
-def print_table(headers: Iterable[str], rows: Iterable[Iterable[str]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for header in headers:
-        table.add_column(header, overflow="fold")
-    for row in rows:
-        table.add_row(*row)
-    console().print(table)
 
 
 def print_run(run: Mapping[str, Any]) -> None:
@@ -38,7 +22,7 @@ def print_run(run: Mapping[str, Any]) -> None:
     _print_title(run, f"seed {run['seed']}")
     scores = [_format_score(run[score]) for score in _SCORES]
     print_table(["method", *_SCORES.values()], [[run["method"], *scores]])
-    console().print(
+    say(
         f"Kept epoch {run['best_epoch']} of {len(run['val_by_epoch'])}. Preparing took "
         f"{run['prepare_s']:.1f} s and an epoch {run['train_epoch_s']:.2f} s; "
         f"peak memory was {run['peak_rss_mb']:,} MB."
@@ -59,12 +43,12 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
     ]
     print_table(["method", *_SCORES.values(), "s/epoch"], rows)
     _print_notes(comparison["runs"])
-    console().print("A gap smaller than the spread over seeds is not evidence of a difference.")
+    say("A gap smaller than the spread over seeds is not evidence of a difference.")
 
 
 def _print_title(run: Mapping[str, Any], seeds: str) -> None:
-    console().print(f"{run['dataset']}, {run['task']}", style="bold")
-    console().print(f"{_METRICS[run['metric']]}; {run['preset']} preset; {seeds}")
+    say(f"{run['dataset']}, {run['task']}", style="bold")
+    say(f"{_METRICS[run['metric']]}; {run['preset']} preset; {seeds}")
 
 
 def _format_score(value: float | None, spread: float | None = None) -> str:
@@ -84,4 +68,4 @@ def _print_notes(runs: Iterable[Mapping[str, Any]]) -> None:
                 f"{name} {share:.0%}" for name, share in run["position_share"].items()
             )
             notes.append(f"Rows whose entity has a graph position: {shares}.")
-    console().print("\n".join(dict.fromkeys(notes)))
+    say("\n".join(dict.fromkeys(notes)))

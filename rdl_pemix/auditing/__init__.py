@@ -1,0 +1,1 @@
+"""Native missingness, counted in DuckDB. No torch."""

@@ -1,0 +1,129 @@
+"""`audit`: one report with terminal, JSON, notebook and HTML forms."""
+
+import copy
+from pathlib import Path
+from typing import Any
+
+from rdl_pemix.auditing.clustering import clustering
+from rdl_pemix.auditing.counts import broken_keys, count_nulls, null_patterns, share
+from rdl_pemix.auditing.disguises import disguised_nulls
+from rdl_pemix.auditing.findings import findings
+from rdl_pemix.auditing.labels import label_relations
+from rdl_pemix.auditing.subject import Subject, from_folder, from_source
+from rdl_pemix.database import sql
+from rdl_pemix.database.columns import is_code_name
+from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.manifests import MANIFEST
+from rdl_pemix.database.schema_file import read_schema
+from rdl_pemix.database.times import format_moment
+from rdl_pemix.errors import InputError, is_address
+from rdl_pemix.outputs import staged
+from rdl_pemix.report.audit_sections import audit_text
+
+_FORMAT_VERSION = 1
+
+
+class AuditReport:
+    """Print it, show it in a notebook, or take it as a dict or an HTML page."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        self._content = content
+
+    @property
+    def findings(self) -> list[str]:
+        return list(self._content["findings"])
+
+    def to_dict(self) -> dict[str, Any]:
+        return copy.deepcopy(self._content)
+
+    def save_html(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write one page that needs no other file and no network."""
+        with staged(path, overwrite) as draft:
+            draft.write_text(self._html(whole_page=True), encoding="utf-8")
+
+    def __repr__(self) -> str:
+        return audit_text(self._content)
+
+    def _repr_html_(self) -> str:
+        return self._html(whole_page=False)
+
+    def _html(self, whole_page: bool) -> str:
+        from rdl_pemix.report.audit_page import audit_html  # Matplotlib takes a while to import
+
+        return audit_html(self._content, whole_page)
+
+
+def audit(
+    source: str | Path,
+    *,
+    task: str | Path | None = None,
+    schema: str | Path | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+) -> AuditReport:
+    """Measure the NULLs of a RelBench data set, or of anything that `import_database` reads.
+
+    A data set's counts cover its rows up to the test cut; a raw source's cover all rows.
+    """
+    path, options = Path(source).expanduser(), (schema, encoding, decimal, date_order)
+    on_hub = isinstance(source, str) and not (is_address(source) or path.exists() or path.suffix)
+    with sql.workspace() as space:
+        if not on_hub and not (path / MANIFEST).is_file():
+            if task is not None:
+                raise InputError("--task needs a data set. Import this source first.")
+            given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
+            content = _measure(from_source(source, space, given))
+        else:
+            if any(options):
+                raise InputError("--schema and the CSV options apply to a source, not a data set.")
+            folder = open_folder(source)
+            content = _measure(subject := from_folder(folder, space))
+            if task is not None:
+                content["task"] = label_relations(subject, folder, task, content["tables"])
+    return AuditReport(content | {"findings": findings(content)})
+
+
+def _measure(subject: Subject) -> dict[str, Any]:
+    tables: dict[str, Any] = {}
+    lists: dict[str, list[Any]] = {"foreign_keys": [], "disguised": [], "clustering": []}
+    lost = []
+    for name, table in subject.tables.items():
+        counts = tables[name] = count_nulls(subject, table)
+        incomplete = [column for column, found in counts["columns"].items() if found["nulls"]]
+        counts["patterns"] = null_patterns(subject, table, incomplete)
+        for section, rows in (
+            ("foreign_keys", broken_keys(subject, table)),
+            ("disguised", disguised_nulls(subject, table)),
+            ("clustering", clustering(subject, table, incomplete)),
+        ):
+            lists[section] += [{"table": name, **row} for row in rows]
+        lost += [
+            f"{name}.{column}"
+            for column in incomplete
+            if column in table.features
+            and sql.is_numeric(table.types[column])
+            and not is_code_name(column)
+            and counts["columns"][column]["by_split"].get("train") != 0
+        ]
+
+    def cells(rows: str) -> int:
+        return sum(table[rows] * len(table["columns"]) for table in tables.values())
+
+    nulls, all_nulls = (sum(t[field] for t in tables.values()) for field in ("nulls", "all_nulls"))
+    val, test = map(format_moment, subject.cuts) if subject.cuts else (None, None)
+    return {
+        "format_version": _FORMAT_VERSION,
+        "name": subject.name,
+        "up_to_test_cut": subject.up_to_test_cut,
+        "val_timestamp": val,
+        "test_timestamp": test,
+        "cells": cells("rows"),
+        "nulls": nulls,
+        "null_share": share(nulls, cells("rows")) or 0.0,
+        "null_share_all_rows": share(all_nulls, cells("all_rows")) or 0.0,
+        "tables": tables,
+        **lists,
+        "stock_rdl_loses": lost,
+        "task": None,
+    }

@@ -1,0 +1,130 @@
+"""A RelBench data set or a raw source, in the one form that an audit reads."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from rdl_pemix.database import sql
+from rdl_pemix.database.folder import Folder
+from rdl_pemix.database.importing import spellings
+from rdl_pemix.database.importing.conversions import typed_view
+from rdl_pemix.database.importing.dating import TIME, dated_views, is_dated, settle_split_dates
+from rdl_pemix.database.importing.proposal import linked_views, propose_types
+from rdl_pemix.database.manifests import ORIGINAL
+from rdl_pemix.database.schema_file import ForeignKey, Schema
+from rdl_pemix.database.sources.files import parquet_view
+from rdl_pemix.database.sources.opening import open_source
+from rdl_pemix.database.sql import Workspace, quote
+from rdl_pemix.errors import InputError, require_known
+
+
+@dataclass
+class Table:
+    relation: str  # every row, with its time as one more column
+    types: dict[str, str]
+    primary_key: list[str]
+    foreign_keys: list[ForeignKey]
+    time_column: str | None
+    dated: bool
+
+    @property
+    def features(self) -> list[str]:
+        keys = {*self.primary_key, *(c for key in self.foreign_keys for c in key.columns)}
+        return [column for column in self.types if column not in keys]
+
+    def is_null(self, column: str, alias: str = "c") -> str:
+        cell = f"{alias}.{quote(column)}"
+        nan = f" OR isnan({cell})" if sql.is_float(self.types[column]) else ""
+        return f"({cell} IS NULL{nan})"
+
+
+@dataclass
+class Subject:
+    name: str
+    space: Workspace
+    tables: dict[str, Table]
+    cuts: tuple[int, int] | None
+    up_to_test_cut: bool  # as RelBench's get_db() shows a data set
+
+    @property
+    def in_scope(self) -> str:
+        """SQL for the rows of relation c that the audit's counts cover."""
+        if not (self.up_to_test_cut and self.cuts):
+            return "true"
+        return f"coalesce(c.{TIME} <= {moment(self.cuts[1])}, true)"
+
+
+def moment(seconds: int) -> str:
+    return f"make_timestamp({seconds * 10**6}::BIGINT)"
+
+
+def from_folder(folder: Folder, space: Workspace) -> Subject:
+    specs, tables = folder.manifest.tables, {}
+    for name, spec in specs.items():
+        view = parquet_view(space, folder.table_file(name))
+        types = {c: kind for c, kind in space.types(view).items() if not c.endswith(ORIGINAL)}
+        for column in filter(None, (spec.pkey, spec.time_col, *spec.fkeys)):
+            require_known(column, types, "column", f"Table {name!r}")
+        keys = []
+        for column, parent in spec.fkeys.items():
+            require_known(parent, specs, "table", f"The foreign key {name}.{column}")
+            if not (target := specs[parent].pkey):
+                raise InputError(f"{name}.{column} refers to {parent!r}, which has no pkey.")
+            keys.append(ForeignKey(columns=[column], parent=parent, parent_columns=[target]))
+        time = _time(f"{name}.{spec.time_col}", spec.time_col, types)
+        relation = space.create("VIEW", f"SELECT *, {time} AS {TIME} FROM {view}")
+        key = [spec.pkey] if spec.pkey else []
+        tables[name] = Table(relation, types, key, keys, spec.time_col, bool(spec.time_col))
+    return Subject(folder.manifest.name, space, tables, (folder.val_time, folder.test_time), True)
+
+
+def _time(where: str, column: str | None, types: dict[str, str]) -> str:
+    if column is None:
+        return "NULL::TIMESTAMP"
+    if types[column] == "VARCHAR":
+        return spellings.timestamp(quote(column), None)
+    if not sql.is_datetime(types[column]):
+        raise InputError(f"The time column {where} has type {types[column]}. Store a timestamp.")
+    return f"{quote(column)}::TIMESTAMP"
+
+
+def from_source(location: str | Path, space: Workspace, schema: Schema) -> Subject:
+    """As an import would read it, except that a guessed NULL marker stays a value."""
+    declared = {
+        (name, column)
+        for name, table in schema.tables.items()
+        for column, spec in table.columns.items()
+        if spec.nulls is not None
+    }
+    source = open_source(location, space, schema)
+    propose_types(source)
+    views, _ = linked_views(source)
+    dated_views(source, views)  # settles which columns are times
+    for name in views:
+        table = schema.table(name)
+        needed = {
+            table.time,
+            *table.primary_key,
+            *(c for k in table.foreign_keys for c in k.columns),
+        }
+        for column, spec in table.columns.items():
+            guessed = set(spec.nulls or ()) - {"", *schema.nulls}
+            if guessed and (name, column) not in declared and column not in needed:
+                spec.type, spec.nulls = "string", None
+                views[name] = ""
+    views = {name: view or typed_view(source, name) for name, view in views.items()}
+    dated = dated_views(source, views)
+
+    tables = {}
+    for name, view in views.items():
+        table = schema.table(name)
+        tables[name] = Table(
+            dated[name],
+            space.types(view),
+            table.primary_key,
+            table.foreign_keys,
+            table.time,
+            is_dated(table),
+        )
+    return Subject(
+        schema.name or source.name, space, tables, settle_split_dates(source, dated), False
+    )

@@ -1,0 +1,131 @@
+"""The commands that read, describe and write databases."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import rdl_pemix
+from rdl_pemix.cli import options
+from rdl_pemix.outputs import check_output
+from rdl_pemix.report.datasets import print_import, print_imputation, print_task
+
+_SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
+
+Schema = Annotated[Path | None, typer.Option(help="A schema file, whole or in part.")]
+Encoding = Annotated[str | None, typer.Option(help="Of CSV files, such as cp1252. Default: utf-8.")]
+Decimal = Annotated[str | None, typer.Option(help="'.' or ',', where numbers leave it open.")]
+DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy, where dates leave it open.")]
+
+
+def audit(
+    source: Annotated[str, typer.Argument(help=f"A RelBench data set, {_SOURCES}.")],
+    task: Annotated[str | None, typer.Option(help="Relate NULLs to its training labels.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Also write a page with plots.")] = None,
+    schema: Schema = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Measure a database's NULLs: how many, where, when, and whether they cluster."""
+    if html:
+        check_output(html, force)
+    report = rdl_pemix.audit(
+        source, task=task, schema=schema, encoding=encoding, decimal=decimal, date_order=date_order
+    )
+    options.show(report.to_dict(), as_json, lambda _: print(report))
+    if html:
+        report.save_html(html, overwrite=force)
+        typer.echo(f"Wrote {html}", err=True)
+
+
+def import_(
+    source: Annotated[str, typer.Argument(help=f"One file, {_SOURCES}.")],
+    out: Annotated[Path, typer.Option(help="The data set's folder.")],
+    schema: Schema = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Turn files or a database into a RelBench data set that keeps your ids."""
+    record = rdl_pemix.import_database(
+        source,
+        out,
+        schema=schema,
+        encoding=encoding,
+        decimal=decimal,
+        date_order=date_order,
+        overwrite=force,
+    )
+    options.show(record, as_json, print_import)
+    file = out / "schema.yaml"
+    typer.echo(f"Wrote {out}. To change it, edit {file} and add: --schema {file} --force", err=True)
+
+
+def task(
+    dataset: options.Dataset,
+    name: Annotated[str, typer.Argument(help="The new task's name.")],
+    entity: Annotated[str | None, typer.Option(help="The table to predict for.")] = None,
+    events: Annotated[str | None, typer.Option(help="The dated table to look ahead in.")] = None,
+    days: Annotated[int | None, typer.Option(min=1, help="How far to look ahead.")] = None,
+    predict: Annotated[str, typer.Option(help="any, count, sum or mean.")] = "any",
+    column: Annotated[
+        str | None, typer.Option(help="The events' column to sum or average.")
+    ] = None,
+    where: Annotated[
+        list[str] | None, typer.Option(help="Count only events like 'status=paid'. Repeatable.")
+    ] = None,
+    via: Annotated[str | None, typer.Option(help="The foreign key, if there are several.")] = None,
+    active_days: Annotated[
+        int | None, typer.Option(min=1, help="Label only entities with an event this recently.")
+    ] = None,
+    autocomplete: Annotated[
+        str | None, typer.Option(metavar="TABLE.COLUMN", help="Instead: a column to fill in.")
+    ] = None,
+    manifest: Annotated[
+        Path | None, typer.Option(help="Instead: a RelBench task manifest.")
+    ] = None,
+    hide: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TABLE.COLUMN", help="Keep a column from models. Repeatable."),
+    ] = None,
+    out: Annotated[Path | None, typer.Option(help="Default: DATASET/tasks/NAME.")] = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Define what to predict, and print each split's size and label balance."""
+    summary = rdl_pemix.define_task(
+        dataset,
+        name,
+        entity=entity,
+        events=events,
+        days=days,
+        predict=predict,
+        column=column,
+        where=where or (),
+        via=via,
+        active_days=active_days,
+        autocomplete=autocomplete,
+        manifest=manifest,
+        hide=hide or (),
+        out=out,
+        overwrite=force,
+    )
+    options.show(summary, as_json, print_task)
+
+
+def impute(
+    dataset: options.Dataset,
+    out: Annotated[Path, typer.Option(help="The folder of the filled copy.")],
+    seed: Annotated[int, typer.Option(min=0, help="Picks the cells that are hidden.")] = 0,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Copy a data set with NULL numbers and categories filled, and measure the error."""
+    record = rdl_pemix.impute(dataset, out, seed=seed, overwrite=force, progress=True)
+    options.show(record, as_json, print_imputation)
+    typer.echo(f"Wrote {out}", err=True)

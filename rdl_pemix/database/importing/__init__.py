@@ -1,0 +1,1 @@
+"""From a source and a schema file to a RelBench folder."""

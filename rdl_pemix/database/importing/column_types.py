@@ -1,0 +1,173 @@
+"""Completing each column's entry in the schema, from all of its values."""
+
+from dataclasses import dataclass, field
+
+from rdl_pemix.database import sql
+from rdl_pemix.database.importing import spellings
+from rdl_pemix.database.importing.spellings import CLEAR_MARKERS, LIKELY_MARKERS, matches
+from rdl_pemix.database.schema_file import ColumnSchema, ColumnType
+from rdl_pemix.database.sources.source import Source
+from rdl_pemix.database.sql import literals, quote
+from rdl_pemix.errors import InputError, require_known, warn
+
+_MOSTLY = 0.5  # above this share of numbers or dates, the exceptions are worth a message
+
+
+@dataclass
+class _Conventions:
+    """What a table's unambiguous columns show, and which of its columns need that."""
+
+    shown: set[str] = field(default_factory=set)
+    open: list[tuple[str, str]] = field(default_factory=list)  # column, example
+
+
+def propose_column_types(source: Source, name: str) -> None:
+    table, schema = source.tables[name], source.schema.table(name)
+    types = source.space.types(table.relation)
+    for column in [*schema.columns, *schema.drop]:
+        require_known(column, types, "column", f"The schema file, table {name!r}")
+    schema.columns = {column: schema.columns.get(column, ColumnSchema()) for column in types}
+
+    decimals, orders = _Conventions(), _Conventions()
+    for column, stored in types.items():
+        spec = schema.columns[column]
+        if stored != "VARCHAR":
+            spec.type = spec.type or _native_type(stored)
+        elif column not in schema.drop:
+            _TextColumn(source, name, column).propose(decimals, orders)
+    _settle_decimals(source, name, decimals)
+    _settle_date_orders(source, name, orders)
+
+
+def _native_type(stored: str) -> ColumnType | None:
+    """None for bytes and nested values, which are dropped unless they are keys."""
+    if sql.is_integer(stored):
+        return "string" if "HUGE" in stored or stored == "UBIGINT" else "integer"
+    if stored.startswith("DECIMAL") and stored.endswith(",0)"):
+        return "integer"
+    if sql.is_datetime(stored):
+        return "timestamp"
+    if sql.is_numeric(stored) or stored in ("TIME", "TIME WITH TIME ZONE", "INTERVAL"):
+        return "number"
+    if stored.startswith("ENUM"):
+        return "tags" if stored.endswith("]") else "string"
+    named: dict[str, ColumnType] = {"BOOLEAN": "boolean", "VARCHAR[]": "tags", "UUID": "string"}
+    return named.get(stored)
+
+
+class _TextColumn:
+    def __init__(self, source: Source, table: str, column: str) -> None:
+        self.source, self.column, self.where = source, column, f"{table}.{column}"
+        self.spec = source.schema.table(table).columns[column]
+        self.untyped = column in source.tables[table].untyped
+        relation = source.tables[table].relation
+        self.all = f"(SELECT {quote(column)} AS v FROM {relation} WHERE v IS NOT NULL)"
+        proposed = CLEAR_MARKERS + LIKELY_MARKERS if self.spec.nulls is None else self.spec.nulls
+        self.markers = [*proposed, *source.schema.nulls]
+        self.real = f"(FROM {self.all} WHERE NOT list_contains([{literals(self.markers)}], v))"
+
+    def propose(self, decimals: _Conventions, orders: _Conventions) -> None:
+        spec = self.spec
+        numbers, dates = self._shares_like(spellings.NUMBER_LIKE, spellings.DATE_LIKE)
+        if spec.type == "timestamp" or (not spec.type and (dates > _MOSTLY or spec.format)):
+            spec.type = "timestamp"
+            spec.format = spec.format or self._date_order(orders)
+        elif spec.type in ("integer", "number") or (not spec.type and self.untyped and numbers):
+            self._propose_number(numbers, decimals)
+        elif not spec.type and self.untyped and self._is_boolean():
+            spec.type = "boolean"
+        spec.type = spec.type or "string"
+
+        is_text = spec.type in ("string", "category", "text", "tags")
+        if spec.nulls is None and (self.untyped or not is_text):
+            markers = literals(CLEAR_MARKERS if is_text else self.markers)
+            found = self.source.space.rows(
+                f"SELECT DISTINCT v FROM {self.all} WHERE v IN ({markers})"
+            )
+            spec.nulls = sorted(value for (value,) in found) or None
+
+    def _shares_like(self, *patterns: str) -> list[float]:
+        """A glance that spares ordinary text the full checks."""
+        shares = ", ".join(f"coalesce(avg({matches('trim(v)', p)}::INT), 0)" for p in patterns)
+        return list(self.source.space.row(f"SELECT {shares} FROM (FROM {self.real} LIMIT 2000)"))
+
+    def _examples(self, *conditions: str) -> list[str | None]:
+        """For each condition, a value that meets it."""
+        firsts = ", ".join(f"min(v) FILTER ({condition})" for condition in conditions)
+        return list(
+            self.source.space.row(f"SELECT {firsts} FROM (SELECT DISTINCT v FROM {self.real})")
+        )
+
+    def _is_boolean(self) -> bool:
+        some, other = self._examples("true", "lower(v) NOT IN ('true', 'false')")
+        return some is not None and other is None
+
+    def _propose_number(self, share: float, decimals: _Conventions) -> None:
+        spec = self.spec
+        point, comma = (spellings.plain_number("v", mark) for mark in ".,")
+        no_point, no_comma, neither, differ, zero = self._examples(
+            f"{point} IS NULL",
+            f"{comma} IS NULL",
+            f"{point} IS NULL AND {comma} IS NULL",
+            f"{point} <> {comma}",
+            matches("v", r"0\d+|\+\d{8,}"),  # codes and phone numbers
+        )
+        if not spec.type and (zero or (no_point is not None and no_comma is not None)):
+            if share > _MOSTLY:
+                odd = repr(zero or neither) if zero or neither else f"{no_point!r} and {no_comma!r}"
+                warn(
+                    f"{self.where} looks numeric, but is kept as text because of {odd}. To read "
+                    "numbers, set its type, and its nulls if need be, in the schema file."
+                )
+            return
+        if not spec.decimal and (no_point is None) != (no_comma is None):
+            mark = "." if no_point is None else ","
+            decimals.shown.add(mark)
+            spec.decimal = "," if mark == "," else None
+        elif not spec.decimal and differ:
+            decimals.open.append((self.column, differ))
+            spec.type = spec.type or "number"
+        if not spec.type:
+            plain = comma if spec.decimal == "," else point
+            inexact = f"{spellings.whole_number(plain)} IS NULL"
+            fraction, huge = self._examples(inexact, f"{inexact} AND {matches('v', '[+-]?[0-9]+')}")
+            spec.type = "string" if huge else "number" if fraction else "integer"
+
+    def _date_order(self, orders: _Conventions) -> str | None:
+        plain, dmy, mdy = (spellings.timestamp("v", order) for order in (None, "dmy", "mdy"))
+        if self._examples(f"{plain} IS NULL") == [None]:
+            return None
+        no_dmy, no_mdy, differ = self._examples(
+            f"{dmy} IS NULL AND {mdy} IS NOT NULL",
+            f"{mdy} IS NULL AND {dmy} IS NOT NULL",
+            f"{dmy} <> {mdy}",
+        )
+        if no_dmy or no_mdy:
+            orders.shown.add(order := "dmy" if no_mdy else "mdy")
+            return self.source.schema.date_order or order
+        if differ:
+            orders.open.append((self.column, differ))
+        return "dmy"  # either order gives the same, or the conversion names the value that fails
+
+
+def _settle_decimals(source: Source, name: str, decimals: _Conventions) -> None:
+    shown = next(iter(decimals.shown)) if len(decimals.shown) == 1 else None
+    for column, example in decimals.open:
+        assumed = source.tables[name].decimal if "," not in example else None
+        if not (mark := source.schema.decimal or shown or assumed):
+            raise InputError(
+                f"{name}.{column} holds {example!r}, which may be a fraction or a number in the "
+                "thousands. Name the decimal mark with --decimal . or --decimal ,"
+            )
+        source.schema.table(name).columns[column].decimal = "," if mark == "," else "."
+
+
+def _settle_date_orders(source: Source, name: str, orders: _Conventions) -> None:
+    shown = next(iter(orders.shown)) if len(orders.shown) == 1 else None
+    for column, example in orders.open:
+        if not (order := source.schema.date_order or shown):
+            raise InputError(
+                f"{name}.{column} holds {example!r}, where the day or the month may come first. "
+                "Say which with --date-order dmy or --date-order mdy."
+            )
+        source.schema.table(name).columns[column].format = order

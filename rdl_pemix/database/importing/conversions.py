@@ -1,0 +1,124 @@
+"""Applying the schema's column types, with a count of every value that changes."""
+
+from typing import NamedTuple
+
+import duckdb
+
+from rdl_pemix.database import sql
+from rdl_pemix.database.importing import spellings
+from rdl_pemix.database.limits import check_limit
+from rdl_pemix.database.schema_file import ColumnSchema
+from rdl_pemix.database.sources.source import Source
+from rdl_pemix.database.sql import literal, literals, quote
+from rdl_pemix.errors import InputError
+
+_UNCHANGED = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "tags": "VARCHAR[]"}
+
+
+class _Steps(NamedTuple):
+    """One column's SQL after each step. Every step can only add NULLs."""
+
+    unmarked: str
+    converted: str
+    finite: str
+
+
+def typed_view(source: Source, name: str) -> str:
+    """The table's columns in their schema types, without those that have no type."""
+    steps = _plan(source, name)
+    if not steps:
+        raise InputError(f"Table {name!r} has no column left. Set `ignore: true` for it.")
+    selected = ", ".join(f"{step.finite} AS {quote(column)}" for column, step in steps.items())
+    try:
+        return source.space.create(
+            "VIEW", f"SELECT {selected} FROM {source.tables[name].relation} s"
+        )
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"The schema file's types for {name!r} do not apply: {cause}") from error
+
+
+def check_conversions(source: Source, name: str) -> None:
+    """Count what the types change, and refuse a value that would be lost."""
+    space, relation = source.space, source.tables[name].relation
+    types = space.types(relation)
+    for column, step in _plan(source, name).items():
+        spec, raw = source.schema.table(name).columns[column], f"s.{quote(column)}"
+        present, unmarked, converted, finite, example = space.row(
+            f"""SELECT count({raw}), count({step.unmarked}), count({step.converted}),
+                count({step.finite}), min({raw}::VARCHAR)
+                    FILTER ({step.unmarked} IS NOT NULL AND {step.converted} IS NULL)
+                FROM {relation} s"""
+        )
+        if converted < unmarked:
+            hint = ", give it a format like '%d/%m/%y'," if spec.type == "timestamp" else ","
+            raise InputError(
+                f"{name}.{column} is read as {spec.type}, but {unmarked - converted:,} of its "
+                f"{present:,} values cannot be, such as {example!r}. In the schema file, add that "
+                f"to the column's nulls{hint} or change its type."
+            )
+        source.note(name, column, "NULL markers read as NULL", present - unmarked)
+        source.note(name, column, "NaN or infinite values read as NULL", converted - finite)
+        kept = _UNCHANGED.get(spec.type or "", "VARCHAR")
+        if spec.type == "timestamp":
+            kept = "TIMESTAMP_NS" if types[column] == "TIMESTAMP_NS" else "TIMESTAMP"
+        if types[column] != kept:
+            origin = "text" if types[column] == "VARCHAR" else types[column].split("(")[0].lower()
+            source.note(name, column, f"{origin} values converted to {spec.type}", finite)
+        if spec.type == "category":
+            distinct = space.value(f"SELECT count(DISTINCT {step.finite}) FROM {relation} s")
+            check_limit("categories", distinct, f"{name}.{column}")
+
+
+def _plan(source: Source, name: str) -> dict[str, _Steps]:
+    schema, types = source.schema.table(name), source.space.types(source.tables[name].relation)
+    plan = {}
+    for column, spec in schema.columns.items():
+        if spec.type is None or column in schema.drop:
+            continue
+        markers = [*(spec.nulls or []), *source.schema.nulls]
+        unmarked = _without_markers(f"s.{quote(column)}", types[column], markers)
+        converted = finite = _convert(unmarked, types[column], spec, f"{name}.{column}")
+        if spec.type in ("number", "timestamp"):
+            finite = f"CASE WHEN isfinite({converted}) THEN {converted} END"
+        plan[column] = _Steps(unmarked, converted, finite)
+    return plan
+
+
+def _without_markers(value: str, stored: str, markers: list[str]) -> str:
+    if not markers:
+        return value
+    marked = f"{value}::VARCHAR IN ({literals(markers)})"
+    if sql.is_numeric(stored) or sql.is_datetime(stored):
+        kind = "DOUBLE" if sql.is_numeric(stored) else "TIMESTAMP"
+        marked = f"list_contains(TRY_CAST([{literals(markers)}] AS {kind}[]), {value}::{kind})"
+    return f"CASE WHEN {marked} THEN NULL ELSE {value} END"
+
+
+def _convert(value: str, stored: str, spec: ColumnSchema, where: str) -> str:
+    text = f"hex({value})" if stored == "BLOB" else f"({value})::VARCHAR"
+    if sql.is_float(stored):
+        text = rf"regexp_replace(nullif({text}, 'nan'), '\.0$', '')"
+    if spec.type == "integer":
+        if sql.is_integer(stored):
+            return f"TRY_CAST({value} AS BIGINT)"
+        return spellings.whole_number(spellings.plain_number(text, spec.decimal or "."))
+    if spec.type == "number":
+        if stored == "INTERVAL" or (stored.startswith("TIME") and not sql.is_datetime(stored)):
+            return f"epoch({value})"
+        plain = spellings.plain_number(text, spec.decimal or ".")
+        return f"TRY_CAST({value if sql.is_numeric(stored) else plain} AS DOUBLE)"
+    if spec.type == "boolean":
+        return f"TRY_CAST({text} AS BOOLEAN)"
+    if spec.type == "timestamp":
+        if sql.is_datetime(stored):
+            return f"({value})::TIMESTAMP"
+        return spellings.timestamp(text, spec.format)
+    if spec.type != "tags":
+        return text
+    if stored.endswith("]"):
+        return f"({value})::VARCHAR[]"
+    if not spec.separator:
+        raise InputError(f"{where} has type tags, which needs a separator in the schema file.")
+    split = f"string_split({text}, {literal(spec.separator)})"
+    return f"[trim(tag) FOR tag IN {split} IF trim(tag) <> '']"

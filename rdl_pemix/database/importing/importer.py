@@ -1,0 +1,97 @@
+"""`import`: a source becomes a RelBench folder, with its schema file and a count of changes."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from rdl_pemix.database.importing.dating import dated_views, settle_split_dates
+from rdl_pemix.database.importing.proposal import linked_views, propose_types
+from rdl_pemix.database.importing.writer import Writer
+from rdl_pemix.database.manifests import IMPORT_RECORD, MANIFEST, DatasetManifest, write_yaml
+from rdl_pemix.database.schema_file import read_schema, write_schema
+from rdl_pemix.database.sources.opening import open_source
+from rdl_pemix.database.sources.source import Source
+from rdl_pemix.database.sql import workspace
+from rdl_pemix.database.times import DAY, format_moment
+from rdl_pemix.errors import InputError, is_address, warn
+from rdl_pemix.outputs import check_output, staged
+
+SCHEMA_FILE = "schema.yaml"
+_FORMAT_VERSION = 1
+_MODEL_KINDS = {"category": "categorical", "text": "text"}
+
+
+def import_database(
+    source: str | Path,
+    out: str | Path,
+    *,
+    schema: str | Path | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    overwrite: bool = False,
+) -> dict[str, Any]:
+    """Write a RelBench data set, and return the record that is saved as its import.json.
+
+    `source` is a folder of CSV or Parquet files, a SQLite or DuckDB file, or a Postgres URL.
+    Replacing an earlier import keeps the definitions of its tasks.
+    """
+    target = check_output(out, overwrite, IMPORT_RECORD)
+    if not is_address(source) and Path(source).expanduser().resolve().is_relative_to(target):
+        raise InputError(
+            f"{source} is inside {out}, which would be replaced. Choose another --out."
+        )
+    given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
+    with workspace() as space, staged(out, overwrite, IMPORT_RECORD) as draft:
+        record = _write_dataset(open_source(source, space, given), draft)
+        # Labels hold row numbers, which have changed; a task's SQL makes them again.
+        for file in target.glob(f"tasks/*/{MANIFEST}"):
+            (draft / file.relative_to(target)).parent.mkdir(parents=True)
+            shutil.copyfile(file, draft / file.relative_to(target))
+    return record
+
+
+def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
+    schema = source.schema
+    schema.name = schema.name or source.name
+    propose_types(source)
+    views, keys = linked_views(source)
+    keys.verify()
+    views = dated_views(source, views)
+    if not (cuts := settle_split_dates(source, views)):
+        warn("No row has a time, so nothing can be forecast. Set `time` in the schema file.")
+        cuts = (0, DAY)
+    val, test = map(format_moment, cuts)
+
+    (folder / "db").mkdir()
+    writer, manifests, tables = Writer(source, views), {}, {}
+    for name, file_name in writer.file_names.items():
+        manifests[file_name], rows = writer.write(name, folder / "db")
+        table = schema.table(name)
+        tables[file_name] = {
+            "rows": rows,
+            **table.model_dump(include={"primary_key", "foreign_keys", "time", "time_from"}),
+            "column_types": {
+                column: _MODEL_KINDS[spec.type]
+                for column, spec in table.columns.items()
+                if spec.type in _MODEL_KINDS and column not in table.drop
+            },
+        }
+    manifest = DatasetManifest(
+        name=schema.name, val_timestamp=val, test_timestamp=test, tables=manifests
+    )
+    write_yaml(folder / MANIFEST, manifest)
+    write_schema(folder / SCHEMA_FILE, schema)
+    record = {
+        "format_version": _FORMAT_VERSION,
+        "name": schema.name,
+        "val_timestamp": val,
+        "test_timestamp": test,
+        "tables": tables,
+        "changes": [change._asdict() for change in source.changes],
+    }
+    (folder / IMPORT_RECORD).write_text(
+        json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8"
+    )
+    return record

@@ -1,0 +1,34 @@
+"""From a source to typed, linked and dated views, completing its schema on the way."""
+
+from rdl_pemix.database.importing.column_types import propose_column_types
+from rdl_pemix.database.importing.conversions import check_conversions, typed_view
+from rdl_pemix.database.importing.keys import Keys
+from rdl_pemix.database.sources.source import Source
+
+
+def propose_types(source: Source) -> None:
+    for name, table in source.tables.items():
+        propose_column_types(source, name)
+        schema = source.schema.table(name)
+        keys = [*table.foreign_keys, *schema.foreign_keys]
+        in_keys = {*table.primary_key, *schema.primary_key, *(c for k in keys for c in k.columns)}
+        for column, spec in schema.columns.items():
+            if spec.type is None and column in in_keys:
+                spec.type = "string"
+            elif spec.type is None and column not in schema.drop:
+                schema.drop = [*schema.drop, column]
+            if column in schema.drop:
+                values = source.space.value(f"SELECT count(*) FROM {table.relation}")
+                source.note(name, column, "values dropped with their column", values)
+
+
+def linked_views(source: Source) -> tuple[dict[str, str], Keys]:
+    """Each table in its schema's types, with its keys proposed but not yet verified."""
+    views = {name: typed_view(source, name) for name in source.tables}
+    for name, table in source.tables.items():
+        check_conversions(source, name)
+        if table.untyped:  # parse text once, not in every later query
+            views[name] = source.space.create("TABLE", f"FROM {views[name]}")
+    keys = Keys(source, views)
+    keys.propose()
+    return views, keys

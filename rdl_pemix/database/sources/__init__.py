@@ -1,0 +1,1 @@
+"""Readers that show files and databases as DuckDB relations."""

@@ -1,0 +1,91 @@
+"""SQLite files, through the standard library. A column there may hold values of any type."""
+
+import sqlite3
+from contextlib import closing
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from rdl_pemix.database.schema_file import ForeignKey
+from rdl_pemix.database.sources.source import Source, SourceTable, check_columns
+from rdl_pemix.database.sql import quote
+from rdl_pemix.errors import InputError
+
+_BATCH_ROWS = 50_000
+_ARROW_TYPES = {
+    frozenset({"integer"}): pa.int64(),
+    frozenset({"real"}): pa.float64(),
+    frozenset({"blob"}): pa.binary(),
+}
+
+
+def read_sqlite(source: Source, path: Path) -> None:
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            database.execute("BEGIN")  # one snapshot for all tables
+            names = database.execute(
+                "SELECT name FROM sqlite_master WHERE type = 'table' "
+                "AND substr(name, 1, 7) <> 'sqlite_' ORDER BY name"
+            )
+            for name in source.wanted(name for (name,) in names):
+                source.tables[name] = _read_table(source, database, name)
+    except sqlite3.Error as error:
+        raise InputError(f"Cannot read the SQLite file {path}: {error}.") from error
+
+
+def _read_table(source: Source, database: sqlite3.Connection, name: str) -> SourceTable:
+    info = database.execute(
+        "SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden <> 1", [name]
+    ).fetchall()
+    columns = [column for column, _, _ in info]
+    check_columns(columns, f"Table {name!r}")
+
+    fields, untyped = [], set()
+    for column, declared, _ in info:
+        query = f"SELECT typeof({quote(column)}), count(*) FROM {quote(name)} GROUP BY 1"
+        counts = {kind: count for kind, count in database.execute(query) if kind != "null"}
+        fields.append(pa.field(column, _ARROW_TYPES.get(frozenset(counts), pa.string())))
+        declared_text = any(word in declared.upper() for word in ("CHAR", "TEXT", "CLOB"))
+        if fields[-1].type == pa.string() and not declared_text:
+            untyped.add(column)
+        if len(counts) > 1 and set(counts) != {"integer", "real"}:
+            others = sum(counts.values()) - max(counts.values())
+            what = f"values not stored as {max(counts, key=counts.__getitem__)}, like the rest"
+            source.note(name, column, what, others)
+
+    space, schema = source.space, pa.schema(fields)
+    space.connection.register("batch", schema.empty_table())
+    relation = space.create("TABLE", "FROM batch")
+    rows = database.execute(f"SELECT {', '.join(map(quote, columns))} FROM {quote(name)}")
+    while batch := rows.fetchmany(_BATCH_ROWS):
+        arrays = [_array(*pair) for pair in zip(zip(*batch, strict=True), fields, strict=True)]
+        space.connection.register("batch", pa.table(arrays, schema=schema))
+        space.connection.execute(f"INSERT INTO {relation} FROM batch")
+
+    key = [column for column, _, place in sorted(info, key=lambda row: row[2]) if place]
+    return SourceTable(relation, untyped, ".", key, _foreign_keys(database, name))
+
+
+def _array(values: tuple[Any, ...], field: pa.Field) -> pa.Array:
+    if field.type == pa.string():
+        values = tuple(
+            v if v is None else v.hex() if isinstance(v, bytes) else str(v) for v in values
+        )
+    return pa.array(values, field.type)
+
+
+def _foreign_keys(database: sqlite3.Connection, name: str) -> list[ForeignKey]:
+    rows = database.execute(
+        'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id DESC, seq',
+        [name],
+    )
+    keys = []
+    for _, group in groupby(rows, key=lambda row: row[0]):
+        _, parents, columns, targets = zip(*group, strict=True)
+        targets_named = [target for target in targets if target]
+        keys.append(
+            ForeignKey(columns=list(columns), parent=parents[0], parent_columns=targets_named)
+        )
+    return keys

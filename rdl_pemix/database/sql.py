@@ -1,0 +1,89 @@
+"""DuckDB with bounded memory, and quoting that keeps a user's text as text."""
+
+import glob
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from rdl_pemix.errors import InputError
+
+_MEMORY_LIMIT = "1GB"  # larger joins and sorts spill to the scratch folder
+
+
+def quote(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"
+
+
+def literals(texts: Iterable[str]) -> str:
+    return ", ".join(map(literal, texts))
+
+
+def parquet_scan(path: Path) -> str:
+    return f"read_parquet({literal(glob.escape(str(path)))}, hive_partitioning = false)"
+
+
+def is_float(kind: str) -> bool:
+    return kind in ("FLOAT", "DOUBLE")
+
+
+def is_integer(kind: str) -> bool:
+    return kind.endswith(("INT", "INTEGER"))
+
+
+def is_numeric(kind: str) -> bool:
+    return is_float(kind) or is_integer(kind) or (kind.startswith("DECIMAL") and kind[-1] == ")")
+
+
+def is_datetime(kind: str) -> bool:
+    return kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]")
+
+
+class Workspace:
+    """A scratch DuckDB database on disk."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
+        self.connection, self.folder = connection, folder
+        self._relations = 0
+
+    def rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self.connection.execute(sql).fetchall()
+
+    def row(self, sql: str) -> tuple[Any, ...]:
+        (only,) = self.rows(sql)
+        return only
+
+    def value(self, sql: str) -> Any:
+        return self.row(sql)[0]
+
+    def create(self, sort: str, query: str) -> str:
+        """Create a TABLE or VIEW under a name of our own, and return that name."""
+        self._relations += 1
+        name = f"relation_{self._relations}"
+        self.connection.execute(f"CREATE {sort} {name} AS {query}")
+        return name
+
+    def types(self, relation: str) -> dict[str, str]:
+        return {row[0]: row[1] for row in self.rows(f"DESCRIBE SELECT * FROM {relation}")}
+
+
+@contextmanager
+def workspace() -> Iterator[Workspace]:
+    with tempfile.TemporaryDirectory(prefix="rdl-pemix-") as scratch:
+        settings: dict[str, Any] = {
+            "memory_limit": _MEMORY_LIMIT,
+            "autoinstall_known_extensions": False,
+        }
+        with duckdb.connect(Path(scratch) / "scratch.duckdb", config=settings) as connection:
+            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            try:
+                yield Workspace(connection, Path(scratch))
+            except (duckdb.IOException, duckdb.InvalidInputException) as error:
+                raise InputError(f"DuckDB cannot read the data: {error}") from error

@@ -1,0 +1,206 @@
+"""`impute`: a copy of a data set with its NULLs filled, and an honest measure of the filling."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from rdl_pemix.database.columns import Kind, guess_kind, is_number, to_strings
+from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.manifests import MANIFEST
+from rdl_pemix.database.tables import Database, Table, read_database
+from rdl_pemix.database.times import NEVER, null_mask
+from rdl_pemix.errors import InputError
+from rdl_pemix.nn.encoders import MAX_DEVIATIONS
+from rdl_pemix.outputs import check_output, staged
+from rdl_pemix.relational.filling import Choice, Estimate, Filler, cell_values, with_cells_hidden
+from rdl_pemix.relational.positions import fit_positions, place_rows
+from rdl_pemix.report.progress import Progress
+
+RECORD = "imputation.json"
+_FORMAT_VERSION = 1
+_COMPONENTS = (2, 5, 10, 20, 40)
+_POSITIONS = 8
+_HIDDEN_SHARE = 0.1
+_FLAG, _UNCERTAINTY = "__was_null", "__uncertainty"
+_BASELINE = Choice(1, False)  # one component is the mean or the mode
+
+
+def impute(
+    dataset: str | Path,
+    out: str | Path,
+    *,
+    seed: int = 0,
+    overwrite: bool = False,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Write the filled copy, and return the record that is saved as its imputation.json.
+
+    Every row informs every other, whatever its date, so the copy is no input for forecasting.
+    """
+    target = check_output(out, overwrite, RECORD)
+    folder, display = open_folder(dataset), Progress(progress)
+    if target.is_relative_to(source := folder.path.resolve()) or source.is_relative_to(target):
+        raise InputError(f"{out} overlaps the data set, which is never written to. Choose another.")
+    database, declared = read_database(folder), folder.declared_kinds()
+    record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "columns": [], "skipped": []}
+    plans = {}
+    for name, table in database.tables.items():
+        kinds = mixture_kinds(table, declared[name])
+        plans[name] = kinds, fillable_columns(table, kinds, record["skipped"])
+    with display.bar("Solving positions"):
+        positions = _positions(database) if any(wanted for _, wanted in plans.values()) else {}
+
+    with staged(out, overwrite, RECORD) as draft, display.bar("Filling", len(plans)) as advance:
+        (draft / "db").mkdir()
+        for name, (kinds, wanted) in plans.items():
+            file = draft / "db" / f"{name}.parquet"
+            if wanted:
+                table = database.tables[name]
+                data, columns = _fill_table(table, kinds, wanted, positions[name], seed)
+                pq.write_table(data, file)
+                record["columns"] += columns
+            else:
+                shutil.copyfile(folder.table_file(name), file)
+            advance(name)
+        shutil.copyfile(folder.path / MANIFEST, draft / MANIFEST)
+        (draft / RECORD).write_text(json.dumps(record, indent=1))
+    return record
+
+
+def mixture_kinds(table: Table, declared: dict[str, Kind]) -> dict[str, Kind]:
+    kinds: dict[str, Kind] = {}
+    for column in table.feature_columns:
+        values = table.column(column)
+        if column != table.spec.time_col and not pa.types.is_nested(values.type):
+            kind = declared.get(column) or guess_kind(column, values, f"{table.name}.{column}")
+            if kind in ("numerical", "categorical"):
+                kinds[column] = kind
+    return kinds
+
+
+def fillable_columns(
+    table: Table, kinds: dict[str, Kind], skipped: list[dict[str, str]]
+) -> list[str]:
+    wanted = []
+    for column in table.feature_columns:
+        values = table.column(column)
+        if not null_mask(values).any():
+            continue
+        if column not in kinds or (kinds[column] == "numerical" and not is_number(values.type)):
+            reason = "which holds neither numbers nor categories"
+        elif pd.Series(cell_values(table, column, kinds[column])).nunique() < 2:
+            reason = "which has fewer than two distinct values, so NULL likely means 'no'"
+        elif {column + _FLAG, column + _UNCERTAINTY} & set(table.data.column_names):
+            reason = f"since the name {column}{_FLAG} or {column}{_UNCERTAINTY} is taken"
+        else:
+            wanted.append(column)
+            continue
+        skipped.append({"table": table.name, "column": column, "reason": reason})
+    return wanted
+
+
+def hide_cells(
+    table: Table, kinds: dict[str, Kind], columns: list[str], seed: int
+) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    """Two disjoint tenths of each column's observed cells: one to choose on, one to score on."""
+    rng, choosing, scoring = np.random.default_rng(seed), {}, {}
+    for column in columns:
+        observed = rng.permutation(
+            np.flatnonzero(pd.notna(cell_values(table, column, kinds[column])))
+        )
+        count, rows = int(_HIDDEN_SHARE * len(observed)), np.arange(len(table))
+        choosing[column] = np.isin(rows, observed[:count])
+        scoring[column] = np.isin(rows, observed[count : 2 * count])
+    return choosing, scoring
+
+
+def error_of(estimates: np.ndarray, truth: np.ndarray) -> float | None:
+    if not len(truth):
+        return None
+    if truth.dtype == object:
+        return float((estimates != truth).mean())
+    return float(np.sqrt(((estimates - truth) ** 2).mean()))
+
+
+def _positions(database: Database) -> dict[str, np.ndarray]:
+    fitted = fit_positions(database, NEVER + 1, _POSITIONS)
+    return {
+        name: fitted[name].standardise(placed).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        for name, placed in place_rows(database, fitted).items()
+    }
+
+
+def _fill_table(
+    table: Table, kinds: dict[str, Kind], wanted: list[str], positions: np.ndarray, seed: int
+) -> tuple[pa.Table, list[dict[str, Any]]]:
+    choosing, scoring = hide_cells(table, kinds, wanted, seed)
+    truth = {column: cell_values(table, column, kinds[column]) for column in wanted}
+
+    def errors(filler: Filler, choice: Choice, cells: dict[str, np.ndarray]) -> dict[str, Any]:
+        posterior = filler.responsibilities(choice)
+        return {
+            column: error_of(filler.estimate(column, posterior, rows).values, truth[column][rows])
+            for column, rows in cells.items()
+        }
+
+    both = {column: choosing[column] | scoring[column] for column in wanted}
+    filler = Filler(with_cells_hidden(table, both), kinds, positions)
+    placed = [False, True] if np.isfinite(positions).any() else [False]
+    candidates = [_BASELINE, *(Choice(k, use) for k in _COMPONENTS for use in placed)]
+    trials = {choice: errors(filler, choice, choosing) for choice in candidates}
+    chosen = {c: min(candidates, key=lambda choice: trials[choice][c] or 0) for c in wanted}
+
+    filler = Filler(with_cells_hidden(table, scoring), kinds, positions)
+    scores = {choice: errors(filler, choice, scoring) for choice in {_BASELINE, *chosen.values()}}
+
+    filler, data, report = Filler(table, kinds, positions), table.data, []
+    for choice in sorted(set(chosen.values())):
+        posterior = filler.responsibilities(choice)
+        for column in (column for column in wanted if chosen[column] == choice):
+            null = null_mask(table.column(column))
+            data = _with_filled(data, table, column, null, filler.estimate(column, posterior, null))
+    for column, choice in chosen.items():
+        report.append(
+            {
+                "table": table.name,
+                "column": column,
+                "kind": kinds[column],
+                "filled": int(null_mask(table.column(column)).sum()),
+                "scored_cells": int(scoring[column].sum()),
+                "error": scores[choice][column],
+                "baseline_error": scores[_BASELINE][column],
+                **choice._asdict(),
+            }
+        )
+    added = [column + suffix for column in wanted for suffix in (_FLAG, _UNCERTAINTY)]
+    return data.select(table.data.column_names + added), report
+
+
+def _with_filled(
+    data: pa.Table, table: Table, column: str, null: np.ndarray, estimate: Estimate
+) -> pa.Table:
+    """Observed cells are copied as they are stored, and the column keeps its type."""
+    values = table.column(column)
+    if estimate.values.dtype == object:
+        strings = to_strings(values, column)
+        fills = values.take(pc.index_in(pa.array(estimate.values, strings.type), value_set=strings))
+    else:
+        whole = pa.types.is_integer(values.type)
+        fills = pa.array(estimate.values.round() if whole else estimate.values)
+        fills = fills.cast(values.type, safe=False)
+    source = np.where(null, len(values) + null.cumsum() - 1, np.arange(len(values)))
+    filled = pa.concat_arrays([values, fills]).take(source)
+    if not pa.types.is_dictionary(stored := data[column].type):
+        filled = filled.cast(stored)
+    uncertainty = np.zeros(len(values))
+    uncertainty[null] = estimate.uncertainty
+    data = data.set_column(data.column_names.index(column), column, filled)
+    data = data.append_column(column + _FLAG, pa.array(null))
+    return data.append_column(column + _UNCERTAINTY, pa.array(uncertainty))

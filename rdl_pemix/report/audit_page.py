@@ -1,0 +1,31 @@
+"""An audit as HTML, with its pictures inside."""
+
+import base64
+import warnings
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rdl_pemix.report.audit_plots import draw_all
+from rdl_pemix.report.audit_sections import Section, headline, sections
+
+
+def audit_html(audit: dict[str, Any], whole_page: bool) -> str:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
+        pictures = draw_all(audit)
+    shown = sections(audit)
+    if "time" in pictures:
+        note = "Each step holds about as many rows. Dotted lines mark the two cuts."
+        shown.insert(2, Section("time", "NULL share over time", note, [], []))
+    environment = Environment(
+        loader=PackageLoader("rdl_pemix.report"), autoescape=True, undefined=StrictUndefined
+    )
+    return environment.get_template("audit.html").render(
+        whole_page=whole_page,
+        name=audit["name"],
+        headline=headline(audit),
+        findings=audit["findings"],
+        sections=shown,
+        pictures={key: base64.b64encode(svg.encode()).decode() for key, svg in pictures.items()},
+    )

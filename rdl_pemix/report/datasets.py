@@ -1,0 +1,90 @@
+"""What `import`, `task` and `impute` did, as terminal tables."""
+
+from collections import defaultdict
+from typing import Any
+
+from rdl_pemix.report.terminal import print_table, say
+
+
+def print_import(record: dict[str, Any]) -> None:
+    rows = []
+    for name, table in record["tables"].items():
+        time = table["time"] or (table["time_from"] and f"from {table['time_from']}")
+        about = f"key: {'+'.join(table['primary_key']) or 'none'}; time: {time or 'none'}"
+        links = [f"{'+'.join(key['columns'])} -> {key['parent']}" for key in table["foreign_keys"]]
+        rows.append([name, f"{table['rows']:,}", "\n".join([about, *links])])
+    print_table(["table", "rows", "keys and time"], rows)
+
+    grouped = defaultdict(list)
+    for change in record["changes"]:
+        grouped[change["what"]].append(change)
+    rows = []
+    for what, changes in grouped.items():
+        places = [".".join(filter(None, (c["table"], c["column"]))) for c in changes]
+        where = ", ".join(places) if len(places) <= 4 else f"{len(places)} places"
+        rows.append([f"{sum(change['count'] for change in changes):,}", what, where])
+    if rows:
+        print_table(["count", "change", "where (each is in import.json)"], rows)
+    say(f"Validation from {record['val_timestamp']}, test from {record['test_timestamp']}.")
+
+
+def print_task(task: dict[str, Any]) -> None:
+    say(f"{task['name']}: {task['task_type'].replace('_', ' ')}", style="bold")
+    say(task["description"] or "")
+
+    def balance(measures: dict[str, float]) -> str:
+        return ", ".join(
+            f"{value:.1%} {name.removesuffix('_share')}"
+            if "share" in name
+            else f"{name} {value:.4g}"
+            for name, value in measures.items()
+        )
+
+    print_table(
+        ["split", "rows", "entities", "from", "to", "labels"],
+        [
+            [
+                n,
+                f"{s['rows']:,}",
+                f"{s['entities']:,}",
+                s["first"],
+                s["last"],
+                balance(s["balance"]),
+            ]
+            for n, s in task["splits"].items()
+        ],
+    )
+    if len(task["classes"]) == 2:
+        say(f"The positive class is {task['classes'][1]!r}.")
+    say(f"Wrote {task['path']}")
+    if task["kind"] == "autocomplete":
+        say("RelBench can load this task. `rdl-pemix train` takes forecasts only.")
+
+
+def print_imputation(record: dict[str, Any]) -> None:
+    def error(value: float | None, column: dict[str, Any]) -> str:
+        if value is None:
+            return "-"
+        return f"{value:.4g}" if column["kind"] == "numerical" else f"{value:.1%}"
+
+    columns = record["columns"]
+    print_table(
+        ["column", "filled", "error", "mean or mode", "K", "positions"],
+        [
+            [
+                f"{column['table']}.{column['column']}",
+                f"{column['filled']:,}",
+                error(column["error"], column),
+                error(column["baseline_error"], column),
+                str(column["components"]),
+                "yes" if column["positions"] else "no",
+            ]
+            for column in columns
+        ],
+    )
+    scored = [column for column in columns if column["error"] is not None]
+    wins = sum(column["error"] < column["baseline_error"] for column in scored)
+    say("Errors are RMSE, or the share of wrong categories, on observed cells that were hidden.")
+    say(f"The mixture beats the mean or mode in {wins} of {len(scored)} columns.")
+    for column in record["skipped"]:
+        say(f"Left NULL: {column['table']}.{column['column']}, {column['reason']}.")
