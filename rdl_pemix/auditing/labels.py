@@ -38,7 +38,9 @@ def label_relations(
     for name, table in subject.tables.items():
         nulls = counts[name]["columns"]
         columns = [c for c in table.features if nulls[c]["nulls"] and (name, c) not in hidden]
-        routes: list[tuple[str | None, str]] = [(None, table.primary_key[0])] if name == entity else []
+        routes: list[tuple[str | None, str]] = (
+            [(None, table.primary_key[0])] if name == entity else []
+        )
         routes += [(k.columns[0], k.columns[0]) for k in table.foreign_keys if k.parent == entity]
         for via, key in routes if columns else []:
             past_only = table.dated and via is not None

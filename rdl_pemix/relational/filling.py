@@ -6,25 +6,23 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
+import scipy.sparse as sp
 import torch
 from torch_frame import stype
 
 from rdl_pemix.database.columns import Kind, to_numbers, to_strings
 from rdl_pemix.database.tables import Table
-from rdl_pemix.database.times import NEVER
+from rdl_pemix.database.times import NEVER, null_mask
 from rdl_pemix.nn.em import fit_em
 from rdl_pemix.nn.encoders import MIN_VARIANCE
 from rdl_pemix.nn.mixture import Mixture
 from rdl_pemix.relational.features import fit_columns, make_frame
 from rdl_pemix.relational.settings import make_settings
 
+_TRIMMED = 0.005
 _EM_ROWS = 20_000
-_CHUNK_ROWS = 50_000
-
-
-class Choice(NamedTuple):
-    components: int
-    positions: bool
+_CHUNK_ROWS = 20_000
+_CANDIDATE_CATEGORIES = 1000  # only the commonest are ever filled in, which bounds the memory
 
 
 class Estimate(NamedTuple):
@@ -40,7 +38,56 @@ def cell_values(table: Table, column: str, kind: Kind) -> np.ndarray:
     return to_strings(table.column(column), where).to_numpy(zero_copy_only=False)
 
 
-def with_cells_hidden(table: Table, hidden: dict[str, np.ndarray]) -> Table:
+class Filler:
+    """A table as the mixture's evidence: its cells, its pattern of NULLs, and its positions.
+
+    It never holds the values of the `hidden` cells, so those test it fairly.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        kinds: dict[str, Kind],
+        positions: np.ndarray,
+        hidden: dict[str, np.ndarray],
+    ) -> None:
+        nulls = {column: null_mask(table.column(column)) for column in kinds}
+        pattern = {column: null for column, null in nulls.items() if null.any()}
+        table = _without(table, hidden)
+        self.values = {column: cell_values(table, column, kinds[column]) for column in pattern}
+        ignored: dict[str, Kind] = dict.fromkeys(table.feature_columns, "ignore")
+        columns = fit_columns(table, NEVER + 1, ignored | kinds, make_settings("default"))
+        frame = make_frame(table, columns, None)
+        categorical = [column for column in columns if column.kind == "categorical"]
+
+        self._numbers = frame.feat_dict.get(stype.numerical, torch.empty(len(table), 0))
+        self._number_names = frame.col_names_dict.get(stype.numerical, [])
+        flags = torch.from_numpy(np.stack(list(pattern.values()), 1)).long()
+        self._codes = torch.cat([frame.feat_dict.get(stype.categorical, flags[:, :0]), flags], 1)
+        self._code_names = [column.name for column in categorical] + list(pattern)
+        self._sizes = [len(column.vocabulary) + 1 for column in categorical] + [2] * len(pattern)
+        self._positions = torch.from_numpy(positions)
+        count = min(len(table), _EM_ROWS)
+        self._sample = table.time_order()[np.arange(count) * len(table) // count]
+
+    def fit(self, components: int, positions: bool) -> Mixture:
+        numbers = torch.cat([self._numbers, self._positions[:, : None if positions else 0]], 1)
+        mixture = Mixture(components, numbers.size(1), self._sizes, MIN_VARIANCE)
+        fit_em(mixture, numbers[self._sample], self._codes[self._sample], starts=1, iterations=25)
+        return mixture
+
+    @torch.no_grad()
+    def posterior(self, mixture: Mixture, column: str) -> np.ndarray:
+        """Every row's responsibilities, with the column's own value and NULL flag marginalised."""
+        numbers = torch.cat([self._numbers, self._positions], 1)[:, : mixture.means.size(1)]
+        codes = self._codes.clone()
+        numbers[:, [i for i, name in enumerate(self._number_names) if name == column]] = torch.nan
+        codes[:, [i for i, name in enumerate(self._code_names) if name == column]] = -1
+        chunks = zip(numbers.split(_CHUNK_ROWS), codes.split(_CHUNK_ROWS), strict=True)
+        return torch.cat([mixture(*chunk) for chunk in chunks]).numpy()
+
+
+def _without(table: Table, hidden: dict[str, np.ndarray]) -> Table:
     data = table.data
     for column, mask in hidden.items():
         blanked = pc.if_else(mask, None, table.column(column))
@@ -50,61 +97,58 @@ def with_cells_hidden(table: Table, hidden: dict[str, np.ndarray]) -> Table:
     return copy
 
 
-class Filler:
-    """Sees only the cells of the table that it is given, so hidden cells test it fairly."""
+def estimate(
+    values: np.ndarray, posterior: np.ndarray, rows: np.ndarray, families: np.ndarray
+) -> Estimate:
+    """Each component's distribution of the observed values, averaged under a row's posterior.
 
-    def __init__(self, table: Table, kinds: dict[str, Kind], positions: np.ndarray) -> None:
-        self.table, self.kinds = table, kinds
-        ignored: dict[str, Kind] = dict.fromkeys(table.feature_columns, "ignore")
-        columns = fit_columns(table, NEVER + 1, ignored | kinds, make_settings("default"))
-        self.categorical = [column for column in columns if column.kind == "categorical"]
-        features = make_frame(table, columns, None).feat_dict
-        self.numbers = features.get(stype.numerical, torch.empty(len(table), 0))
-        self.codes = features.get(stype.categorical, torch.empty(len(table), 0, dtype=torch.long))
-        self.positions = torch.from_numpy(positions).float()
-
-    def responsibilities(self, choice: Choice) -> np.ndarray:
-        numbers = torch.cat([self.numbers, self.positions], 1) if choice.positions else self.numbers
-        sizes = [len(column.vocabulary) + 1 for column in self.categorical]
-        mixture = Mixture(choice.components, numbers.size(1), sizes, MIN_VARIANCE)
-        count = min(len(numbers), _EM_ROWS)
-        sample = torch.from_numpy(self.table.time_order()[np.arange(count) * len(numbers) // count])
-        fit_em(mixture, numbers[sample], self.codes[sample], starts=1)
-        with torch.no_grad():
-            chunks = zip(numbers.split(_CHUNK_ROWS), self.codes.split(_CHUNK_ROWS), strict=True)
-            return torch.cat([mixture(*chunk) for chunk in chunks]).numpy()
-
-    def estimate(self, column: str, responsibilities: np.ndarray, rows: np.ndarray) -> Estimate:
-        """Each component's distribution of the raw values, averaged under each row's posterior."""
-        values = cell_values(self.table, column, self.kinds[column])
-        if self.kinds[column] == "numerical":
-            return _expected_number(values, responsibilities, rows)
-        return _likeliest_category(values, responsibilities, rows)
+    Observed values in the row's family (-1 for none) update that, and it counts as one of them.
+    """
+    observed = np.flatnonzero(pd.notna(values))
+    related = np.flatnonzero(families[observed] >= 0)
+    shape = (families.max() + 2, len(observed))  # the last, for -1, stays empty
+    members = sp.csr_array((np.ones(len(related)), (families[observed][related], related)), shape)
+    solve = _likeliest_category if values.dtype == object else _expected_number
+    known = values[observed]
+    if solve is _expected_number and (posterior.shape[1] > 1 or len(related)):
+        # One wild value would otherwise set the mean of its whole component or family.
+        known = known.clip(*np.quantile(known, [_TRIMMED, 1 - _TRIMMED]))
+    return solve(known, posterior[observed], posterior[rows], members, families[rows])
 
 
 def _expected_number(
-    values: np.ndarray, responsibilities: np.ndarray, rows: np.ndarray
+    values: np.ndarray,
+    known: np.ndarray,
+    asked: np.ndarray,
+    members: sp.csr_array,
+    family: np.ndarray,
 ) -> Estimate:
-    observed = ~np.isnan(values)
-    centre = values[observed].mean()
-    x, weights = values[observed] - centre, responsibilities[observed].T
-    counts = weights.sum(1, dtype=np.float64) + 1  # one average row more in every component
-    means, squares = weights @ x / counts, (weights @ x**2 + x.var()) / counts
-    mean = responsibilities[rows] @ means
-    return Estimate(centre + mean, np.sqrt((responsibilities[rows] @ squares - mean**2).clip(0)))
+    centre = values.mean()
+    x = values - centre
+    counts = known.sum(0, dtype=np.float64) + 1  # one average row more in every component
+    means, squares = x @ known / counts, (x**2 @ known + x.var()) / counts
+    mean = asked @ means
+    shift = (members @ (x - known @ means) / (members.sum(axis=1) + 1))[family]
+    return Estimate(centre + mean + shift, np.sqrt((asked @ squares - mean**2).clip(0)))
 
 
 def _likeliest_category(
-    values: np.ndarray, responsibilities: np.ndarray, rows: np.ndarray
+    values: np.ndarray,
+    known: np.ndarray,
+    asked: np.ndarray,
+    members: sp.csr_array,
+    family: np.ndarray,
 ) -> Estimate:
     codes, names = pd.factorize(values, sort=True)
-    observed = codes >= 0
-    overall = np.bincount(codes[observed]) / observed.sum()
-    counts = (
-        np.stack([np.bincount(codes[observed], w) for w in responsibilities[observed].T]) + overall
-    )
-    shares = counts / counts.sum(1, keepdims=True)
-    # Only a category that leads in some component is a likely winner; that bounds the memory.
-    leading = np.unique(np.argsort(-shares, axis=1, kind="stable")[:, :5])
-    chances = responsibilities[rows] @ shares[:, leading]
-    return Estimate(names[leading[chances.argmax(1)]], (1 - chances.max(1)).clip(0))
+    frequency = np.bincount(codes)
+    candidates = np.argsort(-frequency, kind="stable")[:_CANDIDATE_CATEGORIES]
+    one_hot = sp.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))[:, candidates]
+    counts = (one_hot.T @ known).T + frequency[candidates] / len(codes)
+    shares = counts / (known.sum(0, dtype=np.float64) + 1)[:, None]
+    votes, voters = members @ one_hot, members.sum(axis=1)
+    best, chance = [], []
+    for part in np.array_split(np.arange(len(asked)), 1 + len(asked) // _CHUNK_ROWS):
+        scores = asked[part] @ shares + votes[family[part]].toarray()
+        best.append(candidates[scores.argmax(1)])
+        chance.append(scores.max(1) / (voters[family[part]] + 1))
+    return Estimate(names[np.concatenate(best)], (1 - np.concatenate(chance)).clip(0))

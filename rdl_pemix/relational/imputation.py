@@ -19,17 +19,15 @@ from rdl_pemix.database.times import NEVER, null_mask
 from rdl_pemix.errors import InputError
 from rdl_pemix.nn.encoders import MAX_DEVIATIONS
 from rdl_pemix.outputs import check_output, staged
-from rdl_pemix.relational.filling import Choice, Estimate, Filler, cell_values, with_cells_hidden
+from rdl_pemix.relational.fill_choice import fill_columns
+from rdl_pemix.relational.filling import Estimate, cell_values
 from rdl_pemix.relational.positions import fit_positions, place_rows
 from rdl_pemix.report.progress import Progress
 
 RECORD = "imputation.json"
 _FORMAT_VERSION = 1
-_COMPONENTS = (2, 5, 10, 20, 40)
 _POSITIONS = 8
-_HIDDEN_SHARE = 0.1
 _FLAG, _UNCERTAINTY = "__was_null", "__uncertainty"
-_BASELINE = Choice(1, False)  # one component is the mean or the mode
 
 
 def impute(
@@ -62,8 +60,7 @@ def impute(
         for name, (kinds, wanted) in plans.items():
             file = draft / "db" / f"{name}.parquet"
             if wanted:
-                table = database.tables[name]
-                data, columns = _fill_table(table, kinds, wanted, positions[name], seed)
+                data, columns = _fill_table(database, name, kinds, wanted, positions[name], seed)
                 pq.write_table(data, file)
                 record["columns"] += columns
             else:
@@ -106,29 +103,6 @@ def fillable_columns(
     return wanted
 
 
-def hide_cells(
-    table: Table, kinds: dict[str, Kind], columns: list[str], seed: int
-) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-    """Two disjoint tenths of each column's observed cells: one to choose on, one to score on."""
-    rng, choosing, scoring = np.random.default_rng(seed), {}, {}
-    for column in columns:
-        observed = rng.permutation(
-            np.flatnonzero(pd.notna(cell_values(table, column, kinds[column])))
-        )
-        count, rows = int(_HIDDEN_SHARE * len(observed)), np.arange(len(table))
-        choosing[column] = np.isin(rows, observed[:count])
-        scoring[column] = np.isin(rows, observed[count : 2 * count])
-    return choosing, scoring
-
-
-def error_of(estimates: np.ndarray, truth: np.ndarray) -> float | None:
-    if not len(truth):
-        return None
-    if truth.dtype == object:
-        return float((estimates != truth).mean())
-    return float(np.sqrt(((estimates - truth) ** 2).mean()))
-
-
 def _positions(database: Database) -> dict[str, np.ndarray]:
     fitted = fit_positions(database, NEVER + 1, _POSITIONS)
     return {
@@ -138,56 +112,26 @@ def _positions(database: Database) -> dict[str, np.ndarray]:
 
 
 def _fill_table(
-    table: Table, kinds: dict[str, Kind], wanted: list[str], positions: np.ndarray, seed: int
+    database: Database,
+    name: str,
+    kinds: dict[str, Kind],
+    wanted: list[str],
+    positions: np.ndarray,
+    seed: int,
 ) -> tuple[pa.Table, list[dict[str, Any]]]:
-    choosing, scoring = hide_cells(table, kinds, wanted, seed)
-    truth = {column: cell_values(table, column, kinds[column]) for column in wanted}
-
-    def errors(filler: Filler, choice: Choice, cells: dict[str, np.ndarray]) -> dict[str, Any]:
-        posterior = filler.responsibilities(choice)
-        return {
-            column: error_of(filler.estimate(column, posterior, rows).values, truth[column][rows])
-            for column, rows in cells.items()
-        }
-
-    both = {column: choosing[column] | scoring[column] for column in wanted}
-    filler = Filler(with_cells_hidden(table, both), kinds, positions)
-    placed = [False, True] if np.isfinite(positions).any() else [False]
-    candidates = [_BASELINE, *(Choice(k, use) for k in _COMPONENTS for use in placed)]
-    trials = {choice: errors(filler, choice, choosing) for choice in candidates}
-    chosen = {c: min(candidates, key=lambda choice: trials[choice][c] or 0) for c in wanted}
-
-    filler = Filler(with_cells_hidden(table, scoring), kinds, positions)
-    scores = {choice: errors(filler, choice, scoring) for choice in {_BASELINE, *chosen.values()}}
-
-    filler, data, report = Filler(table, kinds, positions), table.data, []
-    for choice in sorted(set(chosen.values())):
-        posterior = filler.responsibilities(choice)
-        for column in (column for column in wanted if chosen[column] == choice):
-            null = null_mask(table.column(column))
-            data = _with_filled(data, table, column, null, filler.estimate(column, posterior, null))
-    for column, choice in chosen.items():
-        report.append(
-            {
-                "table": table.name,
-                "column": column,
-                "kind": kinds[column],
-                "filled": int(null_mask(table.column(column)).sum()),
-                "scored_cells": int(scoring[column].sum()),
-                "error": scores[choice][column],
-                "baseline_error": scores[_BASELINE][column],
-                **choice._asdict(),
-            }
-        )
-    added = [column + suffix for column in wanted for suffix in (_FLAG, _UNCERTAINTY)]
-    return data.select(table.data.column_names + added), report
+    table, links = database.tables[name], [link for link in database.links if link.child == name]
+    data, report = table.data, []
+    for column, (fills, how) in fill_columns(table, kinds, wanted, positions, links, seed).items():
+        data = _with_filled(data, table, column, fills)
+        about = {"table": name, "column": column, "kind": kinds[column]}
+        report.append(about | {"filled": len(fills.values)} | how)
+    return data, report
 
 
-def _with_filled(
-    data: pa.Table, table: Table, column: str, null: np.ndarray, estimate: Estimate
-) -> pa.Table:
+def _with_filled(data: pa.Table, table: Table, column: str, estimate: Estimate) -> pa.Table:
     """Observed cells are copied as they are stored, and the column keeps its type."""
     values = table.column(column)
+    null = null_mask(values)
     if estimate.values.dtype == object:
         strings = to_strings(values, column)
         fills = values.take(pc.index_in(pa.array(estimate.values, strings.type), value_set=strings))

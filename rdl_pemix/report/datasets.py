@@ -69,15 +69,15 @@ def print_imputation(record: dict[str, Any]) -> None:
 
     columns = record["columns"]
     print_table(
-        ["column", "filled", "error", "mean or mode", "K", "positions"],
+        ["column", "filled", "error", "mean or mode", "fit"],
         [
             [
                 f"{column['table']}.{column['column']}",
                 f"{column['filled']:,}",
                 error(column["error"], column),
                 error(column["baseline_error"], column),
-                str(column["components"]),
-                "yes" if column["positions"] else "no",
+                f"K={column['components']}"
+                + "".join(f" {w[0].upper()}" for w in ("positions", "siblings") if column[w]),
             ]
             for column in columns
         ],
@@ -85,6 +85,7 @@ def print_imputation(record: dict[str, Any]) -> None:
     scored = [column for column in columns if column["error"] is not None]
     wins = sum(column["error"] < column["baseline_error"] for column in scored)
     say("Errors are RMSE, or the share of wrong categories, on observed cells that were hidden.")
+    say("K is the number of components. P: uses positions. S: uses rows with the same parent.")
     say(f"The mixture beats the mean or mode in {wins} of {len(scored)} columns.")
     for column in record["skipped"]:
         say(f"Left NULL: {column['table']}.{column['column']}, {column['reason']}.")
