@@ -2,7 +2,9 @@ import os
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
+from rdl_pemix.cli.main import app
 from tests.shop import make_shop
 
 
@@ -24,11 +26,26 @@ def shop_folder(tmp_path_factory):
     return make_shop().write(tmp_path_factory.mktemp("shop"))
 
 
+@pytest.fixture
+def cli():
+    def invoke(*arguments, status=0):
+        result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return invoke
+
+
 @pytest.fixture(scope="session")
-def real_data():
+def unavailable():
+    """Call it when a test lacks something that CI must have."""
+    return pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+
+
+@pytest.fixture(scope="session")
+def real_data(unavailable):
     default = Path(__file__).parents[2] / "shared" / "data"
     folder = Path(os.environ.get("RDL_PEMIX_TEST_DATA", default))
     if not folder.is_dir():
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("no real data; set RDL_PEMIX_TEST_DATA")
+        unavailable("no real data; set RDL_PEMIX_TEST_DATA")
     return folder

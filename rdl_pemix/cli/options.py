@@ -1,6 +1,8 @@
 """Arguments that several commands share, and how every command ends."""
 
+import io
 import json
+import sys
 import warnings
 from collections.abc import Callable
 from functools import wraps
@@ -52,6 +54,8 @@ def user_facing(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def guarded(*args: Any, **kwargs: Any) -> None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # not every terminal can show every name
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # between libraries; no user can act
             warnings.simplefilter("default", DataWarning)

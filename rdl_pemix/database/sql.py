@@ -27,7 +27,9 @@ def literals(texts: Iterable[str]) -> str:
 
 
 def parquet_scan(path: Path) -> str:
-    return f"read_parquet({literal(glob.escape(str(path)))}, hive_partitioning = false)"
+    # Parquet statistics leave NaN out. Without can_have_nan, DuckDB concludes that there is none.
+    options = "hive_partitioning = false, can_have_nan = true"
+    return f"read_parquet({literal(glob.escape(str(path)))}, {options})"
 
 
 def is_float(kind: str) -> bool:

@@ -1,8 +1,8 @@
 """`impute` beside scikit-learn's IterativeImputer, scored on the same hidden cells.
 
-IterativeImputer gets each table's numbers and its categories one-hot (the 15 commonest of each).
-It runs with ridge regression and with random forests, and for each column the better one on
-the cells that `impute` chooses on is scored.
+IterativeImputer runs twice on each table: with ridge regression on the numbers, and with random
+forests on numbers and categories (missForest). For each column, the better one on the cells that
+`impute` chooses on is scored.
 """
 
 import argparse
@@ -11,7 +11,8 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.base import BaseEstimator
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 from sklearn.linear_model import BayesianRidge
@@ -23,32 +24,47 @@ from rdl_pemix.relational.fill_choice import error_of, hide_cells
 from rdl_pemix.relational.filling import cell_values
 from rdl_pemix.relational.imputation import mixture_kinds
 
-FOREST = RandomForestRegressor(
-    20, min_samples_leaf=5, max_features=0.3, max_samples=0.5, n_jobs=-1, random_state=0
-)
+CODE = 1e6  # added to category codes, so that the estimator can tell them from scaled numbers
+
+
+class Forest(BaseEstimator):
+    def fit(self, x, y):
+        sort = RandomForestClassifier if y.min() >= CODE else RandomForestRegressor
+        self.forest_ = sort(40, min_samples_leaf=5, max_features=0.5, n_jobs=-1, random_state=0)
+        self.forest_.fit(x, y)
+        return self
+
+    def predict(self, x):
+        return self.forest_.predict(x)
 
 
 def iterative(cells, hidden, estimator):
-    blocks = {}
+    encoded, decode = {}, {}
     for column, values in cells.items():
         series = pd.Series(values).mask(hidden.get(column, np.zeros(len(values), bool)))
-        if values.dtype == object:
-            levels = series.value_counts().index[:15]
-            block = pd.DataFrame({level: series == level for level in levels}, dtype=float)
-            blocks[column] = block.mask(series.isna(), axis=0)
-        else:
-            blocks[column] = series.to_frame()
-    table = pd.concat(blocks, axis=1)
-    centre, scale = table.mean(), table.std().replace(0, 1)
-    imputer = IterativeImputer(estimator, max_iter=3, skip_complete=True, keep_empty_features=True)
-    table[:] = imputer.fit_transform(((table - centre) / scale).to_numpy())
-    table = table * scale + centre
-    return {
-        column: table[column].idxmax(axis=1).to_numpy(object)
-        if cells[column].dtype == object
-        else table[column].to_numpy().ravel()
-        for column in hidden
-    }
+        if values.dtype != object:
+            mean, scale = series.mean(), series.std() or 1
+            encoded[column] = (series - mean) / scale
+            decode[column] = lambda x, mean=mean, scale=scale: mean + scale * x
+        elif isinstance(estimator, Forest):
+            levels = series.value_counts().index.to_numpy(object)
+            # Past the 50 commonest, one code: a forest's memory grows with the classes.
+            encoded[column] = CODE + series.map({v: min(i, 50) for i, v in enumerate(levels)})
+            decode[column] = lambda x, levels=levels: levels[(x - CODE).astype(int)]
+    if not encoded:
+        return {}
+    table = pd.DataFrame(encoded, dtype=float)
+    imputer = IterativeImputer(
+        estimator,
+        max_iter=3,
+        tol=0,
+        initial_strategy="median",
+        skip_complete=True,
+        min_value=table.min() - 1e-9,
+        max_value=table.max() + 1e-9,
+    )
+    table[:] = imputer.fit_transform(table)
+    return {c: decode[c](table[c].to_numpy()) for c in hidden if c in table}
 
 
 def iterative_errors(table, columns, seed):
@@ -56,11 +72,11 @@ def iterative_errors(table, columns, seed):
     choosing, scoring = hide_cells({column: cells[column] for column in columns}, seed)
     both = {column: choosing[column] | scoring[column] for column in columns}
     errors = {column: [] for column in columns}
-    for estimator in (BayesianRidge(), FOREST):
+    for estimator in (BayesianRidge(), Forest()):
         stages = [
             (iterative(cells, h, estimator), m) for h, m in ((both, choosing), (scoring,) * 2)
         ]
-        for c in columns:
+        for c in stages[0][0]:
             errors[c].append([error_of(fills[c][m[c]], cells[c][m[c]]) for fills, m in stages])
     return {column: min(pairs, key=lambda pair: pair[0])[1] for column, pairs in errors.items()}
 

@@ -18,7 +18,7 @@ class _Conventions:
     """What a table's unambiguous columns show, and which of its columns need that."""
 
     shown: set[str] = field(default_factory=set)
-    open: list[tuple[str, str]] = field(default_factory=list)  # column, example
+    open: list[tuple["_TextColumn", str]] = field(default_factory=list)  # each with an example
 
 
 def propose_column_types(source: Source, name: str) -> None:
@@ -29,14 +29,18 @@ def propose_column_types(source: Source, name: str) -> None:
     schema.columns = {column: schema.columns.get(column, ColumnSchema()) for column in types}
 
     decimals, orders = _Conventions(), _Conventions()
+    texts = []
     for column, stored in types.items():
         spec = schema.columns[column]
         if stored != "VARCHAR":
             spec.type = spec.type or _native_type(stored)
         elif column not in schema.drop:
-            _TextColumn(source, name, column).propose(decimals, orders)
+            texts.append(_TextColumn(source, name, column))
+            texts[-1].propose_type(decimals, orders)
     _settle_decimals(source, name, decimals)
-    _settle_date_orders(source, name, orders)
+    _settle_date_orders(source, orders)
+    for text in texts:
+        text.propose_markers()
 
 
 def _native_type(stored: str) -> ColumnType | None:
@@ -57,7 +61,7 @@ def _native_type(stored: str) -> ColumnType | None:
 
 class _TextColumn:
     def __init__(self, source: Source, table: str, column: str) -> None:
-        self.source, self.column, self.where = source, column, f"{table}.{column}"
+        self.source, self.where = source, f"{table}.{column}"
         self.spec = source.schema.table(table).columns[column]
         self.untyped = column in source.tables[table].untyped
         relation = source.tables[table].relation
@@ -66,7 +70,7 @@ class _TextColumn:
         self.markers = [*proposed, *source.schema.nulls]
         self.real = f"(FROM {self.all} WHERE NOT list_contains([{literals(self.markers)}], v))"
 
-    def propose(self, decimals: _Conventions, orders: _Conventions) -> None:
+    def propose_type(self, decimals: _Conventions, orders: _Conventions) -> None:
         spec = self.spec
         numbers, dates = self._shares_like(spellings.NUMBER_LIKE, spellings.DATE_LIKE)
         if spec.type == "timestamp" or (not spec.type and (dates > _MOSTLY or spec.format)):
@@ -76,8 +80,10 @@ class _TextColumn:
             self._propose_number(numbers, decimals)
         elif not spec.type and self.untyped and self._is_boolean():
             spec.type = "boolean"
-        spec.type = spec.type or "string"
 
+    def propose_markers(self) -> None:
+        spec = self.spec
+        spec.type = spec.type or "string"
         is_text = spec.type in ("string", "category", "text", "tags")
         if spec.nulls is None and (self.untyped or not is_text):
             markers = literals(CLEAR_MARKERS if is_text else self.markers)
@@ -85,6 +91,11 @@ class _TextColumn:
                 f"SELECT DISTINCT v FROM {self.all} WHERE v IN ({markers})"
             )
             spec.nulls = sorted(value for (value,) in found) or None
+            if is_text and self.source.space.rows(f"FROM {self.all} WHERE v = '' LIMIT 1"):
+                warn(
+                    f"{self.where} holds empty strings, which are kept as text. If they stand for "
+                    'NULL, list "" under nulls in the schema file.'
+                )
 
     def _shares_like(self, *patterns: str) -> list[float]:
         """A glance that spares ordinary text the full checks."""
@@ -125,10 +136,14 @@ class _TextColumn:
             decimals.shown.add(mark)
             spec.decimal = "," if mark == "," else None
         elif not spec.decimal and differ:
-            decimals.open.append((self.column, differ))
-            spec.type = spec.type or "number"
+            decimals.open.append((self, differ))
+            return
+        self.choose_number_type()
+
+    def choose_number_type(self) -> None:
+        spec = self.spec
         if not spec.type:
-            plain = comma if spec.decimal == "," else point
+            plain = spellings.plain_number("v", spec.decimal or ".")
             inexact = f"{spellings.whole_number(plain)} IS NULL"
             fraction, huge = self._examples(inexact, f"{inexact} AND {matches('v', '[+-]?[0-9]+')}")
             spec.type = "string" if huge else "number" if fraction else "integer"
@@ -146,7 +161,7 @@ class _TextColumn:
             orders.shown.add(order := "dmy" if no_mdy else "mdy")
             return self.source.schema.date_order or order
         if differ:
-            orders.open.append((self.column, differ))
+            orders.open.append((self, differ))
         return "dmy"  # either order gives the same, or the conversion names the value that fails
 
 
@@ -156,18 +171,19 @@ def _settle_decimals(source: Source, name: str, decimals: _Conventions) -> None:
         assumed = source.tables[name].decimal if "," not in example else None
         if not (mark := source.schema.decimal or shown or assumed):
             raise InputError(
-                f"{name}.{column} holds {example!r}, which may be a fraction or a number in the "
+                f"{column.where} holds {example!r}, which may be a fraction or a number in the "
                 "thousands. Name the decimal mark with --decimal . or --decimal ,"
             )
-        source.schema.table(name).columns[column].decimal = "," if mark == "," else "."
+        column.spec.decimal = "," if mark == "," else "."
+        column.choose_number_type()
 
 
-def _settle_date_orders(source: Source, name: str, orders: _Conventions) -> None:
+def _settle_date_orders(source: Source, orders: _Conventions) -> None:
     shown = next(iter(orders.shown)) if len(orders.shown) == 1 else None
     for column, example in orders.open:
         if not (order := source.schema.date_order or shown):
             raise InputError(
-                f"{name}.{column} holds {example!r}, where the day or the month may come first. "
+                f"{column.where} holds {example!r}, where the day or the month may come first. "
                 "Say which with --date-order dmy or --date-order mdy."
             )
-        source.schema.table(name).columns[column].format = order
+        column.spec.format = order

@@ -12,6 +12,7 @@ from rdl_pemix.database.times import DAY, format_moment, parse_moment
 from rdl_pemix.errors import InputError, require_known, warn
 
 TIME = quote("__time__")
+FILE_ORDER = quote("__order__")
 
 _BEGINNINGS = {"created", "creation", "placed", "joined", "signup", "registered", "timestamp"}
 _TIME_WORDS = {"date", "time", "datetime", "day", "at", "ts", *_BEGINNINGS}
@@ -67,6 +68,8 @@ def _dated_view(
     source: Source, name: str, view: str, key: ForeignKey | None, dated: Mapping[str, str]
 ) -> str:
     space, schema = source.space, source.schema.table(name)
+    if not schema.primary_key:  # a join would lose the only order that such rows have
+        view = space.create("VIEW", f"SELECT *, row_number() OVER () AS {FILE_ORDER} FROM {view}")
     if key:
         if not is_dated(source.schema.table(key.parent)):
             raise InputError(f"{name} takes its time from {key.parent}, which has none.")

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from rdl_pemix.database.importing.dating import TIME, is_dated, time_key
+from rdl_pemix.database.importing.dating import FILE_ORDER, TIME, is_dated, time_key
 from rdl_pemix.database.importing.keys import join_condition
 from rdl_pemix.database.manifests import ORIGINAL, TableManifest
 from rdl_pemix.database.sources.source import Source, check_distinct
@@ -25,9 +25,8 @@ class Writer:
 
     def _number(self, name: str, view: str) -> str:
         key = self.source.schema.table(name).primary_key
-        order = ", ".join([f"{TIME} NULLS LAST", *(map(quote, key) if key else ["rowid"])])
-        rows = view if key else self.space.create("TABLE", f"FROM {view}")
-        query = f"SELECT *, row_number() OVER (ORDER BY {order}) - 1 AS {_ROW} FROM {rows}"
+        order = ", ".join([f"{TIME} NULLS LAST", *(map(quote, key) if key else [FILE_ORDER])])
+        query = f"SELECT *, row_number() OVER (ORDER BY {order}) - 1 AS {_ROW} FROM {view}"
         return self.space.create("TABLE", query)
 
     def write(self, name: str, folder: Path) -> tuple[TableManifest, int]:

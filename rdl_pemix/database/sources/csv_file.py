@@ -2,9 +2,8 @@
 
 import csv
 import re
-import shutil
 from collections import Counter
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import duckdb
@@ -30,8 +29,8 @@ def read_csv(source: Source, name: str, path: Path) -> SourceTable:
             lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
             delimiter = options.delimiter or _find_delimiter(lines[options.skip_lines :])
             skipped, body, header = _find_header(path, lines, delimiter, options.skip_lines)
-            out.writelines(lines[body:])
-            shutil.copyfileobj(text, out)
+            rows = chain(lines[body:], text)
+            out.writelines("\n" if line.strip(" ") == "\n" else line for line in rows)
     except (UnicodeError, LookupError) as error:
         raise InputError(
             f"{path} cannot be read as {encoding} ({error}). Name its encoding with --encoding, "
