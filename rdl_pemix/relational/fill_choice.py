@@ -82,7 +82,7 @@ def fill_columns(
     choosing, scoring = hide_cells(truth, seed)
     placed = [False, True] if np.isfinite(positions).any() else [False]
     models = [(1, False), *product(_COMPONENTS, placed)]
-    candidates = [Choice(*model, siblings) for model, siblings in product(models, families)]
+    candidates = [Choice(k, use, siblings) for (k, use), siblings in product(models, families)]
     trial = estimator({column: choosing[column] | scoring[column] for column in wanted})
     exam, final = estimator(scoring), estimator({})
 

@@ -7,7 +7,6 @@ from typing import Any
 import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.patches import FancyArrowPatch
 from matplotlib.ticker import PercentFormatter
 
 from rdl_pemix.report.audit_sections import percent
@@ -51,37 +50,42 @@ def _figure(height: float) -> Figure:
 
 
 def _schema(audit: dict[str, Any]) -> Figure:
-    """Parents above their children, with an arrow for each foreign key."""
+    """Parents to the left of their children, with an arrow for each foreign key."""
     tables = audit["tables"]
     names = sorted(tables, key=lambda name: -tables[name]["rows"])[:_MOST_TABLES]
     links = {(k["table"], k["parent"]) for k in audit["foreign_keys"]}
-    links = {link for link in links if set(link) <= set(names)}
-    place = _layout(names, sorted(link for link in links if link[0] != link[1]))
-    rows = 1 + max(-y for _, y in place.values())
-    figure = _figure(0.3 + 1.15 * rows)
-    axes = figure.add_subplot(xlim=(0, 1), ylim=(0.55 - rows, 0.45))
+    arrows = sorted(link for link in links if set(link) <= set(names) and link[0] != link[1])
+    levels = _levels(names, arrows)
+    figure = _figure(0.3 + 0.6 * max(map(len, levels)))
+    figure.set_figwidth(max(_WIDTH, 2.6 * len(levels)))
+    axes = figure.add_subplot(xlim=(-0.4, len(levels) - 0.6), ylim=(1, 0))
     axes.axis("off")
-    boxes = {}
-    for name, (x, y) in place.items():
-        share, loop = tables[name]["null_share"], " ↺" * ((name, name) in links)
-        colour = mpl.colormaps["Oranges"](0.12 + 0.45 * share**0.5) if share else "white"
-        label = f"{_short(name, 22)}{loop}\n{tables[name]['rows']:,} rows\n{percent(share)} NULL"
-        frame = {"boxstyle": "round,pad=0.4", "facecolor": colour, "edgecolor": _GREY}
-        boxes[name] = axes.text(x, y, label, ha="center", va="center", bbox=frame, size=8.5)
-    figure.draw_without_rendering()  # the boxes need their size before arrows can end on them
-    for child, parent in sorted(links):
-        if child != parent:
-            start, end = (boxes[name].get_bbox_patch() for name in (child, parent))
-            curve = f"arc3,rad={0.22 * (place[parent][1] - place[child][1] != 1)}"
-            arrow = FancyArrowPatch(place[child], place[parent], patchA=start, patchB=end)
-            arrow.set(arrowstyle="-|>", mutation_scale=11, color=_GREY, connectionstyle=curve)
-            axes.add_patch(arrow)
+    boxes: dict[str, Any] = {}
+
+    def height_of_parents(name: str) -> float:
+        placed = [boxes[parent] for child, parent in arrows if child == name and parent in boxes]
+        return float(np.mean([box.get_position()[1] for box in placed] or [1]))
+
+    for x, level in enumerate(levels):
+        level.sort(key=height_of_parents)
+        for i, name in enumerate(level):
+            rows, share = tables[name]["rows"], tables[name]["null_share"]
+            colour = mpl.colormaps["Oranges"](0.12 + 0.45 * share**0.5) if share else "white"
+            loop = " ↺" * ((name, name) in links)
+            label = f"{_short(name, 26)}{loop}\n{rows:,} rows, {percent(share)} NULL"
+            frame = {"boxstyle": "round,pad=0.4", "facecolor": colour, "edgecolor": _GREY}
+            y = (i + 0.5) / len(level)
+            boxes[name] = axes.text(x, y, label, ha="center", va="center", bbox=frame, size=8.5)
+    for child, parent in arrows:
+        ends = {"xycoords": boxes[parent], "textcoords": boxes[child]}
+        style = {"arrowstyle": "-|>", "color": _GREY, "shrinkA": 4, "shrinkB": 4}
+        axes.annotate("", (1, 0.5), (0, 0.5), **ends, arrowprops=style, zorder=1)
     if len(tables) > len(names):
         axes.set_title(f"The {len(names)} largest of {len(tables)} tables")
     return figure
 
 
-def _layout(names: list[str], links: list[tuple[str, str]]) -> dict[str, tuple[float, int]]:
+def _levels(names: list[str], links: list[tuple[str, str]]) -> list[list[str]]:
     parents = {name: [p for child, p in links if child == name] for name in names}
     levels: list[list[str]] = []
     left = list(names)
@@ -89,20 +93,13 @@ def _layout(names: list[str], links: list[tuple[str, str]]) -> dict[str, tuple[f
         levels.append([n for n in left if not set(parents[n]) & set(left)] or left[:1])
         left = [name for name in left if name not in levels[-1]]
     for upper, lower in zip(levels[-2::-1], levels[:0:-1], strict=True):
-        # A table without children in the next level moves down, so that arrows stay short.
+        # A table without children in the next level moves on, so that arrows stay short.
         for name in list(upper):
             children = {child for child, parent in links if parent == name}
             if children and not children & set(lower):
                 upper.remove(name)
                 lower.append(name)
-    place: dict[str, tuple[float, int]] = {}
-    row = 0
-    for level in levels:
-        level.sort(key=lambda n: np.mean([place[p][0] for p in parents[n] if p in place] or [1]))
-        for part in np.array_split(np.arange(len(level)), -(-len(level) // 6)):
-            place |= {level[j]: ((i + 0.5) / len(part), -row) for i, j in enumerate(part)}
-            row += 1
-    return place
+    return levels
 
 
 def _columns(audit: dict[str, Any]) -> Figure | None:
@@ -179,7 +176,7 @@ def _clustering(audit: dict[str, Any]) -> Figure | None:
     clustered = np.array([row["clustered"] for row in shown])
     for chosen, colour, label in (
         (clustered, _ORANGE, "clustered"),
-        (~clustered, _BLUE, "unclear"),
+        (~clustered, _BLUE, "not clustered"),
     ):
         if chosen.any():
             axes.plot(ratios[chosen], places[chosen], "o", color=colour, label=label)
