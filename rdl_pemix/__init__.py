@@ -13,23 +13,34 @@ if TYPE_CHECKING:
     from rdl_pemix.database.demo import write_demo
     from rdl_pemix.database.importing.importer import import_database
     from rdl_pemix.database.task_writer import define_task
+    from rdl_pemix.homogeneous.transforms import InjectMissing
+    from rdl_pemix.mechanisms.registry import missing_mask
+    from rdl_pemix.nn.mixture_conv import PEMixConv
     from rdl_pemix.relational.dropin import attach
     from rdl_pemix.relational.imputation import impute
     from rdl_pemix.relational.model import Model, load
     from rdl_pemix.relational.training import train
+    from rdl_pemix.structure.laplacian import laplacian_positions
     from rdl_pemix.study.comparison import compare
+    from rdl_pemix.study.graph_study import run_graph, run_study
 
 __all__ = [
     "DataWarning",
+    "InjectMissing",
     "InputError",
     "Model",
+    "PEMixConv",
     "attach",
     "audit",
     "compare",
     "define_task",
     "import_database",
     "impute",
+    "laplacian_positions",
     "load",
+    "missing_mask",
+    "run_graph",
+    "run_study",
     "train",
     "write_demo",
 ]
@@ -46,6 +57,12 @@ _MODULES = {
     "load": "relational.model",
     "train": "relational.training",
     "write_demo": "database.demo",
+    "InjectMissing": "homogeneous.transforms",
+    "PEMixConv": "nn.mixture_conv",
+    "laplacian_positions": "structure.laplacian",
+    "missing_mask": "mechanisms.registry",
+    "run_graph": "study.graph_study",
+    "run_study": "study.graph_study",
 }
 
 

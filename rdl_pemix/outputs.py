@@ -1,5 +1,6 @@
 """Outputs that appear whole or not at all, and replace nothing unasked."""
 
+import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -52,3 +53,8 @@ def staged(path: str | Path, overwrite: bool, marker: str | None = None) -> Iter
                     replaced.rename(target)
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def cache_folder() -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rdl-pemix"
+    return Path(os.environ.get("RDL_PEMIX_CACHE") or default).expanduser()

@@ -2,7 +2,7 @@
 
 import typer
 
-from rdl_pemix.cli import data, models
+from rdl_pemix.cli import data, graphs, models
 from rdl_pemix.cli.options import user_facing
 
 app = typer.Typer(
@@ -20,5 +20,7 @@ for command in (
     models.compare,
     models.predict,
     data.impute,
+    graphs.graph,
+    graphs.run,
 ):
     app.command(command.__name__.rstrip("_"))(user_facing(command))

@@ -19,11 +19,17 @@ class Mixture(nn.Module):
     offsets: Tensor
 
     def __init__(
-        self, components: int, numbers: int, categories: Sequence[int], min_variance: float
+        self,
+        components: int,
+        numbers: int,
+        categories: Sequence[int],
+        min_variance: float,
+        legacy: bool = False,
     ) -> None:
         super().__init__()
         self.categories = list(categories)
         self.min_variance = min_variance
+        self.legacy = legacy  # GCNmf's released likelihood, which lacks the log-variance term
         self.logits = nn.Parameter(torch.zeros(components))
         self.means = nn.Parameter(torch.zeros(components, numbers))
         self.log_variances = nn.Parameter(torch.zeros(components, numbers))
@@ -51,7 +57,7 @@ class Mixture(nn.Module):
         coefficients = [
             1 / variances,
             -2 * means / variances,
-            means**2 / variances + variances.log(),
+            means**2 / variances + (0 if self.legacy else variances.log()),
         ]
         terms = torch.cat([x * x, x, observed.double()], 1)
         joint = self.logits.double().log_softmax(0) - 0.5 * terms @ torch.cat(coefficients, 1).T

@@ -6,7 +6,6 @@ Multiplying the two maps together first means the [rows, columns, channels] tens
 
 from collections.abc import Iterator
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
@@ -14,6 +13,7 @@ from torch_frame import TensorFrame, stype
 from torch_frame.nn import EmbeddingEncoder, ResNet
 from torch_frame.nn.models.resnet import FCResidualBlock
 
+from rdl_pemix.nn.dropout import keep_mask
 from rdl_pemix.nn.encoders import Cells, MeanFillEncoder
 from rdl_pemix.nn.gather import gather, gather_sum
 
@@ -36,16 +36,10 @@ def _finish_block(block: FCResidualBlock, hidden: Tensor, skip: Tensor) -> Tenso
 
 
 def norm_relu_dropout(x: Tensor, norm: nn.LayerNorm, rate: float) -> Tensor:
-    """On the CPU, the rate is rounded to a multiple of 1/256."""
     if not rate or x.device.type != "cpu":
         return nn.functional.dropout(norm(x).relu_(), rate)
-    threshold = round(256 * rate)
-    scale = 256 / (256 - threshold)
+    kept, scale = keep_mask(x.shape, rate)
     x = layer_norm(x, norm.normalized_shape, norm.weight * scale, norm.bias * scale, norm.eps)
-    # One random byte a value is several times cheaper than torch's Bernoulli draws.
-    stream = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
-    draws = stream.random_raw(x.numel() // 8 + 1).view(np.uint8)[: x.numel()]
-    kept = torch.from_numpy((draws >= threshold).view(np.uint8)).view(x.shape)
     # Autograd need not see the mask: ReLU passes no gradient to the zeros that it leaves.
     x.detach().mul_(kept)
     return x.relu_()

@@ -1,8 +1,9 @@
 """The co-missingness ratio (Chialà et al., appendix B.1), with its range under chance."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse as sp
 
 _PERMUTATIONS = 199
 _CLEAR_DEVIATIONS = 4  # an audit looks at many columns, so 95% would raise false alarms
@@ -38,3 +39,30 @@ def within_groups(sizes: np.ndarray, missing: np.ndarray) -> CoMissingness | Non
     margin = (_CLEAR_RATIO - 1) * (1 - holes / rows)
     bar = max(chance.max(), chance.mean() + max(_CLEAR_DEVIATIONS * chance.std(), margin))
     return CoMissingness(observed, float(low), float(high), bool(observed > bar))
+
+
+def on_graph(mask: np.ndarray, edges: np.ndarray, permutations: int = 999) -> dict[str, Any] | None:
+    """The ratio of a [nodes, snapshots] mask, over all snapshots and over the partly missing ones.
+
+    The range is that of shuffling whole rows over the nodes. None if nothing is missing.
+    """
+    rates, (sources, targets) = mask.mean(0), edges[:, edges[0] != edges[1]]
+    if not (len(sources) and rates.any()):
+        return None
+    packed = np.packbits(np.pad(mask, ((0, 0), (0, -mask.shape[1] % 64))), axis=1)
+    words = np.ascontiguousarray(packed).view(np.uint64)
+
+    def both_missing(nodes: np.ndarray) -> float:
+        return np.bitwise_count(words[nodes[sources]] & words[nodes[targets]]).sum() / len(sources)
+
+    found, expected, outages = both_missing(np.arange(len(mask))), rates @ rates, (rates == 1).sum()
+    rng = np.random.default_rng(0)
+    chance = [both_missing(rng.permutation(len(mask))) / expected for _ in range(permutations)]
+    low, high = np.quantile(chance, [0.025, 0.975]).tolist()
+    partial = float((found - outages) / (expected - outages)) if expected > outages else None
+    return {"ratio": float(found / expected), "partial_ratio": partial, "low": low, "high": high}
+
+
+def observed_boundary(mask: np.ndarray, adjacency: sp.csr_array) -> np.ndarray:
+    """For each column, the observed nodes beside a missing one: Proposition 2's bound on rank."""
+    return ((adjacency.astype(np.float32) @ mask > 0) & ~mask).sum(0)

@@ -1,9 +1,8 @@
 """Laplacian eigenvectors of a sparse graph: deterministic, sign-fixed, and cached by content."""
 
 import hashlib
-import os
 from contextlib import suppress
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -11,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigsh
 
 from rdl_pemix.errors import InputError
-from rdl_pemix.outputs import staged
+from rdl_pemix.outputs import cache_folder, staged
 
 _CACHE_VERSION = 1
 _DENSE_NODES = 500
@@ -26,6 +25,32 @@ def undirected(sources: np.ndarray, targets: np.ndarray, nodes: int) -> sp.csr_a
     adjacency.data[:] = 1
     adjacency.sort_indices()
     return adjacency
+
+
+def checked_edges(edge_index: Any, nodes: int) -> np.ndarray:
+    edges = np.asarray(edge_index)
+    if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
+        found = f"{edges.dtype} of shape {list(edges.shape)}"
+        raise InputError(f"edge_index must be integers of shape [2, edges], not {found}.")
+    if len(outside := edges[(edges < 0) | (edges >= nodes)]):
+        raise InputError(f"edge_index names node {outside[0]}, but the nodes are 0 to {nodes - 1}.")
+    return edges.astype(np.int64)
+
+
+def from_edge_index(edge_index: Any, nodes: int) -> sp.csr_array:
+    sources, targets = checked_edges(edge_index, nodes)
+    return undirected(sources, targets, nodes)
+
+
+def laplacian_positions(edge_index: Any, num_nodes: int, count: int = 8) -> np.ndarray:
+    """PEMix's positional encoding: [num_nodes, count] standardised Laplacian eigenvectors."""
+    _, vectors = smallest_eigenvectors(from_edge_index(edge_index, num_nodes), count)
+    if vectors.shape[1] < count:
+        raise InputError(
+            f"The graph has {vectors.shape[1]} non-trivial eigenvectors, fewer than the {count} "
+            "positions asked for. Ask for fewer."
+        )
+    return ((vectors - vectors.mean(0)) / vectors.std(0).clip(1e-8)).astype(np.float32)
 
 
 def smallest_eigenvectors(adjacency: sp.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -71,7 +96,7 @@ def node_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:
     digest = hashlib.sha256(f"{_CACHE_VERSION} {count}".encode())
     for part in (adjacency.indptr, adjacency.indices):
         digest.update(part.astype(np.int64).tobytes())
-    file = _cache_folder() / f"positions-{digest.hexdigest()}.npy"
+    file = cache_folder() / f"positions-{digest.hexdigest()}.npy"
     with suppress(OSError, ValueError, EOFError):
         return np.load(file)
     positions = _solve_positions(adjacency, count)
@@ -91,8 +116,3 @@ def _solve_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:
         _, vectors = smallest_eigenvectors(graph, count)
         positions[large] = vectors / np.sqrt(graph.sum(axis=1))[:, None]
     return positions
-
-
-def _cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rdl-pemix"
-    return Path(os.environ.get("RDL_PEMIX_CACHE") or default).expanduser()

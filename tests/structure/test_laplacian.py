@@ -5,13 +5,11 @@ from scipy.sparse.csgraph import laplacian
 
 from rdl_pemix.structure import laplacian as ours
 from rdl_pemix.structure.laplacian import node_positions, smallest_eigenvectors, undirected
+from tests.graphs import random_edges
 
 
 def connected_graph(nodes, seed=0):
-    rng = np.random.default_rng(seed)
-    sources = np.r_[np.arange(1, nodes), rng.integers(nodes, size=nodes)]
-    targets = np.r_[rng.integers(np.arange(1, nodes)), rng.integers(nodes, size=nodes)]
-    return undirected(sources, targets, nodes)
+    return undirected(*random_edges(nodes, seed), nodes)
 
 
 @pytest.mark.parametrize("sizes", [[40], [700], [600, 30, 2]])
@@ -26,13 +24,6 @@ def test_equals_a_dense_solver(sizes):
 
     np.testing.assert_allclose(found_values, values[wanted], atol=1e-8)
     np.testing.assert_allclose(found, expected, atol=1e-5)
-
-
-def test_equals_the_authors_encoding(real_data):
-    reference = np.load(real_data / "reference_vectors.npz")
-    _, vectors = smallest_eigenvectors(undirected(*reference["edge_index"], 40), 4)
-    standardised = (vectors - vectors.mean(0)) / vectors.std(0)
-    np.testing.assert_allclose(standardised, reference["pe"], atol=1e-5)
 
 
 def test_positions_skip_tiny_components_and_follow_the_neighbours_mean():

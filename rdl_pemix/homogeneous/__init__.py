@@ -1,0 +1,1 @@
+"""The adapter for one graph: data sets, imputers, GCN models and forecasting windows."""

@@ -1,0 +1,1 @@
+"""Graph data sets: generated, downloaded, or a user's own."""

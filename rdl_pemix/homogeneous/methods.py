@@ -1,0 +1,85 @@
+"""The methods on one graph, their settings, and what a search may try."""
+
+from itertools import product
+from typing import Any, Literal, NamedTuple
+
+from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+
+from rdl_pemix.database.manifests import Strict, validated
+from rdl_pemix.errors import require_known
+
+
+class Settings(Strict):
+    model_config = ConfigDict(frozen=True)
+
+    hidden: PositiveInt = 128
+    dropout: float = Field(default=0.5, ge=0, le=0.9)
+    lr: PositiveFloat = 0.01
+    weight_decay: NonNegativeFloat = 0
+    epochs: PositiveInt = 500
+    patience: PositiveInt = 50
+    components: PositiveInt = 5
+    positions: PositiveInt = 8
+    likelihood: Literal["gaussian", "legacy"] = "gaussian"
+    # Quirks of the released classification code, which the paper's TADPOLE tables rest on.
+    raw_adjacency: bool = False  # the mixture layer has no normalisation or self-loops
+    mute_test_nodes: bool = False  # in FP, test nodes send nothing
+    first_column_distances: bool = False  # PCFI uses column 0's distances for all columns
+
+
+class Method(NamedTuple):
+    filling: str  # how missing values are handled
+    positions: Literal["mechanism", "downstream", "mixture"] | None = None
+    network: Literal["gcn", "mlp", "linear", "constant"] = "gcn"
+    frozen: bool = False
+
+
+_DIFFUSIONS = ("fp", "pcfi", "fisf")
+PAPER_METHODS = {
+    "gnn-zero": Method("zero"),
+    "gnn-median": Method("median"),
+    "gnn-mi": Method("mean"),
+    "gnn-mim": Method("indicator"),
+    **{name: Method(name) for name in _DIFFUSIONS},
+    "gcnmf": Method("gcnmf"),
+    "pemix": Method("pemix", "mixture"),
+}
+METHODS = {
+    "constant": Method("nothing", network="constant"),
+    **PAPER_METHODS,
+    **{f"{name}-pe-mechanism": Method(name, "mechanism") for name in _DIFFUSIONS},
+    **{f"{name}-pe-downstream": Method(name, "downstream") for name in (*_DIFFUSIONS, "gcnmf")},
+    "pe-only-gcn": Method("nothing", "downstream"),
+    "pe-only-mlp": Method("nothing", "downstream", "mlp"),
+    "pe-only-linear": Method("nothing", "downstream", "linear"),
+    "pemix-no-pe": Method("pemix"),
+    "pemix-frozen": Method("pemix", "mixture", frozen=True),
+}
+
+# The paper's Table 26. The controls that see no feature follow PEMix.
+_PATIENT = {"epochs": 1000, "patience": 40}
+_DEFAULTS: dict[str, dict[str, Any]] = {
+    **{name: {"hidden": 64, **_PATIENT} for name in _DIFFUSIONS},
+    "gcnmf": {"hidden": 16, "dropout": 0, "likelihood": "legacy", **_PATIENT},
+    **{name: {"hidden": 16, "dropout": 0, "lr": 0.005} for name in ("pemix", "nothing")},
+}
+
+
+def make_settings(method: str, overrides: dict[str, Any]) -> Settings:
+    require_known(method, METHODS, "graph method")
+    defaults = _DEFAULTS.get(METHODS[method].filling, {})
+    return validated(Settings, defaults | overrides, f"The settings of {method}")
+
+
+def search_space(method: str) -> list[dict[str, Any]]:
+    """Twelve candidates for every method that learns."""
+    rates, kind = (0.001, 0.003, 0.01), METHODS[method]
+    if kind.network == "constant":
+        return [{}]
+    if kind.positions == "mixture":
+        sizes = [{"components": k, "positions": q} for k, q in product((2, 3, 5), (4, 8, 16))]
+        return [*sizes, {"lr": 0.01, "dropout": 0.5}, {"lr": 0.001}, {"hidden": 32, "dropout": 0.3}]
+    if kind.filling == "gcnmf":
+        grid = product(rates, (0, 0.5), ("legacy", "gaussian"))
+        return [{"lr": lr, "dropout": p, "likelihood": form} for lr, p, form in grid]
+    return [{"lr": lr, "dropout": p} for lr, p in product(rates, (0, 0.1, 0.3, 0.5))]

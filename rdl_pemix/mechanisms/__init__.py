@@ -1,0 +1,1 @@
+"""Masks from a graph, its features, a rate and a random generator. No torch."""

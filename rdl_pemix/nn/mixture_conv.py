@@ -1,0 +1,106 @@
+"""The first layer of PEMix (Chialà et al.) and, without positions, of GCNmf (Taguchi et al.)."""
+
+import warnings
+
+import numpy as np
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.mixture import GaussianMixture
+from torch import Tensor, nn
+
+from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.nn.expected_relu import expected_relu
+from rdl_pemix.nn.mixture import Mixture
+from rdl_pemix.nn.propagation import Propagation
+
+_EXTRA_VARIANCE = 1e-3
+
+
+class PEMixConv(nn.Module):
+    """A GCN layer with its ReLU, in expectation over the NaN entries of its input.
+
+    `positions` is the width of `pe`, which steers the mixture and is not propagated. The
+    `legacy` likelihood leaves out the log-variance term, as GCNmf's released code does.
+
+    >>> x, ring = torch.tensor([[1.0], [torch.nan], [3.0]]), torch.tensor([[0, 1, 2], [1, 2, 0]])
+    >>> conv = PEMixConv(1, 4, components=2, positions=0)
+    >>> conv.initialize(x)
+    >>> conv(x, ring).shape
+    torch.Size([3, 4])
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        components: int = 5,
+        positions: int = 8,
+        likelihood: str = "gaussian",
+    ) -> None:
+        super().__init__()
+        require_known(likelihood, ("gaussian", "legacy"), "likelihood")
+        self.positions = positions
+        self.mixture = Mixture(components, in_channels + positions, [], 0, likelihood == "legacy")
+        self.weight = nn.Parameter(torch.empty(in_channels, out_channels))
+        self.bias = nn.Parameter(torch.zeros(out_channels))
+        nn.init.xavier_uniform_(self.weight)
+
+    @torch.no_grad()
+    def initialize(self, x: Tensor, pe: Tensor | None = None) -> None:
+        """Start the mixture from EM on the mean-filled rows. Call it once, before training."""
+        rows = self._evidence(x, pe).double().cpu()
+        rows = torch.where(rows.isnan(), rows.nanmean(0).nan_to_num(), rows)
+        wanted = len(self.mixture.logits)
+        count = min(wanted, len(rows.unique(dim=0)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ConvergenceWarning)  # training goes on from here
+            fitted = GaussianMixture(
+                count,
+                covariance_type="diag",
+                reg_covar=_EXTRA_VARIANCE,
+                max_iter=300,
+                n_init=3,
+                random_state=0,
+            ).fit(rows.numpy())
+        repeated = np.arange(wanted) % count
+        self.mixture.logits.copy_(torch.tensor(fitted.weights_[repeated]).log())
+        self.mixture.means.copy_(torch.tensor(fitted.means_[repeated]))
+        self.mixture.log_variances.copy_(torch.tensor(fitted.covariances_[repeated]).log())
+
+    def responsibilities(self, x: Tensor, pe: Tensor | None = None) -> Tensor:
+        rows = self._evidence(x, pe)
+        return self.mixture(rows, rows[:, :0]).view(*x.shape[:-1], -1)
+
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor | Propagation,
+        pe: Tensor | None = None,
+        edge_weight: Tensor | None = None,
+    ) -> Tensor:
+        """`x` is [nodes, in_channels], or [nodes, samples, in_channels] on one graph."""
+        graph = edge_index
+        if not isinstance(graph, Propagation):
+            weights = x.new_ones(graph.size(1)) if edge_weight is None else edge_weight.to(x.dtype)
+            graph = Propagation.of_gcn(graph, weights, len(x))
+        missing = x.isnan()
+        known = graph(x.masked_fill(missing, 0) @ self.weight + self.bias)
+        if not missing.any():
+            return known.relu()
+
+        columns, weight, holes = len(self.weight), self.weight.unsqueeze(1), missing.to(x.dtype)
+        means, variances = (
+            m.T[:columns, :, None] for m in (self.mixture.means, self.mixture.variances)
+        )
+        shape = (*x.shape[:-1], len(self.mixture.logits), -1)  # [nodes, ..., K, out_channels]
+        mean = graph.linear(holes, (means * weight).flatten(1)).view(shape) + known.unsqueeze(-2)
+        variance = graph.squared.linear(holes, (variances * weight**2).flatten(1)).view(shape)
+        return (self.responsibilities(x, pe).unsqueeze(-1) * expected_relu(mean, variance)).sum(-2)
+
+    def _evidence(self, x: Tensor, pe: Tensor | None) -> Tensor:
+        if self.positions:
+            if pe is None or pe.shape != (len(x), self.positions):
+                raise InputError(f"pe must have the shape [{len(x)}, {self.positions}].")
+            pe = pe.view(len(x), *[1] * (x.dim() - 2), -1).expand(*x.shape[:-1], -1)
+            x = torch.cat([x, pe], -1)
+        return x.flatten(0, -2)

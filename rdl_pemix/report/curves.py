@@ -1,0 +1,116 @@
+"""Graph experiments as terminal tables, Markdown and a plot."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from rdl_pemix.report.terminal import print_table, say
+
+_METRICS = {"mae": "MAE (lower is better)", "macro_f1": "macro-F1 (higher is better)"}
+_Table = tuple[str, list[str], list[list[str]]]
+
+
+def _title(experiment: dict[str, Any]) -> str:
+    return f"{experiment['data']}, {experiment['mechanism'] or 'native gaps'}"
+
+
+def _cell(spread: dict[str, Any], with_std: bool = True) -> str:
+    digits = 4 if spread["mean"] < 2 else 3 if spread["mean"] < 10 else 2
+    std = f" ± {spread['std']:.{digits}f}" if with_std and spread["std"] is not None else ""
+    return f"{spread['mean']:.{digits}f}{std}"
+
+
+def _tables(result: dict[str, Any], most_rates: int) -> Iterator[_Table]:
+    for experiment in result["experiments"]:
+        rates, seeds = experiment["rates"], len(experiment["seeds"])
+        count = min(len(rates), most_rates)
+        shown = [round(i * (len(rates) - 1) / max(count - 1, 1)) for i in range(count)]
+        headers = [f"{rates[i]:.0%}" if experiment["mechanism"] else "test" for i in shown]
+        for score, metric in (("test", _METRICS[experiment["metric"]]), ("test_auroc", "AUROC")):
+            rows = [
+                [
+                    method["method"],
+                    *(_cell(method[score]["by_rate"][i], len(rates) == 1) for i in shown),
+                    *([_cell(method[score]["area"])] if len(rates) > 1 else []),
+                ]
+                for method in experiment["methods"]
+                if score in method
+            ]
+            if rows:
+                title = f"{_title(experiment)}: test {metric}, {seeds} seed{'s' * (seeds > 1)}"
+                whole = [f"area of {len(rates)} rates"] * (len(rates) > 1)
+                yield title, ["method", *headers, *whole], rows
+        if experiment["diagnostics"]:
+            headers = ["injected", "missing", "ratio", "if partial", "95% of shuffles", "boundary"]
+            title = f"{_title(experiment)}: co-missingness, and observed boundary per missing value"
+            yield title, headers, [_diagnostic_row(row) for row in experiment["diagnostics"]]
+
+
+def _diagnostic_row(row: dict[str, Any]) -> list[str]:
+    def number(value: float | None) -> str:
+        return "-" if value is None else f"{value:.3f}"
+
+    ratio = row["co_missingness"] or dict.fromkeys(("ratio", "partial_ratio", "low", "high"))
+    return [
+        f"{row['rate']:.0%}",
+        f"{row['missing_share']:.2%}",
+        number(ratio["ratio"]),
+        number(ratio["partial_ratio"]),
+        f"{number(ratio['low'])} to {number(ratio['high'])}",
+        number(row["boundary_per_missing"]),
+    ]
+
+
+def print_curves(result: dict[str, Any]) -> None:
+    for title, headers, rows in _tables(result, most_rates=5):
+        say(title, style="bold")
+        print_table(headers, rows)
+    for reason in result["absent"].values():
+        say(f"Not run: {reason}")
+
+
+def curves_markdown(result: dict[str, Any]) -> str:
+    def text(words: str) -> str:
+        return re.sub(r"([\\`*<>\[\]|])", r"\\\1", words)
+
+    blocks = [f"# {text(result['title'])}"]
+    for title, headers, rows in _tables(result, most_rates=100):
+        lines = [f"| {' | '.join(row)} |" for row in (headers, ["---"] * len(headers), *rows)]
+        blocks += [f"## {text(title)}", "\n".join(lines)]
+    blocks += [f"Not run: {text(reason)}" for reason in result["absent"].values()]
+    return "\n\n".join(blocks) + "\n"
+
+
+def curves_png(result: dict[str, Any]) -> bytes | None:
+    """One panel for each experiment that has a curve, with one standard deviation shaded."""
+    import numpy as np
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import PercentFormatter
+
+    curves = [e for e in result["experiments"] if len(e["rates"]) > 1 and e["methods"]]
+    if not curves:
+        return None
+    names = list(dict.fromkeys(method["method"] for e in curves for method in e["methods"]))
+    figure = Figure(figsize=(9, 4.6 * len(curves)), layout="constrained")
+    for axes, experiment in zip(
+        figure.subplots(len(curves), squeeze=False).flat, curves, strict=True
+    ):
+        for method in experiment["methods"]:
+            points, number = method["test"]["by_rate"], names.index(method["method"])
+            mean, std = (np.array([p[key] or 0 for p in points]) for key in ("mean", "std"))
+            style: dict[str, Any] = {"color": f"C{number % 10}", "marker": "os^"[number // 10]}
+            if method["method"] in ("pemix", "constant"):
+                dashed = method["method"] == "constant"
+                style = {"color": "black", "linestyle": ":" if dashed else "-", "linewidth": 2}
+            axes.plot(experiment["rates"], mean, label=method["method"], markersize=4, **style)
+            axes.fill_between(
+                experiment["rates"], mean - std, mean + std, color=style["color"], alpha=0.07, lw=0
+            )
+        axes.set_title(_title(experiment), parse_math=False)
+        axes.set(xlabel="Missing rate", ylabel=f"Test {_METRICS[experiment['metric']]}")
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8.5)
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=110)
+    return picture.getvalue()

@@ -1,0 +1,36 @@
+"""A study as its YAML file states it."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from rdl_pemix.database.manifests import Strict
+
+PAPER_SEEDS = (1, 43, 15, 118, 222)
+PAPER_RATES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
+
+Methods = Annotated[
+    dict[str, dict[str, Any]],
+    BeforeValidator(lambda v: {name: {} for name in v} if isinstance(v, list | tuple) else v),
+]
+Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+
+
+class Experiment(Strict):
+    data: str
+    mechanism: str | None = None  # without one, only the data's own gaps
+    rates: list[float] = Field(default=list(PAPER_RATES), min_length=1)
+    seeds: Seeds = list(PAPER_SEEDS)
+    methods: Methods = {}
+    settings: dict[str, Any] = {}  # for every method, unless its own entry differs
+    tune: bool = False
+    diagnose: bool = False
+    window: PositiveInt | None = None
+    horizon: PositiveInt | None = None
+    standardise: bool | None = None
+
+
+class Study(Strict):
+    format_version: Literal[1] = 1
+    title: str
+    experiments: list[Experiment] = Field(min_length=1)
