@@ -33,7 +33,7 @@ def disguised_nulls(subject: Subject, table: Table) -> list[dict[str, Any]]:
         groups = subject.space.rows(
             f"""SELECT CASE WHEN {suspect} THEN {label} END AS v, count(*), min({size}), max({size})
                 FROM {table.relation} c WHERE {subject.in_scope}
-                GROUP BY v ORDER BY v NULLS FIRST"""
+                GROUP BY 1 ORDER BY 1 NULLS FIRST"""
         )
         low, high = groups[0][2:] if groups and groups[0][0] is None else (None, None)
         found += [

@@ -96,7 +96,7 @@ def from_source(location: str | Path, space: Workspace, schema: Schema) -> Subje
         if spec.nulls is not None
     }
     source = open_source(location, space, schema)
-    propose_types(source)
+    propose_types(source, keep_all=True)
     views, _ = linked_views(source)
     dated_views(source, views)  # settles which columns are times
     for name in views:

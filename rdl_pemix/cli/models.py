@@ -133,5 +133,9 @@ def predict(
         dataset, split=split, at=at, protocol=protocol, task=task
     )
     write_table_file(predictions, out, force)
-    written = {"rows": len(predictions), "out": str(out)}
-    options.show(written, as_json, lambda _: print(f"Wrote {len(predictions):,} rows to {out}"))
+    first, last = map(str, predictions.iloc[:, -2].agg(["min", "max"]))
+    written = {"rows": len(predictions), "first": first, "last": last, "out": str(out)}
+    when = first if first == last else f"{first} to {last}"
+    options.show(
+        written, as_json, lambda _: print(f"Wrote {len(predictions):,} rows for {when} to {out}")
+    )

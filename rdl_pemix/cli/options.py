@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import sys
 import warnings
 from collections.abc import Callable
@@ -56,6 +57,8 @@ def user_facing(command: Callable[..., None]) -> Callable[..., None]:
     def guarded(*args: Any, **kwargs: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # not every terminal can show every name
+        # Unwind as on Ctrl-C, so that drafts and scratch copies of the data are removed.
+        signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # between libraries; no user can act
             warnings.simplefilter("default", DataWarning)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rdl_pemix.database.times import is_moment, is_text, null_mask
+from rdl_pemix.database.times import PER_SECOND, is_moment, is_text, null_mask
 from rdl_pemix.errors import InputError
 
 Kind = Literal["numerical", "categorical", "multicategorical", "timestamp", "text", "ignore"]
@@ -81,8 +81,7 @@ def to_numbers(values: pa.Array, where: str) -> np.ndarray:
     if pa.types.is_time(values.type):
         numbers = _floats(values.cast(pa.time64("ns")).cast(pa.int64()), where) / 1e9
     elif pa.types.is_duration(values.type):
-        per_second = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[values.type.unit]
-        numbers = _floats(values.cast(pa.int64()), where) / per_second
+        numbers = _floats(values.cast(pa.int64()), where) / PER_SECOND[values.type.unit]
     else:
         numbers = _floats(values, where)
     return np.where(np.abs(numbers) <= _LARGEST_FLOAT32, numbers, np.nan)

@@ -71,7 +71,8 @@ def open_folder(dataset: str | Path) -> Folder:
     if not (path / MANIFEST).is_file():
         problem = f"has no {MANIFEST}" if path.exists() else "does not exist"
         raise InputError(
-            f"{dataset} {problem}. A RelBench data set is a folder with a {MANIFEST} beside db/."
+            f"{dataset} {problem}. A RelBench data set is a folder with a {MANIFEST} beside db/; "
+            "`rdl-pemix import` makes one from raw tables."
         )
     file = path / MANIFEST
     manifest = read_yaml(file, DatasetManifest, strict=not hosted)

@@ -10,7 +10,7 @@ from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.manifests import TaskManifest
 from rdl_pemix.database.sql import literal, quote
 from rdl_pemix.database.tables import Database, Link, Table
-from rdl_pemix.database.times import DAY
+from rdl_pemix.database.times import DAY, NEVER, format_moment, is_text
 from rdl_pemix.errors import InputError, listed, require_known
 
 AGGREGATES = ("any", "count", "sum", "mean")
@@ -18,7 +18,7 @@ AGGREGATES = ("any", "count", "sum", "mean")
 _MAX_HOPS = 3
 _MAX_EVALUATION_WINDOWS = 40
 _MAX_CANDIDATE_LABELS = 200_000_000
-_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|==?|<|>)\s*(.*)", re.DOTALL)
+_CONDITION = re.compile(r"(.+?)\s*(<=|>=|!=|<>|==?|<|>)\s*(['\"]?)(.*)\3", re.DOTALL)
 
 
 def forecast_manifest(
@@ -78,7 +78,6 @@ GROUP BY s.timestamp, s.entity
 
     subject = f"{events}.{column}" if column else events
     condition = f" where {' and '.join(where)}" if where else ""
-    fitting = (folder.test_time - folder.val_time) // (days * DAY)
     return TaskManifest(
         name=name,
         kind="forecast",
@@ -89,9 +88,24 @@ GROUP BY s.timestamp, s.entity
         time_col=time_name,
         target_col=target_name,
         timedelta=f"{days} days",
-        num_eval_timestamps=min(max(fitting, 1), _MAX_EVALUATION_WINDOWS),
+        num_eval_timestamps=_evaluation_windows(folder, database, source, days * DAY),
         sql=sql,
     )
+
+
+def _evaluation_windows(folder: Folder, database: Database, events: Table, window: int) -> int:
+    """RelBench runs windows up to the database's last row, even if the events stop earlier."""
+    assert events.time is not None
+    count = min(max((folder.test_time - folder.val_time) // window, 1), _MAX_EVALUATION_WINDOWS)
+    last = int(events.time[events.time != NEVER].max(initial=database.time_span()[0]))
+    if database.time_span()[1] - last <= window:
+        return count
+    if last - folder.test_time < window:
+        raise InputError(
+            f"{events.name} ends at {format_moment(last)}, before the first test window does, so "
+            "its labels would be false. Move the split dates in the schema file."
+        )
+    return min(count, (last - folder.test_time) // window)
 
 
 def _seeds(entities: Table, active_days: int | None) -> str:
@@ -125,10 +139,14 @@ def _amount(events: Table, predict: str, column: str | None) -> str:
 def _condition(events: Table, text: str) -> str:
     if not (parts := _CONDITION.fullmatch(text.strip())):
         raise InputError(f"--where takes COLUMN=VALUE, or != < <= > >= for =, but got {text!r}.")
-    column, operator, value = parts.groups()
+    column, operator, _, value = parts.groups()
     require_known(column, events.feature_columns, f"feature column of {events.name}", "--where")
     kind, cell = events.data.schema.field(column).type, f"j0.{quote(column)}"
     if not is_number(kind) or pa.types.is_decimal(kind):
+        if is_text(kind) or pa.types.is_dictionary(kind):
+            present = events.column(column).drop_null().unique().to_pylist()
+            if operator in ("=", "==", "!=", "<>"):
+                require_known(value, list(map(str, present)), f"value of {column}", "--where")
         # Split at braces, since RelBench replaces {timedelta} anywhere in the SQL.
         constant = literal(value).replace("{t", "{' || 't")
         return f"{cell} {operator} ({constant})"
@@ -166,6 +184,7 @@ def _path_to_entity(
         through = f" through {via!r}" if via else ""
         raise InputError(
             f"No chain of up to {_MAX_HOPS} foreign keys leads from {events} to {entity}{through}."
+            " Add the missing one to foreign_keys in the schema file, and import again."
         )
     joins = f"{quote(events)} j0"
     for i, link in enumerate(found[0][:-1]):

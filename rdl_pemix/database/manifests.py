@@ -1,5 +1,6 @@
 """RelBench's manifests, read strictly: RelBench itself passes over a misspelt field."""
 
+from collections import Counter
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -66,6 +67,17 @@ class TaskManifest(Strict):
 Parsed = TypeVar("Parsed", bound=BaseModel)
 
 
+class _UniqueKeyLoader(yaml.SafeLoader):
+    """PyYAML would keep the last of two equal keys, and drop the first silently."""
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node = super().compose_mapping_node(anchor)
+        for key, count in Counter(str(key.value) for key, _ in node.value).items():
+            if count > 1:
+                raise ValueError(f"{key!r} is given {count} times in one place. Merge them.")
+        return node
+
+
 def validated(form: type[Parsed], content: Any, where: str, strict: bool = True) -> Parsed:
     try:
         return form.model_validate(content, extra="forbid" if strict else "ignore")
@@ -76,7 +88,7 @@ def validated(form: type[Parsed], content: Any, where: str, strict: bool = True)
 def read_yaml(path: Path, form: type[Parsed], strict: bool = True) -> Parsed:
     """Parse a YAML file. Hosted files, which a user cannot mend, are read without `strict`."""
     try:
-        content = yaml.safe_load(path.read_bytes())
+        content = yaml.load(path.read_bytes(), _UniqueKeyLoader)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except (yaml.YAMLError, ValueError) as error:

@@ -93,6 +93,23 @@ def define_task(
     return summary | {"path": str(out or folder.path / "tasks" / name)}
 
 
+def refresh_labels(dataset: Path, path: Path) -> None:
+    """After a new import. Stored labels hold row numbers, and those have changed."""
+    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
+    for file in filter(Path.exists, (path / f"{split}.parquet" for split in SPLITS)):
+        if task.sql or task.kind == "autocomplete":
+            file.unlink()  # RelBench and `train` run the SQL when there is no file
+        else:
+            file.replace(file.with_suffix(".stale"))
+            warn(f"The labels of task {task.name!r} name old row numbers. They now end in .stale.")
+    if task.kind == "autocomplete":
+        folder = open_folder(dataset)
+        try:
+            _write_task(task, folder, read_database(folder), path)
+        except InputError as error:
+            warn(f"Task {task.name!r} no longer fits the data set: {error}")
+
+
 def _write_task(
     task: TaskManifest, folder: Folder, database: Database, draft: Path
 ) -> dict[str, Any]:

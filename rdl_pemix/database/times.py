@@ -13,6 +13,7 @@ from rdl_pemix.errors import InputError
 NEVER = 2**61
 ALWAYS = -NEVER
 DAY = 86_400
+PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def is_text(kind: pa.DataType) -> bool:

@@ -30,7 +30,7 @@ def pcfi(
     steps: int = 100,
     first_column_only: bool = False,
 ) -> np.ndarray:
-    """`first_column_only` is the released "structural" mode, right only if whole rows are missing."""
+    """`first_column_only` is the released "structural" mode, right only for whole missing rows."""
     hops = _hops(graph, ~np.isnan(x[:, :1] if first_column_only else x))
     hops = np.broadcast_to(hops, x.shape)
     diffused, confidence = _diffuse(x, graph, hops * np.log(alpha), steps), alpha**hops

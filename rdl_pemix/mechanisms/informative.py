@@ -13,7 +13,7 @@ def ld_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarr
     features, labels = _labelled(setting, "ld-mcar")
     information = mutual_info_classif(features, labels, random_state=int(rng.integers(2**31)))
     mask = np.zeros(setting.features.shape, bool)
-    mask[:, np.argsort(-information, kind="stable")[: round(rate * mask.shape[1])]] = True
+    mask[:, np.argsort(-information, kind="stable")[: round(rate * len(information))]] = True
     if setting.keep_one:
         spare_one_in_each_column(mask.T, rng)
     return mask

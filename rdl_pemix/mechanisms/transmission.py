@@ -45,10 +45,10 @@ def grow(
     ranks: np.ndarray,
     taken: np.ndarray,
 ) -> None:
-    """From each source, keep taking the node with most neighbours taken; the lower rank wins ties."""
+    """From each source, keep taking the node with most neighbours taken. Low ranks win ties."""
     support = np.zeros(len(taken), np.int64)
     for i in range(len(sources)):
-        frontier, left = [(0, 0, np.int64(sources[i]))], quotas[i]
+        frontier, left = [(np.int64(0), np.int64(0), np.int64(sources[i]))], quotas[i]
         while left:
             node = heapq.heappop(frontier)[2]
             if taken[node]:  # an entry from when it had less support

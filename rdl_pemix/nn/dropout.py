@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def keep_mask(shape: torch.Size, rate: float) -> tuple[Tensor, float]:
-    """A 0/1 mask, with the rate rounded to a multiple of 1/256, and the scale of the kept values."""
+    """A 0/1 mask, with the rate rounded to a multiple of 1/256, and the scale of kept values."""
     threshold = round(256 * rate)
     stream = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
     draws = stream.random_raw(shape.numel() // 8 + 1).view(np.uint8)[: shape.numel()]

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rdl_pemix.database.columns import Kind, guess_kind, is_number, to_strings
+from rdl_pemix.database.columns import Kind, guess_kind, is_number, to_strings, words
 from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.manifests import MANIFEST
 from rdl_pemix.database.tables import Database, Table, read_database
@@ -27,6 +27,7 @@ from rdl_pemix.report.progress import Progress
 RECORD = "imputation.json"
 _FORMAT_VERSION = 1
 _POSITIONS = 8
+_MOST_CODES = 20
 _FLAG, _UNCERTAINTY = "__was_null", "__uncertainty"
 
 
@@ -92,6 +93,8 @@ def fillable_columns(
             continue
         if column not in kinds or (kinds[column] == "numerical" and not is_number(values.type)):
             reason = "which holds neither numbers nor categories"
+        elif words(column)[-1:] == ["id"] and len(values.unique()) > _MOST_CODES:
+            reason = "which looks like a key, and keys are not invented"
         elif pd.Series(cell_values(table, column, kinds[column])).nunique() < 2:
             reason = "which has fewer than two distinct values, so NULL likely means 'no'"
         elif {column + _FLAG, column + _UNCERTAINTY} & set(table.data.column_names):

@@ -68,4 +68,9 @@ def _print_notes(runs: Iterable[Mapping[str, Any]]) -> None:
                 f"{name} {share:.0%}" for name, share in run["position_share"].items()
             )
             notes.append(f"Rows whose entity has a graph position: {shares}.")
+            if not any(run["position_share"].values()):
+                notes.append(
+                    "The graph is all tiny components, as when rows share no second parent, so "
+                    "rdl-pemix acts like rdl-gmm here."
+                )
     say("\n".join(dict.fromkeys(notes)))

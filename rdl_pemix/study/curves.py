@@ -19,7 +19,7 @@ _TUNING_SEED = 2026
 
 
 def area(rates: list[float], scores: np.ndarray) -> np.ndarray:
-    """By the trapezoidal rule along the first axis, without normalising. One rate gives its score."""
+    """Trapezoidal, along the first axis, and not normalised. One rate gives its score."""
     return np.asarray(scores[0] if len(rates) == 1 else np.trapezoid(scores, rates, axis=0))
 
 

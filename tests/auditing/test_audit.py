@@ -191,3 +191,10 @@ def test_rel_f1_gives_the_papers_share(real_data):
         {"table": "drivers", "column": "code", "value": "\\N", "rows": 757}
     ]
     assert {"results.position", "results.rank"} < set(found["stock_rdl_loses"])
+
+
+def test_columns_that_an_import_would_drop_are_counted_too(tmp_path):
+    columns = {"id": [1, 2], "fax": [None, None], "photo": [b"x", None], "v": ["N/A", "a"]}
+    pd.DataFrame(columns).to_parquet(tmp_path / "t.parquet")
+    found = audit(tmp_path)
+    assert (found["nulls"], found["cells"], len(found["disguised"])) == (3, 8, 1)

@@ -1,8 +1,11 @@
 """From raw tables to predictions keyed by the user's own ids."""
 
 import json
+import os
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +111,15 @@ def test_the_manuals_walk_through_runs_on_the_raw_f1_files(cli, real_data, tmp_p
     predictions = pd.read_csv("podium.csv", index_col="driverId")["any"]
     assert sorted(predictions.index) == sorted(drivers.index)
     assert "max_verstappen" in drivers[predictions.nlargest(10).index].tolist()
+
+
+def test_a_terminated_command_leaves_nothing_behind(shop_folder, tmp_path):
+    code = (
+        "import os; from rdl_pemix.cli.main import app;"
+        "from rdl_pemix.database.importing import importer;"
+        "importer.write_schema = lambda *_: os.kill(os.getpid(), 15); app()"
+    )
+    command = [sys.executable, "-c", code, "import", shop_folder / "db", "--out", tmp_path / "out"]
+    result = subprocess.run(command, env=os.environ | {"TMPDIR": str(tmp_path)}, check=False)
+    assert result.returncode == 143
+    assert not list(tmp_path.iterdir())

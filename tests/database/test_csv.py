@@ -70,6 +70,7 @@ SAME = {
     "month first": with_days("2/1/2023", "2/13/2023", "3/1/2023"),
     "dotted": with_days("01.02.2023", "13.02.2023", "01.03.2023"),
     "with a clock": with_days("01/02/2023 00:00", "13/02/2023 12:00 AM", "01/03/2023 00:00:00"),
+    "a comment": "# by Ann, for Bo, v2\n" + CLEAN,
     "month names": with_days("1 Feb 2023", '"February 13, 2023"', "01-MAR-2023"),
     "zones": with_days("2023-02-01T01:00:00+01:00", "2023-02-13T00:00:00Z", "2023/03/01"),
 }
@@ -96,7 +97,9 @@ def test_the_same_table_saved_another_way(read, name):
         (CLEAN.encode("latin-1"), "--encoding"),
         (CLEAN.encode("utf-16"), "--encoding"),
         (with_days("01/02/2023", "03/02/2023", "01/03/2023"), "'01/02/2023'.*--date-order"),
-        (with_days("01/02/23", "13/02/23", "01/03/23"), "'01/02/23'.*give it a format"),
+        (with_days("01/02/23", "13/02/2023", "01/03/2023"), "'01/02/23'.*give it a format"),
+        ("name,amount\na,1\nb,2\nTotal,3\n", "ends in a 'Total' row"),
+        (one_column(["1.234", "950"], "\t"), "'1.234'.*--decimal"),
         (with_days("13/02/2023", "02/13/2023", "01/03/2023"), "1 of its 3 values cannot be"),
         (with_days("2023-02-01", "2023-02-30", "2023-03-01"), "such as '2023-02-30'"),
         (one_column(["1.234", "5.678"], ";"), "'1.234'.*--decimal"),
@@ -186,6 +189,29 @@ def test_values(read, values, expected):
 def test_another_column_settles_the_decimal_mark(read):
     found = read("id;price;count\n1;0,5;1.500\n")
     assert (repr(found["price"]), repr(found["count"])) == ("[0.5]", "[1500]")
+
+
+def test_what_only_resembles_a_comment_or_a_total_is_kept(read):
+    assert read("#brand,shops\nEsso,1\nShell,2\nTotal,7\n") == {
+        "#brand": ["Esso", "Shell", "Total"],
+        "shops": [1, 2, 7],
+    }
+
+
+def test_a_columns_name_does_not_reach_into_another_columns_type(read):
+    found = read("v,zip,at\n230,12345,2023-01-01 3:00 PM\n,01234,\n")
+    assert (found["zip"], found["at"][0]) == (["12345", "01234"], datetime(2023, 1, 1, 15))
+
+
+@pytest.mark.parametrize("value", ["1.2.10", "13/02/23"])
+def test_what_may_be_a_date_stays_text_with_a_warning(read, value):
+    with pytest.warns(DataWarning, match="give the column a format"):
+        assert read(one_column([value]))["x"] == [value]
+
+
+def test_a_code_in_a_column_once_typed_as_integer_is_pointed_out(read):
+    with pytest.warns(DataWarning, match="'01067' lose their leading zeros"):
+        read(one_column(["12345", "01067"]), {"columns": {"x": "integer"}})
 
 
 def test_what_is_dropped_is_counted(read):

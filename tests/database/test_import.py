@@ -330,3 +330,96 @@ def test_an_unreadable_source_is_named(run, tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(InputError, match=message):
         run(tmp_path / name)
+
+
+USERS = "id,signup\n1,2020-01-01\n2,2020-02-01\n"
+
+
+def test_a_time_that_is_inherited_or_unread_is_pointed_out(run, tmp_path):
+    folder = write_files(tmp_path / "in", users=USERS, logins="user_id,login_time\n1,1600000000\n")
+    with pytest.warns(DataWarning) as caught:
+        run(folder)
+    messages = " ".join(str(warning.message) for warning in caught)
+    assert "logins.login_time is named like a time" in messages
+    assert "take their parent's: logins (user_id)" in messages
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("user_id,cancelled_at\n1,2021-01-01\n", "cancelled_at"),
+        ("user_id,shipped,taken\n1,2021-01-09,2021-01-01\n", "taken"),
+        ("user_id,quote_date,order_date\n1,2020-12-01,2021-01-01\n", "order_date"),
+    ],
+)
+def test_the_time_proposed_among_several(run, tmp_path, content, expected):
+    _, record = run(write_files(tmp_path / "in", users=USERS, orders=content))
+    assert record["tables"]["orders"]["time"] == expected
+
+
+def test_a_stray_date_is_pointed_out(run, tmp_path):
+    days = [*pd.date_range("2023-01-01", periods=200), pd.Timestamp("2032-11-30")]
+    with pytest.warns(DataWarning, match="holds 2032-11-30"):
+        run(write_files(tmp_path / "in", orders={"created": days}))
+
+
+@pytest.mark.parametrize(
+    ("parent", "content", "column"),
+    [
+        ("tbl_customers", "id\n1\n", "customer_id"),
+        ("people", "id\n1\n", "person_id"),
+        ("customer", "c_custkey\n1\n", "o_custkey"),
+        ("products", "name,sku\na,1\n", "sku"),
+    ],
+)
+def test_naming_styles(run, tmp_path, parent, content, column):
+    tables = {parent: content, "orders": f"name,{column}\nx,1\ny,1\n"}
+    _, record = run(write_files(tmp_path / "in", **tables))
+    (key,) = record["tables"]["orders"]["foreign_keys"]
+    assert (key["columns"], key["parent"]) == ([column], parent)
+
+
+def test_what_pandas_writes_keeps_its_meaning(run, tmp_path):
+    columns = {"n": np.array([10, 20], "u8"), "waited": pd.to_timedelta([1, 2], "D")}
+    pd.DataFrame(columns, index=["C1", "C2"]).to_parquet(tmp_path / "t.parquet")
+    tables, _ = run(tmp_path / "t.parquet")
+    assert tables["t"].iloc[0].to_dict() == {
+        "id": 0,
+        "n": 10,
+        "waited": 86400,
+        "id__original": "C1",
+    }
+
+
+def test_an_all_text_sqlite_table_is_typed_like_a_csv_file(run, tmp_path):
+    script = """CREATE TABLE t (id TEXT, amount TEXT); INSERT INTO t VALUES ('1', '2.5'), ('2', '');
+        CREATE VIEW v AS SELECT * FROM t;"""
+    tables, record = run(sqlite_file(tmp_path / "text.db", script))
+    np.testing.assert_array_equal(tables["t"].amount, [2.5, np.nan])
+    assert changes_of(record)["v", None, "view left out"] == 1
+
+
+def test_a_new_import_loses_nothing_of_the_users(tmp_path):
+    days = pd.date_range("2020-01-01", periods=100)
+    orders = {"id": range(100), "created": days, "status": ["paid", "open"] * 50}
+    source, out = write_files(tmp_path / "in", orders=orders), tmp_path / "out"
+    rdl_pemix.import_database(source, out)
+    rdl_pemix.define_task(out, "status", autocomplete="orders.status")
+    (out / "notes.txt").write_text("mine")
+    with (out / "schema.yaml").open("a") as schema:
+        schema.write("nulls: ['?']\n")
+
+    with pytest.raises(InputError, match="was edited"):
+        rdl_pemix.import_database(source, out, overwrite=True)
+    write_files(source, orders={name: values[1:] for name, values in orders.items()})
+    rdl_pemix.import_database(source, out, schema=out / "schema.yaml", overwrite=True)
+
+    assert (out / "notes.txt").read_text() == "mine"
+    labels = pd.read_parquet(out / "tasks/status/train.parquet")
+    assert labels[["id", "status"]][:2].values.tolist() == [[0, 0], [1, 1]]
+
+
+def test_a_repeated_schema_entry_is_refused(tmp_path):
+    (tmp_path / "s.yaml").write_text("tables:\n  t: {drop: [a]}\n  t: {time: b}\n")
+    with pytest.raises(InputError, match="'t' is given 2 times"):
+        rdl_pemix.import_database(tmp_path, tmp_path / "out", schema=tmp_path / "s.yaml")

@@ -30,7 +30,7 @@ def between(orders, start, end):
         ({"predict": "sum", "column": "amount"}, lambda o: o.amount.sum()),
         ({"predict": "mean", "column": "amount"}, lambda o: o.amount.mean()),
         (
-            {"predict": "count", "where": ["amount >= 9.5", "paid!=cash"]},
+            {"predict": "count", "where": ["amount >= 9.5", "paid <> 'cash'"]},
             lambda o: ((o.amount >= 9.5) & o.paid.isin(["card", "later"])).sum(),
         ),
     ],
@@ -119,6 +119,7 @@ def test_autocomplete_labels_are_the_columns_known_values(shop, tmp_path, column
         (BUYS | {"entity": "orders", "events": "users"}, "No chain"),
         (BUYS | {"predict": "sum"}, "--column goes with"),
         (BUYS | {"predict": "sum", "column": "paid"}, "no numeric column of orders 'paid'"),
+        (BUYS | {"where": ["paid=Cash"]}, "no value of paid 'Cash'. Choose from"),
         (BUYS | {"where": ["paid"]}, "--where takes"),
         (BUYS | {"where": ["amount>1 OR true"]}, "is no number"),
         (BUYS | {"days": 30}, "no window of 30 days fits in the val period"),
@@ -142,3 +143,15 @@ def test_nothing_but_a_task_is_replaced(shop_folder):
         rdl_pemix.define_task(shop_folder, "..", **BUYS, overwrite=True)
     with pytest.raises(InputError, match="is a data set"):
         rdl_pemix.define_task(shop_folder, "t", **BUYS, out=shop_folder, overwrite=True)
+
+
+def test_no_window_runs_past_the_end_of_the_events(shop, tmp_path):
+    orders = shop.tables["orders"]
+    shop.tables["users"].loc[39, "joined"] = pd.Timestamp("2021-01-01")
+    shop.tables["orders"] = orders[orders.placed < "2020-04-05"]
+    summary = rdl_pemix.define_task(shop.write(tmp_path), "t", **BUYS)
+    assert summary["splits"]["test"]["last"] == "2020-03-21"
+
+    shop.tables["orders"] = orders[orders.placed < "2020-03-25"]
+    with pytest.raises(InputError, match="orders ends at 2020-03-24"):
+        rdl_pemix.define_task(shop.write(tmp_path), "u", **BUYS)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from rdl_pemix.database import sql
+from rdl_pemix.database.columns import is_code_name
 from rdl_pemix.database.importing import spellings
 from rdl_pemix.database.importing.spellings import CLEAR_MARKERS, LIKELY_MARKERS, matches
 from rdl_pemix.database.schema_file import ColumnSchema, ColumnType
@@ -32,7 +33,13 @@ def propose_column_types(source: Source, name: str) -> None:
     texts = []
     for column, stored in types.items():
         spec = schema.columns[column]
-        if stored != "VARCHAR":
+        if stored in ("UBIGINT", "HUGEINT", "UHUGEINT") and not spec.type:
+            cell = f"c.{quote(column)}"
+            fits = (
+                f"SELECT count({cell}) = count(TRY_CAST({cell} AS BIGINT)) FROM {table.relation} c"
+            )
+            spec.type = "integer" if source.space.value(fits) else "string"
+        elif stored != "VARCHAR":
             spec.type = spec.type or _native_type(stored)
         elif column not in schema.drop:
             texts.append(_TextColumn(source, name, column))
@@ -46,7 +53,7 @@ def propose_column_types(source: Source, name: str) -> None:
 def _native_type(stored: str) -> ColumnType | None:
     """None for bytes and nested values, which are dropped unless they are keys."""
     if sql.is_integer(stored):
-        return "string" if "HUGE" in stored or stored == "UBIGINT" else "integer"
+        return "integer"
     if stored.startswith("DECIMAL") and stored.endswith(",0)"):
         return "integer"
     if sql.is_datetime(stored):
@@ -56,7 +63,7 @@ def _native_type(stored: str) -> ColumnType | None:
     if stored.startswith("ENUM"):
         return "tags" if stored.endswith("]") else "string"
     named: dict[str, ColumnType] = {"BOOLEAN": "boolean", "VARCHAR[]": "tags", "UUID": "string"}
-    return named.get(stored)
+    return "string" if "NULL" in stored else named.get(stored)
 
 
 class _TextColumn:
@@ -65,7 +72,7 @@ class _TextColumn:
         self.spec = source.schema.table(table).columns[column]
         self.untyped = column in source.tables[table].untyped
         relation = source.tables[table].relation
-        self.all = f"(SELECT {quote(column)} AS v FROM {relation} WHERE v IS NOT NULL)"
+        self.all = f"(FROM (SELECT {quote(column)} AS v FROM {relation}) WHERE v IS NOT NULL)"
         proposed = CLEAR_MARKERS + LIKELY_MARKERS if self.spec.nulls is None else self.spec.nulls
         self.markers = [*proposed, *source.schema.nulls]
         self.real = f"(FROM {self.all} WHERE NOT list_contains([{literals(self.markers)}], v))"
@@ -73,13 +80,30 @@ class _TextColumn:
     def propose_type(self, decimals: _Conventions, orders: _Conventions) -> None:
         spec = self.spec
         numbers, dates = self._shares_like(spellings.NUMBER_LIKE, spellings.DATE_LIKE)
-        if spec.type == "timestamp" or (not spec.type and (dates > _MOSTLY or spec.format)):
+        if spec.type == "timestamp" or (
+            not spec.type and (spec.format or (dates > _MOSTLY and self._holds_a_date()))
+        ):
             spec.type = "timestamp"
             spec.format = spec.format or self._date_order(orders)
         elif spec.type in ("integer", "number") or (not spec.type and self.untyped and numbers):
             self._propose_number(numbers, decimals)
         elif not spec.type and self.untyped and self._is_boolean():
             spec.type = "boolean"
+        elif not spec.type and numbers > _MOSTLY and not is_code_name(self.where):
+            warn(
+                f"{self.where} looks numeric, but is stored as text and kept so. To read numbers, "
+                "set its type in the schema file."
+            )
+
+    def _holds_a_date(self) -> bool:
+        dmy, mdy = (spellings.timestamp("v", order) for order in ("dmy", "mdy"))
+        date, example = self._examples(f"coalesce({dmy}, {mdy}) IS NOT NULL", "true")
+        if date is None:
+            warn(
+                f"{self.where} holds values like {example!r}, which are kept as text. If they are "
+                "dates, give the column a format like '%d/%m/%y' in the schema file."
+            )
+        return date is not None
 
     def propose_markers(self) -> None:
         spec = self.spec

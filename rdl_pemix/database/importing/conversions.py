@@ -10,7 +10,7 @@ from rdl_pemix.database.limits import check_limit
 from rdl_pemix.database.schema_file import ColumnSchema
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import literal, literals, quote
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, warn
 
 _UNCHANGED = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "tags": "VARCHAR[]"}
 
@@ -65,9 +65,26 @@ def check_conversions(source: Source, name: str) -> None:
         if types[column] != kept:
             origin = "text" if types[column] == "VARCHAR" else types[column].split("(")[0].lower()
             source.note(name, column, f"{origin} values converted to {spec.type}", finite)
+        if spec.type == "integer" and types[column] == "VARCHAR":
+            _warn_of_leading_zeros(source, name, column)
         if spec.type == "category":
             distinct = space.value(f"SELECT count(DISTINCT {step.finite}) FROM {relation} s")
             check_limit("categories", distinct, f"{name}.{column}")
+
+
+def _warn_of_leading_zeros(source: Source, name: str, column: str) -> None:
+    """A column that held plain integers when its schema was written may have gained a code."""
+    cell = f"s.{quote(column)}"
+    count, example = source.space.row(
+        f"""SELECT count(*), min({cell}) FROM {source.tables[name].relation} s
+            WHERE {spellings.matches(cell, "0[0-9]+")}"""
+    )
+    source.note(name, column, "values that lost leading zeros", count)
+    if count:
+        warn(
+            f"{name}.{column} has type integer, so {count:,} values like {example!r} lose their "
+            "leading zeros. To keep them, make it a string in the schema file."
+        )
 
 
 def _plan(source: Source, name: str) -> dict[str, _Steps]:

@@ -4,21 +4,22 @@ from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from rdl_pemix.database.columns import words
-from rdl_pemix.database.importing.keys import join_condition
+from rdl_pemix.database.importing.keys import join_condition, stems
 from rdl_pemix.database.schema_file import ForeignKey, TableSchema
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import quote
 from rdl_pemix.database.times import DAY, format_moment, parse_moment
-from rdl_pemix.errors import InputError, require_known, warn
+from rdl_pemix.errors import InputError, listed, require_known, warn
 
 TIME = quote("__time__")
 FILE_ORDER = quote("__order__")
 
 _BEGINNINGS = {"created", "creation", "placed", "joined", "signup", "registered", "timestamp"}
-_TIME_WORDS = {"date", "time", "datetime", "day", "at", "ts", *_BEGINNINGS}
-_NOT_A_BEGINNING = {
-    *("dob", "birth", "born", "birthday", "birthdate", "updated", "modified", "last", "end"),
-    *("ended", "due", "expires", "expiry", "deleted", "closed", "cancelled", "until"),
+_TIME_WORDS = {"date", "time", "datetime", "day", "week", "month", "at", "on", "ts", *_BEGINNINGS}
+_BIRTHS = {"dob", "birth", "born", "birthday", "birthdate"}
+_ENDINGS = {
+    *("updated", "modified", "last", "end", "ended", "due", "expires", "expiry"),
+    *("deleted", "closed", "cancelled", "until"),
 }
 _SPLIT_QUANTILES = (0.7, 0.85)
 
@@ -28,7 +29,7 @@ def dated_views(source: Source, views: Mapping[str, str]) -> dict[str, str]:
     schemas = {name: source.schema.table(name) for name in views}
     undecided = [name for name, schema in schemas.items() if not schema.gives("time", "time_from")]
     for name in undecided:
-        schemas[name].time = _guess_time(source, name, views[name])
+        schemas[name].time = _guess_time(source, name, views[name], _BIRTHS | _ENDINGS)
     # Left timeless, the lines of a future order would be visible before that order.
     while heirs := {
         name: column
@@ -36,7 +37,10 @@ def dated_views(source: Source, views: Mapping[str, str]) -> dict[str, str]:
         if not is_dated(schemas[name]) and (column := _closest_dated_parent(source, name, views))
     }:
         for name, column in heirs.items():
-            schemas[name].time_from = column
+            # Even a late date of its own is safer than the parent's, which may be far too early.
+            schemas[name].time = _guess_time(source, name, views[name], _BIRTHS, min_filled=0.9)
+            schemas[name].time_from = None if schemas[name].time else column
+    _warn_of_guesses(source, undecided)
 
     inherited = {name: time_key(name, s) for name, s in schemas.items() if s.time_from}
     parents = {name: [inherited[name].parent] if name in inherited else [] for name in views}
@@ -88,24 +92,42 @@ def _dated_view(
     return space.create("VIEW", f"SELECT *, {time} AS {TIME} FROM {view}")
 
 
-def _guess_time(source: Source, name: str, view: str) -> str | None:
-    columns = source.schema.table(name).columns
-    kept = [c for c in source.space.types(view) if not _NOT_A_BEGINNING.intersection(words(c))]
-    ranked = []
-    for place, column in enumerate(c for c in kept if columns[c].type == "timestamp"):
-        filled = source.space.value(f"SELECT avg(({quote(column)} IS NOT NULL)::INT) FROM {view}")
-        if filled is None or filled > 0.5:
-            begins = bool(_BEGINNINGS.intersection(words(column)))
-            ranked.append((not begins, -round(filled or 1, 1), place, column))
-    if ranked:
-        return min(ranked)[-1]
-    for column in kept:
-        if (_TIME_WORDS - {"time", "day"}).intersection(words(column)[-1:]):
-            warn(
-                f"{name}.{column} is named like a time, but is not taken as one. To use it, give "
-                "it `type: timestamp` and a format in the schema file, such as '%Y%m%d' or unix_s."
-            )
-    return None
+def _guess_time(
+    source: Source, name: str, view: str, barred: set[str], min_filled: float = 0.5
+) -> str | None:
+    """By name first, then the fullest, then the earliest: an order precedes its shipping."""
+    columns, ranked = source.schema.table(name).columns, []
+    for column in source.space.types(view):
+        if columns[column].type != "timestamp" or barred.intersection(words(column)):
+            continue
+        filled, mean = source.space.row(
+            f"SELECT coalesce(avg((c.{quote(column)} IS NOT NULL)::INT), 1), "
+            f"coalesce(avg(epoch(c.{quote(column)})), 0) FROM {view} c"
+        )
+        begins = bool(_BEGINNINGS.union(stems(name)).intersection(words(column)))
+        if filled > min_filled:
+            ranked.append((not begins, -round(filled, 1), mean, column))
+    return min(ranked)[-1] if ranked else None
+
+
+def _warn_of_guesses(source: Source, names: list[str]) -> None:
+    schemas = {name: source.schema.table(name) for name in names}
+    for name, schema in schemas.items():
+        for column, spec in [] if schema.time else schema.columns.items():
+            parts = words(column)
+            unread = spec.type != "timestamp" and column not in schema.drop
+            if unread and _TIME_WORDS.intersection(parts[-1:]) and not _BIRTHS.intersection(parts):
+                warn(
+                    f"{name}.{column} is named like a time, but is not taken as one. If it dates "
+                    "the row, a model sees that row too early until the schema file makes it the "
+                    "`time`, with `type: timestamp` and a format such as '%Y%m%d' or unix_s."
+                )
+    if heirs := [f"{name} ({s.time_from})" for name, s in schemas.items() if s.time_from]:
+        warn(
+            f"These tables have no time, and take their parent's: {listed(heirs)}. That is right "
+            "only for rows written together with the parent; later ones show a model the future. "
+            "Confirm time_from in the schema file, or set `time` or `ignore: true` there."
+        )
 
 
 def _closest_dated_parent(source: Source, name: str, views: Mapping[str, str]) -> str | None:

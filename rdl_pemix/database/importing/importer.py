@@ -1,5 +1,6 @@
 """`import`: a source becomes a RelBench folder, with its schema file and a count of changes."""
 
+import hashlib
 import json
 import shutil
 from pathlib import Path
@@ -13,6 +14,7 @@ from rdl_pemix.database.schema_file import read_schema, write_schema
 from rdl_pemix.database.sources.opening import open_source
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import workspace
+from rdl_pemix.database.task_writer import refresh_labels
 from rdl_pemix.database.times import DAY, format_moment
 from rdl_pemix.errors import InputError, is_address, warn
 from rdl_pemix.outputs import check_output, staged
@@ -35,7 +37,7 @@ def import_database(
     """Write a RelBench data set, and return the record that is saved as its import.json.
 
     `source` is a folder of CSV or Parquet files, a SQLite or DuckDB file, or a Postgres URL.
-    Replacing an earlier import keeps the definitions of its tasks.
+    Replacing an earlier import keeps its tasks, and any other files in its folder.
     """
     target = check_output(out, overwrite, IMPORT_RECORD)
     if not is_address(source) and Path(source).expanduser().resolve().is_relative_to(target):
@@ -43,13 +45,32 @@ def import_database(
             f"{source} is inside {out}, which would be replaced. Choose another --out."
         )
     given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
+    _protect_edits(target, schema)
     with workspace() as space, staged(out, overwrite, IMPORT_RECORD) as draft:
         record = _write_dataset(open_source(source, space, given), draft)
-        # Labels hold row numbers, which have changed; a task's SQL makes them again.
-        for file in target.glob(f"tasks/*/{MANIFEST}"):
-            (draft / file.relative_to(target)).parent.mkdir(parents=True)
-            shutil.copyfile(file, draft / file.relative_to(target))
+        _carry_over(target, draft)
     return record
+
+
+def _protect_edits(target: Path, schema: str | Path | None) -> None:
+    file = target / SCHEMA_FILE
+    if not file.is_file() or (schema and Path(schema).expanduser().resolve() == file):
+        return
+    if _digest(file).encode() not in (target / IMPORT_RECORD).read_bytes():
+        raise InputError(f"{file} was edited and would be lost. Pass it as --schema, or delete it.")
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _carry_over(earlier: Path, draft: Path) -> None:
+    """Keep what an import did not write, such as tasks and models."""
+    for entry in earlier.glob("*"):
+        if not (kept := draft / entry.name).exists():
+            (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, kept)
+    for manifest in draft.glob(f"tasks/*/{MANIFEST}"):
+        refresh_labels(draft, manifest.parent)
 
 
 def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
@@ -88,6 +109,7 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
         "name": schema.name,
         "val_timestamp": val,
         "test_timestamp": test,
+        "schema_sha256": _digest(folder / SCHEMA_FILE),
         "tables": tables,
         "changes": [change._asdict() for change in source.changes],
     }

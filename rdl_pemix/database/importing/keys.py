@@ -8,9 +8,11 @@ from rdl_pemix.database.columns import words
 from rdl_pemix.database.schema_file import ForeignKey
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import Workspace, quote
-from rdl_pemix.errors import InputError, require_known, warn
+from rdl_pemix.errors import InputError, listed, require_known, warn
 
 _KEY_WORDS = ("id", "key", "code", "no", "number", "uuid")
+_SURE_KEYS = ("id", "sku", "isbn")
+_LABELS = ("name", "title", "description", "type", "status", "date")  # shared, but no keys
 _SELF_WORDS = ("parent", "manager", "supervisor", "referrer")
 _MIN_FOUND = 0.5  # of a proposed foreign key's values
 
@@ -41,18 +43,31 @@ class Keys:
         self.columns = {name: list(self.space.types(view)) for name, view in views.items()}
 
     def propose(self) -> None:
+        guessed = [n for n, schema in self.schemas.items() if not schema.gives("foreign_keys")]
         for name, schema in self.schemas.items():
             if not schema.gives("primary_key"):
                 schema.primary_key = self.source.tables[name].primary_key or self._guess_key(name)
             self._require_columns(name, schema.primary_key, "primary_key")
         for name, schema in self.schemas.items():
-            if not schema.gives("foreign_keys"):
+            if name in guessed:
                 schema.foreign_keys = self._declared(name)
                 taken = {column for key in schema.foreign_keys for column in key.columns}
                 free = [column for column in self.columns[name] if column not in taken]
                 schema.foreign_keys += filter(None, (self._guess_link(name, c) for c in free))
             for key in schema.foreign_keys:
                 self._complete(name, key)
+        if loose := [
+            f"{name}.{column}"
+            for name in guessed
+            for column in self.columns[name]
+            if words(column)[-1:] in (["id"], ["key"])
+            and column not in self.schemas[name].primary_key
+            and not any(column in key.columns for key in self.schemas[name].foreign_keys)
+        ]:
+            warn(
+                f"Named like keys, but linked to no table: {listed(loose)}. If they are keys, add "
+                "them to foreign_keys in the schema file."
+            )
 
     def verify(self) -> None:
         """A key that is NULL or repeats would give rows the wrong parent."""
@@ -81,14 +96,15 @@ class Keys:
         return None
 
     def _guess_key(self, name: str) -> list[str]:
-        own = [stem + word for word in _KEY_WORDS for stem in ("", *_stems(name))]
+        own = [stem + word for word in (*_KEY_WORDS, *_SURE_KEYS) for stem in ("", *stems(name))]
         named = [c for wanted in own for c in self.columns[name] if _squash(c) == wanted]
         first = self.columns[name][0]
         for column in dict.fromkeys([*named, first]):
-            surely = _squash(column).endswith("id") and column in named
+            surely = _squash(column).endswith(_SURE_KEYS) and column in named
             if not (surely or column == first):
                 continue
             shared = sum(_squash(column) in map(_squash, other) for other in self.columns.values())
+            shared *= _squash(column) not in _LABELS
             if not (column in named or _squash(column).endswith(_KEY_WORDS) or shared > 1):
                 continue
             if not (flaw := self._flaw(name, [column])):
@@ -142,18 +158,22 @@ class Keys:
         if parent == name and is_own_key:
             return 0
         endings = {"".join(parts[i:]) for i in range(1 if is_own_key else len(parts))}
-        titles = {stem + word for stem in _stems(parent) for word in ("id", target)}
+        titles = {stem + word for stem in stems(parent) for word in ("id", target)}
         if named := endings & titles:  # owner_user_id; the longest match is the closest
             return 2 + max(map(len, named))
         if is_own_key:
             return 0
-        if target not in _KEY_WORDS and target in endings:
+        # TPC-H's style gives each table a prefix: o_custkey refers to c_custkey.
+        first, *rest = words(self.schemas[parent].primary_key[0]) or [""]
+        if endings & ({target, "".join(rest) if len(first) < 3 else ""} - {*_KEY_WORDS}):
             return 2
         to_self = parent == name and parts[:1] and parts[0] in _SELF_WORDS and parts[-1] == "id"
-        return int(bool(to_self) or _squash(column) in _stems(parent))
+        return int(bool(to_self) or _squash(column) in stems(parent))
 
     def _complete(self, name: str, key: ForeignKey) -> None:
         where = f"The foreign key {name}.{'+'.join(key.columns)}"
+        if key.parent in self.source.schema.tables.keys() - self.schemas.keys():
+            raise InputError(f"{where} refers to the ignored table {key.parent!r}. Remove the key.")
         require_known(key.parent, self.schemas, "table", where)
         key.parent_columns = key.parent_columns or self.schemas[key.parent].primary_key
         self._require_columns(name, key.columns, "foreign_keys")
@@ -173,9 +193,10 @@ def _squash(name: str) -> str:
     return "".join(words(name))
 
 
-def _stems(table: str) -> list[str]:
+def stems(table: str) -> list[str]:
     """A table's name, and what its singular might be."""
-    name = _squash(table.rsplit(".", 1)[-1])
+    name = _squash(re.sub(r"^(.*\.)?((tbl|dim|fact|t)_)?", "", table, flags=re.IGNORECASE))
+    name = name.replace("people", "persons").replace("children", "childs")
     singulars = [re.sub("ies$", "y", name), name.removesuffix("s"), name.removesuffix("es")]
     return list(dict.fromkeys([*singulars, name]))
 

@@ -6,14 +6,15 @@ from rdl_pemix.database.importing.keys import Keys
 from rdl_pemix.database.sources.source import Source
 
 
-def propose_types(source: Source) -> None:
+def propose_types(source: Source, keep_all: bool = False) -> None:
+    """Bytes and nested values are dropped, unless they are keys or `keep_all` is set."""
     for name, table in source.tables.items():
         propose_column_types(source, name)
         schema = source.schema.table(name)
         keys = [*table.foreign_keys, *schema.foreign_keys]
         in_keys = {*table.primary_key, *schema.primary_key, *(c for k in keys for c in k.columns)}
         for column, spec in schema.columns.items():
-            if spec.type is None and column in in_keys:
+            if spec.type is None and (keep_all or column in in_keys):
                 spec.type = "string"
             elif spec.type is None and column not in schema.drop:
                 schema.drop = [*schema.drop, column]

@@ -17,7 +17,7 @@ DATE_LIKE = (
 )
 
 _NAMED_DAYS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")
-_CLEAR_DAYS = ("%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", *_NAMED_DAYS)
+_CLEAR_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", *_NAMED_DAYS)
 _ORDERED_DAYS = {"dmy": ("%d/%m/%Y", "%d-%m-%Y"), "mdy": ("%m/%d/%Y", "%m-%d-%Y")}
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _UNIX_UNITS = {"unix_s": 1e6, "unix_ms": 1e3}
@@ -54,5 +54,5 @@ def timestamp(text: str, format: str | None) -> str:
     formats = literals(day + clock for day in days for clock in _CLOCKS)
     # DuckDB reads 13/02/23 as a year too, so a year must have four digits.
     iso, year = matches(text, r"\d{4}-\d\d?-\d\d?([ T].*)?"), r"^\d{4}\D|[^\d:.]\d{4}\b|\.\d{4}\b"
-    return f"""CASE WHEN {iso} THEN TRY_CAST({text} AS TIMESTAMPTZ)::TIMESTAMP
-        WHEN regexp_matches({text}, {literal(year)}) THEN try_strptime({text}, [{formats}]) END"""
+    return f"""coalesce(CASE WHEN {iso} THEN TRY_CAST({text} AS TIMESTAMPTZ)::TIMESTAMP END, CASE
+        WHEN regexp_matches({text}, {literal(year)}) THEN try_strptime({text}, [{formats}]) END)"""

@@ -43,7 +43,7 @@ def read_csv(source: Source, name: str, path: Path) -> SourceTable:
     raw = _load(source, path, copy, delimiter, len(header), body)
     relation = _tidy(source, name, path, raw, header)
     columns = set(source.space.types(relation))
-    return SourceTable(relation, columns, decimal=None if delimiter == ";" else ".")
+    return SourceTable(relation, columns, decimal="." if delimiter == "," else None)
 
 
 def _find_delimiter(lines: list[str]) -> str:
@@ -67,7 +67,8 @@ def _find_header(
     start = skip or 0
     for cells, end in rows:
         count = sum(map(bool, cells))
-        is_title = not count or (cells[0] and 2 * count <= usual) or cells[0][:1] == "#" != cells[0]
+        is_comment = count < usual and "".join(cells).startswith("#")
+        is_title = not count or is_comment or (cells[0] and 2 * count <= usual)
         if skip is None and is_title:
             start = end
             continue
@@ -123,7 +124,15 @@ def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) ->
         )
 
     for row in space.rows(f"SELECT {', '.join(trimmed)} FROM {raw} ORDER BY rowid DESC LIMIT 1"):
-        if not all(row) and _SUM_LABEL.fullmatch(label := next(filter(None, row))):
+        if not _SUM_LABEL.fullmatch(label := next(filter(None, row))):
+            continue
+        # Total may also be a name. A totals row has gaps, or doubles the sum of some column.
+        sums = [
+            f"sum(TRY_CAST({c} AS DOUBLE)) / TRY_CAST(last({c} ORDER BY rowid) AS DOUBLE)"
+            for c in cells
+        ]
+        ratios = space.row(f"SELECT {', '.join(sums)} FROM {raw}")
+        if not all(row) or any(ratio and abs(ratio - 2) < 1e-3 for ratio in ratios):
             raise InputError(f"{path} ends in a {label!r} row, which is not a record. Remove it.")
 
     tests = [f"count_if({c} IS DISTINCT FROM {t})" for c, t in zip(cells, trimmed, strict=True)]
@@ -135,7 +144,10 @@ def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) ->
             if not values or i == 0:  # pandas and R write their row numbers first, without a name
                 source.note(name, None, f"values dropped with the unnamed column {i + 1}", values)
                 continue
-            raise InputError(f"{path}: column {i + 1} holds values but has no name. Name it.")
+            raise InputError(
+                f"{path}: column {i + 1} holds values but has no name. Name it, or, if "
+                f"{header[0]!r} begins a title, set the table's skip_lines in the schema file."
+            )
         source.note(name, title, "values trimmed of spaces", padded[i])
         selected.append(f"{trimmed[i] if padded[i] else cells[i]} AS {quote(title)}")
     return space.create("VIEW", f"SELECT {', '.join(selected)} FROM {raw}")

@@ -25,11 +25,13 @@ def read_sqlite(source: Source, path: Path) -> None:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
             database.execute("BEGIN")  # one snapshot for all tables
-            names = database.execute(
-                "SELECT name FROM sqlite_master WHERE type = 'table' "
-                "AND substr(name, 1, 7) <> 'sqlite_' ORDER BY name"
-            )
-            for name in source.wanted(name for (name,) in names):
+            found = database.execute(
+                "SELECT name, type FROM pragma_table_list WHERE schema = 'main' "
+                "AND type <> 'shadow' AND substr(name, 1, 7) <> 'sqlite_' ORDER BY name"
+            ).fetchall()
+            for name, sort in found:
+                source.note(name, None, f"{sort} left out", sort != "table")
+            for name in source.wanted(name for name, sort in found if sort == "table"):
                 source.tables[name] = _read_table(source, database, name)
     except sqlite3.Error as error:
         raise InputError(f"Cannot read the SQLite file {path}: {error}.") from error
@@ -42,13 +44,13 @@ def _read_table(source: Source, database: sqlite3.Connection, name: str) -> Sour
     columns = [column for column, _, _ in info]
     check_columns(columns, f"Table {name!r}")
 
+    all_text = all(_is_text(declared) for _, declared, _ in info)  # as sqlite3's .import leaves it
     fields, untyped = [], set()
     for column, declared, _ in info:
         query = f"SELECT typeof({quote(column)}), count(*) FROM {quote(name)} GROUP BY 1"
         counts = {kind: count for kind, count in database.execute(query) if kind != "null"}
         fields.append(pa.field(column, _ARROW_TYPES.get(frozenset(counts), pa.string())))
-        declared_text = any(word in declared.upper() for word in ("CHAR", "TEXT", "CLOB"))
-        if fields[-1].type == pa.string() and not declared_text:
+        if fields[-1].type == pa.string() and (all_text or not _is_text(declared)):
             untyped.add(column)
         if len(counts) > 1 and set(counts) != {"integer", "real"}:
             others = sum(counts.values()) - max(counts.values())
@@ -66,6 +68,10 @@ def _read_table(source: Source, database: sqlite3.Connection, name: str) -> Sour
 
     key = [column for column, _, place in sorted(info, key=lambda row: row[2]) if place]
     return SourceTable(relation, untyped, ".", key, _foreign_keys(database, name))
+
+
+def _is_text(declared: str) -> bool:
+    return any(word in declared.upper() for word in ("CHAR", "TEXT", "CLOB"))
 
 
 def _array(values: tuple[Any, ...], field: pa.Field) -> pa.Array:

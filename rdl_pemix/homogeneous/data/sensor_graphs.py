@@ -14,7 +14,7 @@ def kilometres(latitudes_and_longitudes: np.ndarray) -> np.ndarray:
 
 
 def road_distances(table: pd.DataFrame, sensors: list[int]) -> np.ndarray:
-    """From rows of origin, destination and distance. A pair that is not listed is infinitely far."""
+    """From rows of origin, destination and distance. An unlisted pair is infinitely far."""
     distances = np.full((len(sensors), len(sensors)), np.inf, np.float32)
     origins, ends = (pd.Index(sensors).get_indexer(table.iloc[:, i]) for i in (0, 1))
     listed = (origins >= 0) & (ends >= 0)
