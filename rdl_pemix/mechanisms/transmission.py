@@ -1,6 +1,7 @@
 """Recursive Transmission (Chialà et al., section 3.2): each column loses one compact region."""
 
 import heapq
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -48,7 +49,8 @@ def grow(
     """From each source, keep taking the node with most neighbours taken. Low ranks win ties."""
     support = np.zeros(len(taken), np.int64)
     for i in range(len(sources)):
-        frontier, left = [(np.int64(0), np.int64(0), np.int64(sources[i]))], quotas[i]
+        frontier: list[tuple[Any, Any, Any]] = [(0, 0, np.int64(sources[i]))]
+        left = quotas[i]
         while left:
             node = heapq.heappop(frontier)[2]
             if taken[node]:  # an entry from when it had less support

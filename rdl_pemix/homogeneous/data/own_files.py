@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from torch_geometric.data.data import Data, DataEdgeAttr, DataTensorAttr
+from torch_geometric.data.storage import GlobalStorage
 
 from rdl_pemix.database.importing.column_types import propose_column_types
 from rdl_pemix.database.importing.conversions import check_conversions, typed_view
@@ -32,9 +34,8 @@ def _arrays(path: Path) -> Mapping[str, Any]:
     try:
         if path.suffix == ".npz":
             return dict(np.load(path))
-        import torch_geometric  # noqa: F401  (it tells torch that its Data class is safe to load)
-
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals([Data, DataEdgeAttr, DataTensorAttr, GlobalStorage]):
+            content = torch.load(path, map_location="cpu", weights_only=True)
         return content if isinstance(content, dict) else content.to_dict()
     except (OSError, ValueError, TypeError, EOFError, AttributeError, RuntimeError) as error:
         raise InputError(f"it cannot be read as plain arrays ({error}).") from error
