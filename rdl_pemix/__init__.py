@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from rdl_pemix.nn.mixture_conv import PEMixConv
     from rdl_pemix.relational.dropin import attach
     from rdl_pemix.relational.imputation import impute
+    from rdl_pemix.relational.masked_dataset import inject
     from rdl_pemix.relational.model import Model, load
     from rdl_pemix.relational.training import train
     from rdl_pemix.structure.laplacian import laplacian_positions
@@ -36,6 +37,7 @@ __all__ = [
     "define_task",
     "import_database",
     "impute",
+    "inject",
     "laplacian_positions",
     "load",
     "missing_mask",
@@ -54,6 +56,7 @@ _MODULES = {
     "define_task": "database.task_writer",
     "import_database": "database.importing.importer",
     "impute": "relational.imputation",
+    "inject": "relational.masked_dataset",
     "load": "relational.model",
     "train": "relational.training",
     "write_demo": "database.demo",

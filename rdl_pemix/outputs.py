@@ -32,6 +32,14 @@ def check_output(path: str | Path, overwrite: bool, marker: str | None = None) -
     return target
 
 
+def check_apart(path: str | Path, dataset: Path) -> None:
+    target, source = Path(path).expanduser().resolve(), dataset.resolve()
+    if target.is_relative_to(source) or source.is_relative_to(target):
+        raise InputError(
+            f"{path} overlaps the data set, which is never written to. Choose another."
+        )
+
+
 @contextmanager
 def staged(path: str | Path, overwrite: bool, marker: str | None = None) -> Iterator[Path]:
     """Yield a draft beside `path`, and move it into place if the block succeeds."""

@@ -96,5 +96,5 @@ def run(
         file, data_folder=data_folder, download=download, out=out, progress=True
     )
     options.show(result, as_json, print_curves)
-    if result["experiments"]:
+    if result["experiments"] or result["imputations"]:
         typer.echo(f"Wrote {out}", err=True)

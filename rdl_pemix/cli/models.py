@@ -77,6 +77,9 @@ def compare(
     task: options.Task,
     methods: Annotated[str, typer.Option(help=f"Comma-separated: {_METHODS}.")] = "all",
     seeds: options.Seeds = 3,
+    inject: Annotated[
+        str, typer.Option(help="Remove cells first, as in rt:0.5,n-mnar:0.8,none.")
+    ] = "none",
     preset: options.Preset = "default",
     epochs: options.Epochs = None,
     device: options.Device = "auto",
@@ -96,6 +99,7 @@ def compare(
         task,
         methods=METHODS if methods == "all" else [name.strip() for name in methods.split(",")],
         seeds=seeds,
+        inject=inject.split(","),
         preset=preset,
         epochs=epochs,
         device=device,

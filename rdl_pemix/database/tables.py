@@ -1,5 +1,6 @@
 """A database in memory, with its keys joined by value and its times in one unit."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from rdl_pemix.database.folder import Folder, read_parquet
 from rdl_pemix.database.manifests import ORIGINAL, TableManifest
 from rdl_pemix.database.times import ALWAYS, NEVER, is_text, null_mask, to_seconds
 from rdl_pemix.errors import InputError, require_known, warn
+from rdl_pemix.structure.laplacian import undirected
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,14 @@ class Table:
         if names:
             return pa.table({name.removesuffix(ORIGINAL): self.column(name) for name in names})
         return None if self.keys is None else pa.table({self.spec.pkey: self.keys})
+
+    def without(self, cells: Mapping[str, np.ndarray]) -> "Table":
+        """A copy in which the marked cells of some columns are NULL."""
+        twin = copy.copy(self)
+        for name, mask in cells.items():
+            blanked = self.data[name].take(pa.array(np.arange(len(mask)), mask=mask))
+            twin.data = twin.data.set_column(self.data.column_names.index(name), name, blanked)
+        return twin
 
     def rows_of(self, keys: pa.Array, where: str) -> np.ndarray:
         """The row that each key names, or -1."""
@@ -102,6 +112,24 @@ class Database:
             touching = [(x.child, x.parent) for x in self.links if {x.child, x.parent} & reached]
             reached.update(*touching)
         return [name for name in self.tables if name in reached]
+
+
+class RowGraph:
+    """The rows of all tables, numbered as the nodes of one graph."""
+
+    def __init__(self, database: Database) -> None:
+        sizes = [len(table) for table in database.tables.values()]
+        self._starts = dict(zip(database.tables, np.cumsum([0, *sizes]), strict=False))
+        self.known_from = np.concatenate([table.known_from for table in database.tables.values()])
+        children, parents = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+        for link in database.links:
+            linked = np.flatnonzero(link.parent_rows >= 0)
+            children.append(self._starts[link.child] + linked)
+            parents.append(self._starts[link.parent] + link.parent_rows[linked])
+        self.adjacency = undirected(np.concatenate(children), np.concatenate(parents), sum(sizes))
+
+    def of(self, table: Table) -> np.ndarray:
+        return self._starts[table.name] + np.arange(len(table))
 
 
 def plain(values: pa.ChunkedArray) -> pa.Array:

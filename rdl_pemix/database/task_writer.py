@@ -104,10 +104,15 @@ def refresh_labels(dataset: Path, path: Path) -> None:
             warn(f"The labels of task {task.name!r} name old row numbers. They now end in .stale.")
     if task.kind == "autocomplete":
         folder = open_folder(dataset)
-        try:
-            _write_task(task, folder, read_database(folder), path)
-        except InputError as error:
-            warn(f"Task {task.name!r} no longer fits the data set: {error}")
+        store_labels(folder, read_database(folder), path)
+
+
+def store_labels(folder: Folder, database: Database, path: Path) -> None:
+    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
+    try:
+        _write_task(task, folder, database, path)
+    except InputError as error:
+        warn(f"No labels are stored for task {task.name!r}: {error}")
 
 
 def _write_task(

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from rdl_pemix.errors import InputError
 from rdl_pemix.homogeneous.data.graphs import Graph, Labelled, Series
+from rdl_pemix.mechanisms.neighbourhoods import ByEdges
 from rdl_pemix.mechanisms.registry import draw_mask
 from rdl_pemix.mechanisms.setting import Setting
 
@@ -43,7 +44,9 @@ class Classification:
         self.test_nodes = np.isin(np.arange(data.nodes), self.nodes["test"])
         self.injected = np.zeros(data.values.shape, bool)
         if mechanism:
-            setting = Setting(data.values, data.adjacency, data.labels, groups=self.test_nodes)
+            setting = Setting(
+                data.values, ByEdges(data.adjacency), data.labels, groups=self.test_nodes
+            )
             self.injected = draw_mask(mechanism, setting, rate, seed)
         x = np.where(self.injected, np.nan, data.values)
         if data.standardise:
@@ -121,7 +124,9 @@ class Forecast:
         # Drawn on the series, so that a value is missing in every window that holds it.
         self.injected = np.zeros(data.values.shape, bool)
         if mechanism:
-            setting = Setting(data.values.reshape(nodes, -1), data.adjacency, keep_one=False)
+            setting = Setting(
+                data.values.reshape(nodes, -1), ByEdges(data.adjacency), keep_one=False
+            )
             self.injected = draw_mask(mechanism, setting, rate, seed).reshape(data.values.shape)
         visible = np.where(self.injected, np.nan, data.values)
         mean, scale = _moments(visible[:, : data.parts[0][1]].reshape(-1, channels))

@@ -1,5 +1,7 @@
 """The mechanisms as a PyG transform."""
 
+from typing import Any
+
 import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
@@ -10,14 +12,22 @@ from rdl_pemix.mechanisms.registry import check_mechanism, missing_mask
 class InjectMissing(BaseTransform):
     """Sets some of `data.x` to NaN, and marks those entries in `data.injected_mask`."""
 
-    def __init__(self, mechanism: str, rate: float, seed: int = 0) -> None:
+    def __init__(self, mechanism: str, rate: float, seed: int = 0, **options: Any) -> None:
+        """`options` are `strength`, `hops` and `hidden_edges`, as in `missing_mask`."""
         check_mechanism(mechanism, rate)
         self.mechanism, self.rate, self.seed = mechanism, rate, seed
+        self.options = options
 
     def forward(self, data: Data) -> Data:
         x, labels = data.x.detach().cpu(), None if data.y is None else data.y.cpu()
         mask = missing_mask(
-            self.mechanism, x, data.edge_index.cpu(), self.rate, seed=self.seed, y=labels
+            self.mechanism,
+            x,
+            data.edge_index.cpu(),
+            self.rate,
+            seed=self.seed,
+            y=labels,
+            **self.options,
         )
         data.injected_mask = torch.tensor(mask, device=data.x.device)
         data.x = torch.where(data.injected_mask, torch.nan, data.x)

@@ -4,29 +4,45 @@ import heapq
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from numba import njit
 from scipy.sparse.csgraph import connected_components
 
+from rdl_pemix.mechanisms.neighbourhoods import ByEdges
 from rdl_pemix.mechanisms.setting import Setting, budget
 
 
 def recursive_transmission(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
-    """Exactly ⌊rate * cells⌋ cells. Each component has one source, which all columns share."""
+    assert isinstance(setting.neighbours, ByEdges)
     nodes, columns = setting.features.shape
-    graph = setting.adjacency
-    share, extra = divmod(budget(rate, nodes * columns), columns)
-    budgets = share + rng.permutation(np.arange(columns) < extra)
+    return Outage(setting.neighbours.adjacency, rng).regions(np.arange(nodes), columns, rate, rng)
 
-    _, component = connected_components(graph, directed=False)
-    sizes = np.bincount(component)
-    shuffled = rng.permutation(nodes)
-    sources = shuffled[np.unique(component[shuffled], return_index=True)[1]]
 
-    mask = np.zeros((columns, nodes), bool)
-    for column, total in enumerate(budgets):
-        quotas = _apportion(total, sizes, rng)
-        grow(graph.indptr, graph.indices, sources, quotas, rng.permutation(nodes), mask[column])
-    return mask.T
+class Outage:
+    """One source in each component of a graph, which all columns share."""
+
+    def __init__(self, graph: sp.csr_array, rng: np.random.Generator) -> None:
+        self.graph = graph
+        _, self.component = connected_components(graph, directed=False)
+        shuffled = rng.permutation(graph.shape[0])
+        self.sources = shuffled[np.unique(self.component[shuffled], return_index=True)[1]]
+
+    def regions(
+        self, rows: np.ndarray, columns: int, rate: float, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Exactly ⌊rate * cells⌋ of the cells of `rows`. Regions also grow through other nodes."""
+        share, extra = divmod(budget(rate, len(rows) * columns), columns)
+        budgets = share + rng.permutation(np.arange(columns) < extra)
+        counted = np.isin(np.arange(len(self.component)), rows)
+        sizes = np.bincount(self.component[rows], minlength=len(self.sources))
+        mask = np.zeros((columns, len(rows)), bool)
+        for column, total in enumerate(budgets):
+            quotas, ranks = _apportion(total, sizes, rng), rng.permutation(len(counted))
+            taken = grow(
+                self.graph.indptr, self.graph.indices, self.sources, quotas, ranks, counted
+            )
+            mask[column] = taken[rows]
+        return mask.T
 
 
 def _apportion(total: int, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -44,10 +60,10 @@ def grow(
     sources: np.ndarray,
     quotas: np.ndarray,
     ranks: np.ndarray,
-    taken: np.ndarray,
-) -> None:
+    counted: np.ndarray,
+) -> np.ndarray:
     """From each source, keep taking the node with most neighbours taken. Low ranks win ties."""
-    support = np.zeros(len(taken), np.int64)
+    taken, support = np.zeros_like(counted), np.zeros(len(counted), np.int64)
     for i in range(len(sources)):
         frontier: list[tuple[Any, Any, Any]] = [(0, 0, np.int64(sources[i]))]
         left = quotas[i]
@@ -56,8 +72,9 @@ def grow(
             if taken[node]:  # an entry from when it had less support
                 continue
             taken[node] = True
-            left -= 1
+            left -= counted[node]
             for other in neighbours[starts[node] : starts[node + 1]]:
                 if not taken[other]:
                     support[other] += 1
                     heapq.heappush(frontier, (-support[other], ranks[other], np.int64(other)))
+    return taken

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rdl_pemix.nn.mixture import Mixture
+from rdl_pemix.nn.mixture import Mixture, gaussian_terms
 
 _PRIOR_ROWS = 1.0  # each component also sees this many average rows, so none is ever empty
 
@@ -15,14 +15,14 @@ def fit_em(
     """Set `mixture` to the likeliest of several seeded starts. Numbers should be standardised."""
     if not len(numbers):
         return
-    generator = torch.Generator().manual_seed(0)
+    terms, generator = gaussian_terms(numbers), torch.Generator().manual_seed(0)
     best, best_state = -torch.inf, mixture.state_dict()
     for _ in range(starts):
         responsibilities = _random_start(mixture, numbers, codes, generator)
         likelihood = -torch.inf
         for _ in range(iterations):
-            maximise(mixture, numbers, codes, responsibilities)
-            joint = mixture.log_joint(numbers, codes)
+            maximise(mixture, terms, codes, responsibilities)
+            joint = mixture.log_joint(terms, codes)
             responsibilities = joint.softmax(1)
             previous, likelihood = likelihood, joint.logsumexp(1).mean().item()
             if abs(likelihood - previous) < 1e-3:
@@ -50,15 +50,14 @@ def _random_start(
 
 
 @torch.no_grad()
-def maximise(mixture: Mixture, numbers: Tensor, codes: Tensor, responsibilities: Tensor) -> None:
+def maximise(mixture: Mixture, terms: Tensor, codes: Tensor, responsibilities: Tensor) -> None:
     """One M-step. Each column's factor is estimated from the rows that observe it."""
     weights = responsibilities.double().T  # [K, rows]
     mixture.logits.copy_((weights.sum(1) + _PRIOR_ROWS).log())
 
-    x = numbers.nan_to_num().double()
-    counts = weights @ (~numbers.isnan()).double() + _PRIOR_ROWS
-    means = weights @ x / counts
-    variances = (weights @ (x * x) + _PRIOR_ROWS) / counts - means**2
+    squares, sums, counts = (weights @ terms).tensor_split(3, 1)
+    means = sums / (counts + _PRIOR_ROWS)
+    variances = (squares + _PRIOR_ROWS) / (counts + _PRIOR_ROWS) - means**2
     mixture.means.copy_(means)
     # The part above the floor stays large enough for gradients to move it.
     excess = (variances - mixture.min_variance).clamp(min=max(mixture.min_variance / 10, 1e-6))

@@ -10,6 +10,15 @@ from rdl_pemix.nn.gather import gather_sum
 _LOG_VARIANCE_LIMIT = 14.0
 
 
+def gaussian_terms(numbers: Tensor) -> Tensor:
+    """Each cell's x², x and 1, or zeros if missing. Log-densities are linear in these.
+
+    Float64 absorbs the cancellation that expanding the square brings.
+    """
+    x = numbers.nan_to_num().double()
+    return torch.cat([x * x, x, (~numbers.isnan()).double()], 1)
+
+
 class Mixture(nn.Module):
     """K components over Gaussian and categorical columns (Chiala et al., equation 12).
 
@@ -48,19 +57,15 @@ class Mixture(nn.Module):
             return []
         return [part.log_softmax(1) for part in self.category_logits.split(self.categories, 1)]
 
-    def log_joint(self, numbers: Tensor, codes: Tensor) -> Tensor:
+    def log_joint(self, terms: Tensor, codes: Tensor) -> Tensor:
         """[rows, K] float64 log p(component, observed cells), up to the Gaussians' 2π."""
-        # Expanding the square gives one matrix product; float64 absorbs its cancellation.
-        observed = ~numbers.isnan()
-        x = numbers.nan_to_num().double()
         means, variances = self.means.double(), self.variances.double()
         coefficients = [
             1 / variances,
             -2 * means / variances,
             means**2 / variances + (0 if self.legacy else variances.log()),
         ]
-        terms = torch.cat([x * x, x, observed.double()], 1)
-        joint = self.logits.double().log_softmax(0) - 0.5 * terms @ torch.cat(coefficients, 1).T
+        joint = self.logits.double().log_softmax(0) - 0.5 * (terms @ torch.cat(coefficients, 1).T)
         if self.categories:
             table = torch.cat(self.category_log_probabilities(), 1).T.double()
             present = codes >= 0
@@ -69,7 +74,7 @@ class Mixture(nn.Module):
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """[rows, K] responsibilities."""
-        return self.log_joint(numbers, codes).softmax(1).to(self.logits.dtype)
+        return self.log_joint(gaussian_terms(numbers), codes).softmax(1).to(self.logits.dtype)
 
     def moments(self, responsibilities: Tensor, columns: int) -> tuple[Tensor, Tensor]:
         """[rows, columns] posterior mean and standard deviation of the first Gaussian columns."""

@@ -1,11 +1,9 @@
 """Estimates of one table's NULL numbers and categories, from a mixture fitted by likelihood."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import pyarrow.compute as pc
 import scipy.sparse as sp
 import torch
 from torch_frame import stype
@@ -53,7 +51,7 @@ class Filler:
     ) -> None:
         nulls = {column: null_mask(table.column(column)) for column in kinds}
         pattern = {column: null for column, null in nulls.items() if null.any()}
-        table = _without(table, hidden)
+        table = table.without(hidden)
         self.values = {column: cell_values(table, column, kinds[column]) for column in pattern}
         ignored: dict[str, Kind] = dict.fromkeys(table.feature_columns, "ignore")
         columns = fit_columns(table, NEVER + 1, ignored | kinds, make_settings("default"))
@@ -85,16 +83,6 @@ class Filler:
         codes[:, [i for i, name in enumerate(self._code_names) if name == column]] = -1
         chunks = zip(numbers.split(_CHUNK_ROWS), codes.split(_CHUNK_ROWS), strict=True)
         return torch.cat([mixture(*chunk) for chunk in chunks]).numpy()
-
-
-def _without(table: Table, hidden: dict[str, np.ndarray]) -> Table:
-    data = table.data
-    for column, mask in hidden.items():
-        blanked = pc.if_else(mask, None, table.column(column))
-        data = data.set_column(data.column_names.index(column), column, blanked)
-    copy = replace(table, data=data)
-    copy.known_from = table.known_from
-    return copy
 
 
 def estimate(

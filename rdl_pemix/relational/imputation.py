@@ -16,9 +16,8 @@ from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.manifests import MANIFEST
 from rdl_pemix.database.tables import Database, Table, read_database
 from rdl_pemix.database.times import NEVER, null_mask
-from rdl_pemix.errors import InputError
 from rdl_pemix.nn.encoders import MAX_DEVIATIONS
-from rdl_pemix.outputs import check_output, staged
+from rdl_pemix.outputs import check_apart, check_output, staged
 from rdl_pemix.relational.fill_choice import fill_columns
 from rdl_pemix.relational.filling import Estimate, cell_values
 from rdl_pemix.relational.positions import fit_positions, place_rows
@@ -43,10 +42,9 @@ def impute(
 
     Every row informs every other, whatever its date, so the copy is no input for forecasting.
     """
-    target = check_output(out, overwrite, RECORD)
+    check_output(out, overwrite, RECORD)
     folder, display = open_folder(dataset), Progress(progress)
-    if target.is_relative_to(source := folder.path.resolve()) or source.is_relative_to(target):
-        raise InputError(f"{out} overlaps the data set, which is never written to. Choose another.")
+    check_apart(out, folder.path)
     database, declared = read_database(folder), folder.declared_kinds()
     record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "columns": [], "skipped": []}
     plans = {}

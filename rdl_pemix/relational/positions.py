@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 import scipy.sparse as sp
 
 from rdl_pemix.database.columns import to_strings
-from rdl_pemix.database.tables import Database, Table, plain
-from rdl_pemix.structure.laplacian import node_positions, undirected
+from rdl_pemix.database.tables import Database, RowGraph, Table, plain
+from rdl_pemix.structure.laplacian import node_positions
 
 _AVERAGING_ROUNDS = 8
 
@@ -29,7 +29,7 @@ class FittedPositions:
 
 def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedPositions]:
     """Solve on the rows known before `cut`."""
-    rows = _Rows(database)
+    rows = RowGraph(database)
     # In time order, so that the solver's input does not depend on the order of the files.
     fitted = np.concatenate([rows.of(t)[t.known_before(cut)] for t in database.tables.values()])
     adjacency = rows.adjacency[fitted][:, fitted]
@@ -58,7 +58,7 @@ def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[s
     A row averages only neighbours known at or before its own time, so the result for one date is
     the same whatever comes later. Repeating that reaches through link rows of the same date.
     """
-    rows = _Rows(database)
+    rows = RowGraph(database)
     count = len(next(iter(fitted.values())).mean)
     positions = np.full((len(rows.known_from), count), np.nan, np.float32)
     for name in fitted.keys() & database.tables.keys():
@@ -87,21 +87,3 @@ def _key_bytes(table: Table) -> pa.Array:
     parts = [to_strings(plain(part), f"The key of {table.name}") for part in table.ids.columns]
     separator = pa.scalar("\x1f", pa.large_string())
     return pc.binary_join_element_wise(*parts, separator).cast(pa.large_binary())
-
-
-class _Rows:
-    """The rows of all tables, numbered as the nodes of one graph."""
-
-    def __init__(self, database: Database) -> None:
-        sizes = [len(table) for table in database.tables.values()]
-        self._starts = dict(zip(database.tables, np.cumsum([0, *sizes]), strict=False))
-        self.known_from = np.concatenate([table.known_from for table in database.tables.values()])
-        children, parents = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-        for link in database.links:
-            linked = np.flatnonzero(link.parent_rows >= 0)
-            children.append(self._starts[link.child] + linked)
-            parents.append(self._starts[link.parent] + link.parent_rows[linked])
-        self.adjacency = undirected(np.concatenate(children), np.concatenate(parents), sum(sizes))
-
-    def of(self, table: Table) -> np.ndarray:
-        return self._starts[table.name] + np.arange(len(table))

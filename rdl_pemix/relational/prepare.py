@@ -1,5 +1,6 @@
 """The work that every method and seed of one task can share."""
 
+import copy
 import time
 from collections.abc import Mapping
 from functools import cached_property
@@ -17,6 +18,7 @@ from rdl_pemix.nn.encoders import with_positions
 from rdl_pemix.relational.backbone import Backbone
 from rdl_pemix.relational.features import fit_columns, make_frame
 from rdl_pemix.relational.graph import Graph, Positions
+from rdl_pemix.relational.injection import draw_masks, masked, shares_reached
 from rdl_pemix.relational.methods import fit_encoder, uses_positions
 from rdl_pemix.relational.positions import fit_positions
 from rdl_pemix.relational.sampler import Sampler
@@ -53,6 +55,9 @@ def make_graph(
 
 
 class Prepared:
+    injection: str | None = None
+    injected_share: dict[str, float | None] | None = None
+
     def __init__(
         self,
         dataset: str | Path,
@@ -75,6 +80,19 @@ class Prepared:
         self.schema = self._fit_schema(self._kinds(column_types or {}))
         self._graph = make_graph(self.database, self.schema, settings, self.device)
         self.seconds = time.perf_counter() - started
+
+    def injected(self, mechanism: str, rate: float, seed: int) -> "Prepared":
+        """The same task on fewer cells. Labels, links and column kinds stay as they were."""
+        masks, twin = draw_masks(self.database, mechanism, rate, seed), copy.copy(self)
+        twin.injection = f"{mechanism}:{rate:g}"
+        twin.injected_share = shares_reached(self.database, masks, self.folder)
+        twin.database = masked(self.database, masks)
+        tables = self.schema.tables
+        twin.schema = twin._fit_schema(
+            {n: {c.name: c.kind for c in tables[n].columns} for n in tables}
+        )
+        twin._graph = make_graph(twin.database, twin.schema, self.settings, self.device)
+        return twin
 
     def graph(self, method: str) -> Graph:
         if not uses_positions(method):

@@ -78,6 +78,8 @@ class Result(Strict):
     column_types: dict[str, dict[str, str]]
     lost_columns: list[str]
     position_share: dict[str, float] | None
+    injection: str | None = None
+    injected_share: dict[str, float | None] | None = None
 
 
 class ModelSpec(Strict):

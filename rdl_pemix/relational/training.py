@@ -67,7 +67,7 @@ def run(prepared: Prepared, method: str, preset: str, seed: int, progress: Progr
         with progress.bar("Fitting positions and encoders"):
             model = initial_model(prepared, method)
         prepare_s = prepared.seconds + time.perf_counter() - started
-        title = f"{method} seed {seed}"
+        title = " ".join(filter(None, [prepared.injection, f"{method} seed {seed}"]))
         scores, best, seconds = fit(model, prepared, title, progress)
 
     graph, test = prepared.graph(method), prepared.labels["test"]
@@ -90,6 +90,8 @@ def run(prepared: Prepared, method: str, preset: str, seed: int, progress: Progr
             name: {column.name: column.kind for column in table.columns}
             for name, table in prepared.schema.tables.items()
         },
+        injection=prepared.injection,
+        injected_share=prepared.injected_share,
         lost_columns=_lost_columns(model),
         position_share=prepared.position_share() if uses_positions(method) else None,
     )

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from rdl_pemix.report.imputations import imputation_tables
 from rdl_pemix.report.terminal import print_table, say
 
 _METRICS = {"mae": "MAE (lower is better)", "macro_f1": "macro-F1 (higher is better)"}
@@ -22,6 +23,7 @@ def _cell(spread: dict[str, Any], with_std: bool = True) -> str:
 
 
 def _tables(result: dict[str, Any], most_rates: int) -> Iterator[_Table]:
+    yield from imputation_tables(result["imputations"])
     for experiment in result["experiments"]:
         rates, seeds = experiment["rates"], len(experiment["seeds"])
         count = min(len(rates), most_rates)

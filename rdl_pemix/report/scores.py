@@ -1,6 +1,7 @@
 """Scores as terminal tables."""
 
 from collections.abc import Iterable, Mapping
+from itertools import groupby
 from typing import Any
 
 from rdl_pemix.report.terminal import print_table, say
@@ -33,17 +34,30 @@ def print_run(run: Mapping[str, Any]) -> None:
 def print_comparison(comparison: Mapping[str, Any]) -> None:
     seeds = comparison["summary"][0]["seeds"]
     _print_title(comparison["runs"][0], f"mean ± sd of {seeds} seeds" if seeds > 1 else "one seed")
-    rows = [
-        [
-            row["method"],
-            *(_format_score(row[f"{score}_mean"], row[f"{score}_std"]) for score in _SCORES),
-            f"{row['train_epoch_s']:.2f}",
+    for injection, group in groupby(comparison["summary"], lambda row: row.get("injection")):
+        if injection:
+            _print_injection(injection, comparison["runs"])
+        rows = [
+            [
+                row["method"],
+                *(_format_score(row[f"{score}_mean"], row[f"{score}_std"]) for score in _SCORES),
+                f"{row['train_epoch_s']:.2f}",
+            ]
+            for row in group
         ]
-        for row in comparison["summary"]
-    ]
-    print_table(["method", *_SCORES.values(), "s/epoch"], rows)
+        print_table(["method", *_SCORES.values(), "s/epoch"], rows)
     _print_notes(comparison["runs"])
     say("A gap smaller than the spread over seeds is not evidence of a difference.")
+
+
+def _print_injection(injection: str, runs: Iterable[Mapping[str, Any]]) -> None:
+    shares = [run["injected_share"] for run in runs if run["injection"] == injection]
+    spans = []
+    for split in ("train", "val", "test"):
+        if found := sorted(share[split] for share in shares if share[split] is not None):
+            ends = dict.fromkeys(f"{value:.0%}" for value in (found[0], found[-1]))
+            spans.append(f"{split} {' to '.join(ends)}")
+    say(f"\n{injection} removed {', '.join(spans)}" if spans else "\nNothing removed", style="bold")
 
 
 def _print_title(run: Mapping[str, Any], seeds: str) -> None:
@@ -61,7 +75,7 @@ def _format_score(value: float | None, spread: float | None = None) -> str:
 def _print_notes(runs: Iterable[Mapping[str, Any]]) -> None:
     notes = [_PROTOCOLS]
     for run in runs:
-        if run["lost_columns"]:
+        if run["lost_columns"] and not run["injection"]:
             notes.append(f"{run['method']} loses to NULLs: {', '.join(run['lost_columns'])}.")
         if run["position_share"]:
             shares = ", ".join(

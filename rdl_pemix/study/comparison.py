@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.outputs import COMPARISON_MARKER, staged
+from rdl_pemix.relational.injection import draw_masks, parse_injection
 from rdl_pemix.relational.prepare import Prepared
 from rdl_pemix.relational.settings import METHODS, make_settings
 from rdl_pemix.relational.spec import Result
@@ -27,7 +29,9 @@ class Comparison:
     def summary(self) -> pd.DataFrame:
         """One row a method: each score's mean, and its sample standard deviation over seeds."""
         runs = pd.DataFrame([run.model_dump() for run in self.runs])
-        by_method = runs.astype(dict.fromkeys(_SCORES, float)).groupby("method", sort=False)
+        keys = ["injection", "method"] if runs.injection.notna().any() else ["method"]
+        runs = runs.astype(dict.fromkeys(_SCORES, float)).fillna({"injection": "none"})
+        by_method = runs.groupby(keys, sort=False)
         columns = {
             f"{score}_{statistic}": (score, statistic)
             for score in _SCORES
@@ -58,6 +62,7 @@ def compare(
     *,
     methods: Sequence[str] = METHODS,
     seeds: int = 3,
+    inject: Sequence[str] = (),
     preset: str = "default",
     epochs: int | None = None,
     device: str = "auto",
@@ -65,7 +70,13 @@ def compare(
     column_types: Mapping[str, str] | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Train each method with the seeds 0 to `seeds` - 1. Each run equals the one `train` gives."""
+    """Train each method with the seeds 0 to `seeds` - 1. Each run equals the one `train` gives.
+
+    `inject` holds conditions like "rt:0.5", or "none" for the data as they are. Within a seed,
+    every method gets the same mask.
+    """
+    texts = [inject] if isinstance(inject, str) else inject or ["none"]
+    conditions = dict.fromkeys(None if t.strip() == "none" else parse_injection(t) for t in texts)
     methods = [methods] if isinstance(methods, str) else list(dict.fromkeys(methods))
     for method in methods:
         require_known(method, METHODS, "method")
@@ -75,10 +86,14 @@ def compare(
     display = Progress(progress)
     with display.bar("Reading the database"):
         prepared = Prepared(dataset, task, settings, column_types, device)
-    grid = [(method, seed) for method in methods for seed in range(seeds)]
-    runs = []
-    with display.bar("All runs", len(grid)) as advance:
-        for method, seed in grid:
-            runs.append(run(prepared, method, preset, seed, display).result)
-            advance(f"{len(runs)} of {len(grid)}")
-    return Comparison(runs)
+    # Masks are cheap beside training, so an infeasible one is refused before any run.
+    for condition in filter(None, conditions):
+        draw_masks(prepared.database, *condition, seed=0)
+    runs, total = {}, len(conditions) * seeds * len(methods)
+    with display.bar("All runs", total) as advance:
+        for condition, seed in product(conditions, range(seeds)):
+            task_data = prepared.injected(*condition, seed=seed) if condition else prepared
+            for method in methods:
+                runs[condition, method, seed] = run(task_data, method, preset, seed, display).result
+                advance(f"{len(runs)} of {total}")
+    return Comparison([runs[key] for key in product(conditions, methods, range(seeds))])

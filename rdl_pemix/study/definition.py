@@ -30,7 +30,19 @@ class Experiment(Strict):
     standardise: bool | None = None
 
 
+class Imputation(Strict):
+    data: str
+    imputers: list[str]  # none, for the graph's homophily alone
+    mechanisms: list[str] = ["mcar", "a-mar", "a-mnar", "s-mar", "n-mar", "n-mnar"]
+    rates: list[float] = [0.2, 0.5, 0.8]
+    repeats: PositiveInt = 8
+    strength: float = 1.0
+    hops: PositiveInt = 1
+    steps: PositiveInt | None = None  # for ot-tab and griot, instead of 2,000 and 4,000
+
+
 class Study(Strict):
     format_version: Literal[1] = 1
     title: str
-    experiments: list[Experiment] = Field(min_length=1)
+    experiments: list[Experiment] = []
+    imputations: list[Imputation] = []

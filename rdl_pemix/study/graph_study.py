@@ -3,13 +3,15 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from rdl_pemix.database.manifests import read_yaml, validated
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.homogeneous.data.catalogue import load_graph
 from rdl_pemix.homogeneous.data.graphs import AbsentData, Graph
+from rdl_pemix.homogeneous.imputation_benchmark import IMPUTERS
 from rdl_pemix.homogeneous.methods import make_settings
 from rdl_pemix.mechanisms.registry import check_mechanism
 from rdl_pemix.outputs import cache_folder
@@ -17,6 +19,7 @@ from rdl_pemix.report.curves import curves_markdown, curves_png
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study.curves import Curves
 from rdl_pemix.study.definition import PAPER_RATES, PAPER_SEEDS, Experiment, Study
+from rdl_pemix.study.imputations import Imputations
 from rdl_pemix.study.store import Store
 
 _FORMAT_VERSION = 1
@@ -77,6 +80,13 @@ def run_study(
 
 
 def check_study(study: Study) -> None:
+    if not (study.experiments or study.imputations):
+        raise InputError(f"The study {study.title!r} has neither experiments nor imputations.")
+    for plan in study.imputations:
+        for imputer in plan.imputers:
+            require_known(imputer, IMPUTERS, "imputer")
+        for mechanism, rate in product(plan.mechanisms, plan.rates):
+            check_mechanism(mechanism, rate)
     for experiment in study.experiments:
         if not (experiment.methods or experiment.diagnose):
             raise InputError(f"The experiment on {experiment.data} has no methods and no diagnose.")
@@ -97,7 +107,9 @@ def _run(
     check_study(study)
     root = Path(data_folder).expanduser() if data_folder else cache_folder() / "graphs"
     display, graphs, absent = Progress(progress), {}, {}
-    for name in dict.fromkeys(experiment.data for experiment in study.experiments):
+    for name in dict.fromkeys(
+        [e.data for e in study.experiments] + [p.data for p in study.imputations]
+    ):
         try:
             graphs[name] = load_graph(name, root, download)
         except AbsentData as error:
@@ -106,14 +118,16 @@ def _run(
             absent[name] = str(error)
             display.say(f"Skipping {name}, which is absent")
     ready = [(e, _configured(graphs[e.data], e)) for e in study.experiments if e.data in graphs]
+    benchmarks = [Imputations(p, graphs[p.data]) for p in study.imputations if p.data in graphs]
 
-    store = Store(out if ready else None)
+    store = Store(out if ready or benchmarks else None)
     result = {
         "format_version": _FORMAT_VERSION,
         "title": study.title,
         "experiments": [
             Curves(experiment, data, store, display).run() for experiment, data in ready
         ],
+        "imputations": [benchmark.run(store, display) for benchmark in benchmarks],
         "absent": absent,
     }
     if store.folder:

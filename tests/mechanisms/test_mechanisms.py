@@ -9,6 +9,7 @@ from scipy.sparse.csgraph import connected_components
 from torch_geometric.data import Data
 
 from rdl_pemix import InjectMissing, InputError, missing_mask
+from rdl_pemix.mechanisms.neighbourhoods import ByEdges
 from rdl_pemix.mechanisms.registry import MECHANISMS, draw_mask
 from rdl_pemix.mechanisms.setting import Setting
 from rdl_pemix.mechanisms.transmission import grow
@@ -41,8 +42,14 @@ def test_rt_takes_the_node_with_most_missing_neighbours(seed):
     graph = from_edge_index(random_edges(30, seed, extra=50), 30)
     dense, ranks, region = graph.toarray(), np.random.default_rng(seed).permutation(30), [seed]
     for size in range(1, 30):
-        taken = np.zeros(30, bool)
-        grow(graph.indptr, graph.indices, np.array([seed]), np.array([size]), ranks, taken)
+        taken = grow(
+            graph.indptr,
+            graph.indices,
+            np.array([seed]),
+            np.array([size]),
+            ranks,
+            np.ones(30, bool),
+        )
         assert set(np.flatnonzero(taken)) == set(region)
         outside = set(range(30)) - set(region)
         region.append(max(outside, key=lambda node: (dense[node, region].sum(), -ranks[node])))
@@ -63,7 +70,8 @@ def test_every_mechanism_reaches_its_rate_and_follows_its_seed(name, rate):
     graph = communities(nodes=900, features=10)
     x, edges = graph["x"], graph["edge_index"]
     first, again, other = (
-        missing_mask(name, x, edges, rate, seed=s, y=graph["y"]) for s in (1, 1, 2)
+        missing_mask(name, x, edges, rate, seed=s, y=graph["y"], hidden_edges=edges[:, :500])
+        for s in (1, 1, 2)
     )
     assert first.mean() == pytest.approx(rate, abs=0.015)
     assert (first == again).all()
@@ -82,7 +90,9 @@ def test_fixed_budgets_whole_rows_and_emptied_columns():
     assert missing_mask("u-mcar-fixed", x, edges, 0.29).sum() == 29
     assert (~missing_mask("u-mcar", x, edges, 1)).sum(0).tolist() == [1, 1]
     groups = np.arange(50) < 10
-    rows = draw_mask("s-mcar", Setting(x, from_edge_index(edges, 50), groups=groups), 0.3, 0)
+    rows = draw_mask(
+        "s-mcar", Setting(x, ByEdges(from_edge_index(edges, 50)), groups=groups), 0.3, 0
+    )
     assert (rows.all(1) == rows.any(1)).all()
     assert (rows[groups, 0].sum(), rows[~groups, 0].sum()) == (3, 12)
 
@@ -101,11 +111,13 @@ def test_informative_mechanisms_go_for_what_they_should():
 @pytest.mark.parametrize("name", MECHANISMS)
 def test_the_transform_equals_the_function_and_keeps_native_gaps_apart(name):
     graph = communities()
-    graph["x"][0, 0] = np.nan
+    graph["x"][0, 0], hidden = np.nan, random_edges(150, 0)
     data = Data(**{key: torch.from_numpy(value) for key, value in graph.items()})
-    expected = missing_mask(name, graph["x"], graph["edge_index"], 0.5, seed=3, y=graph["y"])
+    expected = missing_mask(
+        name, graph["x"], graph["edge_index"], 0.5, seed=3, y=graph["y"], hidden_edges=hidden
+    )
 
-    masked = InjectMissing(name, 0.5, seed=3)(data)
+    masked = InjectMissing(name, 0.5, seed=3, hidden_edges=hidden)(data)
 
     np.testing.assert_array_equal(masked.injected_mask, expected)
     np.testing.assert_array_equal(masked.x, np.where(expected, np.nan, graph["x"]))
@@ -115,7 +127,9 @@ def test_the_transform_equals_the_function_and_keeps_native_gaps_apart(name):
 @pytest.mark.parametrize(
     ("name", "edges", "rate", "message"),
     [
-        ("mcar", [[0], [1]], 0.5, "Choose from: u-mcar"),
+        ("mnar", [[0], [1]], 0.5, "Choose from: u-mcar"),
+        ("s-mnar", [[0], [1]], 0.5, "Pass hidden_edges"),
+        ("a-mar", [[0], [1]], 0.6, "highest feasible rate here is 0.5"),
         ("rt", [[0], [1]], 50, "between 0 and 1"),
         ("rt", [[0], [4]], 0.5, "names node 4"),
         ("rt", [[0, 1], [1, 2], [2, 3]], 0.5, r"shape \[2, edges\]"),

@@ -4,7 +4,7 @@ import torch
 from scipy.special import softmax
 from scipy.stats import norm
 
-from rdl_pemix.nn.em import fit_em, maximise
+from rdl_pemix.nn.em import fit_em
 from rdl_pemix.nn.mixture import Mixture
 from tests.shop import randomise
 
@@ -64,7 +64,7 @@ def test_em_recovers_planted_components_from_half_the_cells():
 
 def test_a_constant_column_stops_at_the_variance_floor():
     mixture = Mixture(1, 1, [], min_variance=0.01)
-    maximise(mixture, torch.zeros(10_000, 1), torch.zeros(10_000, 0).long(), torch.ones(10_000, 1))
+    fit_em(mixture, torch.zeros(10_000, 1), torch.zeros(10_000, 0).long())
     assert 0.01 <= mixture.variances.item() < 0.012
 
 

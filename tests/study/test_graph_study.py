@@ -106,7 +106,15 @@ def test_every_method_of_every_study_file_trains(path, tmp_path):
     np.savez(tmp_path / "tadpole.npz", **communities(nodes=555, features=15))
     np.savez(tmp_path / "series.npz", **waves(nodes=20, channels=1))
     study = yaml.safe_load(path.read_text())
-    for experiment in study["experiments"]:
+    for plan in study.setdefault("imputations", []):
+        plan.update(
+            data="tadpole",
+            rates=[0.8],
+            repeats=1,
+            steps=1,
+            mechanisms=plan.get("mechanisms", ["mcar"])[-1:],
+        )
+    for experiment in study.setdefault("experiments", []):
         labelled = experiment["data"] in ("tadpole", "electric.npz")
         methods = experiment.get("methods", {})
         own = methods if isinstance(methods, dict) else {name: {} for name in methods}
@@ -116,6 +124,8 @@ def test_every_method_of_every_study_file_trains(path, tmp_path):
 
     result = rdl_pemix.run_study(tmp_path / "study.yaml", data_folder=tmp_path)
 
+    for wanted, found in zip(study["imputations"], result["imputations"], strict=True):
+        assert [run["imputer"] for run in found["runs"] if run["mae"] < 1] == wanted["imputers"]
     for wanted, found in zip(study["experiments"], result["experiments"], strict=True):
         assert {run["method"] for run in found["runs"] if np.isfinite(run["test"])} == set(
             wanted["methods"]

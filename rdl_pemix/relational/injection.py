@@ -1,0 +1,166 @@
+"""Missingness mechanisms on a database. Keys, times and labels are never touched."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse as sp
+
+from rdl_pemix.database.columns import (
+    is_code_name,
+    is_list,
+    is_number,
+    to_numbers,
+    to_strings,
+    to_tags,
+)
+from rdl_pemix.database.folder import Folder
+from rdl_pemix.database.tables import Database, RowGraph, Table
+from rdl_pemix.database.tasks import SPLITS
+from rdl_pemix.database.times import NEVER, is_moment, null_mask, to_seconds
+from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.mechanisms import gamm
+from rdl_pemix.mechanisms.neighbourhoods import ByGroups
+from rdl_pemix.mechanisms.registry import MECHANISMS, check_mechanism
+from rdl_pemix.mechanisms.setting import Setting
+from rdl_pemix.mechanisms.transmission import Outage
+
+Masks = dict[str, dict[str, np.ndarray]]  # table, column, and the observed cells that vanish
+
+_NEED_LABELS = ("ld-mcar", "cd-mnar")
+
+
+def parse_injection(text: str) -> tuple[str, float]:
+    """
+    >>> parse_injection("RT:0.5")
+    ('rt', 0.5)
+    """
+    name, _, rate = text.strip().lower().partition(":")
+    try:
+        number = float(rate)
+    except ValueError:
+        raise InputError(f"An injection is MECHANISM:RATE, like rt:0.5, not {text!r}.") from None
+    check_for_database(name, number)
+    return name, number
+
+
+def check_for_database(mechanism: str, rate: float) -> None:
+    require_known(
+        mechanism, [m for m in MECHANISMS if m not in _NEED_LABELS], "mechanism for a database"
+    )
+    check_mechanism(mechanism, rate)
+
+
+def draw_masks(
+    database: Database, mechanism: str, rate: float, seed: int, strength: float = 1, hops: int = 1
+) -> Masks:
+    check_for_database(mechanism, rate)
+    rng = np.random.default_rng(seed)
+    columns = {
+        name: names
+        for name, table in database.tables.items()
+        if len(table) and (names := [c for c in table.feature_columns if c != table.spec.time_col])
+    }
+    kept = dict.fromkeys(columns, 0)
+    if mechanism in gamm.NEED_COMPLETE_COLUMNS:
+        kept = {name: gamm.complete_columns(len(c), rate) for name, c in columns.items()}
+    # A narrow table has little to lose under MAR, so the rate holds for the database as a whole.
+    cells, open_cells = (
+        sum(len(database.tables[n]) * (len(columns[n]) - less * kept[n]) for n in columns)
+        for less in (0, 1)
+    )
+    if not cells:
+        raise InputError("The database has no feature cell to remove.")
+    gamm.refuse_infeasible(rate, open_cells / cells)
+    if mechanism == "rt":
+        graph = RowGraph(database)
+        outage = Outage(graph.adjacency, rng)
+
+    masks = {}
+    for name, names in columns.items():
+        table = database.tables[name]
+        if mechanism == "rt":
+            drawn = outage.regions(graph.of(table), len(names), rate, rng)
+        else:
+            setting = _setting(database, table, names, rng, hops)
+            setting = replace(setting, strength=strength, complete_columns=kept[name])
+            own_rate = min(1, rate * cells / max(open_cells, 1)) * (1 - kept[name] / len(names))
+            drawn = MECHANISMS[mechanism](setting, own_rate if kept[name] else rate, rng)
+        masks[name] = {c: drawn[:, j] & ~null_mask(table.column(c)) for j, c in enumerate(names)}
+    return masks
+
+
+def masked(database: Database, masks: Masks) -> Database:
+    tables = {name: table.without(masks.get(name, {})) for name, table in database.tables.items()}
+    return Database(tables, database.links)
+
+
+def shares_reached(database: Database, masks: Masks, folder: Folder) -> dict[str, float | None]:
+    """The share of observed feature cells removed, overall and among the rows of each period."""
+    counts = np.zeros((2, 4))
+    for name, columns in masks.items():
+        table = database.tables[name]
+        period = np.searchsorted([folder.val_time, folder.test_time, NEVER - 1], table.known_from)
+        for column, mask in columns.items():
+            counts[0] += np.bincount(period[mask], minlength=4)
+            counts[1] += np.bincount(period[~null_mask(table.column(column))], minlength=4)
+    parts = {"all": counts.sum(1), **dict(zip(SPLITS, counts.T, strict=False))}
+    return {name: float(lost / had) if had else None for name, (lost, had) in parts.items()}
+
+
+def _setting(
+    database: Database, table: Table, columns: list[str], rng: np.random.Generator, hops: int
+) -> Setting:
+    scores = np.stack([_scores(table, column, rng) for column in columns], 1)
+    blocks = [
+        sp.csr_array(
+            (np.ones(len(rows)), (rows, groups)), (len(table), groups.max(initial=0) + 1)
+        ).sign()
+        for rows, groups in _memberships(database, table)
+    ]
+    membership = sp.hstack(blocks or [sp.csr_array((len(table), 1))], format="csr")
+    # What is hidden from a row is its future: the neighbours that arrive after it.
+    order = table.time_order()
+    by_group = membership[order].tocsc()
+    by_group.sort_indices()
+    later = np.repeat(by_group.indptr[1:], np.diff(by_group.indptr)) - np.arange(by_group.nnz) - 1
+    hidden = np.bincount(order[by_group.indices], later, len(table))
+    return Setting(scores, ByGroups(membership, hops), hidden_degrees=hidden, keep_one=False)
+
+
+def _memberships(database: Database, table: Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows and their groups: their parents or, without any, what their children also point at."""
+    upward = [link for link in database.links if link.child == table.name]
+    for link in upward:
+        rows = np.flatnonzero(link.parent_rows >= 0)
+        yield rows, link.parent_rows[rows]
+    downward = [] if upward else [link for link in database.links if link.parent == table.name]
+    for link in downward:
+        for other in (x for x in database.links if x.child == link.child and x is not link):
+            both = (link.parent_rows >= 0) & (other.parent_rows >= 0)
+            yield link.parent_rows[both], other.parent_rows[both]
+
+
+def _scores(table: Table, column: str, rng: np.random.Generator) -> np.ndarray:
+    """A number for each cell: its value, or a seeded random one for each category, text or tag."""
+    values, where = table.column(column), f"{table.name}.{column}"
+    stream = rng.spawn(1)[0]  # so that the number of categories shifts no other draw
+
+    def random_values(strings: pa.Array) -> np.ndarray:
+        codes, names = pd.factorize(strings.to_pandas(), sort=True)
+        return np.append(stream.standard_normal(len(names)), 0)[codes]
+
+    if is_moment(values.type):
+        scores = to_seconds(values, where).astype(float)
+    elif pa.types.is_temporal(values.type) or (is_number(values.type) and not is_code_name(column)):
+        scores = to_numbers(values, where)
+    elif is_list(values.type) and not values.type.value_type.num_fields:
+        rows, tags = to_tags(values, where)
+        scores = np.bincount(rows, random_values(tags), len(values))
+    elif pa.types.is_nested(values.type):
+        scores = np.zeros(len(values))
+    else:
+        scores = random_values(to_strings(values, where))
+    return np.where(null_mask(values), np.nan, scores)
