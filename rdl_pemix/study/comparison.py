@@ -92,7 +92,9 @@ def compare(
     runs, total = {}, len(conditions) * seeds * len(methods)
     with display.bar("All runs", total) as advance:
         for condition, seed in product(conditions, range(seeds)):
-            task_data = prepared.injected(*condition, seed=seed) if condition else prepared
+            task_data = (
+                prepared.injected(condition[0], condition[1], seed) if condition else prepared
+            )
             for method in methods:
                 runs[condition, method, seed] = run(task_data, method, preset, seed, display).result
                 advance(f"{len(runs)} of {total}")
