@@ -1,6 +1,7 @@
 """Recursive Transmission (Chialà et al., section 3.2): each column loses one compact region."""
 
 import heapq
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,29 +16,30 @@ from rdl_pemix.mechanisms.setting import Setting, budget
 def recursive_transmission(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
     assert isinstance(setting.neighbours, ByEdges)
     nodes, columns = setting.features.shape
-    return Outage(setting.neighbours.adjacency, rng).regions(np.arange(nodes), columns, rate, rng)
+    return Outage(setting.neighbours.adjacency, rng).regions(np.arange(nodes), columns, rate)
 
 
 class Outage:
     """One source in each component of a graph, which all columns share."""
 
     def __init__(self, graph: sp.csr_array, rng: np.random.Generator) -> None:
-        self.graph = graph
+        self.graph, self.rng = graph, rng
         _, self.component = connected_components(graph, directed=False)
-        shuffled = rng.permutation(graph.shape[0])
-        self.sources = shuffled[np.unique(self.component[shuffled], return_index=True)[1]]
 
-    def regions(
-        self, rows: np.ndarray, columns: int, rate: float, rng: np.random.Generator
-    ) -> np.ndarray:
+    @cached_property
+    def sources(self) -> np.ndarray:
+        shuffled = self.rng.permutation(len(self.component))
+        return shuffled[np.unique(self.component[shuffled], return_index=True)[1]]
+
+    def regions(self, rows: np.ndarray, columns: int, rate: float) -> np.ndarray:
         """Exactly ⌊rate * cells⌋ of the cells of `rows`. Regions also grow through other nodes."""
         share, extra = divmod(budget(rate, len(rows) * columns), columns)
-        budgets = share + rng.permutation(np.arange(columns) < extra)
+        budgets = share + self.rng.permutation(np.arange(columns) < extra)
         counted = np.isin(np.arange(len(self.component)), rows)
         sizes = np.bincount(self.component[rows], minlength=len(self.sources))
         mask = np.zeros((columns, len(rows)), bool)
         for column, total in enumerate(budgets):
-            quotas, ranks = _apportion(total, sizes, rng), rng.permutation(len(counted))
+            quotas, ranks = _apportion(total, sizes, self.rng), self.rng.permutation(len(counted))
             taken = grow(
                 self.graph.indptr, self.graph.indices, self.sources, quotas, ranks, counted
             )

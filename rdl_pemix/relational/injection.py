@@ -82,7 +82,7 @@ def draw_masks(
     for name, names in columns.items():
         table = database.tables[name]
         if mechanism == "rt":
-            drawn = outage.regions(graph.of(table), len(names), rate, rng)
+            drawn = outage.regions(graph.of(table), len(names), rate)
         else:
             setting = _setting(database, table, names, rng, hops)
             setting = replace(setting, strength=strength, complete_columns=kept[name])

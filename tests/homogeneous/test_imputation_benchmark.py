@@ -23,9 +23,9 @@ from rdl_pemix.study.imputations import contrasts
 from tests.graphs import communities
 
 
-def separated():
-    graph = communities(features=36)
-    graph["x"] = 0.2 * graph["x"] + np.tile(np.eye(3), 12)[graph["y"]]
+def separated(features=6):
+    graph = communities(features=features)
+    graph["x"] = 0.2 * graph["x"] + np.tile(np.eye(3), features // 3)[graph["y"]]
     return as_benchmark(from_arrays(graph))
 
 
@@ -33,7 +33,8 @@ def separated():
 def test_every_imputer_beats_the_column_mean_where_it_should(imputer):
     if imputer in ("ot-tab", "griot"):
         pytest.importorskip("geomloss")
-    trial = Trial(separated(), "mcar", 0.3, 0, 1, 1)
+    # GRIOT's width is the root of the number of columns, so it needs many.
+    trial = Trial(separated(36 if imputer == "griot" else 6), "mcar", 0.3, 0, 1, 1)
     found = trial.score(imputer, 150)
     assert found["mae"] < 0.8 * trial.score("mean", None)["mae"]
     assert trial.score(imputer, 2) == trial.score(imputer, 2)
