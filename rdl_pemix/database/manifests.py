@@ -12,6 +12,7 @@ from rdl_pemix.errors import InputError, explain_invalid
 
 MANIFEST = "manifest.yaml"
 IMPORT_RECORD = "import.json"
+INJECTION_RECORD = "injection.json"
 ORIGINAL = "__original"  # ends the name of a column that holds part of a row's original key
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from rdl_pemix.database.columns import to_numbers
 from rdl_pemix.database.folder import Folder, read_parquet
-from rdl_pemix.database.manifests import MANIFEST, Strict, TaskManifest, read_yaml
+from rdl_pemix.database.manifests import INJECTION_RECORD, MANIFEST, Strict, TaskManifest, read_yaml
 from rdl_pemix.database.tables import Database, plain
 from rdl_pemix.database.task_sql import label_times, run_label_sql
 from rdl_pemix.database.times import NEVER, format_moment, to_seconds
@@ -84,6 +84,8 @@ class Task:
     def warn_if_stale(self, stored: Labels) -> None:
         """Stored files win over SQL, so compare the two at the first validation time."""
         if self.folder.hosted or not (self.manifest.sql and (self.path / "val.parquet").is_file()):
+            return
+        if (self.folder.path / INJECTION_RECORD).exists():  # its labels predate the masking
             return
         first = stored.times.min(keepdims=True)
         stored = stored.select(np.lexsort((stored.rows, stored.times)))

@@ -45,7 +45,11 @@ class Classification:
         self.injected = np.zeros(data.values.shape, bool)
         if mechanism:
             setting = Setting(
-                data.values, ByEdges(data.adjacency), data.labels, groups=self.test_nodes
+                data.values,
+                ByEdges(data.adjacency),
+                data.labels,
+                groups=self.test_nodes,
+                hidden_degrees=data.hidden_degrees,
             )
             self.injected = draw_mask(mechanism, setting, rate, seed)
         x = np.where(self.injected, np.nan, data.values)
@@ -59,7 +63,9 @@ class Classification:
     def _split(labels: np.ndarray, seed: int) -> dict[str, np.ndarray]:
         sizes = np.bincount(labels[labels >= 0])
         if len(sizes) < 2:
-            raise InputError("A classification needs labels of at least two classes.")
+            raise InputError(
+                "A classification needs labels of at least two classes. -1 means none."
+            )
         try:
             known = np.flatnonzero(labels >= 0)
             # A class too small to reach every split stays in training.
@@ -125,7 +131,10 @@ class Forecast:
         self.injected = np.zeros(data.values.shape, bool)
         if mechanism:
             setting = Setting(
-                data.values.reshape(nodes, -1), ByEdges(data.adjacency), keep_one=False
+                data.values.reshape(nodes, -1),
+                ByEdges(data.adjacency),
+                keep_one=False,
+                hidden_degrees=data.hidden_degrees,
             )
             self.injected = draw_mask(mechanism, setting, rate, seed).reshape(data.values.shape)
         visible = np.where(self.injected, np.nan, data.values)

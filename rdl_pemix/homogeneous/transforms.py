@@ -6,6 +6,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
+from rdl_pemix.errors import InputError
 from rdl_pemix.mechanisms.registry import check_mechanism, missing_mask
 
 
@@ -19,6 +20,8 @@ class InjectMissing(BaseTransform):
         self.options = options
 
     def forward(self, data: Data) -> Data:
+        if data.x is None or data.edge_index is None:
+            raise InputError("InjectMissing needs a Data object with x and edge_index.")
         x, labels = data.x.detach().cpu(), None if data.y is None else data.y.cpu()
         mask = missing_mask(
             self.mechanism,

@@ -31,6 +31,11 @@ def refuse_infeasible(rate: float, highest: float) -> None:
         )
 
 
+def check_feasible(mechanism: str, rates: Sequence[float], columns: int) -> None:
+    for rate in rates if mechanism in NEED_COMPLETE_COLUMNS else []:
+        refuse_infeasible(rate, 1 - complete_columns(columns, rate) / columns)
+
+
 def mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
     return rng.random(setting.features.shape) < rate
 
@@ -56,7 +61,8 @@ def gamm(
         degrees = setting.neighbours.sizes() if at_random else setting.hidden_degrees
         if degrees is None:
             raise InputError(
-                "s-mnar and g-mnar depend on edges that are hidden. Pass hidden_edges."
+                "s-mnar and g-mnar depend on edges that are hidden. Pass hidden_edges, "
+                "or put a hidden_edge_index in the graph's .npz file."
             )
         return np.log1p(degrees)[:, None]
 
@@ -66,7 +72,11 @@ def gamm(
         "neighbours": lambda: setting.neighbours.mean(attributes()),
     }
     score = sum(_standardised(terms[driver]()) for driver in drivers) / np.sqrt(len(drivers))
-    chances = _calibrated(setting.strength * np.asarray(score), rate / maskable.mean())
+    scores = setting.strength * np.asarray(score)
+    # Only cells that still have a value count towards the rate.
+    weights = (~np.isnan(setting.features) & maskable).astype(float)
+    weights = weights if scores.shape == weights.shape else weights.sum(1, keepdims=True)
+    chances = _calibrated(scores, weights, rate / maskable.mean())
     return (rng.random((nodes, columns)) < chances) & maskable
 
 
@@ -79,10 +89,12 @@ def _standardised(values: np.ndarray) -> np.ndarray:
     return centred / np.where(deviations > 1e-12 * np.abs(filled).max(0), deviations, np.inf)
 
 
-def _calibrated(scores: np.ndarray, rate: float) -> np.ndarray:
-    if rate >= 1 - 1e-12:
-        return np.ones_like(scores)
-    reach = np.abs(scores).max() + 800
-    return expit(
-        scores + brentq(lambda b: expit(scores + b).mean() - rate, -reach, reach, xtol=1e-6)
-    )
+def _calibrated(scores: np.ndarray, weights: np.ndarray, rate: float) -> np.ndarray:
+    if rate >= 1 - 1e-12 or not weights.any():
+        return np.full_like(scores, rate)
+    reach, total = np.abs(scores).max() + 800, weights.sum()
+
+    def excess(bias: float) -> float:
+        return float(np.vdot(expit(scores + bias), weights) / total - rate)
+
+    return expit(scores + brentq(excess, -reach, reach, xtol=1e-6))

@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.feature_selection import mutual_info_classif
 from sklearn.tree import DecisionTreeClassifier
 
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, warn
 from rdl_pemix.mechanisms.setting import Setting, spare_one_in_each_column
 
 
@@ -21,8 +21,10 @@ def ld_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarr
 
 def fd_mnar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
     """Values from a column's 0.9 quantile upwards vanish more often."""
-    flagged = setting.features >= np.quantile(_filled(setting.features), 0.9, axis=0)
-    mask = _favouring(flagged, flagged.mean(0), 0.95 / 0.65, rate, rng)
+    observed = ~np.isnan(setting.features)
+    top = np.nanquantile(np.where(observed.any(0), setting.features, 0), 0.9, axis=0)
+    flagged = setting.features >= top
+    mask = _favouring(flagged, flagged.sum(0) / observed.sum(0).clip(1), 0.95 / 0.65, rate, rng)
     if setting.keep_one:
         spare_one_in_each_column(mask, rng)
     return mask
@@ -38,7 +40,9 @@ def cd_mnar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarr
     decisive = tree.predict(features)[rows] & (tested >= 0)  # a leaf tests no column
     flagged = np.zeros(features.shape, bool)
     flagged[rows[decisive], tested[decisive]] = True
-    return _favouring(flagged, flagged.mean(), 2, rate, rng)
+    if not flagged.any():
+        warn("cd-mnar finds no rule that recognises class 1, so its mask is uniform.")
+    return _favouring(flagged, flagged[~np.isnan(setting.features)].mean(), 2, rate, rng)
 
 
 def _favouring(
@@ -57,7 +61,8 @@ def _filled(features: np.ndarray) -> np.ndarray:
 
 
 def _labelled(setting: Setting, name: str) -> tuple[np.ndarray, np.ndarray]:
-    if setting.labels is None:
-        raise InputError(f"{name} needs class labels for the nodes.")
-    known = setting.labels >= 0
-    return _filled(setting.features)[known], setting.labels[known]
+    labels = setting.labels
+    if labels is None or len(labels) != len(setting.features) or labels.dtype.kind not in "biu":
+        raise InputError(f"{name} needs class labels for the nodes: one integer each.")
+    known = labels >= 0
+    return _filled(setting.features)[known], labels[known]

@@ -1,6 +1,7 @@
 """The first layer of PEMix (Chialà et al.) and, without positions, of GCNmf (Taguchi et al.)."""
 
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from rdl_pemix.nn.expected_relu import expected_relu
 from rdl_pemix.nn.mixture import Mixture
 from rdl_pemix.nn.propagation import Propagation
 
-_EXTRA_VARIANCE = 1e-3
+_EXTRA_VARIANCES = (1e-3, 0.01, 0.1)  # the next is tried if a component collapses
 
 
 class PEMixConv(nn.Module):
@@ -43,7 +44,12 @@ class PEMixConv(nn.Module):
         self.mixture = Mixture(components, in_channels + positions, [], 0, likelihood == "legacy")
         self.weight = nn.Parameter(torch.empty(in_channels, out_channels))
         self.bias = nn.Parameter(torch.zeros(out_channels))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """The weights only; `initialize` resets the mixture."""
         nn.init.xavier_uniform_(self.weight)
+        nn.init.zeros_(self.bias)
 
     @torch.no_grad()
     def initialize(self, x: Tensor, pe: Tensor | None = None) -> None:
@@ -52,16 +58,7 @@ class PEMixConv(nn.Module):
         rows = torch.where(rows.isnan(), rows.nanmean(0).nan_to_num(), rows)
         wanted = len(self.mixture.logits)
         count = min(wanted, len(rows.unique(dim=0)))
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ConvergenceWarning)  # training goes on from here
-            fitted = GaussianMixture(
-                count,
-                covariance_type="diag",
-                reg_covar=_EXTRA_VARIANCE,
-                max_iter=300,
-                n_init=3,
-                random_state=0,
-            ).fit(rows.numpy())
+        fitted = _fit_gaussians(rows.numpy(), count)
         repeated = np.arange(wanted) % count
         self.mixture.logits.copy_(torch.tensor(fitted.weights_[repeated]).log())
         self.mixture.means.copy_(torch.tensor(fitted.means_[repeated]))
@@ -79,6 +76,8 @@ class PEMixConv(nn.Module):
         edge_weight: Tensor | None = None,
     ) -> Tensor:
         """`x` is [nodes, in_channels], or [nodes, samples, in_channels] on one graph."""
+        if pe is not None and pe.ndim != 2:
+            raise InputError("The third argument is pe, [nodes, positions]. Name edge_weight=.")
         graph = edge_index
         if not isinstance(graph, Propagation):
             weights = x.new_ones(graph.size(1)) if edge_weight is None else edge_weight.to(x.dtype)
@@ -101,6 +100,25 @@ class PEMixConv(nn.Module):
         if self.positions:
             if pe is None or pe.shape != (len(x), self.positions):
                 raise InputError(f"pe must have the shape [{len(x)}, {self.positions}].")
-            pe = pe.view(len(x), *[1] * (x.dim() - 2), -1).expand(*x.shape[:-1], -1)
+            pe = (
+                torch.as_tensor(pe)
+                .to(x)
+                .reshape(len(x), *[1] * (x.dim() - 2), -1)
+                .expand(*x.shape[:-1], -1)
+            )
             x = torch.cat([x, pe], -1)
         return x.flatten(0, -2)
+
+
+def _fit_gaussians(rows: np.ndarray, count: int) -> GaussianMixture:
+    for extra in _EXTRA_VARIANCES:
+        model = GaussianMixture(
+            count, covariance_type="diag", reg_covar=extra, max_iter=300, n_init=3, random_state=0
+        )
+        with warnings.catch_warnings(), suppress(ValueError):
+            warnings.simplefilter("ignore", ConvergenceWarning)  # training goes on from here
+            return model.fit(rows)
+    raise InputError(
+        f"No mixture fits features as large as {np.abs(rows).max():.3g}. Standardise them first; "
+        "`graph` has --standardise."
+    )

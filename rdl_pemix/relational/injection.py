@@ -1,6 +1,6 @@
 """Missingness mechanisms on a database. Keys, times and labels are never touched."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -54,14 +54,28 @@ def check_for_database(mechanism: str, rate: float) -> None:
 
 
 def draw_masks(
-    database: Database, mechanism: str, rate: float, seed: int, strength: float = 1, hops: int = 1
+    database: Database,
+    mechanism: str,
+    rate: float,
+    seed: int,
+    strength: float = 1,
+    hops: int = 1,
+    hidden: Collection[tuple[str, str]] = (),
 ) -> Masks:
+    """A task's `hidden` columns take no part, or the mask would give them away."""
     check_for_database(mechanism, rate)
     rng = np.random.default_rng(seed)
     columns = {
         name: names
         for name, table in database.tables.items()
-        if len(table) and (names := [c for c in table.feature_columns if c != table.spec.time_col])
+        if len(table)
+        and (
+            names := [
+                c
+                for c in table.feature_columns
+                if c != table.spec.time_col and (name, c) not in hidden
+            ]
+        )
     }
     kept = dict.fromkeys(columns, 0)
     if mechanism in gamm.NEED_COMPLETE_COLUMNS:

@@ -10,13 +10,12 @@ from relbench.base import Database as RelBenchDatabase
 from relbench.base import Table as RelBenchTable
 
 from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.manifests import IMPORT_RECORD, MANIFEST
+from rdl_pemix.database.manifests import IMPORT_RECORD, INJECTION_RECORD, MANIFEST
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.task_writer import store_labels
 from rdl_pemix.outputs import check_apart, staged
 from rdl_pemix.relational.injection import draw_masks, masked, shares_reached
 
-_RECORD = "injection.json"
 _FORMAT_VERSION = 1
 
 
@@ -63,21 +62,25 @@ class MaskedDataset:
         """Write a RelBench folder, with the masks in mask/ and labels from the unmasked data."""
         source = self._folder.path
         check_apart(path, source)
-        with staged(path, overwrite, _RECORD) as draft:
+        with staged(path, overwrite, INJECTION_RECORD) as draft:
             for folder in ("db", "mask"):
                 (draft / folder).mkdir()
             for name, table in self._masked.tables.items():
                 pq.write_table(table.data, draft / "db" / f"{name}.parquet")
             for name, mask in self.mask.items():
                 mask.to_parquet(draft / "mask" / f"{name}.parquet")
-            for file in [source / MANIFEST, *source.glob(IMPORT_RECORD), *source.glob("tasks/*/*")]:
+            for file in [
+                source / MANIFEST,
+                *source.glob(IMPORT_RECORD),
+                *filter(Path.is_file, source.glob("tasks/*/*")),
+            ]:
                 (copy := draft / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
             for manifest in draft.glob(f"tasks/*/{MANIFEST}"):
                 if not (manifest.parent / "train.parquet").exists():
                     store_labels(self._folder, self._original, manifest.parent)
             record = {"format_version": _FORMAT_VERSION, **self._how, "shares": self.shares}
-            (draft / _RECORD).write_text(json.dumps(record, indent=1))
+            (draft / INJECTION_RECORD).write_text(json.dumps(record, indent=1))
 
 
 def inject(
@@ -90,4 +93,4 @@ def inject(
     hops: int = 1,
 ) -> MaskedDataset:
     """Remove feature cells of every type by a missingness mechanism. Native NULLs stay."""
-    return MaskedDataset(dataset, mechanism, rate, seed, strength, hops)
+    return MaskedDataset(dataset, mechanism, float(rate), int(seed), float(strength), int(hops))

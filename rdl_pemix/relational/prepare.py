@@ -18,7 +18,7 @@ from rdl_pemix.nn.encoders import with_positions
 from rdl_pemix.relational.backbone import Backbone
 from rdl_pemix.relational.features import fit_columns, make_frame
 from rdl_pemix.relational.graph import Graph, Positions
-from rdl_pemix.relational.injection import draw_masks, masked, shares_reached
+from rdl_pemix.relational.injection import Masks, draw_masks, masked, shares_reached
 from rdl_pemix.relational.methods import fit_encoder, uses_positions
 from rdl_pemix.relational.positions import fit_positions
 from rdl_pemix.relational.sampler import Sampler
@@ -81,9 +81,13 @@ class Prepared:
         self._graph = make_graph(self.database, self.schema, settings, self.device)
         self.seconds = time.perf_counter() - started
 
+    def masks(self, mechanism: str, rate: float, seed: int) -> Masks:
+        hidden = self.task.manifest.remove_columns
+        return draw_masks(self.database, mechanism, rate, seed, hidden=hidden)
+
     def injected(self, mechanism: str, rate: float, seed: int) -> "Prepared":
         """The same task on fewer cells. Labels, links and column kinds stay as they were."""
-        masks, twin = draw_masks(self.database, mechanism, rate, seed), copy.copy(self)
+        masks, twin = self.masks(mechanism, rate, seed), copy.copy(self)
         twin.injection = f"{mechanism}:{rate:g}"
         twin.injected_share = shares_reached(self.database, masks, self.folder)
         twin.database = masked(self.database, masks)

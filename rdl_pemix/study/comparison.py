@@ -11,7 +11,7 @@ import pandas as pd
 
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.outputs import COMPARISON_MARKER, staged
-from rdl_pemix.relational.injection import draw_masks, parse_injection
+from rdl_pemix.relational.injection import parse_injection
 from rdl_pemix.relational.prepare import Prepared
 from rdl_pemix.relational.settings import METHODS, make_settings
 from rdl_pemix.relational.spec import Result
@@ -88,7 +88,7 @@ def compare(
         prepared = Prepared(dataset, task, settings, column_types, device)
     # Masks are cheap beside training, so an infeasible one is refused before any run.
     for condition in filter(None, conditions):
-        draw_masks(prepared.database, *condition, seed=0)
+        prepared.masks(*condition, seed=0)
     runs, total = {}, len(conditions) * seeds * len(methods)
     with display.bar("All runs", total) as advance:
         for condition, seed in product(conditions, range(seeds)):

@@ -2,13 +2,14 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, PositiveInt
+from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 
 from rdl_pemix.database.manifests import Strict
 
 PAPER_SEEDS = (1, 43, 15, 118, 222)
 PAPER_RATES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
 
+_DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
 Methods = Annotated[
     dict[str, dict[str, Any]],
     BeforeValidator(lambda v: {name: {} for name in v} if isinstance(v, list | tuple) else v),
@@ -32,9 +33,16 @@ class Experiment(Strict):
 
 class Imputation(Strict):
     data: str
-    imputers: list[str]  # none, for the graph's homophily alone
-    mechanisms: list[str] = ["mcar", "a-mar", "a-mnar", "s-mar", "n-mar", "n-mnar"]
-    rates: list[float] = [0.2, 0.5, 0.8]
+    imputers: Annotated[list[str], _DISTINCT]  # none, for the graph's homophily alone
+    mechanisms: Annotated[list[str], _DISTINCT] = [
+        "mcar",
+        "a-mar",
+        "a-mnar",
+        "s-mar",
+        "n-mar",
+        "n-mnar",
+    ]
+    rates: Annotated[list[float], _DISTINCT] = [0.2, 0.5, 0.8]
     repeats: PositiveInt = 8
     strength: float = 1.0
     hops: PositiveInt = 1

@@ -13,12 +13,13 @@ from rdl_pemix.homogeneous.data.catalogue import load_graph
 from rdl_pemix.homogeneous.data.graphs import AbsentData, Graph
 from rdl_pemix.homogeneous.imputation_benchmark import IMPUTERS
 from rdl_pemix.homogeneous.methods import make_settings
+from rdl_pemix.mechanisms.gamm import check_feasible
 from rdl_pemix.mechanisms.registry import check_mechanism
 from rdl_pemix.outputs import cache_folder
 from rdl_pemix.report.curves import curves_markdown, curves_png
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study.curves import Curves
-from rdl_pemix.study.definition import PAPER_RATES, PAPER_SEEDS, Experiment, Study
+from rdl_pemix.study.definition import PAPER_SEEDS, Experiment, Study
 from rdl_pemix.study.imputations import Imputations
 from rdl_pemix.study.store import Store
 
@@ -47,13 +48,11 @@ def run_graph(
 
     `rates` defaults to the paper's eleven. With `out`, runs are kept there and never repeated.
     """
-    if rates is not None and mechanism is None:
-        raise InputError("Missing rates need a mechanism, such as --mechanism rt.")
     fields = {
         "data": str(data.resolve()) if isinstance(data, Path) else data,
         "methods": [methods] if isinstance(methods, str) else list(methods),
         "mechanism": mechanism,
-        "rates": list(PAPER_RATES if rates is None else rates),
+        **({} if rates is None else {"rates": list(rates)}),
         "seeds": list(seeds),
         "settings": dict(settings or {}),
         "tune": tune,
@@ -90,6 +89,8 @@ def check_study(study: Study) -> None:
     for experiment in study.experiments:
         if not (experiment.methods or experiment.diagnose):
             raise InputError(f"The experiment on {experiment.data} has no methods and no diagnose.")
+        if "rates" in experiment.model_fields_set and not experiment.mechanism:
+            raise InputError("Missing rates need a mechanism, such as rt.")
         for name, own in experiment.methods.items():
             make_settings(name, experiment.settings | own)
         for rate in experiment.rates if experiment.mechanism else []:
@@ -145,4 +146,5 @@ def _configured(data: Graph, experiment: Experiment) -> Graph:
     if odd := [name for name in options if not hasattr(data, name)]:
         sort = "a series" if hasattr(data, "window") else "a classification"
         raise InputError(f"{experiment.data} is {sort}, so {odd[0]} does not apply to it.")
+    check_feasible(experiment.mechanism or "", experiment.rates, data.values[0].size)
     return replace(data, **options)

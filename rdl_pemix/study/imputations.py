@@ -21,6 +21,7 @@ from rdl_pemix.study.store import Store
 
 _CONTRASTS = (("n-mar", "a-mar"), ("n-mnar", "a-mnar"))
 _LEVEL = 0.05
+_FEWEST_REPEATS = 4  # with fewer, no outcome reaches that level
 
 
 class Imputations:
@@ -32,9 +33,8 @@ class Imputations:
         self.homophily = adjusted_homophily(data)
         for imputer in plan.imputers:
             check_fits(imputer, self.data, plan.data)
-        columns = data.values.shape[1]
-        for rate in plan.rates if set(plan.mechanisms) & set(gamm.NEED_COMPLETE_COLUMNS) else []:
-            gamm.refuse_infeasible(rate, 1 - gamm.complete_columns(columns, rate) / columns)
+        for mechanism in plan.mechanisms:
+            gamm.check_feasible(mechanism, plan.rates, data.values.shape[1])
 
     def run(self, store: Store, progress: Progress) -> dict[str, Any]:
         plan = self.plan
@@ -73,7 +73,7 @@ def contrasts(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     cells = pd.DataFrame(runs).groupby(["imputer", "rate"], sort=False) if runs else []
     for ((imputer, rate), cell), pair, metric in product(cells, _CONTRASTS, ("mae", "rmse")):
         ours, theirs = (cell[metric][cell.mechanism == name] for name in pair)
-        if len(ours) and len(theirs):
+        if min(len(ours), len(theirs)) >= _FEWEST_REPEATS:
             statistic, p_value = mannwhitneyu(ours, theirs)
             higher = statistic > len(ours) * len(theirs) / 2
             tests.append(

@@ -238,6 +238,7 @@ def test_a_series_from_csv(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
+        ({"nodes": NODES, "edges": "source,target,Weight\n7,x,2\n"}, "no edge column 'Weight'"),
         ({"nodes": NODES}, r"edges\.csv"),
         ({"nodes": NODES, "edges": "from,to\n7,x\n"}, "no column 'source'"),
         ({"nodes": NODES, "edges": EDGES + "7,y\n"}, "names 'y', which is not a node"),
@@ -261,6 +262,7 @@ def test_a_wrong_csv_graph_names_the_cause(tmp_path, files, message):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
+        ({"values": np.ones((2, 150)), "timestamps": [1.6e9, 1.7e9]}, "not seconds"),
         ({"y": np.arange(3)}, r"x must be \[nodes, features\]"),
         ({"y": np.linspace(0, 1, 150)}, "fractions"),
         ({"x": np.full((150, 2), np.inf)}, "finite or NaN"),
@@ -272,3 +274,8 @@ def test_a_wrong_npz_graph_names_the_cause(tmp_path, changes, message):
     np.savez(tmp_path / "g.npz", **communities() | changes)
     with pytest.raises(InputError, match=message):
         load_graph(tmp_path / "g.npz", tmp_path, False)
+
+
+def test_months_are_even_steps(tmp_path):
+    series = "t,7,x,007\n" + "".join(f"2020-0{month}-01,1,2,3\n" for month in (1, 2, 3))
+    assert csv_graph(tmp_path, series=series, edges=EDGES).values.shape == (3, 3, 1)

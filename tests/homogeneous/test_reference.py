@@ -1,5 +1,7 @@
 """Against the outputs of the authors' own code, and against closed forms."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -175,3 +177,14 @@ def test_diffusion_does_not_underflow_on_a_long_path():
     graph = from_edge_index([range(1999), range(1, 2000)], 2000)
     x = np.r_[7.0, np.full(1999, np.nan)][:, None]
     assert imputers.pcfi(x, graph, alpha=0.01, steps=2500)[-1, 0] == pytest.approx(7)
+
+
+def test_the_layer_explains_misuse(monkeypatch):
+    conv, x = PEMixConv(1, 2, components=2, positions=0), torch.rand(9, 1)
+    with pytest.raises(InputError, match="Name edge_weight="):
+        conv(x, torch.tensor([[0], [1]]), torch.ones(1))
+
+    # Whether huge values make a variance negative depends on rounding, so the failure is staged.
+    monkeypatch.setattr("sklearn.mixture.GaussianMixture.fit", Mock(side_effect=ValueError))
+    with pytest.raises(InputError, match="Standardise"):
+        conv.initialize(x)

@@ -100,3 +100,11 @@ def test_groups_equal_the_listed_pairs():
     np.testing.assert_allclose(
         groups.mean(X[:30]), pairs @ X[:30] / pairs.sum(1)[:, None].clip(1), atol=1e-12
     )
+
+
+@pytest.mark.parametrize("name", [*DEPENDS_ON, "fd-mnar"])
+@pytest.mark.parametrize("rate", [0.1, 0.8])
+def test_the_rate_holds_among_the_cells_that_were_observed(name, rate):
+    observed = np.random.default_rng(1).random(X.shape) < 0.3
+    mask = draw(name, np.where(observed, X, np.nan), rate=rate)
+    assert mask[observed].mean() == pytest.approx(rate, abs=0.02)

@@ -8,7 +8,7 @@ import torch
 from scipy.sparse.csgraph import connected_components
 from torch_geometric.data import Data
 
-from rdl_pemix import InjectMissing, InputError, missing_mask
+from rdl_pemix import DataWarning, InjectMissing, InputError, missing_mask
 from rdl_pemix.mechanisms.neighbourhoods import ByEdges
 from rdl_pemix.mechanisms.registry import MECHANISMS, draw_mask
 from rdl_pemix.mechanisms.setting import Setting
@@ -139,3 +139,8 @@ def test_the_transform_equals_the_function_and_keeps_native_gaps_apart(name):
 def test_mistakes(name, edges, rate, message):
     with pytest.raises(InputError, match=message):
         missing_mask(name, np.zeros((4, 2)), edges, rate)
+
+
+def test_cd_mnar_says_when_it_has_nothing_to_go_on():
+    with pytest.warns(DataWarning, match="its mask is uniform"):
+        missing_mask("cd-mnar", np.eye(4), [[0], [1]], 0.5, y=[2, 3, 2, 3])

@@ -1,5 +1,7 @@
 import json
+import warnings
 
+import numpy as np
 import pandas as pd
 import pytest
 import relbench
@@ -117,8 +119,10 @@ def test_a_category_has_one_seeded_score(large):
 def test_a_saved_copy_has_the_labels_of_the_unmasked_data(shop, tmp_path):
     shop.task["sql"] = shop.task["sql"].replace("count(o.id)", "count(o.amount)")
     shop.labels = {}
-    result = rdl_pemix.inject(shop.write(tmp_path / "in"), "u-mcar", 0.9)
+    result = rdl_pemix.inject(shop.write(tmp_path / "in"), "u-mcar", 0.9, seed=np.int64(0))
     result.save(tmp_path / "out")
+    with warnings.catch_warnings(action="error", category=rdl_pemix.DataWarning):
+        prepare(tmp_path / "out")
     before, after = (relbench.load_dataset(tmp_path / name) for name in ("in", "out"))
     for split in ("train", "val"):
         a, b = (dataset.load_task("buys").get_table(split).df for dataset in (before, after))
@@ -183,3 +187,12 @@ def test_the_audit_sees_rt_as_clustered_and_u_mcar_as_not(real_data, tmp_path):
 
     assert verdicts("rt")[["qualifying", "results", "standings"]].all()
     assert not verdicts("u-mcar").any()
+
+
+def test_a_tasks_hidden_column_does_not_show_in_the_mask(shop, tmp_path):
+    shop.task["remove_columns"] = [["users", "income"]]
+    honest = prepare(shop.write(tmp_path / "a"))
+    shop.tables["users"]["income"] *= -1
+    changed = prepare(shop.write(tmp_path / "b"))
+    for seed in range(12):
+        np.testing.assert_equal(honest.masks("a-mar", 0.4, seed), changed.masks("a-mar", 0.4, seed))

@@ -118,7 +118,8 @@ def test_every_method_of_every_study_file_trains(path, tmp_path):
         labelled = experiment["data"] in ("tadpole", "electric.npz")
         methods = experiment.get("methods", {})
         own = methods if isinstance(methods, dict) else {name: {} for name in methods}
-        experiment.update(data="tadpole" if labelled else "series.npz", rates=[0.5], seeds=[1])
+        experiment.update(data="tadpole" if labelled else "series.npz", seeds=[1])
+        experiment.update({"rates": [0.5]} if "mechanism" in experiment else {})
         experiment["methods"] = {name: settings | {"epochs": 1} for name, settings in own.items()}
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
 
@@ -160,3 +161,15 @@ def test_run_says_which_data_are_absent_and_runs_the_rest(cli, file, tmp_path):
 )
 def test_a_mistake_ends_with_status_2(cli, file, arguments, message):
     assert message in cli("graph", *arguments.format(file=file).split(), status=2).stderr
+
+
+def test_an_infeasible_rate_is_refused_before_any_run(cli, file, calls):
+    assert "highest feasible" in cli("graph", file, "--mechanism=a-mar", status=2).stderr
+    assert not calls
+
+
+def test_hidden_edges_in_the_file_drive_s_mnar(file):
+    np.savez(file, **communities(), hidden_edge_index=communities(seed=1)["edge_index"])
+    result = rdl_pemix.run_graph(file, methods=[], mechanism="s-mnar", rates=[0.4], diagnose=True)
+    share = result["experiments"][0]["diagnostics"][0]["missing_share"]
+    assert share == pytest.approx(0.4, abs=0.06)

@@ -20,6 +20,7 @@ class Graph:
     values: np.ndarray  # NaN where missing
     edge_index: np.ndarray  # [2, edges]: source, destination
     edge_weight: np.ndarray
+    hidden_edge_index: np.ndarray | None = None  # drives s-mnar; no method sees it
     _positions: dict[int, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -32,7 +33,7 @@ class Graph:
         ):
             raise InputError("Every edge needs one weight, which is positive and finite.")
         if np.isinf(self.values).any() or np.isnan(self.values).all():
-            raise InputError("The values must be finite or NaN, and not all NaN.")
+            raise InputError("A graph needs some values, which must be finite or NaN.")
 
     @property
     def nodes(self) -> int:
@@ -47,6 +48,12 @@ class Graph:
         shape = (self.nodes, self.nodes)
         directed = sp.csr_array((self.edge_weight.astype(float), tuple(self.edge_index)), shape)
         return directed.maximum(directed.T).multiply(self.adjacency).tocsr()
+
+    @cached_property
+    def hidden_degrees(self) -> np.ndarray | None:
+        if self.hidden_edge_index is None:
+            return None
+        return from_edge_index(self.hidden_edge_index, self.nodes).sum(axis=1)
 
     def positions(self, count: int) -> np.ndarray:
         if count not in self._positions:
@@ -90,6 +97,8 @@ class Series(Graph):
         if self.times is None:
             return
         steps = np.unique(np.diff(self.times))
+        if len(steps) > 1 and steps.min() >= np.timedelta64(28, "D"):  # months differ in length
+            steps = np.unique(np.diff(self.times.astype("datetime64[M]")))
         if (
             len(self.times) != self.values.shape[1]
             or len(steps) > 1

@@ -21,6 +21,8 @@ from rdl_pemix.database.sql import workspace
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.homogeneous.data.graphs import Graph, Labelled, Series
 
+_YEAR_1971 = np.datetime64("1971-01-01", "ns")
+
 
 def load_own(path: Path) -> Graph:
     try:
@@ -53,28 +55,36 @@ def from_arrays(content: Mapping[str, Any]) -> Graph:
 
     edges = array("edge_index")
     weights = array("edge_weight") if "edge_weight" in content else np.ones(edges.shape[-1:])
+    hidden = array("hidden_edge_index") if "hidden_edge_index" in content else None
+    graph: dict[str, Any] = {
+        "edge_index": edges,
+        "edge_weight": weights,
+        "hidden_edge_index": hidden,
+    }
     if "values" not in content:
         labels = _classes(pd.Series(array("y").ravel()))
-        return Labelled(values=array("x"), labels=labels, edge_index=edges, edge_weight=weights)
+        return Labelled(values=array("x"), labels=labels, **graph)
     values = array("values")
     observed = array("observed") if "observed" in content else np.ones(values.shape, bool)
     if values.ndim not in (2, 3) or observed.shape != values.shape:
         raise InputError("values and observed must be [steps, nodes] or [steps, nodes, channels].")
     values = np.atleast_3d(np.where(observed, values, np.nan)).transpose(1, 0, 2)
     times = array("timestamps").astype("datetime64[ns]") if "timestamps" in content else None
-    return Series(values=values, times=times, edge_index=edges, edge_weight=weights)
+    if times is not None and array("timestamps").dtype.kind != "M" and (times < _YEAR_1971).all():
+        raise InputError("timestamps must be datetime64, or nanoseconds since 1970, not seconds.")
+    return Series(values=values, times=times, **graph)
 
 
 def _classes(labels: pd.Series) -> np.ndarray:
-    if pd.api.types.is_numeric_dtype(labels):
-        if (labels.dropna().astype(float) % 1).any():
-            raise InputError("the labels are fractions, but node tasks are classifications.")
-        labels = labels.mask(labels.astype(float) == -1)
-    return pd.factorize(labels, sort=True)[0]
+    if pd.api.types.is_float_dtype(labels) and (labels.dropna() % 1).any():
+        raise InputError("the labels are fractions, but node tasks are classifications.")
+    return pd.factorize(labels.mask(labels.isin([-1, "-1"])), sort=True)[0]
 
 
 def _from_csv(folder: Path) -> Graph:
     edges = _read(folder, "edges", text=("source", "target"))
+    for column in edges:
+        require_known(column, ("source", "target", "weight"), "edge column", "edges.csv")
     if (folder / "series.csv").exists():
         table = _read(folder, "series", text=())
         times, table = table.iloc[:, 0], table.iloc[:, 1:]
