@@ -19,7 +19,7 @@ tables:
   events: {pkey: id, time_col: time, fkeys: {user: users, item: items}}
 """
 ROWS = {"users": 90_000, "items": 10_000, "events": 900_000}
-MECHANISMS = ["u-mcar", "u-mcar-fixed", "s-mcar", "mcar", "rt"]
+MECHANISMS = ["u-mcar", "u-mcar-fixed", "s-mcar", "mcar", "fd-mnar", "rt"]
 MECHANISMS += [f"{letter}-{sort}" for letter in "asng" for sort in ("mar", "mnar")]
 
 
