@@ -10,7 +10,7 @@ from rdl_pemix.database.importing.conversions import typed_view
 from rdl_pemix.database.importing.dating import TIME, dated_views, is_dated, settle_split_dates
 from rdl_pemix.database.importing.proposal import linked_views, propose_types
 from rdl_pemix.database.manifests import ORIGINAL
-from rdl_pemix.database.schema_file import ForeignKey, Schema
+from rdl_pemix.database.schema_file import ForeignKey, Schema, key_columns
 from rdl_pemix.database.sources.files import parquet_view
 from rdl_pemix.database.sources.opening import open_source
 from rdl_pemix.database.sql import Workspace, quote
@@ -28,11 +28,11 @@ class Table:
 
     @property
     def features(self) -> list[str]:
-        keys = {*self.primary_key, *(c for key in self.foreign_keys for c in key.columns)}
+        keys = key_columns(self.primary_key, self.foreign_keys)
         return [column for column in self.types if column not in keys]
 
-    def is_null(self, column: str, alias: str = "c") -> str:
-        cell = f"{alias}.{quote(column)}"
+    def is_null(self, column: str) -> str:
+        cell = f"c.{quote(column)}"
         nan = f" OR isnan({cell})" if sql.is_float(self.types[column]) else ""
         return f"({cell} IS NULL{nan})"
 
@@ -101,11 +101,7 @@ def from_source(location: str | Path, space: Workspace, schema: Schema) -> Subje
     dated_views(source, views)  # settles which columns are times
     for name in views:
         table = schema.table(name)
-        needed = {
-            table.time,
-            *table.primary_key,
-            *(c for k in table.foreign_keys for c in k.columns),
-        }
+        needed = {table.time, *key_columns(table.primary_key, table.foreign_keys)}
         for column, spec in table.columns.items():
             guessed = set(spec.nulls or ()) - {"", *schema.nulls}
             if guessed and (name, column) not in declared and column not in needed:

@@ -43,6 +43,10 @@ class ForeignKey(Strict):
     parent_columns: Names = []  # by default the parent's primary key
 
 
+def key_columns(primary_key: list[str], foreign_keys: list[ForeignKey]) -> set[str]:
+    return {*primary_key, *(column for key in foreign_keys for column in key.columns)}
+
+
 class TableSchema(Strict):
     ignore: bool = False
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)

@@ -14,13 +14,13 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import train_test_split
 from torch import Tensor
 
+from rdl_pemix.database.tasks import SPLITS
 from rdl_pemix.errors import InputError
 from rdl_pemix.homogeneous.data.graphs import Graph, Labelled, Series
 from rdl_pemix.mechanisms.neighbourhoods import ByEdges
 from rdl_pemix.mechanisms.registry import draw_mask
 from rdl_pemix.mechanisms.setting import Setting
 
-SPLITS = ("train", "val", "test")
 _WINDOWS_IN_A_BATCH = 32
 _MIXTURE_ROWS = 4096
 

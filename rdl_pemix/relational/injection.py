@@ -81,10 +81,8 @@ def draw_masks(
     if mechanism in gamm.NEED_COMPLETE_COLUMNS:
         kept = {name: gamm.complete_columns(len(c), rate) for name, c in columns.items()}
     # A narrow table has little to lose under MAR, so the rate holds for the database as a whole.
-    cells, open_cells = (
-        sum(len(database.tables[n]) * (len(columns[n]) - less * kept[n]) for n in columns)
-        for less in (0, 1)
-    )
+    cells = sum(len(database.tables[name]) * len(names) for name, names in columns.items())
+    open_cells = cells - sum(len(database.tables[name]) * count for name, count in kept.items())
     if not cells:
         raise InputError("The database has no feature cell to remove.")
     gamm.refuse_infeasible(rate, open_cells / cells)

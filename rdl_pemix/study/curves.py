@@ -29,7 +29,7 @@ class Curves:
     ) -> None:
         self.experiment, self.data, self.store, self.progress = experiment, data, store, progress
         self.rates = sorted(set(experiment.rates)) if experiment.mechanism else [0.0]
-        self.seeds = list(dict.fromkeys(experiment.seeds))
+        self.seeds = experiment.seeds
         self.kind = Forecast if isinstance(data, Series) else Classification
         self._problem = lru_cache(1)(self._make_problem)
 

@@ -14,7 +14,7 @@ Methods = Annotated[
     dict[str, dict[str, Any]],
     BeforeValidator(lambda v: {name: {} for name in v} if isinstance(v, list | tuple) else v),
 ]
-Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1)]
+Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1), _DISTINCT]
 
 
 class Experiment(Strict):

@@ -3,6 +3,7 @@
 from rdl_pemix.database.importing.column_types import propose_column_types
 from rdl_pemix.database.importing.conversions import check_conversions, typed_view
 from rdl_pemix.database.importing.keys import Keys
+from rdl_pemix.database.schema_file import key_columns
 from rdl_pemix.database.sources.source import Source
 
 
@@ -11,8 +12,8 @@ def propose_types(source: Source, keep_all: bool = False) -> None:
     for name, table in source.tables.items():
         propose_column_types(source, name)
         schema = source.schema.table(name)
-        keys = [*table.foreign_keys, *schema.foreign_keys]
-        in_keys = {*table.primary_key, *schema.primary_key, *(c for k in keys for c in k.columns)}
+        in_keys = key_columns(table.primary_key, table.foreign_keys)
+        in_keys |= key_columns(schema.primary_key, schema.foreign_keys)
         for column, spec in schema.columns.items():
             if spec.type is None and (keep_all or column in in_keys):
                 spec.type = "string"
