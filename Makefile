@@ -27,5 +27,5 @@ $(VENV)/.package: pyproject.toml constraints.txt | $(BIN)/pip
 	touch $@
 
 $(VENV)/.development: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev,postgres,sensors,text,transport]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dask,dev,lightgbm,postgres,sensors,text,transport,tune]'
 	touch $@

@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from rdl_pemix.relational.imputation import impute
     from rdl_pemix.relational.masked_dataset import inject
     from rdl_pemix.relational.model import Model, load
-    from rdl_pemix.relational.training import train
     from rdl_pemix.structure.laplacian import laplacian_positions
     from rdl_pemix.study.comparison import compare
-    from rdl_pemix.study.graph_study import run_graph, run_study
+    from rdl_pemix.study.single import train
+    from rdl_pemix.study.study_file import run_graph, run_study
 
 __all__ = [
     "DataWarning",
@@ -58,14 +58,14 @@ _MODULES = {
     "impute": "relational.imputation",
     "inject": "relational.masked_dataset",
     "load": "relational.model",
-    "train": "relational.training",
+    "train": "study.single",
     "write_demo": "database.demo",
     "InjectMissing": "homogeneous.transforms",
     "PEMixConv": "nn.mixture_conv",
     "laplacian_positions": "structure.laplacian",
     "missing_mask": "mechanisms.registry",
-    "run_graph": "study.graph_study",
-    "run_study": "study.graph_study",
+    "run_graph": "study.study_file",
+    "run_study": "study.study_file",
 }
 
 

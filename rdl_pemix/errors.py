@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Collection
+from importlib.util import find_spec
 
 from pydantic import ValidationError
 
@@ -35,6 +36,14 @@ def require_known(name: str, known: Collection[str], what: str, where: str = "")
     if name not in known:
         place = f"{where}: " if where else ""
         raise InputError(f"{place}there is no {what} {name!r}. Choose from: {listed(known)}.")
+
+
+def require_extra(module: str, extra: str, user: str) -> None:
+    if not find_spec(module):
+        raise InputError(
+            f"{user} needs {module}. Install this package's {extra!r} extra: "
+            f"pip install '.[{extra}]' in its folder."
+        )
 
 
 def explain_invalid(error: ValidationError) -> str:

@@ -9,7 +9,6 @@ from pathlib import Path
 from rdl_pemix.errors import InputError
 
 MODEL_MARKER = "model.json"
-COMPARISON_MARKER = "comparison.json"
 
 
 def check_output(path: str | Path, overwrite: bool, marker: str | None = None) -> Path:

@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 import torch
 import yaml
 
+from rdl_pemix.relational.fitting import initial_network, initial_spec
 from rdl_pemix.relational.prepare import Prepared
 from rdl_pemix.relational.settings import make_settings
 from rdl_pemix.relational.training import run
@@ -154,12 +155,16 @@ def _labels(tables, times):
     return pd.DataFrame(rows, columns=["timestamp", "user", "label"])
 
 
-def prepare(folder, preset="default", column_types=None, device="cpu", **settings):
-    return Prepared(folder, "buys", make_settings(preset, **TINY | settings), column_types, device)
+def prepare(folder, preset="default", column_types=None, device="cpu", task="buys", **settings):
+    return Prepared(folder, task, make_settings(preset, **TINY | settings), column_types, device)
 
 
 def train_tiny(folder, method="rdl-pemix", seed=0, **settings):
     return run(prepare(folder, **settings), method, "default", seed, Progress(False))
+
+
+def untrained(prepared, method):
+    return initial_network(prepared, initial_spec(prepared, method))
 
 
 def randomise(module, seed=0):

@@ -6,7 +6,6 @@ from typing import Any
 import pyarrow as pa
 
 from rdl_pemix.auditing.subject import Subject, Table
-from rdl_pemix.database.autocomplete import autocomplete_labels
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.importing.dating import TIME
 from rdl_pemix.database.manifests import MANIFEST, TaskManifest, read_yaml
@@ -55,19 +54,16 @@ def _training_labels(subject: Subject, folder: Folder, task: TaskManifest, path:
     space, entities = subject.space, subject.tables[task.entity_table or ""]
     if not entities.primary_key:
         raise InputError(f"The entity table {task.entity_table!r} has no pkey.")
-    if (path / "train.parquet").is_file():
+    timed = task.time_col or entities.time_column
+    if timed and (path / "train.parquet").is_file():
         stored = parquet_view(space, path / "train.parquet")
-        names = [task.entity_col or entities.primary_key[0], task.time_col or entities.time_column]
-        names.append(task.target_col)
+        names = [task.entity_col or entities.primary_key[0], timed, task.target_col]
         for name in names:
             require_known(name or "", space.types(stored), "column", str(path / "train.parquet"))
     else:
         database = read_database(folder)
         table = database.tables[task.entity_table or ""]
-        if task.kind == "autocomplete":
-            made = autocomplete_labels(task, folder, table)[0]["train"]
-        else:
-            made = Task(folder, database, path).labels("train")
+        made = Task(folder, database, path).labels("train")
         assert table.keys is not None
         stored, names = "generated", ["entity", "moment", "label"]
         columns = [table.keys.take(made.rows), to_datetimes(made.times), made.values]

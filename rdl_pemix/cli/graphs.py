@@ -1,4 +1,4 @@
-"""The commands for benchmarks on a single graph."""
+"""The commands for benchmarks: on a single graph, and from a study file."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,7 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError
-from rdl_pemix.report.curves import print_curves
+from rdl_pemix.report.study_files import print_study
 
 DataFolder = Annotated[
     Path | None, typer.Option("--data", help="Where data sets are kept. Default: in the cache.")
@@ -47,6 +47,8 @@ def graph(
     ] = None,
     data_folder: DataFolder = None,
     download: Download = False,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Keep runs, tables and the plot here.")] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -74,27 +76,37 @@ def graph(
         data_folder=data_folder,
         download=download,
         out=out,
+        jobs=jobs,
+        scheduler=scheduler,
         progress=True,
     )
-    options.show(result, as_json, print_curves)
+    options.show(result, as_json, print_study)
     for method in result["experiments"][0]["methods"] if tune else []:
         typer.echo(f"Chosen for {method['method']}: {method['settings']}", err=True)
-    if out:
-        typer.echo(f"Wrote {out}", err=True)
+    options.end_study(result, out)
 
 
 def run(
     file: Annotated[Path, typer.Argument(help="A study file, such as tasks/pemix-table-1.yaml.")],
     data_folder: DataFolder = None,
     download: Download = False,
+    jobs: options.Jobs = None,
+    scheduler: options.Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Default: runs/NAME.")] = None,
+    device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
     """Run a study file. It resumes where it stopped, and says which data are absent."""
     out = out or Path("runs") / file.stem
     result = rdl_pemix.run_study(
-        file, data_folder=data_folder, download=download, out=out, progress=True
+        file,
+        data_folder=data_folder,
+        download=download,
+        out=out,
+        device=device,
+        jobs=jobs,
+        scheduler=scheduler,
+        progress=True,
     )
-    options.show(result, as_json, print_curves)
-    if result["experiments"] or result["imputations"]:
-        typer.echo(f"Wrote {out}", err=True)
+    options.show(result, as_json, print_study)
+    options.end_study(result, out.exists() and out)

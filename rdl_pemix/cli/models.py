@@ -1,21 +1,23 @@
 """The commands that train and use models."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import rdl_pemix
 from rdl_pemix.cli import options
-from rdl_pemix.outputs import COMPARISON_MARKER, MODEL_MARKER, check_output
-from rdl_pemix.report.scores import print_comparison, print_run
+from rdl_pemix.outputs import MODEL_MARKER, check_output
+from rdl_pemix.report.comparisons import print_comparison
+from rdl_pemix.report.scores import print_run
 
 _METHODS = "rdl-stock, rdl, rdl-mim, rdl-gmm or rdl-pemix"
 
 
 def demo(
-    seeds: options.Seeds = 2,
+    seeds: options.Seeds = 3,
     epochs: options.Epochs = 5,
     out: Annotated[Path | None, typer.Option(help="Keep the data set in this folder.")] = None,
     force: options.Force = False,
@@ -23,6 +25,7 @@ def demo(
 ) -> None:
     """Compare the five methods on a small synthetic database."""
     from rdl_pemix.database.demo import DEMO_TASK
+    from rdl_pemix.relational.settings import METHODS
 
     typer.echo(
         "Synthetic data: a generated shop in which neighbouring stores lost most customer details."
@@ -32,7 +35,7 @@ def demo(
     with tempfile.TemporaryDirectory() as scratch:
         dataset = rdl_pemix.write_demo(out or scratch, overwrite=force)
         comparison = rdl_pemix.compare(
-            dataset, DEMO_TASK, seeds=seeds, epochs=epochs, progress=True
+            dataset, DEMO_TASK, methods=METHODS, seeds=seeds, epochs=epochs, progress=True
         )
     options.show(comparison.to_dict(), as_json, print_comparison)
 
@@ -44,6 +47,12 @@ def train(
     preset: options.Preset = "default",
     seed: Annotated[int, typer.Option(min=0, help="One seed gives one result.")] = 0,
     epochs: options.Epochs = None,
+    protocol: options.Protocol = None,
+    ensemble: options.Ensemble = None,
+    refit: options.Refit = False,
+    tune: options.Tune = 0,
+    settings: options.Settings = None,
+    jobs: options.Jobs = None,
     device: options.Device = "auto",
     text_model: options.TextModel = None,
     column_types: options.ColumnTypes = None,
@@ -61,6 +70,9 @@ def train(
         preset=preset,
         seed=seed,
         epochs=epochs,
+        settings=options.parse_settings(settings, protocol, ensemble, refit),
+        tune=tune,
+        jobs=jobs,
         device=device,
         text_model=text_model,
         column_types=options.parse_pairs(column_types, "--column-type"),
@@ -75,41 +87,49 @@ def train(
 def compare(
     dataset: options.Dataset,
     task: options.Task,
-    methods: Annotated[str, typer.Option(help=f"Comma-separated: {_METHODS}.")] = "all",
+    methods: Annotated[
+        str, typer.Option(help=f"Comma-separated: {_METHODS}; also constant and lightgbm.")
+    ] = "all",
     seeds: options.Seeds = 3,
     inject: Annotated[
         str, typer.Option(help="Remove cells first, as in rt:0.5,n-mnar:0.8,none.")
     ] = "none",
     preset: options.Preset = "default",
     epochs: options.Epochs = None,
+    protocol: options.Protocol = None,
+    ensemble: options.Ensemble = None,
+    refit: options.Refit = False,
+    tune: options.Tune = 0,
+    settings: options.Settings = None,
+    jobs: options.Jobs = None,
     device: options.Device = "auto",
     text_model: options.TextModel = None,
     column_types: options.ColumnTypes = None,
-    out: Annotated[Path | None, typer.Option(help="Save the results in this folder.")] = None,
-    force: options.Force = False,
+    scheduler: options.Scheduler = None,
+    out: Annotated[Path | None, typer.Option(help="Keep runs and reports here; resumes.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train several methods over several seeds, and report mean and spread."""
-    from rdl_pemix.relational.settings import METHODS
-
-    if out:
-        check_output(out, force, COMPARISON_MARKER)
+    """Train several methods over several seeds, and say which differences are clear."""
     comparison = rdl_pemix.compare(
         dataset,
         task,
-        methods=METHODS if methods == "all" else [name.strip() for name in methods.split(",")],
+        methods=None if methods == "all" else [name.strip() for name in methods.split(",")],
         seeds=seeds,
         inject=inject.split(","),
+        out=out,
+        scheduler=scheduler,
         preset=preset,
         epochs=epochs,
+        settings=options.parse_settings(settings, protocol, ensemble, refit),
+        tune=tune,
+        jobs=jobs,
         device=device,
         text_model=text_model,
         column_types=options.parse_pairs(column_types, "--column-type"),
         progress=True,
     )
     options.show(comparison.to_dict(), as_json, print_comparison)
-    if out:
-        comparison.save(out, overwrite=force)
+    options.end_study(comparison.to_dict(), out)
 
 
 def predict(
@@ -125,6 +145,9 @@ def predict(
         str, typer.Option(help="rolling, or frozen to hide rows after the test cut.")
     ] = "rolling",
     task: Annotated[str | None, typer.Option(help="For --split, if the task has moved.")] = None,
+    probabilities: Annotated[
+        bool, typer.Option("--probabilities", help="Add a column for each class.")
+    ] = False,
     device: options.Device = "auto",
     force: options.Force = False,
     as_json: options.Json = False,
@@ -133,13 +156,17 @@ def predict(
     from rdl_pemix.report.table_files import check_table_file, write_table_file
 
     check_table_file(out, force)
-    predictions = rdl_pemix.load(model, device=device).predict(
-        dataset, split=split, at=at, protocol=protocol, task=task
-    )
-    write_table_file(predictions, out, force)
-    first, last = map(str, predictions.iloc[:, -2].agg(["min", "max"]))
-    written = {"rows": len(predictions), "first": first, "last": last, "out": str(out)}
-    when = first if first == last else f"{first} to {last}"
-    options.show(
-        written, as_json, lambda _: print(f"Wrote {len(predictions):,} rows for {when} to {out}")
-    )
+    loaded, sizes, moments = rdl_pemix.load(model, device=device), [], set[str]()
+
+    def parts() -> Iterator[Any]:
+        for part in loaded._tables(dataset, split, at, protocol, task, probabilities):
+            sizes.append(len(part))
+            times = part.select_dtypes("datetime").iloc[:, -1].dropna()
+            moments.update(map(str, times.agg(["min", "max"]) if len(times) else []))
+            yield part
+
+    write_table_file(parts(), out, force)
+    first, last = min(moments, default=None), max(moments, default=None)
+    written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)}
+    when = f" for {' to '.join(dict.fromkeys((first, last)))}" if first and last else ""
+    options.show(written, as_json, lambda _: print(f"Wrote {sum(sizes):,} rows{when} to {out}"))

@@ -32,6 +32,25 @@ ColumnTypes = Annotated[
         "ignore. Repeatable.",
     ),
 ]
+Protocol = Annotated[
+    str | None,
+    typer.Option(help="What to train and validate for: rolling (the default), or frozen."),
+]
+Ensemble = Annotated[int | None, typer.Option(min=1, help="Average this many networks.")]
+Refit = Annotated[
+    bool, typer.Option("--refit", help="Then train again, on the validation labels too.")
+]
+Tune = Annotated[int, typer.Option(min=0, help="Trials of a search on validation, a method.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="Such as fanouts=[16,8]. Repeatable."),
+]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, help="Local processes. Default: as cores and memory allow.")
+]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask cluster instead.")
+]
 Force = Annotated[bool, typer.Option("--force", help="Replace an existing output.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
@@ -41,6 +60,24 @@ def parse_pairs(pairs: list[str] | None, option: str) -> dict[str, str]:
         if "=" not in pair:
             raise InputError(f"{option} takes NAME=VALUE, but got {pair!r}.")
     return dict(pair.rsplit("=", 1) for pair in pairs or [])
+
+
+def parse_settings(
+    pairs: list[str] | None, protocol: str | None, ensemble: int | None, refit: bool
+) -> dict[str, Any]:
+    settings: dict[str, Any] = dict(parse_pairs(pairs, "--set"))
+    if "fanouts" in settings:
+        settings["fanouts"] = settings["fanouts"].strip("[]() ").split(",")
+    named = {"protocol": protocol, "ensemble": ensemble, "refit": refit or None}
+    return settings | {name: value for name, value in named.items() if value is not None}
+
+
+def end_study(result: dict[str, Any], out: object) -> None:
+    """Status 1 tells a script that some run failed."""
+    if out:
+        typer.echo(f"Wrote {out}", err=True)
+    if result["failures"]:
+        raise typer.Exit(1)
 
 
 def show(result: dict[str, Any], as_json: bool, printer: Callable[[dict[str, Any]], None]) -> None:

@@ -1,15 +1,25 @@
 """The manifest and labels of a task that fills in one column."""
 
 import numpy as np
-import pyarrow.compute as pc
+import pandas as pd
+import pyarrow as pa
 
-from rdl_pemix.database.columns import guess_kind, to_numbers, to_strings
+from rdl_pemix.database.columns import guess_kind, to_strings
 from rdl_pemix.database.folder import Folder
+from rdl_pemix.database.labels import SPLITS, Target
 from rdl_pemix.database.manifests import TaskManifest
 from rdl_pemix.database.tables import Database, Table
-from rdl_pemix.database.tasks import SPLITS, Labels
-from rdl_pemix.database.times import NEVER
+from rdl_pemix.database.times import NEVER, null_mask
 from rdl_pemix.errors import InputError, require_known
+
+CLASSES_FILE = "classes.json"
+ROW_NUMBER = "primary_key"  # RelBench's name for the key of a table that has none
+_TIMELESS_SPLIT = (70, 85)
+_TASK_TYPES = {
+    "numerical": "regression",
+    "categorical": "multiclass_classification",
+    "multicategorical": "multilabel_classification",
+}
 
 
 def autocomplete_manifest(
@@ -20,12 +30,13 @@ def autocomplete_manifest(
     table, target = features[column]
     values = database.tables[table].column(target)
     kind = folder.declared_kinds()[table].get(target) or guess_kind(target, values, column)
-    if kind not in ("numerical", "categorical"):
+    if kind not in _TASK_TYPES:
         raise InputError(
-            f"{column} is of type {kind}. Only numbers and categories can be predicted."
+            f"{column} is of type {kind}. Only numbers, categories and tags can be predicted."
         )
-    distinct = set(to_strings(values, column).drop_null().unique().to_pylist())
-    task_type = "regression" if kind == "numerical" else "multiclass_classification"
+    task_type, distinct = _TASK_TYPES[kind], set()
+    if kind != "multicategorical":
+        distinct = set(to_strings(values, column).drop_null().unique().to_pylist())
     if len(distinct) == 2 and (kind == "categorical" or distinct == {"0", "1"}):
         task_type = "binary_classification"
     return TaskManifest.model_validate(
@@ -40,29 +51,17 @@ def autocomplete_manifest(
     )
 
 
-def autocomplete_labels(
-    task: TaskManifest, folder: Folder, table: Table
-) -> tuple[dict[str, Labels], list[str]]:
-    """Each split's rows that have a value, and for a classification the class of each code."""
-    where = f"{table.name}.{task.target_col}"
-    require_known(task.target_col or "", table.feature_columns, f"feature column of {table.name}")
-    if table.time is None or table.keys is None:
-        raise InputError(
-            f"To autocomplete {where}, RelBench needs a time and a primary key for that table. "
-            "Set them in the schema file, and import again."
-        )
-    column, classes = table.column(task.target_col or ""), []
-    if task.task_type == "regression":
-        values = to_numbers(column, where)
-    else:
-        strings = to_strings(column, where)
-        names = strings.drop_null().unique().sort()
-        values, classes = (
-            to_numbers(pc.index_in(strings, value_set=names), where),
-            names.to_pylist(),
-        )
+def autocomplete_table(target: Target, folder: Folder, table: Table, split: str) -> pa.Table:
+    """The split's rows that have a value: by date or, in a timeless table, by a hash of the key."""
     order = table.time_order()
-    order = order[~np.isnan(values[order]) & (table.time[order] != NEVER)]
-    labelled = Labels(order, table.time[order], values[order])
-    period = np.searchsorted([folder.val_time, folder.test_time], labelled.times)
-    return {split: labelled.select(period == i) for i, split in enumerate(SPLITS)}, classes
+    order = order[~null_mask(table.column(target.target_col))[order]]
+    if table.time is None:
+        ids = pd.Series(range(len(table))) if table.ids is None else table.ids.to_pandas()
+        share = pd.util.hash_pandas_object(ids, index=False).to_numpy() % 100
+        period = np.searchsorted(_TIMELESS_SPLIT, share, side="right")
+    else:
+        period = np.searchsorted([folder.val_time, folder.test_time, NEVER - 1], table.time)
+    order = order[period[order] == SPLITS.index(split)]
+    columns = {target.entity_col: table.keys_or_numbers}
+    columns |= {name: table.column(name) for name in (target.time_col, target.target_col) if name}
+    return pa.table(columns).take(order)

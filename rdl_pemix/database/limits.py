@@ -2,7 +2,7 @@
 
 from rdl_pemix.errors import InputError
 
-LIMITS = {"tables": 500, "columns": 1_000, "categories": 1_000_000}
+LIMITS = {"tables": 500, "columns": 1_000, "categories": 1_000_000, "classes": 10_000}
 
 
 def check_limit(what: str, count: int, where: str) -> None:

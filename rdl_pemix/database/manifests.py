@@ -15,6 +15,14 @@ IMPORT_RECORD = "import.json"
 INJECTION_RECORD = "injection.json"
 ORIGINAL = "__original"  # ends the name of a column that holds part of a row's original key
 
+TaskType = Literal[
+    "regression",
+    "binary_classification",
+    "multiclass_classification",
+    "multilabel_classification",
+    "recommendation",
+]
+
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
@@ -38,13 +46,7 @@ class DatasetManifest(Strict):
 class TaskManifest(Strict):
     name: str
     kind: Literal["forecast", "autocomplete", "external"]
-    task_type: Literal[
-        "regression",
-        "binary_classification",
-        "multiclass_classification",
-        "multilabel_classification",
-        "recommendation",
-    ]
+    task_type: TaskType
     description: str | None = None
     entity_table: str | None = None
     entity_col: str | None = None

@@ -47,6 +47,10 @@ class Table:
         keys = {self.spec.pkey, *self.spec.fkeys}
         return [n for n in self.data.column_names if n not in keys and not n.endswith(ORIGINAL)]
 
+    @property
+    def keys_or_numbers(self) -> pa.Array:
+        return pa.array(np.arange(len(self))) if self.keys is None else self.keys
+
     @cached_property
     def ids(self) -> pa.Table | None:
         """What identifies a row from one import to the next: its original key, else its key."""
@@ -65,14 +69,13 @@ class Table:
 
     def rows_of(self, keys: pa.Array, where: str) -> np.ndarray:
         """The row that each key names, or -1."""
-        assert self.keys is not None
-        present = pc.if_else(null_mask(keys), None, keys)
+        own, present = self.keys_or_numbers, pc.if_else(null_mask(keys), None, keys)
         try:
-            found = pc.index_in(present.cast(self.keys.type), value_set=self.keys)
+            found = pc.index_in(present.cast(own.type), value_set=own)
         except pa.ArrowException as error:
             raise InputError(
                 f"{where} ({keys.type}) cannot be matched with the key "
-                f"{self.name}.{self.spec.pkey} ({self.keys.type}). Give both the same type."
+                f"{self.name}.{self.spec.pkey} ({own.type}). Give both the same type."
             ) from error
         return found.fill_null(-1).to_numpy().astype(np.int64)
 
@@ -95,12 +98,20 @@ class Database:
     tables: dict[str, Table]
     links: list[Link]
 
+    @property
+    def is_dated(self) -> bool:
+        return any(t.time is not None and (t.time != NEVER).any() for t in self.tables.values())
+
     def time_span(self) -> tuple[int, int]:
-        times = [t.time[t.time != NEVER] for t in self.tables.values() if t.time is not None]
-        if not any(map(len, times)):
+        if not self.is_dated:
             raise InputError("The database has no dated row. Declare a time_col for some table.")
+        times = [t.time[t.time != NEVER] for t in self.tables.values() if t.time is not None]
         joined = np.concatenate(times)
         return int(joined.min()), int(joined.max())
+
+    def now(self) -> int:
+        """The first moment at which every row is in the past."""
+        return self.time_span()[1] + 1 if self.is_dated else 0
 
     def feature_names(self) -> dict[str, tuple[str, str]]:
         """TABLE.COLUMN, as users write it, to the pair. Either part may hold a dot."""

@@ -10,12 +10,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rdl_pemix.database.autocomplete import autocomplete_labels, autocomplete_manifest
+from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_manifest
 from rdl_pemix.database.folder import Folder, open_folder
 from rdl_pemix.database.forecast_sql import forecast_manifest
+from rdl_pemix.database.labels import SPLITS, Classes, Labels, Target, class_codes, sorted_classes
 from rdl_pemix.database.manifests import MANIFEST, TaskManifest, read_yaml, write_yaml
 from rdl_pemix.database.tables import Database, read_database
-from rdl_pemix.database.tasks import SPLITS, Labels, Task, check_hidden_columns
+from rdl_pemix.database.tasks import Task, check_hidden_columns
 from rdl_pemix.database.times import format_moment, to_datetimes
 from rdl_pemix.errors import InputError, require_known, warn
 from rdl_pemix.outputs import check_output, staged
@@ -116,51 +117,57 @@ def store_labels(folder: Folder, database: Database, path: Path) -> None:
 
 
 def _write_task(
-    task: TaskManifest, folder: Folder, database: Database, draft: Path
+    manifest: TaskManifest, folder: Folder, database: Database, draft: Path
 ) -> dict[str, Any]:
-    write_yaml(draft / MANIFEST, task)
-    require_known(task.entity_table or "", database.tables, "table", "entity_table")
-    entities, classes = database.tables[task.entity_table or ""], list[str]()
-    if task.kind == "autocomplete":
-        labels, classes = autocomplete_labels(task, folder, entities)
-        names = [entities.spec.time_col, entities.spec.pkey, task.target_col]
-    else:
-        generator = Task(folder, database, draft)
-        labels = {split: generator.labels(split) for split in SPLITS}
-        names = [task.time_col, task.entity_col, task.target_col]
-    if classes:
-        (draft / "classes.json").write_text(json.dumps(classes))
+    write_yaml(draft / MANIFEST, manifest)
+    task = Task(folder, database, draft)
+    target = task.target
+    classes: Classes = list[str]()
+    for split in SPLITS:
+        task.labels(split)  # for its checks
+    if target.autocomplete and target.task_type.startswith(("binary", "multiclass")):
+        classes = sorted_classes(task.entities.column(target.target_col), target.target_col)
+        (draft / CLASSES_FILE).write_text(json.dumps(classes))
 
-    assert entities.keys is not None
     splits = {}
-    for split, part in labels.items():
-        part = part.select(~np.isnan(part.values))
-        if not len(part):
+    for split in SPLITS:
+        labels, (column, _) = task.read(split), task.label_column(split)
+        used = task.trainable(labels) if split == "train" else labels.known
+        labels, column = labels.select(used), column.filter(used)
+        if not len(labels):
             raise InputError(f"The {split} split would have no label. Check the split dates.")
-        values = part.values if task.task_type == "regression" else part.values.astype(np.int64)
-        # Nanoseconds, as stock RelBench assumes.
-        times = pa.array(to_datetimes(part.times)).cast(pa.timestamp("ns"))
-        table = pa.table([times, entities.keys.take(part.rows), values], names)
-        pq.write_table(table, draft / f"{split}.parquet")
-        splits[split] = _describe(part, task.task_type)
-        if part.values.min() == part.values.max():
-            warn(f"Every label of the {split} split is {part.values[0]:g}. Check the definition.")
-    summary = task.model_dump(include={"name", "kind", "task_type", "description"})
+        if classes:
+            column = pa.array(class_codes(column, classes, target.target_col), pa.int64())
+        elif target.task_type in ("regression", "binary_classification"):
+            column = pa.array(labels.values)
+            column = column if target.task_type == "regression" else column.cast(pa.int64())
+        columns = {}
+        if target.time_col:  # in nanoseconds, as stock RelBench assumes
+            columns[target.time_col] = pa.array(to_datetimes(labels.times)).cast(pa.timestamp("ns"))
+        columns[target.entity_col] = task.entities.keys_or_numbers.take(labels.rows)
+        columns[target.target_col] = column
+        pq.write_table(pa.table(columns), draft / f"{split}.parquet")
+        splits[split] = _describe(labels, target)
+        if not pa.types.is_nested(column.type) and len(column.unique()) == 1:
+            warn(f"Every label of the {split} split is {column[0]}. Check the definition.")
+    summary = manifest.model_dump(include={"name", "kind", "task_type", "description"})
     return summary | {"classes": classes, "splits": splits}
 
 
-def _describe(labels: Labels, task_type: str) -> dict[str, Any]:
+def _describe(labels: Labels, target: Target) -> dict[str, Any]:
     values = labels.values
-    if task_type == "regression":
+    if target.task_type == "regression":
         balance = {"mean": values.mean(), "sd": values.std(), "zero_share": (values == 0).mean()}
-    elif task_type == "binary_classification":
-        balance = {"positive_share": values.mean()}
+    elif target.task_type == "multiclass_classification":
+        balance = {"commonest_share": np.bincount(values + 1).max() / len(values)}
+    elif target.task_type == "recommendation":
+        balance = {"items": np.mean([len(items) for items in values])}
     else:
-        balance = {"commonest_share": np.bincount(values.astype(int)).max() / len(values)}
+        balance = {"positive_share": values.mean()}
     return {
         "rows": len(labels),
         "entities": len(np.unique(labels.rows)),
-        "first": format_moment(labels.times.min()),
-        "last": format_moment(labels.times.max()),
+        "first": format_moment(labels.times.min()) if target.time_col else None,
+        "last": format_moment(labels.times.max()) if target.time_col else None,
         "balance": {name: float(value) for name, value in balance.items()},
     }

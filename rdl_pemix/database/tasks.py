@@ -1,48 +1,29 @@
-"""An entity task and its checked labels."""
+"""A task of any type, and its checked labels."""
 
-from dataclasses import dataclass
+import json
+from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from rdl_pemix.database.columns import to_numbers
+from rdl_pemix.database.autocomplete import CLASSES_FILE, ROW_NUMBER, autocomplete_table
 from rdl_pemix.database.folder import Folder, read_parquet
-from rdl_pemix.database.manifests import INJECTION_RECORD, MANIFEST, Strict, TaskManifest, read_yaml
+from rdl_pemix.database.labels import Coding, Labels, Target, fit_coding, read_values
+from rdl_pemix.database.manifests import (
+    INJECTION_RECORD,
+    MANIFEST,
+    TaskManifest,
+    read_yaml,
+    validated,
+)
 from rdl_pemix.database.tables import Database, plain
-from rdl_pemix.database.task_sql import label_times, run_label_sql
-from rdl_pemix.database.times import NEVER, format_moment, to_seconds
+from rdl_pemix.database.task_sql import label_times, run_label_sql, window_seconds
+from rdl_pemix.database.times import DAY, NEVER, format_moment, to_seconds
 from rdl_pemix.errors import InputError, require_known, warn
 
-SPLITS = ("train", "val", "test")
-
-
-class Target(Strict):
-    """What is predicted, for which table, and under which column names."""
-
-    task_type: Literal["binary_classification", "regression"]
-    entity_table: str
-    entity_col: str
-    time_col: str
-    target_col: str
-
-    @property
-    def is_binary(self) -> bool:
-        return self.task_type == "binary_classification"
-
-
-@dataclass(frozen=True)
-class Labels:
-    rows: np.ndarray  # of the entity table
-    times: np.ndarray
-    values: np.ndarray  # NaN where a label is NULL or withheld
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    def select(self, index: np.ndarray) -> Self:
-        return type(self)(self.rows[index], self.times[index], self.values[index])
+_DEFAULT_WINDOW = 30 * DAY
 
 
 class Task:
@@ -51,35 +32,64 @@ class Task:
         self.manifest = read_yaml(path / MANIFEST, TaskManifest, strict=not folder.hosted)
         self.target = self._checked_target()
         self.entities = database.tables[self.target.entity_table]
+        self.items = database.tables.get(self.target.item_table or "")
+        self.val_time, self.test_time = folder.val_time, folder.test_time
+        if self.target.time_col is None:
+            self.val_time = self.test_time = database.now()
+        self._tables: dict[str, tuple[pa.Table, str]] = {}
+
+    @property
+    def hidden_columns(self) -> list[tuple[str, str]]:
+        own = [(self.target.entity_table, self.target.target_col)] * self.target.autocomplete
+        return [*self.manifest.remove_columns, *own]
+
+    @property
+    def window(self) -> int:
+        """The span that a label covers, or a month where it covers none."""
+        return window_seconds(self.manifest) if self.manifest.timedelta else _DEFAULT_WINDOW
+
+    @cached_property
+    def coding(self) -> Coding:
+        return fit_coding(self.target, *self.label_column("train"))
+
+    def label_column(self, split: str) -> tuple[pa.Array, str]:
+        """The split's labels as they were written, and a name for messages."""
+        table, where = self._table(split)
+        if split == "test" and self.target.target_col not in table.column_names:
+            return pa.nulls(len(table)), where
+        return _column(table, self.target.target_col, where)
+
+    def read(self, split: str) -> Labels:
+        """All rows of the split, in the order of its table."""
+        return self._parse(*self._table(split), *self.label_column(split))
+
+    def trainable(self, labels: Labels) -> np.ndarray:
+        unseen = self.target.task_type == "multiclass_classification" and labels.values < 0
+        return labels.known & ~(self._unborn(labels) | unseen)
 
     def labels(self, split: str) -> Labels:
-        """The split's rows, in the order of its stored table. Only training drops any."""
-        file = self.path / f"{split}.parquet"
-        if file.is_file():
-            labels = self._parse(read_parquet(file), str(file), split)
-        else:
-            times = label_times(self.manifest, split, self.folder, self.database)
-            labels = self._generate(split, times)
-        where = f"Task {self.manifest.name!r}, {split} split"
+        """The split's rows, checked. Only training drops any."""
+        labels, where = self.read(split), f"Task {self.manifest.name!r}, {split} split"
         if not len(labels):
             raise InputError(f"{where} has no rows. Check the task and the split dates.")
-        unlabelled = np.isnan(labels.values)
-        if unlabelled.any() and not (split == "test" and unlabelled.all()):
-            warn(f"{where}: {unlabelled.sum():,} labels are NULL or not finite, and are left out.")
-        unborn = np.zeros(len(labels), bool)
-        if self.entities.time is not None:
-            unborn = self.entities.time[labels.rows] > labels.times
-        if unborn.any():
+        if not labels.known.all() and (split != "test" or labels.known.any()):
+            lost = (~labels.known).sum()
+            warn(f"{where}: {lost:,} labels are NULL, empty or not finite, and are left out.")
+        if unborn := self._unborn(labels).sum():
             fate = "are left out" if split == "train" else "get a constant prediction"
-            warn(f"{where}: {unborn.sum():,} rows predate their entity's own row, and {fate}.")
+            warn(f"{where}: {unborn:,} rows predate their entity's own row, and {fate}.")
         if split != "train":
             return labels
-        if labels.times.max() > self.folder.val_time:
+        if labels.times.max() > self.val_time:
             raise InputError(
                 f"{where} has a row dated {format_moment(labels.times.max())}, after the data "
                 "set's val_timestamp. Move that date, or regenerate the labels."
             )
-        return labels.select(~unlabelled & ~unborn)
+        return labels.select(self.trainable(labels))
+
+    def _unborn(self, labels: Labels) -> np.ndarray:
+        born = self.entities.time
+        return np.zeros(len(labels), bool) if born is None else born[labels.rows] > labels.times
 
     def warn_if_stale(self, stored: Labels) -> None:
         """Stored files win over SQL, so compare the two at the first validation time."""
@@ -91,74 +101,144 @@ class Task:
         stored = stored.select(np.lexsort((stored.rows, stored.times)))
         stored = stored.select(stored.times == first)
         try:
-            fresh = self._generate("val", first)
+            table, where = self._run_sql("val", first)
+            fresh = self._parse(table, where, *_column(table, self.target.target_col, where))
         except InputError as error:
             warn(f"{error}\nThe stored labels are used, unchecked.")
             return
-        if not (
-            np.array_equal(fresh.rows, stored.rows)
-            and np.allclose(fresh.values, stored.values, equal_nan=True)
-        ):
+        if not _agree(fresh, stored):
             warn(
                 f"The labels stored in {self.path} differ from what the task's SQL gives. The "
                 "stored ones are used; delete the .parquet files there to use the SQL."
             )
 
-    def _generate(self, split: str, times: np.ndarray) -> Labels:
-        if not self.manifest.sql:
-            raise InputError(f"{self.path} has neither {split}.parquet nor sql in its manifest.")
+    def _table(self, split: str) -> tuple[pa.Table, str]:
+        if split not in self._tables:
+            file = self.path / f"{split}.parquet"
+            if file.is_file():
+                found = self._with_class_names(read_parquet(file), str(file)), str(file)
+            elif self.target.autocomplete:
+                table = autocomplete_table(self.target, self.folder, self.entities, split)
+                found = table, f"Table {self.entities.name!r}"
+            elif self.manifest.sql:
+                times = label_times(self.manifest, split, self.folder, self.database)
+                found = self._run_sql(split, times)
+            else:
+                raise InputError(f"{self.path} has neither {file.name} nor sql in its manifest.")
+            self._tables[split] = found
+        return self._tables[split]
+
+    def _with_class_names(self, table: pa.Table, where: str) -> pa.Table:
+        """RelBench cannot load text labels, so an autocomplete task stores their codes."""
+        file, name = self.path / CLASSES_FILE, self.target.target_col
+        if not (self.target.autocomplete and file.is_file() and name in table.column_names):
+            return table
+        try:
+            names = pa.array(json.loads(file.read_bytes())).take(table[name])
+        except (ValueError, TypeError, pa.ArrowException) as error:
+            raise InputError(f"{file} does not list the classes of {where}: {error}") from error
+        return table.set_column(table.column_names.index(name), name, names)
+
+    def _run_sql(self, split: str, times: np.ndarray) -> tuple[pa.Table, str]:
         cut = self.folder.test_time
-        until = NEVER - 1 if split == "test" else cut
-        table = run_label_sql(self.manifest, self.database, times, until)
-        labels = self._parse(table, f"The result of the SQL of task {self.manifest.name!r}")
-        if self.entities.time is not None:  # RelBench scores no entity newer than the test cut
-            labels = labels.select(self.entities.time[labels.rows] <= cut)
-        return labels.select(np.lexsort((labels.values, labels.rows, labels.times)))
+        table = run_label_sql(
+            self.manifest, self.database, times, NEVER - 1 if split == "test" else cut
+        )
+        where = f"The result of the SQL of task {self.manifest.name!r}"
+        rows, times = self._seeds(table, where)
+        column, named = _column(table, self.target.target_col, where)
+        ties: np.ndarray = np.zeros(len(rows))
+        if not pa.types.is_nested(column.type):
+            ties = np.argsort(pc.sort_indices(column).to_numpy())
+        order = np.lexsort((ties, rows, times))
+        # RelBench scores no entity or item newer than the test cut.
+        if self.entities.time is not None:
+            order = order[self.entities.time[rows[order]] <= cut]
+        if self.items is not None and self.items.time is not None:
+            every, _ = read_values(self.target, Coding(), column, self.items, named)
+            lists = [found[self.items.time[found] <= cut] for found in every]
+            offsets = np.cumsum([0, *map(len, lists)])
+            assert self.items.keys is not None
+            keys = self.items.keys.take(np.concatenate([np.empty(0, np.int64), *lists]))
+            column = pa.LargeListArray.from_arrays(offsets, keys)
+            table = table.drop_columns(self.target.target_col)
+            table = table.append_column(self.target.target_col, column)
+            order = order[np.diff(offsets)[order] > 0]
+        return table.take(order), where
 
-    def _parse(self, table: pa.Table, where: str, split: str | None = None) -> Labels:
+    def _seeds(self, table: pa.Table, where: str) -> tuple[np.ndarray, np.ndarray]:
         target = self.target
-        withheld = split == "test" and target.target_col not in table.column_names
-
-        def column(name: str) -> tuple[pa.Array, str]:
-            require_known(name, table.column_names, "column", where)
-            return plain(table[name]), f"{where}: column {name!r}"
-
-        rows = self.entities.rows_of(*column(target.entity_col))
-        times = to_seconds(*column(target.time_col))
-        values = np.full(len(rows), np.nan) if withheld else to_numbers(*column(target.target_col))
+        rows = self.entities.rows_of(*_column(table, target.entity_col, where))
         if (rows < 0).any():
             example = table[target.entity_col][int(rows.argmin())].as_py()
             raise InputError(
                 f"{where}: {(rows < 0).sum():,} rows name no row of {target.entity_table}, such "
                 f"as {target.entity_col} = {example!r}. Remove them, or regenerate the labels."
             )
+        if target.time_col is None:
+            return rows, np.full(len(rows), self.val_time)
+        times = to_seconds(*_column(table, target.time_col, where))
         if (times == NEVER).any():
             raise InputError(f"{where}: {target.time_col} has NULLs. Every label needs a time.")
-        odd = values[(values != 0) & (values != 1) & ~np.isnan(values)]
-        if target.is_binary and len(odd):
-            raise InputError(f"{where}: a binary label is 0 or 1, but one is {odd[0]:g}.")
-        return Labels(rows, times, values)
+        return rows, times
+
+    def _parse(self, table: pa.Table, where: str, column: pa.Array, named: str) -> Labels:
+        seeds = self._seeds(table, where)
+        return Labels(*seeds, *read_values(self.target, self.coding, column, self.items, named))
 
     def _checked_target(self) -> Target:
-        task, where = self.manifest, f"The manifest of task {self.manifest.name!r}"
-        if task.kind == "autocomplete" or task.task_type not in (
-            "binary_classification",
-            "regression",
-        ):
-            raise InputError(
-                f"Task {task.name!r} is of kind {task.kind} and type {task.task_type}. Only "
-                "binary_classification and regression forecasts can be trained."
-            )
-        fields = {name: getattr(task, name) for name in Target.model_fields}
-        if missing := [name for name, value in fields.items() if value is None]:
+        task, tables = self.manifest, self.database.tables
+        where = f"The manifest of task {task.name!r}"
+        names = {name: name for name in ("entity_table", "entity_col", "time_col", "target_col")}
+        if task.task_type == "recommendation":
+            names |= _RECOMMENDATION_FIELDS
+        fields = {name: getattr(task, theirs) for name, theirs in names.items()}
+        optional = {"entity_col", "time_col"} if task.kind == "autocomplete" else set()
+        # Without a time every row is visible, which would show a forecast its own answer.
+        if task.kind == "external" and not self.database.is_dated:
+            optional = {"time_col"}
+        if missing := [names[n] for n in names if fields[n] is None and n not in optional]:
             raise InputError(f"{where} lacks {', '.join(missing)}.")
-        target = Target(**fields)
-        tables = self.database.tables
-        require_known(target.entity_table, tables, "table", where)
-        if tables[target.entity_table].keys is None:
-            raise InputError(f"{where}: the entity table {target.entity_table!r} has no pkey.")
+        require_known(fields["entity_table"], tables, "table", where)
+        if task.kind == "autocomplete":
+            entities = tables[fields["entity_table"]]
+            what = f"feature column of {entities.name}"
+            require_known(fields["target_col"], entities.feature_columns, what, where)
+            if fields["target_col"] == entities.spec.time_col:
+                raise InputError(f"{where}: a table's time column cannot be predicted.")
+            fields |= {
+                "autocomplete": True,
+                "entity_col": entities.spec.pkey or ROW_NUMBER,
+                "time_col": entities.spec.time_col,
+            }
+        for name in filter(None, (fields["entity_table"], fields.get("item_table"))):
+            require_known(name, tables, "table", where)
+            if tables[name].keys is None and task.kind != "autocomplete":
+                raise InputError(f"{where}: the entity table {name!r} has no pkey.")
         check_hidden_columns(task, self.database)
-        return target
+        return validated(Target, fields | {"task_type": task.task_type}, where)
+
+
+_RECOMMENDATION_FIELDS = {
+    "entity_table": "src_entity_table",
+    "entity_col": "src_entity_col",
+    "target_col": "dst_entity_col",
+    "item_table": "dst_entity_table",
+    "top_k": "eval_k",
+}
+
+
+def _column(table: pa.Table, name: str, where: str) -> tuple[pa.Array, str]:
+    require_known(name, table.column_names, "column", where)
+    return plain(table[name]), f"{where}: column {name!r}"
+
+
+def _agree(one: Labels, other: Labels) -> bool:
+    if not np.array_equal(one.rows, other.rows):
+        return False
+    if one.values.dtype == object:
+        return all(map(np.array_equal, one.values, other.values))
+    return np.allclose(one.values, other.values, equal_nan=True)
 
 
 def check_hidden_columns(task: TaskManifest, database: Database) -> None:

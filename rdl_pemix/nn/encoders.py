@@ -34,6 +34,7 @@ class Cells:
     values: dict[stype, Any] = field(default_factory=dict)
     nulls: dict[stype, Tensor] = field(default_factory=dict)  # [rows, columns]
     terms: dict[stype, Term] = field(default_factory=dict)
+    posterior: tuple[Tensor, Tensor] | None = None  # incomplete rows, and their responsibilities
 
 
 def with_positions(frame: TensorFrame, positions: Tensor) -> TensorFrame:
@@ -213,6 +214,7 @@ class MixtureEncoder(IndicatorEncoder):
             return cells
         incomplete = torch.cat([cells.nulls[kind] for kind in kinds], 1).any(1).nonzero().flatten()
         posterior = self.mixture(*(part[incomplete] for part in self.evidence(frame)))
+        cells.posterior = incomplete, posterior
 
         def spread(values: Tensor) -> Tensor:
             return values.new_zeros(len(frame), values.size(1)).index_copy(0, incomplete, values)
@@ -228,6 +230,29 @@ class MixtureEncoder(IndicatorEncoder):
             vectors = vectors + self._expected_embeddings()
             cells.terms[stype.categorical] = Term(null * spread(posterior).unsqueeze(1), vectors)
         return cells
+
+    def by_component(self, cells: Cells, maps: dict[stype, Tensor]) -> tuple[Tensor, Tensor]:
+        """Under each component, how a linear layer's mean departs from its value at the expected
+        tokens, and its variance: both [incomplete rows, K, outputs].
+
+        `maps` holds the layer as [columns, channels, outputs]. Categories add no variance.
+        """
+        assert cells.posterior is not None
+        rows, posterior = cells.posterior
+        outputs = next(iter(maps.values())).size(2)
+        mean = variance = posterior.new_zeros(*posterior.shape, outputs)
+        for kind in (k for k in (stype.numerical, stype.categorical) if k in cells.terms):
+            null = cells.nulls[kind][rows].to(posterior.dtype)
+            if kind == stype.numerical:
+                slopes = self.part(kind).weight.unsqueeze(1) @ maps[kind]
+                columns = slice(len(self.mean))
+                shifts = self.mixture.means[:, columns].T.unsqueeze(2) * slopes
+                spreads = self.mixture.variances[:, columns].T.unsqueeze(2) * slopes.square()
+                variance = torch.einsum("nj,jko->nko", null, spreads)
+            else:
+                shifts = self._expected_embeddings() @ maps[kind]
+            mean = mean + torch.einsum("nj,jko->nko", null, shifts)
+        return mean - (posterior.unsqueeze(2) * mean).sum(1, keepdim=True), variance
 
     def _expected_embeddings(self) -> Tensor:
         """[columns, K, channels]"""

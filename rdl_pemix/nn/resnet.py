@@ -13,26 +13,52 @@ from torch_frame import TensorFrame, stype
 from torch_frame.nn import EmbeddingEncoder, ResNet
 from torch_frame.nn.models.resnet import FCResidualBlock
 
-from rdl_pemix.nn.dropout import keep_mask
-from rdl_pemix.nn.encoders import Cells, MeanFillEncoder
+from rdl_pemix.nn.dropout import dropout, keep_mask
+from rdl_pemix.nn.encoders import Cells, MeanFillEncoder, MixtureEncoder
+from rdl_pemix.nn.expected_relu import expected_relu
 from rdl_pemix.nn.gather import gather, gather_sum
 
 
-def run_resnet(resnet: ResNet, frame: TensorFrame) -> Tensor:
-    """`resnet(frame)`, for a ResNet with layer norms whose encoder is one of ours."""
+def run_resnet(resnet: ResNet, frame: TensorFrame, analytic: bool = False) -> Tensor:
+    """`resnet(frame)`, for a ResNet with layer norms whose encoder is one of ours.
+
+    With `analytic`, a mixture's first activation is its expectation over the NULL cells.
+    """
     first, *rest = resnet.backbone
-    hidden, skip = _first_layer(resnet.encoder, frame, first)
-    x = _finish_block(first, hidden, skip)
+    cells = resnet.encoder.cells(frame)
+    rate = first.dropout.p if first.training else 0.0
+    hidden, skip = _first_layer(resnet.encoder, cells, len(frame), first)
+    if analytic and cells.posterior:
+        hidden = _expected_activation(resnet.encoder, cells, first, hidden)
+        hidden = dropout(hidden, rate)
+    else:
+        hidden = norm_relu_dropout(hidden, first.norm1, rate)
+    x = norm_relu_dropout(first.lin2(hidden), first.norm2, rate) + skip
     for block in rest:
-        x = _finish_block(block, block.lin1(x), x)
+        hidden = norm_relu_dropout(block.lin1(x), block.norm1, rate)
+        x = norm_relu_dropout(block.lin2(hidden), block.norm2, rate) + x
     norm, _, linear = resnet.decoder
     return linear(norm(x).relu_())
 
 
-def _finish_block(block: FCResidualBlock, hidden: Tensor, skip: Tensor) -> Tensor:
-    rate = block.dropout.p if block.training else 0.0
-    hidden = block.lin2(norm_relu_dropout(hidden, block.norm1, rate))
-    return norm_relu_dropout(hidden, block.norm2, rate) + skip
+def _expected_activation(
+    encoder: MixtureEncoder, cells: Cells, block: FCResidualBlock, hidden: Tensor
+) -> Tensor:
+    """The posterior mean of ReLU(norm(z)). Each component's mean fixes the norm's statistics."""
+    assert cells.posterior is not None
+    (rows, posterior), norm = cells.posterior, block.norm1
+    shift, variance = encoder.by_component(cells, _by_column(encoder, block.lin1.weight))
+    means = gather(hidden, rows).unsqueeze(1) + shift
+    gain = norm.weight.square() / (means.var(2, correction=0, keepdim=True) + norm.eps)
+    expected = (posterior.unsqueeze(2) * expected_relu(norm(means), variance * gain)).sum(1)
+    return norm(hidden).relu().index_copy(0, rows, expected)
+
+
+def _by_column(encoder: MeanFillEncoder, weight: Tensor) -> dict[stype, Tensor]:
+    """A layer over all tokens, as [columns, channels, outputs] for each type."""
+    maps = weight.view(len(weight), -1, encoder.channels).permute(1, 2, 0)
+    sizes = [len(names) for names in encoder.columns.values()]
+    return dict(zip(encoder.columns, maps.split(sizes), strict=True))
 
 
 def norm_relu_dropout(x: Tensor, norm: nn.LayerNorm, rate: float) -> Tensor:
@@ -46,7 +72,7 @@ def norm_relu_dropout(x: Tensor, norm: nn.LayerNorm, rate: float) -> Tensor:
 
 
 def _first_layer(
-    encoder: MeanFillEncoder, frame: TensorFrame, block: FCResidualBlock
+    encoder: MeanFillEncoder, cells: Cells, rows: int, block: FCResidualBlock
 ) -> tuple[Tensor, Tensor]:
     """The first block's `lin1` and `shortcut`, applied to tokens that are never built."""
     channels, like = encoder.channels, block.lin1.weight
@@ -58,12 +84,8 @@ def _first_layer(
     weight = torch.cat([block.lin1.weight, skip_weight])
     bias = torch.cat([block.lin1.bias, skip_bias])
     width = len(weight)
-    maps = weight.view(width, -1, channels).permute(1, 2, 0)  # [columns, channels, width]
-    maps_by_kind = maps.split([len(names) for names in encoder.columns.values()])
-
-    cells = encoder.cells(frame)
     features, folded, looked_up = [], [], None
-    for kind, kind_maps in zip(encoder.columns, maps_by_kind, strict=True):
+    for kind, kind_maps in _by_column(encoder, weight).items():
         if kind == stype.categorical:
             looked_up = _look_up(encoder.part(kind), cells.values[kind], kind_maps)
         for inputs, product in _dense_terms(encoder, cells, kind, kind_maps):
@@ -72,7 +94,7 @@ def _first_layer(
         if (token_bias := _token_bias(encoder, kind)) is not None:
             bias = bias + (token_bias.unsqueeze(1) @ kind_maps).sum((0, 1))
 
-    inputs = torch.cat([like.new_ones(len(frame), 1), *features], 1)
+    inputs = torch.cat([like.new_ones(rows, 1), *features], 1)
     halves = torch.cat([bias.unsqueeze(0), *folded]).chunk(2, 1)
     if looked_up is None:
         return inputs @ halves[0], inputs @ halves[1]

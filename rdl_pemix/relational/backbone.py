@@ -68,7 +68,6 @@ class Backbone(nn.Module):
             settings.aggregation,
             layers,
         )
-        self.head = nn.Linear(channels, 1)
         if settings.use_degrees:
             self.degree_vectors = nn.Parameter(torch.zeros(layers, len(relations), channels))
         for resnet in self.rows.encoders.values():
@@ -81,10 +80,10 @@ class Backbone(nn.Module):
         return self.rows.encoders[self.node_types[table]]
 
     def forward(self, block: Block, inputs: Mapping[str, TableInputs]) -> Tensor:
-        """One output for each seed."""
+        """Each seed's state."""
         states: list[_State] = [{} for _ in block.levels]
         for table, (frame, ages, row_slots, age_slots) in inputs.items():
-            rows = run_resnet(self.table_model(table), frame)
+            rows = run_resnet(self.table_model(table), frame, self.settings.expected_relu)
             encoded_ages = None if ages is None else self._encode_ages(table, ages)
             for depth, slots in row_slots.items():
                 states[depth][table] = [_Part(rows, slots)]
@@ -100,11 +99,11 @@ class Backbone(nn.Module):
                 for depth in range(len(states) - 1)
             ]
         (seeds,) = states[0].values()
-        return gather(self.head(_node_sum(seeds, None)), block.seeds).flatten()
+        return gather(_node_sum(seeds, None), block.seeds)
 
     def _encode_ages(self, table: str, seconds: Tensor) -> Tensor:
-        days = seconds.to(self.head.weight.dtype) / DAY
         name = self.node_types[table]
+        days = seconds.to(self.ages.lin_dict[name].weight.dtype) / DAY
         waves = self.ages.encoder_dict[name](days.log1p() if self.settings.log_age else days)
         return self.ages.lin_dict[name](waves)
 

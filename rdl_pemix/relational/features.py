@@ -42,6 +42,7 @@ class Column(Strict):
     # Values further than `knee` from `centre` grow logarithmically, before standardising.
     centre: float = 0.0
     knee: float | None = None
+    incomplete: bool = False  # a number that was NULL somewhere
     vocabulary: list[str] = []  # rare and unseen values share one further code
     first_year: int = 1970
     median_time: int = 0
@@ -84,7 +85,9 @@ def _choose_kind(table: Table, name: str, values: pa.Array, settings: Settings) 
 def _statistics(kind: Kind, values: pa.Array, where: str, settings: Settings) -> dict[str, Any]:
     if kind == "numerical":
         numbers = to_numbers(values, where)
-        return _number_statistics(numbers[~np.isnan(numbers)], settings.compress_tails)
+        null = np.isnan(numbers)
+        found = _number_statistics(numbers[~null], settings.compress_tails)
+        return found | {"incomplete": bool(null.any())}
     if kind == "categorical":
         return {"vocabulary": _vocabulary(to_strings(values, where), where)}
     if kind == "multicategorical":
@@ -162,13 +165,17 @@ def make_frame(table: Table, columns: list[Column], text_model: str | None) -> T
         elif kind == stype.multicategorical:
             features[kind] = _nest([_tags(*args) for args in inputs], len(table))
         else:
-            encode = {stype.numerical: _scores, stype.categorical: _codes, stype.timestamp: _dates}
+            encode = {
+                stype.numerical: number_scores,
+                stype.categorical: category_codes,
+                stype.timestamp: _dates,
+            }
             features[kind] = torch.from_numpy(np.stack([encode[kind](*a) for a in inputs], 1))
     features = features or {stype.numerical: torch.ones(len(table), 1)}
     return TensorFrame(features, frame_schema(columns).names)
 
 
-def _scores(column: Column, values: pa.Array, where: str) -> np.ndarray:
+def number_scores(column: Column, values: pa.Array, where: str) -> np.ndarray:
     numbers = to_numbers(values, where)
     if unusable := (np.isnan(numbers) & ~null_mask(values)).sum():
         warn(f"{where} is infinite or beyond 3.4e38 in {unusable:,} rows. They are read as NULL.")
@@ -176,7 +183,7 @@ def _scores(column: Column, values: pa.Array, where: str) -> np.ndarray:
     return scores.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
 
 
-def _codes(column: Column, values: pa.Array, where: str) -> np.ndarray:
+def category_codes(column: Column, values: pa.Array, where: str) -> np.ndarray:
     strings = to_strings(values, where)
     codes = pc.index_in(strings, value_set=pa.array(column.vocabulary, pa.large_string()))
     codes = pc.if_else(strings.is_null(), -1, codes.fill_null(len(column.vocabulary)))
@@ -208,7 +215,7 @@ def _text(column: Column, values: pa.Array, where: str, model: str | None) -> np
 def _tags(column: Column, values: pa.Array, where: str) -> tuple[np.ndarray, np.ndarray]:
     rows, tags = to_tags(values, where)
     nulls = np.flatnonzero(null_mask(values))
-    codes = np.concatenate([_codes(column, tags, where), np.full(len(nulls), -1)])
+    codes = np.concatenate([category_codes(column, tags, where), np.full(len(nulls), -1)])
     return np.concatenate([rows, nulls]), codes
 
 

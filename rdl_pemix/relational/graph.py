@@ -10,6 +10,7 @@ from torch_frame import TensorFrame
 
 from rdl_pemix.database.tables import Database
 from rdl_pemix.nn.encoders import with_positions
+from rdl_pemix.nn.hiding import hide_cells
 from rdl_pemix.relational.positions import FittedPositions, place_rows
 from rdl_pemix.relational.sampler import Block, Nodes, Sampler
 
@@ -60,9 +61,9 @@ class Graph:
     sampler: Sampler
     positions: Positions | None = None
 
-    def inputs(self, block: Block) -> dict[str, TableInputs]:
+    def inputs(self, block: Block, hide: float = 0) -> dict[str, TableInputs]:
         return {
-            table: self._table_inputs(table, levels, block)
+            table: self._table_inputs(table, levels, block, hide)
             for table in self.frames
             if (
                 levels := {
@@ -71,7 +72,9 @@ class Graph:
             )
         }
 
-    def _table_inputs(self, table: str, levels: dict[int, Nodes], block: Block) -> TableInputs:
+    def _table_inputs(
+        self, table: str, levels: dict[int, Nodes], block: Block, hide: float
+    ) -> TableInputs:
         rows, queries = map(torch.cat, zip(*levels.values(), strict=True))
         known_from = self.sampler.known_from[table][rows]
 
@@ -86,6 +89,8 @@ class Graph:
         asked = torch.where(known_from >= block.horizons[queries], queries, count - 1)
         keys, row_slots = (rows * count + asked).unique(return_inverse=True)
         frame = self.frames[table][keys // count]
+        if hide:
+            frame = hide_cells(frame, hide)
         if self.positions is not None:
             positions = self.positions.at(table, keys // count, block.horizons[keys % count])
             frame = with_positions(frame, positions)

@@ -17,8 +17,8 @@ from rdl_pemix.database.columns import (
     to_tags,
 )
 from rdl_pemix.database.folder import Folder
+from rdl_pemix.database.labels import SPLITS
 from rdl_pemix.database.tables import Database, RowGraph, Table
-from rdl_pemix.database.tasks import SPLITS
 from rdl_pemix.database.times import NEVER, is_moment, null_mask, to_seconds
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.mechanisms import gamm
@@ -53,18 +53,11 @@ def check_for_database(mechanism: str, rate: float) -> None:
     check_mechanism(mechanism, rate)
 
 
-def draw_masks(
-    database: Database,
-    mechanism: str,
-    rate: float,
-    seed: int,
-    strength: float = 1,
-    hops: int = 1,
-    hidden: Collection[tuple[str, str]] = (),
-) -> Masks:
-    """A task's `hidden` columns take no part, or the mask would give them away."""
+def plan_injection(
+    database: Database, mechanism: str, rate: float, hidden: Collection[tuple[str, str]]
+) -> tuple[dict[str, list[str]], dict[str, int], int, int]:
+    """Each table's columns and how many stay complete; all cells, and those that may vanish."""
     check_for_database(mechanism, rate)
-    rng = np.random.default_rng(seed)
     columns = {
         name: names
         for name, table in database.tables.items()
@@ -86,6 +79,21 @@ def draw_masks(
     if not cells:
         raise InputError("The database has no feature cell to remove.")
     gamm.refuse_infeasible(rate, open_cells / cells)
+    return columns, kept, cells, open_cells
+
+
+def draw_masks(
+    database: Database,
+    mechanism: str,
+    rate: float,
+    seed: int,
+    strength: float = 1,
+    hops: int = 1,
+    hidden: Collection[tuple[str, str]] = (),
+) -> Masks:
+    """A task's `hidden` columns take no part, or the mask would give them away."""
+    rng = np.random.default_rng(seed)
+    columns, kept, cells, open_cells = plan_injection(database, mechanism, rate, hidden)
     if mechanism == "rt":
         graph = RowGraph(database)
         outage = Outage(graph.adjacency, rng)

@@ -25,6 +25,10 @@ def uses_positions(method: str) -> bool:
     return method == "rdl-pemix"
 
 
+def loses_columns(method: str) -> bool:
+    return method == "rdl-stock"
+
+
 def make_encoder(
     method: str, stock: StypeWiseFeatureEncoder, settings: Settings
 ) -> MeanFillEncoder:

@@ -1,43 +1,44 @@
 """A trained model: its predictions, and its files."""
 
+from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import nn
 
 from rdl_pemix.database.folder import Folder, open_folder
+from rdl_pemix.database.labels import SPLITS, Coding, Labels
 from rdl_pemix.database.tables import Database, read_database
-from rdl_pemix.database.tasks import SPLITS, Task
-from rdl_pemix.database.times import NEVER, parse_moment, to_datetimes
-from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.relational.backbone import Backbone
-from rdl_pemix.relational.features import frame_schema
-from rdl_pemix.relational.graph import Graph, Positions
+from rdl_pemix.database.tasks import Task
+from rdl_pemix.database.times import NEVER, null_mask, parse_moment
+from rdl_pemix.errors import InputError, require_known, warn
+from rdl_pemix.relational.devices import choose_device, isolated
+from rdl_pemix.relational.graph import Positions
+from rdl_pemix.relational.methods import loses_columns
 from rdl_pemix.relational.model_files import read_model, write_model
+from rdl_pemix.relational.network import Network, predict
 from rdl_pemix.relational.positions import FittedPositions
-from rdl_pemix.relational.prepare import choose_device, make_graph
+from rdl_pemix.relational.prediction_table import prediction_table
+from rdl_pemix.relational.schema import make_graph
+from rdl_pemix.relational.seeds import Seeder, ask
 from rdl_pemix.relational.settings import PROTOCOLS
 from rdl_pemix.relational.spec import ModelSpec, Result
-
-_PREDICTION_BATCH = 512
 
 
 class Model:
     """A trained model, as `train` and `load` return it."""
 
-    def __init__(self, spec: ModelSpec, positions: dict[str, FittedPositions] | None) -> None:
-        self._spec, self._positions = spec, positions
-        tables = spec.database.tables
-        self._backbone = Backbone(
-            {name: frame_schema(table.columns) for name, table in tables.items()},
-            [name for name, table in tables.items() if table.dated],
-            spec.database.relations,
-            spec.method,
-            spec.settings,
-        )
+    def __init__(
+        self,
+        spec: ModelSpec,
+        networks: list[Network],
+        positions: dict[str, FittedPositions] | None,
+    ) -> None:
+        self._spec, self._members, self._positions = spec, networks, positions
+        self._networks = nn.ModuleList(networks)
 
     def __repr__(self) -> str:
         return f"<Model {self._spec.method} for {self._spec.task}>"
@@ -50,7 +51,7 @@ class Model:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder of safetensors and JSON."""
-        write_model(path, overwrite, self._spec, self._backbone.state_dict(), self._positions)
+        write_model(path, overwrite, self._spec, self._networks.state_dict(), self._positions)
 
     def predict(
         self,
@@ -60,103 +61,115 @@ class Model:
         at: str | date | None = None,
         protocol: str = "rolling",
         task: str | Path | None = None,
+        probabilities: bool = False,
     ) -> pd.DataFrame:
-        """A table of entity, time and prediction: a probability, or a value for regression.
+        """A table of entity, time and prediction. `probabilities` adds a column for each class.
 
         With `split`, the rows are those of the task's table, in its order; `task` says where that
         is if it has moved. Otherwise they are all entities that exist `at` a time, by default one
-        second after the database's latest row. The `frozen` protocol hides rows after the test cut.
+        second after the database's latest row or, to autocomplete, the rows whose cell is NULL.
+        The `frozen` protocol hides rows after the test cut, or after the validation cut for `val`.
         """
+        parts = self._tables(dataset, split, at, protocol, task, probabilities)
+        return pd.concat(parts, ignore_index=True)
+
+    def _tables(
+        self,
+        dataset: str | Path,
+        split: str | None,
+        at: str | date | None,
+        protocol: str,
+        reference: str | Path | None,
+        probabilities: bool,
+    ) -> Iterator[pd.DataFrame]:
+        """The predictions, a chunk at a time."""
+        spec, target = self._spec, self._spec.target
         require_known(protocol, PROTOCOLS, "protocol")
         if split is not None and at is not None:
             raise InputError("Give a split or a time to predict at, not both.")
         if split is not None:
             require_known(split, SPLITS, "split")
+        if probabilities and not target.task_type.startswith("multi"):
+            raise InputError("--probabilities is for multiclass and multilabel tasks.")
         folder = open_folder(dataset)
         database = read_database(folder)
-        graph = self._graph_of(database)
-        target = self._spec.target
-        entities = database.tables[target.entity_table]
-        if entities.ids is None:
-            raise InputError(f"The entity table {target.entity_table!r} has no pkey.")
-        if split is not None:
-            rows, times = self._split_rows(folder, database, split, task)
-        else:
-            moment = database.time_span()[1] + 1 if at is None else parse_moment(at, "--at")
-            rows = np.arange(len(entities))
-            rows = rows if entities.time is None else rows[entities.time <= moment]
-            if not len(rows):
-                raise InputError(f"{target.entity_table} has no row by {at}. Choose a later time.")
-            times = np.full(len(rows), moment)
-        until = folder.test_time if protocol == "frozen" else NEVER
-        ids = entities.ids.take(rows).to_pandas()
-        if list(ids) == [entities.spec.pkey]:
-            ids.columns = [target.entity_col]
-        columns = [
-            ids,
-            pd.Series(to_datetimes(times), name=target.time_col),
-            pd.Series(self._predict(graph, rows, times, until), name=target.target_col),
-        ]
-        return pd.concat(columns, axis=1)
+        device = next(self._networks.parameters()).device
+        graph = make_graph(database, spec.database, spec.settings, device)
+        if self._positions is not None:
+            graph.positions = Positions(database, self._positions, graph.sampler)
+        for name in filter(None, (target.entity_table, target.item_table)):
+            if database.tables[name].ids is None and not target.autocomplete:
+                raise InputError(f"The entity table {name!r} has no pkey.")
 
-    def _split_rows(
-        self, folder: Folder, database: Database, split: str, reference: str | Path | None
-    ) -> tuple[np.ndarray, np.ndarray]:
+        past = None
+        if split or spec.database.past_labels:
+            task = self._task(folder, database, reference)
+            past = _past_labels(task, split) if spec.database.past_labels else None
+        if split:
+            labels = task.labels(split)
+            rows, times = labels.rows, labels.times
+        else:
+            rows, times = self._open_rows(database, at)
+        until = NEVER
+        if protocol == "frozen" and target.time_col:
+            until = folder.val_time if split == "val" else folder.test_time
+        seeder = Seeder(database, spec.database, target, spec.output)
+        for seeds in seeder.chunks(ask(rows, times, until), past, loses_columns(spec.method)):
+            with isolated(device, spec.settings.threads):
+                found = predict(self._members, graph, [seeds], spec.output)
+            yield prediction_table(database, spec, seeds, found, probabilities)
+
+    def _task(self, folder: Folder, database: Database, reference: str | Path | None) -> Task:
         task = Task(folder, database, folder.find_task(reference or self._spec.task))
         if task.target != self._spec.target:
             raise InputError(
                 f"The model predicts {self._spec.target}, but {task.path} defines {task.target}."
             )
-        task.warn_if_stale(task.labels("val"))
-        labels = task.labels(split)
-        return labels.rows, labels.times
+        task.coding = Coding(classes=self._spec.output.classes, multi_hot=task.coding.multi_hot)
+        task.warn_if_stale(task.read("val"))
+        return task
 
-    def _graph_of(self, database: Database) -> Graph:
-        device = self._backbone.head.weight.device
-        graph = make_graph(database, self._spec.database, self._spec.settings, device)
-        if self._positions is not None:
-            graph.positions = Positions(database, self._positions, graph.sampler)
-        return graph
+    def _open_rows(
+        self, database: Database, at: str | date | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and times to answer for when no split names them."""
+        target = self._spec.target
+        entities = database.tables[target.entity_table]
+        if at is not None and target.time_col is None:
+            raise InputError("The model's task has no time, so --at does not apply.")
+        moment = database.now() if at is None else parse_moment(at, "--at")
+        wanted, lacking = np.ones(len(entities), bool), "row"
+        if target.autocomplete and target.target_col in entities.data.column_names:
+            wanted = null_mask(entities.column(target.target_col))
+            lacking = f"NULL in {target.target_col}"
+        if entities.time is not None:
+            if target.autocomplete and (undated := (wanted & (entities.time == NEVER)).sum()):
+                warn(f"{undated:,} rows of {entities.name} have no time, and get no prediction.")
+            wanted &= entities.time <= moment
+        if not wanted.any():
+            advice = (
+                f" by {at}. Choose a later time." if at else ", so there is nothing to predict."
+            )
+            raise InputError(f"{entities.name} has no {lacking}{advice}")
+        rows = np.flatnonzero(wanted)
+        if target.autocomplete and entities.time is not None:
+            return rows, entities.time[rows]
+        return rows, np.full(len(rows), moment)
 
-    def _outputs(self, graph: Graph, rows: Tensor, times: Tensor, until: int = NEVER) -> Tensor:
-        settings = self._spec.settings
-        block = graph.sampler.sample(
-            self._spec.target.entity_table,
-            rows,
-            times,
-            self._backbone.relations,
-            settings.fanouts,
-            latest=settings.sampling == "latest",
-            shuffle=self._backbone.training,
-            until=until,
-        )
-        return self._backbone(block, graph.inputs(block))
 
-    @torch.no_grad()
-    def _predict(
-        self, graph: Graph, rows: np.ndarray, times: np.ndarray, until: int = NEVER
-    ) -> np.ndarray:
-        self._backbone.eval()
-        sampler, entity = graph.sampler, self._spec.target.entity_table
-        seeds = torch.from_numpy(np.stack([rows, times])).to(sampler.device)
-        outputs = [
-            self._outputs(graph, at[0], at[1], until) for at in seeds.split(_PREDICTION_BATCH, 1)
-        ]
-        predictions = self._spec.output.predictions(torch.cat(outputs).cpu().numpy())
-        if entity in sampler.dated:  # an entity's row must not be read before its own date
-            unborn = sampler.known_from[entity][seeds[0]] > seeds[1]
-            predictions[unborn.cpu().numpy()] = self._spec.output.prior
-        return predictions
+def _past_labels(task: Task, split: str | None) -> Labels:
+    train = task.labels("train")
+    return train if split in ("train", "val") else train.followed_by(task.labels("val"))
 
 
 def load(path: str | Path, *, device: str = "auto") -> Model:
     """Open a model that `Model.save` or `rdl-pemix train --out` wrote."""
     spec, weights, positions = read_model(path)
     with torch.random.fork_rng(devices=[]):
-        model = Model(spec, positions)
+        model = Model(spec, [Network(spec) for _ in range(spec.settings.ensemble)], positions)
     try:
-        model._backbone.load_state_dict(weights)
+        model._networks.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"The weights in {path} do not belong to its model.json.") from error
-    model._backbone.to(choose_device(device))
+    model._networks.to(choose_device(device))
     return model

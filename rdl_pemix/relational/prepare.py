@@ -2,59 +2,44 @@
 
 import copy
 import time
-from collections.abc import Mapping
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from rdl_pemix.database.columns import KINDS, Kind
 from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.tables import Database, read_database
-from rdl_pemix.database.tasks import SPLITS, Task
-from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.nn.encoders import with_positions
+from rdl_pemix.database.labels import SPLITS, Labels
+from rdl_pemix.database.tables import read_database
+from rdl_pemix.database.tasks import Task
+from rdl_pemix.database.times import NEVER
+from rdl_pemix.errors import InputError
+from rdl_pemix.nn.encoders import MixtureEncoder, with_positions
+from rdl_pemix.relational.aggregates import Questions
 from rdl_pemix.relational.backbone import Backbone
-from rdl_pemix.relational.features import fit_columns, make_frame
+from rdl_pemix.relational.devices import choose_device
 from rdl_pemix.relational.graph import Graph, Positions
-from rdl_pemix.relational.injection import Masks, draw_masks, masked, shares_reached
-from rdl_pemix.relational.methods import fit_encoder, uses_positions
+from rdl_pemix.relational.injection import Masks, draw_masks, masked, plan_injection, shares_reached
+from rdl_pemix.relational.methods import fit_encoder, loses_columns, uses_positions
+from rdl_pemix.relational.metrics import METRICS, score
+from rdl_pemix.relational.output import Output
 from rdl_pemix.relational.positions import fit_positions
-from rdl_pemix.relational.sampler import Sampler
+from rdl_pemix.relational.schema import fit_schema, fixed_kinds, make_graph
+from rdl_pemix.relational.seeds import Seeder, Seeds, ask
 from rdl_pemix.relational.settings import Settings
-from rdl_pemix.relational.spec import Schema, TableSpec
+from rdl_pemix.relational.spec import Schema
 
-
-def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
-    require_known(name, ["auto", "cpu", *(["cuda"] if gpus else []), *gpus], "usable device")
-    return torch.device(name)
-
-
-def make_graph(
-    database: Database, schema: Schema, settings: Settings, device: torch.device
-) -> Graph:
-    """Encode a database with statistics that may have been fitted on an earlier state of it."""
-    for name, spec in schema.tables.items():
-        require_known(name, database.tables, "table", "The model needs a table that is absent")
-        if spec.dated != (database.tables[name].time is not None):
-            had = "a" if spec.dated else "no"
-            raise InputError(f"Table {name!r} had {had} time column when the model was trained.")
-    present = {(link.child, link.column, link.parent) for link in database.links}
-    for child, column, parent in schema.links:
-        if (child, column, parent) not in present:
-            raise InputError(f"The model needs the foreign key {child}.{column} to {parent}.")
-    frames = {
-        name: make_frame(database.tables[name], spec.columns, settings.text_model).to(device)
-        for name, spec in schema.tables.items()
-    }
-    return Graph(frames, Sampler(database, list(schema.tables), device))
+_Value = TypeVar("_Value")
+_LAGGED_COPIES = 5
+_FEATURE_SETTINGS = ("text_model", "text_dimensions", "use_names", "use_calendar", "compress_tails")
+_SEED_SETTINGS = ("compress_tails", "window_reach", "past_labels", "candidates")
 
 
 class Prepared:
+    """Everything is computed on first use, and kept under the settings that decide it."""
+
     injection: str | None = None
     injected_share: dict[str, float | None] | None = None
 
@@ -74,39 +59,75 @@ class Prepared:
         self.task_reference = str(task) if in_dataset else str(path.resolve())
         self.database = read_database(self.folder)
         self.task = Task(self.folder, self.database, path)
+        self.metric = METRICS[self.task.target.task_type]
         self.labels = {split: self.task.labels(split) for split in SPLITS}
         self._check_labels()
         self.task.warn_if_stale(self.labels["val"])
-        self.schema = self._fit_schema(self._kinds(column_types or {}))
-        self._graph = make_graph(self.database, self.schema, settings, self.device)
+        self.cut, self.training = self.task.val_time, self.labels["train"]
+        self._kinds = fixed_kinds(self.task, column_types or {})
+        self._unmasked = self.database
+        self._kept: dict[tuple[Any, ...], Any] = {}
+        self.graph("rdl")  # a column that cannot be read is refused now
         self.seconds = time.perf_counter() - started
 
-    def masks(self, mechanism: str, rate: float, seed: int) -> Masks:
-        hidden = self.task.manifest.remove_columns
-        return draw_masks(self.database, mechanism, rate, seed, hidden=hidden)
+    def under(self, settings: Settings) -> Self:
+        twin = copy.copy(self)
+        twin.settings = settings
+        return twin
 
-    def injected(self, mechanism: str, rate: float, seed: int) -> "Prepared":
+    def check_injection(self, mechanism: str, rate: float) -> None:
+        plan_injection(self.database, mechanism, rate, self.task.hidden_columns)
+
+    def masks(self, mechanism: str, rate: float, seed: int) -> Masks:
+        return draw_masks(self.database, mechanism, rate, seed, hidden=self.task.hidden_columns)
+
+    def injected(self, mechanism: str, rate: float, seed: int) -> Self:
         """The same task on fewer cells. Labels, links and column kinds stay as they were."""
         masks, twin = self.masks(mechanism, rate, seed), copy.copy(self)
         twin.injection = f"{mechanism}:{rate:g}"
         twin.injected_share = shares_reached(self.database, masks, self.folder)
-        twin.database = masked(self.database, masks)
-        tables = self.schema.tables
-        twin.schema = twin._fit_schema(
-            {n: {c.name: c.kind for c in tables[n].columns} for n in tables}
-        )
-        twin._graph = make_graph(twin.database, twin.schema, self.settings, self.device)
+        twin._kept, twin.database, twin._unmasked = {}, masked(self.database, masks), self.database
         return twin
 
-    def graph(self, method: str) -> Graph:
-        if not uses_positions(method):
-            return self._graph
-        return Graph(self._graph.frames, self._graph.sampler, self.positions)
+    def for_refit(self) -> Self:
+        """The same task with the cut moved to the test's, to train on the validation labels too."""
+        twin, val = copy.copy(self), self.labels["val"]
+        val = val.select(self.task.trainable(val))
+        twin._kept = self._keep(("refit",), dict)
+        twin.cut, twin.training = self.task.test_time, self.labels["train"].followed_by(val)
+        return twin
 
-    @cached_property
+    @property
+    def schema(self) -> Schema:
+        def fit() -> Schema:
+            kinds = self._kinds
+            if self.injection:
+                whole = fit_schema(self._unmasked, self.task, kinds, self.cut, self.settings)
+                kinds = kinds | whole.kinds
+            return fit_schema(self.database, self.task, kinds, self.cut, self.settings)
+
+        return self._keep(("schema", *self._graph_key, *self._values(_SEED_SETTINGS)), fit)
+
+    @property
+    def output(self) -> Output:
+        return Output.fit(self.training.values, self.task.target, self.task.coding, self.settings)
+
+    def graph(self, method: str) -> Graph:
+        plain = self._keep(
+            ("graph", *self._graph_key),
+            lambda: make_graph(self.database, self.schema, self.settings, self.device),
+        )
+        return (
+            Graph(plain.frames, plain.sampler, self.positions) if uses_positions(method) else plain
+        )
+
+    @property
     def positions(self) -> Positions:
-        fitted = fit_positions(self.database, self.folder.val_time, self.settings.positions)
-        return Positions(self.database, fitted, self._graph.sampler)
+        def place() -> Positions:
+            fitted = fit_positions(self.database, self.cut, self.settings.positions)
+            return Positions(self.database, fitted, self.graph("rdl").sampler)
+
+        return self._keep(("positions", self.settings.positions, *self._graph_key), place)
 
     def position_share(self) -> dict[str, float]:
         """For each split, the share of its rows whose entity has a position at their time."""
@@ -118,45 +139,97 @@ class Prepared:
         return shares
 
     def fit_encoders(self, backbone: Backbone, method: str) -> None:
-        for name, frame in self._graph.frames.items():
-            rows = torch.from_numpy(self.database.tables[name].known_before(self.folder.val_time))
+        sizes = self.settings.components, self.settings.positions * uses_positions(method)
+        for name, frame in self.graph(method).frames.items():
+            encoder = backbone.table_model(name).encoder
+            key = "mixture", name, *sizes, *self._values(_FEATURE_SETTINGS)
+            if isinstance(encoder, MixtureEncoder) and key in self._kept:
+                encoder.mixture.load_state_dict(self._kept[key])
+                continue
+            if not (isinstance(encoder, MixtureEncoder) or loses_columns(method)):
+                continue
+            rows = torch.from_numpy(self.database.tables[name].known_before(self.cut))
             rows = rows.to(self.device)
             known = frame[rows]
             if uses_positions(method):
-                cut = torch.full_like(rows, self.folder.val_time)
+                cut = torch.full_like(rows, self.cut)
                 known = with_positions(known, self.positions.at(name, rows, cut))
-            fit_encoder(backbone.table_model(name).encoder, known.cpu())
+            fit_encoder(encoder, known.cpu())
+            if isinstance(encoder, MixtureEncoder):
+                self._kept[key] = copy.deepcopy(encoder.mixture.state_dict())
+
+    def seeds(self, split: str, protocol: str, method: str) -> Iterable[Seeds]:
+        """The validation or test rows. Validation reads no label of its own period, like a test."""
+        labels, lose = self.labels[split], loses_columns(method)
+        cut = self.task.val_time if split == "val" else self.task.test_time
+        asked = ask(labels.rows, labels.times, cut if protocol == "frozen" else NEVER)
+        past = self.labels["train"]
+        past = past.followed_by(self.labels["val"]) if split == "test" else past
+        chunks = self._seeder.chunks(asked, past, lose)
+        if len(labels) > self._seeder.chunk:
+            return chunks
+        lagged = bool((asked.horizons < asked.times).any())
+        key = "seeds", split, lagged, lose, *self._values(_SEED_SETTINGS)
+        return self._keep(key, lambda: list(chunks))
+
+    def epoch_size(self) -> int:
+        most = self.settings.max_steps * self.settings.batch_size
+        return min(len(self.training), self._seeder.chunk if self.task.items else most)
+
+    def training_seeds(self, epoch: int, method: str) -> tuple[Seeds, Labels, Tensor]:
+        """One epoch's rows, labels and targets: a fresh sample if there are too many.
+
+        To train for the frozen protocol, each row sees a database as stale as a validation row's.
+        """
+        lags = np.zeros(1, np.int64)
+        if self.settings.protocol == "frozen" and not self.task.target.autocomplete:
+            lags = (self.labels["val"].times - self.task.val_time - 1).clip(0)
+        size, lose = self.epoch_size(), loses_columns(method)
+        sampled = size < len(self.training)
+        draw = epoch if sampled else epoch % _LAGGED_COPIES if lags.any() else 0
+
+        def make() -> tuple[Seeds, Labels]:
+            rng, labels = np.random.default_rng(draw), self.training
+            if sampled:
+                labels = labels.select(np.sort(rng.choice(len(labels), size, replace=False)))
+            asked = Questions(labels.rows, labels.times, labels.times - rng.choice(lags, size))
+            return self._seeder.make(asked, self.training, lose), labels
+
+        key = "training", draw, bool(lags.any()), lose, size, *self._values(_SEED_SETTINGS)
+        seeds, labels = make() if sampled and draw else self._keep(key, make)
+        return seeds, labels, self.output.targets(labels.values, seeds.items)
+
+    @property
+    def _seeder(self) -> Seeder:
+        return self._keep(
+            ("seeder", *self._values(_SEED_SETTINGS)),
+            lambda: Seeder(self.database, self.schema, self.task.target, self.output),
+        )
+
+    @property
+    def _graph_key(self) -> tuple[Any, ...]:
+        return len(self.settings.fanouts), *self._values(_FEATURE_SETTINGS)
+
+    def _values(self, names: Iterable[str]) -> list[Any]:
+        return [getattr(self.settings, name) for name in names]
+
+    def _keep(self, key: tuple[Any, ...], compute: Callable[[], _Value]) -> _Value:
+        if key not in self._kept:
+            self._kept[key] = compute()
+        return self._kept[key]
 
     def _check_labels(self) -> None:
-        binary = self.task.target.is_binary
         for split in ("train", "val"):
-            values = self.labels[split].values
-            distinct = np.unique(values[~np.isnan(values)])
-            if len(distinct) < 1 + binary:
-                found = f"only the label {distinct[0]:g}" if len(distinct) else "no usable label"
+            labels = self.labels[split]
+            values, found = labels.values[labels.known], ""
+            if not len(values):
+                found = "no usable label"
+            elif self.metric == "roc_auc" and score("roc_auc", labels, labels.values) is None:
+                found = f"only the label {values[0]:g}" if values.ndim == 1 else "only one label"
+            elif self.metric == "accuracy" and len(self.task.coding.classes) < 2:
+                found = f"only the label {self.task.coding.classes[0]!r}"
+            if found:
                 raise InputError(
                     f"Task {self.task.manifest.name!r}: the {split} split has {found}. Change the "
                     "task, or the data set's split dates."
                 )
-
-    def _kinds(self, overrides: Mapping[str, str]) -> dict[str, dict[str, Kind]]:
-        features = self.database.feature_names()
-        kinds = self.folder.declared_kinds()
-        for name, kind in overrides.items():
-            require_known(name, features, "feature column")
-            require_known(kind, KINDS, "column type", name)
-            table, column = features[name]
-            kinds[table][column] = KINDS[KINDS.index(kind)]
-        for table, column in self.task.manifest.remove_columns:
-            kinds[table][column] = "ignore"
-        return kinds
-
-    def _fit_schema(self, kinds: dict[str, dict[str, Kind]]) -> Schema:
-        names = self.database.within_hops(self.task.target.entity_table, len(self.settings.fanouts))
-        tables = {}
-        for name in names:
-            table = self.database.tables[name]
-            columns = fit_columns(table, self.folder.val_time, kinds[name], self.settings)
-            tables[name] = TableSpec(dated=table.time is not None, columns=columns)
-        links = [(x.child, x.column, x.parent) for x in self.database.links]
-        return Schema(tables=tables, links=[x for x in links if x[0] in names and x[2] in names])

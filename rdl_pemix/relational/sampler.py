@@ -14,7 +14,6 @@ import torch
 from torch import Tensor
 
 from rdl_pemix.database.tables import Database, Link
-from rdl_pemix.database.times import NEVER
 
 
 class Relation(NamedTuple):
@@ -45,7 +44,7 @@ class Edges(NamedTuple):
 
 @dataclass
 class Block:
-    times: Tensor  # the distinct seed times
+    times: Tensor  # of the distinct queries
     horizons: Tensor  # for each of them: rows dated before this are visible
     seeds: Tensor  # each seed's index among the first level's nodes
     levels: list[dict[str, Nodes]]
@@ -85,23 +84,26 @@ class Sampler:
         fanouts: Sequence[int],
         latest: bool,
         shuffle: bool = False,
-        until: int = NEVER,
+        horizons: Tensor | None = None,
+        own_parents: bool = False,
     ) -> Block:
-        """The neighbourhoods of seed rows, among rows dated before the seed and up to `until`.
+        """The neighbourhoods of seed rows, among rows dated before their horizons, or times.
 
         A node with too many children keeps the `latest`, or else ones spread evenly in time, from
-        an offset that is random with `shuffle`.
+        an offset that is random with `shuffle`. With `own_parents`, a seed also sees its parents
+        that are dated at its own time or earlier.
         """
-        times, queries = times.unique(return_inverse=True)
+        times, horizons, queries = _distinct_moments(times, times if horizons is None else horizons)
         nodes, seeds = _distinct(Nodes(rows, queries), len(times))
-        block = Block(times, times.clamp(max=until + 1), seeds, [{table: nodes}], [])
+        block = Block(times, horizons, seeds, [{table: nodes}], [])
         for depth, fanout in enumerate(fanouts, 1):
             found: dict[str, list[tuple[Relation, Nodes, Tensor, Tensor]]] = defaultdict(list)
             for relation in relations:
                 if (targets := block.levels[-1].get(relation.target)) is None:
                     continue
                 if relation.from_parent:
-                    neighbours, counts = self._visible_parents(relation, targets, block.horizons)
+                    limits = times + 1 if own_parents and depth == 1 else horizons
+                    neighbours, counts = self._visible_parents(relation, targets, limits)
                     degrees = counts
                 else:
                     start, degrees = self._children[relation].visible(targets, block.horizons)
@@ -148,6 +150,14 @@ def _pick(start: Tensor, degrees: Tensor, counts: Tensor, latest: bool, shuffle:
     if shuffle:
         offsets = torch.randint_like(degrees, 2**62) % degrees.clamp(min=1)
     return start[owner] + (step * degrees[owner] + offsets[owner]) // counts[owner]
+
+
+def _distinct_moments(times: Tensor, horizons: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The distinct pairs by rising horizon, and each seed's index among them."""
+    times, by_time = times.unique(return_inverse=True)
+    horizons, by_horizon = horizons.unique(return_inverse=True)
+    pairs, queries = _distinct(Nodes(by_horizon, by_time), len(times))
+    return times[pairs.queries], horizons[pairs.rows], queries
 
 
 def _distinct(nodes: Nodes, queries: int) -> tuple[Nodes, Tensor]:

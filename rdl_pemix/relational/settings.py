@@ -1,5 +1,6 @@
 """The methods, the presets, and everything else that a run can vary."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
@@ -8,6 +9,7 @@ from rdl_pemix.database.manifests import Strict, validated
 from rdl_pemix.errors import require_known
 
 METHODS = ("rdl-stock", "rdl", "rdl-mim", "rdl-gmm", "rdl-pemix")
+YARDSTICKS = ("constant", "lightgbm")
 PROTOCOLS = ("frozen", "rolling")
 
 
@@ -36,9 +38,16 @@ class Settings(Strict):
     use_degrees: bool = False
     category_scale: PositiveFloat = 1.0  # of the first embeddings; numbers start at 0.01
 
+    # Beside the backbone
+    window_reach: int = Field(0, ge=0, le=2)  # 1: the entity's events; 2: also its parents'
+    window_dropout: float = Field(0.2, ge=0, le=0.9)
+    past_labels: bool = False
+    candidates: PositiveInt = 100  # items that a recommender ranks
+
     # Mixture
     components: PositiveInt = 5
     positions: PositiveInt = 8
+    expected_relu: bool = False  # the paper's analytic first layer
 
     # Training
     epochs: PositiveInt = 10
@@ -49,7 +58,19 @@ class Settings(Strict):
     decay_learning_rate: bool = False
     start_at_prior: bool = False  # the head starts at the labels' median or base rate
     clip_percent: float = Field(2, ge=0, lt=50)  # of the training labels, at each end
+    hide: float = Field(0, ge=0, le=0.9)  # the share of cells made NULL in each step
+    weight_decay: float = Field(0, ge=0)
     keep_best_epoch: bool = True
+    protocol: Literal["frozen", "rolling"] = "rolling"  # what training and validation imitate
+    ensemble: PositiveInt = 1
+    refit: bool = False
+    threads: PositiveInt | None = None  # all; the last digits of a result depend on it
+
+    # The LightGBM yardstick
+    tree_rate: PositiveFloat = 0.03
+    leaves: int = Field(31, ge=2, le=4096)
+    leaf_rows: PositiveInt = 40
+    tree_features: float = Field(0.5, gt=0, le=1)
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -70,12 +91,24 @@ PRESETS: dict[str, dict[str, Any]] = {
         "decay_learning_rate": True,
         "start_at_prior": True,
         "clip_percent": 0,
+        "window_reach": 2,
+        "threads": 1,
     },
     "paper": {},
 }
 
 
-def make_settings(preset: str, **overrides: Any) -> Settings:
+def make_settings(preset: str, /, **overrides: Any) -> Settings:
     require_known(preset, PRESETS, "preset")
     given = {name: value for name, value in overrides.items() if value is not None}
     return validated(Settings, PRESETS[preset] | given, "Invalid setting")
+
+
+def given_settings(settings: Mapping[str, Any] | None, **named: Any) -> dict[str, Any]:
+    """A caller's `settings` together with those that have an argument of their own."""
+    return dict(settings or {}) | {name: v for name, v in named.items() if v is not None}
+
+
+def changed_settings(settings: Settings, preset: str) -> dict[str, Any]:
+    usual = make_settings(preset).model_dump(mode="json")
+    return {n: value for n, value in settings.model_dump(mode="json").items() if value != usual[n]}

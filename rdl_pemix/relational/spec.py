@@ -1,13 +1,13 @@
 """Everything about a trained model that is not a tensor. Saved as model.json."""
 
-from typing import Literal
+from typing import Any
 
-import numpy as np
-from scipy.special import expit, logit
-
+from rdl_pemix.database.columns import Kind
+from rdl_pemix.database.labels import Target
 from rdl_pemix.database.manifests import Strict
-from rdl_pemix.database.tasks import Target
 from rdl_pemix.relational.features import Column
+from rdl_pemix.relational.metrics import Metric
+from rdl_pemix.relational.output import Output
 from rdl_pemix.relational.sampler import Relation, relations_of
 from rdl_pemix.relational.settings import Settings
 
@@ -19,43 +19,35 @@ class TableSpec(Strict):
     columns: list[Column]
 
 
+class Route(Strict):
+    """From the entity, through its `latest` child and to a `parent` if given, to some events."""
+
+    latest: tuple[str, str] | None  # a table and its foreign key
+    parent: str | None  # a foreign key
+    events: tuple[str, str] | None  # None for past labels
+
+
 class Schema(Strict):
     """The part of a database that a model reads."""
 
-    tables: dict[str, TableSpec]
+    tables: dict[str, TableSpec]  # those of the graph
     links: list[tuple[str, str, str]]  # child, column, parent
+    window: int  # seconds
+    routes: list[Route]
+    event_columns: dict[str, list[Column]]
+    past_labels: bool
+    item_paths: list[list[Relation]]
+    candidates: int
+
+    @property
+    def kinds(self) -> dict[str, dict[str, Kind]]:
+        columns = self.event_columns | {name: table.columns for name, table in self.tables.items()}
+        return {name: {c.name: c.kind for c in found} for name, found in columns.items()}
 
     @property
     def relations(self) -> list[Relation]:
-        return [relation for link in self.links for relation in relations_of(*link)]
-
-
-class Output(Strict):
-    """How the network's output becomes a prediction."""
-
-    binary: bool
-    offset: float
-    scale: float
-    low: float
-    high: float
-    prior: float  # the prediction for an entity that does not exist yet
-
-    @classmethod
-    def fit(cls, labels: np.ndarray, binary: bool, settings: Settings) -> "Output":
-        if binary:
-            prior, scale, (low, high) = labels.mean(), 1.0, (0.0, 1.0)
-        else:
-            prior = np.median(labels)
-            scale = np.abs(labels - prior).mean() or 1.0
-            low, high = np.percentile(labels, [settings.clip_percent, 100 - settings.clip_percent])
-        offset = logit(prior) if binary else prior
-        if not settings.start_at_prior:
-            offset, scale = 0.0, 1.0
-        return cls(binary=binary, offset=offset, scale=scale, low=low, high=high, prior=prior)
-
-    def predictions(self, outputs: np.ndarray) -> np.ndarray:
-        values = self.offset + self.scale * outputs.astype(np.float64)
-        return expit(values) if self.binary else values.clip(self.low, self.high)
+        inner = (link for link in self.links if {link[0], link[2]} <= self.tables.keys())
+        return [relation for link in inner for relation in relations_of(*link)]
 
 
 class Result(Strict):
@@ -66,10 +58,13 @@ class Result(Strict):
     method: str
     preset: str
     seed: int
-    metric: Literal["roc_auc", "mae"]
+    metric: Metric
+    protocol: str  # of validation
     val: float
     test_frozen: float | None
     test_rolling: float | None
+    nmae: dict[str, float | None] | None  # the three scores over the training labels' deviation
+    settings: dict[str, Any]  # those that differ from the preset
     best_epoch: int
     val_by_epoch: list[float]
     prepare_s: float
@@ -90,4 +85,6 @@ class ModelSpec(Strict):
     target: Target
     database: Schema
     output: Output
+    aggregate_width: int
+    pair_width: int
     result: Result | None = None

@@ -1,12 +1,10 @@
-"""Graph experiments as terminal tables, Markdown and a plot."""
+"""Graph experiments as tables and a plot."""
 
 import io
-import re
 from collections.abc import Iterator
 from typing import Any
 
 from rdl_pemix.report.imputations import imputation_tables
-from rdl_pemix.report.terminal import print_table, say
 
 _METRICS = {"mae": "MAE (lower is better)", "macro_f1": "macro-F1 (higher is better)"}
 _Table = tuple[str, list[str], list[list[str]]]
@@ -22,7 +20,7 @@ def _cell(spread: dict[str, Any], with_std: bool = True) -> str:
     return f"{spread['mean']:.{digits}f}{std}"
 
 
-def _tables(result: dict[str, Any], most_rates: int) -> Iterator[_Table]:
+def curve_sections(result: dict[str, Any], most_rates: int) -> Iterator[_Table]:
     yield from imputation_tables(result["imputations"])
     for experiment in result["experiments"]:
         rates, seeds = experiment["rates"], len(experiment["seeds"])
@@ -62,26 +60,6 @@ def _diagnostic_row(row: dict[str, Any]) -> list[str]:
         f"{number(ratio['low'])} to {number(ratio['high'])}",
         number(row["boundary_per_missing"]),
     ]
-
-
-def print_curves(result: dict[str, Any]) -> None:
-    for title, headers, rows in _tables(result, most_rates=5):
-        say(title, style="bold")
-        print_table(headers, rows)
-    for reason in result["absent"].values():
-        say(f"Not run: {reason}")
-
-
-def curves_markdown(result: dict[str, Any]) -> str:
-    def text(words: str) -> str:
-        return re.sub(r"([\\`*<>\[\]|])", r"\\\1", words)
-
-    blocks = [f"# {text(result['title'])}"]
-    for title, headers, rows in _tables(result, most_rates=100):
-        lines = [f"| {' | '.join(row)} |" for row in (headers, ["---"] * len(headers), *rows)]
-        blocks += [f"## {text(title)}", "\n".join(lines)]
-    blocks += [f"Not run: {text(reason)}" for reason in result["absent"].values()]
-    return "\n\n".join(blocks) + "\n"
 
 
 def curves_png(result: dict[str, Any]) -> bytes | None:

@@ -25,7 +25,8 @@ def print_import(record: dict[str, Any]) -> None:
         rows.append([f"{sum(change['count'] for change in changes):,}", what, where])
     if rows:
         print_table(["count", "change", "where (each is in import.json)"], rows)
-    say(f"Validation from {record['val_timestamp']}, test from {record['test_timestamp']}.")
+    if any(table["time"] or table["time_from"] for table in record["tables"].values()):
+        say(f"Validation from {record['val_timestamp']}, test from {record['test_timestamp']}.")
 
 
 def print_task(task: dict[str, Any]) -> None:
@@ -47,8 +48,8 @@ def print_task(task: dict[str, Any]) -> None:
                 n,
                 f"{s['rows']:,}",
                 f"{s['entities']:,}",
-                s["first"],
-                s["last"],
+                s["first"] or "-",
+                s["last"] or "-",
                 balance(s["balance"]),
             ]
             for n, s in task["splits"].items()
@@ -57,8 +58,6 @@ def print_task(task: dict[str, Any]) -> None:
     if len(task["classes"]) == 2:
         say(f"The positive class is {task['classes'][1]!r}.")
     say(f"Wrote {task['path']}")
-    if task["kind"] == "autocomplete":
-        say("RelBench can load this task. `rdl-pemix train` takes forecasts only.")
 
 
 def print_imputation(record: dict[str, Any]) -> None:

@@ -1,16 +1,22 @@
-"""Scores as terminal tables."""
+"""One run's scores, and a board's, as tables."""
 
-from collections.abc import Iterable, Mapping
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rdl_pemix.report.terminal import print_table, say
+from rdl_pemix.report.sections import Section, print_sections
+from rdl_pemix.report.terminal import print_table
 
-_METRICS = {"roc_auc": "AUROC, higher is better", "mae": "MAE, lower is better"}
-_SCORES = {"val": "validation", "test_frozen": "test, frozen", "test_rolling": "test, rolling"}
-_PROTOCOLS = (
-    "Frozen sees the database as of the test cut. Rolling sees all rows before each prediction."
-)
+METRICS = {
+    "roc_auc": "AUROC, higher is better",
+    "mae": "MAE, lower is better",
+    "map": "MAP, higher is better",
+    "accuracy": "accuracy, higher is better",
+}
+SCORES = {"val": "validation", "test_frozen": "test, frozen", "test_rolling": "test, rolling"}
+_PROTOCOLS = {
+    "frozen": "Frozen sees the database as of the test cut.",
+    "rolling": "Rolling sees all rows before each prediction.",
+}
 
 
 def print_run(run: Mapping[str, Any]) -> None:
@@ -20,71 +26,73 @@ def print_run(run: Mapping[str, Any]) -> None:
         groups = (f"{k}: {', '.join(c for c in columns if columns[c] == k)}" for k in kinds)
         rows.append([table, "\n".join(groups) or "keys only"])
     print_table(["table", "columns (change with --column-type TABLE.COLUMN=TYPE)"], rows)
-    _print_title(run, f"seed {run['seed']}")
-    scores = [_format_score(run[score]) for score in _SCORES]
-    print_table(["method", *_SCORES.values()], [[run["method"], *scores]])
-    say(
+    rows = [[run["method"], *(format_score(run[score]) for score in SCORES)]]
+    if run["nmae"]:
+        rows.append(["as RelBench's nmae", *(format_score(run["nmae"][score]) for score in SCORES)])
+    notes = [
         f"Kept epoch {run['best_epoch']} of {len(run['val_by_epoch'])}. Preparing took "
         f"{run['prepare_s']:.1f} s and an epoch {run['train_epoch_s']:.2f} s; "
-        f"peak memory was {run['peak_rss_mb']:,} MB."
-    )
-    _print_notes([run])
+        f"peak memory was {run['peak_rss_mb']:,} MB.",
+        *[f"Beside the preset: {format_settings(run['settings'])}."] * bool(run["settings"]),
+        *run_notes([run]),
+    ]
+    title = f"{run_title(run)}; seed {run['seed']}"
+    print_sections([Section(title, ["method", *SCORES.values()], rows, notes)])
 
 
-def print_comparison(comparison: Mapping[str, Any]) -> None:
-    seeds = comparison["summary"][0]["seeds"]
-    _print_title(comparison["runs"][0], f"mean ± sd of {seeds} seeds" if seeds > 1 else "one seed")
-    for injection, group in groupby(comparison["summary"], lambda row: row.get("injection")):
-        if injection:
-            _print_injection(injection, comparison["runs"])
-        rows = [
-            [
-                row["method"],
-                *(_format_score(row[f"{score}_mean"], row[f"{score}_std"]) for score in _SCORES),
-                f"{row['train_epoch_s']:.2f}",
-            ]
-            for row in group
-        ]
-        print_table(["method", *_SCORES.values(), "s/epoch"], rows)
-    _print_notes(comparison["runs"])
-    say("A gap smaller than the spread over seeds is not evidence of a difference.")
+def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
+    score, rows = f"test_{board['protocol']}", []
+    for run in board["runs"]:
+        found = run["nmae"] or run
+        metric = "nmae" if run["nmae"] else run["metric"]
+        scores = format_score(found["val"]), format_score(found[score])
+        rows.append([f"{run['dataset']}/{run['task']}", metric, *scores])
+    done, missing = len(board["runs"]), board["missing"]
+    notes = [f"Protocol: {board['protocol']}. {_PROTOCOLS[board['protocol']]}"]
+    notes += [
+        f"Wrote {run['file']} with {format_settings(run['settings'])}." for run in board["runs"]
+    ]
+    if missing:
+        notes.append(
+            f"Not ready to submit: {len(missing)} of {done + len(missing)} tasks are missing."
+        )
+    else:
+        notes.append("Complete. Check and pack it with: python -m relbench.submit OUT/predictions")
+    title = f"The {board['board']} board, {board['method']}"
+    yield Section(title, ["task", "metric", "validation", "test"], rows, notes)
+    if missing:
+        yield Section("Missing", ["task", "why"], list(missing.items()))
 
 
-def _print_injection(injection: str, runs: Iterable[Mapping[str, Any]]) -> None:
-    shares = [run["injected_share"] for run in runs if run["injection"] == injection]
-    spans = []
-    for split in ("train", "val", "test"):
-        if found := sorted(share[split] for share in shares if share[split] is not None):
-            ends = dict.fromkeys(f"{value:.0%}" for value in (found[0], found[-1]))
-            spans.append(f"{split} {' to '.join(ends)}")
-    say(f"\n{injection} removed {', '.join(spans)}" if spans else "\nNothing removed", style="bold")
+def run_title(run: Mapping[str, Any]) -> str:
+    return f"{run['dataset']}, {run['task']}: {METRICS[run['metric']]}; {run['preset']} preset"
 
 
-def _print_title(run: Mapping[str, Any], seeds: str) -> None:
-    say(f"{run['dataset']}, {run['task']}", style="bold")
-    say(f"{_METRICS[run['metric']]}; {run['preset']} preset; {seeds}")
+def format_settings(settings: Mapping[str, Any]) -> str:
+    pairs = (f"{name}={value}".replace(" ", "") for name, value in settings.items())
+    return ", ".join(pairs) or "the preset's settings"
 
 
-def _format_score(value: float | None, spread: float | None = None) -> str:
+def format_score(value: float | None, spread: float | None = None) -> str:
     if value is None:
         return "no labels"
     digits = 3 if value < 100 else 1
     return f"{value:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
 
 
-def _print_notes(runs: Iterable[Mapping[str, Any]]) -> None:
-    notes = [_PROTOCOLS]
+def run_notes(runs: Iterable[Mapping[str, Any]]) -> list[str]:
+    notes = [" ".join(_PROTOCOLS.values())]
     for run in runs:
+        if run["protocol"] == "frozen":
+            notes.append("Validation is frozen at its own cut.")
         if run["lost_columns"] and not run["injection"]:
             notes.append(f"{run['method']} loses to NULLs: {', '.join(run['lost_columns'])}.")
         if run["position_share"]:
-            shares = ", ".join(
-                f"{name} {share:.0%}" for name, share in run["position_share"].items()
-            )
+            shares = ", ".join(f"{n} {share:.0%}" for n, share in run["position_share"].items())
             notes.append(f"Rows whose entity has a graph position: {shares}.")
             if not any(run["position_share"].values()):
                 notes.append(
                     "The graph is all tiny components, as when rows share no second parent, so "
                     "rdl-pemix acts like rdl-gmm here."
                 )
-    say("\n".join(dict.fromkeys(notes)))
+    return list(dict.fromkeys(notes))

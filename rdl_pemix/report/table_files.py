@@ -1,8 +1,13 @@
-"""A data frame as a CSV or Parquet file."""
+"""Data frames as a CSV or Parquet file."""
 
+import json
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 
 from rdl_pemix.errors import InputError
 from rdl_pemix.outputs import check_output, staged
@@ -17,18 +22,33 @@ def check_table_file(path: Path, overwrite: bool) -> None:
     check_output(path, overwrite)
 
 
-def write_table_file(table: pd.DataFrame, path: Path, overwrite: bool) -> None:
+def write_table_file(parts: Iterable[pd.DataFrame], path: Path, overwrite: bool) -> None:
+    """The parts follow one another in one file, and only one is in memory at a time."""
     check_table_file(path, overwrite)
-    with staged(path, overwrite) as draft:
-        if path.suffix.lower() == ".parquet":
-            table.to_parquet(draft, index=False)
-        else:
-            columns = [_as_text(column) for _, column in table.items()]
-            header = _as_text(pd.Series(table.columns)).tolist()
-            pd.concat(columns, axis=1).to_csv(draft, index=False, header=header)
+    with staged(path, overwrite) as draft, draft.open("wb") as file, ExitStack() as stack:
+        for number, part in enumerate(parts):
+            if path.suffix.lower() == ".csv":
+                file.write(csv_text(part, header=not number).encode())
+                continue
+            table = pa.Table.from_pandas(part, preserve_index=False)
+            if not number:
+                writer = stack.enter_context(pq.ParquetWriter(file, table.schema))
+            writer.write_table(table.cast(writer.schema))
+
+
+def csv_text(table: pd.DataFrame, header: bool = True) -> str:
+    """Lists are written as JSON."""
+    columns = [_as_text(column) for _, column in table.items()]
+    names = _as_text(pd.Series(table.columns)).tolist() if header else False
+    # Left to itself, pandas would drop the time of day from a part that has only midnights.
+    return pd.concat(columns, axis=1).to_csv(
+        index=False, header=names, date_format="%Y-%m-%d %H:%M:%S"
+    )
 
 
 def _as_text(column: pd.Series) -> pd.Series:
+    if len(column) and isinstance(column.iloc[0], list):
+        return column.map(lambda cell: json.dumps(cell, default=str, ensure_ascii=False))
     if pd.api.types.infer_dtype(column) != "string":
         return column
     return column.astype(object).str.replace(_FORMULA, r"'\1", regex=True)

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 from scipy.sparse.linalg import eigsh
+from threadpoolctl import threadpool_limits
 
 from rdl_pemix.errors import InputError
 from rdl_pemix.outputs import cache_folder, staged
@@ -83,7 +84,8 @@ def _solve_connected(adjacency: sp.csr_array, count: int) -> tuple[np.ndarray, n
         values, vectors = np.linalg.eigh(smoothing.toarray())
     else:
         start = np.random.default_rng(0).standard_normal(nodes)
-        values, vectors = eigsh(smoothing, count + 1, which="LA", v0=start, tol=1e-8)
+        with threadpool_limits(1):  # or the last digits would depend on the machine's cores
+            values, vectors = eigsh(smoothing, count + 1, which="LA", v0=start, tol=1e-8)
     order = np.argsort(-values, kind="stable")[1 : count + 1]
     return 1 - values[order], vectors.T[order]
 

@@ -1,6 +1,6 @@
 """One experiment on one graph: methods by rates by seeds, with the area under each curve."""
 
-from functools import lru_cache
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -8,12 +8,12 @@ import numpy as np
 
 from rdl_pemix.homogeneous.data.graphs import Graph, Series
 from rdl_pemix.homogeneous.methods import METHODS, Settings, make_settings, search_space
-from rdl_pemix.homogeneous.problems import Classification, Forecast, Problem, make_problem
+from rdl_pemix.homogeneous.problems import Classification, Forecast, make_problem
 from rdl_pemix.homogeneous.training import run_method
-from rdl_pemix.report.progress import Progress
 from rdl_pemix.structure.comissingness import observed_boundary, on_graph
 from rdl_pemix.study.definition import Experiment
-from rdl_pemix.study.store import Store
+from rdl_pemix.study.jobs import Job, recent
+from rdl_pemix.study.runner import Runner
 
 _TUNING_SEED = 2026
 
@@ -24,27 +24,24 @@ def area(rates: list[float], scores: np.ndarray) -> np.ndarray:
 
 
 class Curves:
-    def __init__(
-        self, experiment: Experiment, data: Graph, store: Store, progress: Progress
-    ) -> None:
-        self.experiment, self.data, self.store, self.progress = experiment, data, store, progress
+    def __init__(self, experiment: Experiment, data: Graph, runner: Runner) -> None:
+        self.experiment, self.data, self.runner = experiment, data, runner
         self.rates = sorted(set(experiment.rates)) if experiment.mechanism else [0.0]
         self.seeds = experiment.seeds
         self.kind = Forecast if isinstance(data, Series) else Classification
-        self._problem = lru_cache(1)(self._make_problem)
 
     def run(self) -> dict[str, Any]:
         experiment = self.experiment
         title = f"{experiment.data}, {experiment.mechanism or 'native gaps'}"
         settings = {name: self._settings(name, title) for name in experiment.methods}
         grid = list(product(self.rates, self.seeds, settings))
-        runs = []
-        with self.progress.bar(title, len(grid)) as advance:
-            for rate, seed, name in grid:
-                result = self._result(name, settings[name], rate, seed)
-                runs.append({"method": name, "rate": rate, "seed": seed, **result})
-                advance(f"{name} at {rate:g}")
-        self.progress.say(f"{title}: {len(runs)} runs done")
+        jobs = [self._job(name, settings[name], rate, seed) for rate, seed, name in grid]
+        found = list(zip(grid, self.runner.results(jobs, title), strict=True))
+        runs = [
+            {"method": m, "rate": r, "seed": s, **result} for (r, s, m), result in found if result
+        ]
+        broken = {name for (_, _, name), result in found if not result}
+        self.runner.progress.say(f"{title}: {len(runs)} runs done")
         return {
             "data": experiment.data,
             "mechanism": experiment.mechanism,
@@ -52,27 +49,24 @@ class Curves:
             "rates": self.rates,
             "seeds": self.seeds,
             "diagnostics": [self._diagnose(rate) for rate in self.rates if experiment.diagnose],
-            "methods": [self._summarise(name, settings[name], runs) for name in settings],
+            "methods": [self._summarise(n, settings[n], runs) for n in settings if n not in broken],
             "runs": runs,
         }
 
-    def _make_problem(self, rate: float, seed: int) -> Problem:
-        return make_problem(self.data, self.experiment.mechanism if rate else None, rate, seed)
-
-    def _result(self, name: str, settings: Settings, rate: float, seed: int) -> dict[str, Any]:
+    def _job(self, name: str, settings: Settings, rate: float, seed: int) -> Job:
         if METHODS[name].filling == "nothing":  # it reads no feature, so one run serves every rate
             rate = 0.0
+        mechanism = self.experiment.mechanism if rate else None
         inputs = {
             "data": self.data.fingerprint,
-            "mechanism": self.experiment.mechanism if rate else None,
+            "mechanism": mechanism,
             "rate": float(rate),
             "seed": seed,
             "method": name,
             "settings": settings.model_dump(),
         }
-        return self.store.result(
-            inputs, lambda: run_method(self._problem(rate, seed), name, settings, seed)
-        )
+        compute = partial(_compute, self.data, mechanism, rate, seed, name, settings)
+        return Job(f"{self.experiment.data} {name} at {rate:g} seed {seed}", inputs, compute)
 
     def _settings(self, name: str, title: str) -> Settings:
         """With `tune`, the candidate with the best validation area. What was given stays fixed."""
@@ -80,12 +74,11 @@ class Curves:
         if not self.experiment.tune:
             return make_settings(name, given)
         candidates = list(dict.fromkeys(make_settings(name, c | given) for c in search_space(name)))
-        scores = np.empty((len(self.rates), len(candidates)))
-        with self.progress.bar(f"{title}: tuning {name}", scores.size) as advance:
-            for i, j in np.ndindex(scores.shape):
-                scores[i, j] = self._result(name, candidates[j], self.rates[i], _TUNING_SEED)["val"]
-                advance("")
-        return candidates[int(np.argmax(self.kind.sign * area(self.rates, scores)))]
+        jobs = [self._job(name, c, rate, _TUNING_SEED) for rate in self.rates for c in candidates]
+        found = self.runner.results(jobs, f"{title}: tuning {name}")
+        scores = np.reshape([r["val"] if r else np.nan for r in found], (len(self.rates), -1))
+        areas = np.nan_to_num(self.kind.sign * area(self.rates, scores), nan=-np.inf)
+        return candidates[int(areas.argmax())]
 
     def _summarise(
         self, name: str, settings: Settings, runs: list[dict[str, Any]]
@@ -102,7 +95,10 @@ class Curves:
     def _diagnose(self, rate: float) -> dict[str, Any]:
         """Of the first seed's mask, together with the data's own gaps."""
         native = np.isnan(self.data.values)
-        mask = native | self._problem(rate, self.seeds[0]).injected if rate else native
+        mask = native
+        if rate:
+            problem = make_problem(self.data, self.experiment.mechanism, rate, self.seeds[0])
+            mask = native | problem.injected
         mask = mask.reshape(self.data.nodes, -1)
         boundary = observed_boundary(mask, self.data.adjacency).sum()
         return {
@@ -112,6 +108,14 @@ class Curves:
             "co_missingness": on_graph(mask, self.data.edge_index),
             "boundary_per_missing": float(boundary / mask.sum()) if mask.any() else None,
         }
+
+
+def _compute(
+    data: Graph, mechanism: str | None, rate: float, seed: int, name: str, settings: Settings
+) -> dict[str, Any]:
+    key = data.fingerprint, mechanism, rate, seed
+    problem = recent("problem", key, lambda: make_problem(data, mechanism, rate, seed))
+    return run_method(problem, name, settings, seed)
 
 
 def _spread(scores: np.ndarray) -> dict[str, float | None]:

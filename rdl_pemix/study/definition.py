@@ -49,8 +49,33 @@ class Imputation(Strict):
     steps: PositiveInt | None = None  # for ot-tab and griot, instead of 2,000 and 4,000
 
 
+class _Training(Strict):
+    preset: str = "default"
+    settings: dict[str, Any] = {}
+    tune: int = 0  # trials for each method and condition
+
+
+class Grid(_Training):
+    """One `compare`."""
+
+    dataset: str
+    task: str
+    methods: Annotated[list[str], Field(min_length=1), _DISTINCT] | None = None
+    seeds: int = Field(3, ge=1, le=1000)
+    inject: list[str] = Field(["none"], min_length=1)
+    score: Literal["frozen", "rolling"] | None = None  # by default, the protocol trained for
+    column_types: dict[str, str] = {}
+
+
+class Board(_Training):
+    board: Literal["classification", "regression", "recommendation"]
+    method: str = "rdl-pemix"
+
+
 class Study(Strict):
     format_version: Literal[1] = 1
     title: str
     experiments: list[Experiment] = []
     imputations: list[Imputation] = []
+    comparisons: list[Grid] = []
+    boards: list[Board] = []

@@ -1,6 +1,6 @@
 """Imputers by mechanisms by rates by repeats on one graph, and GAMM's tests between mechanisms."""
 
-from functools import lru_cache, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,9 +15,9 @@ from rdl_pemix.homogeneous.imputation_benchmark import (
     check_fits,
 )
 from rdl_pemix.mechanisms import gamm
-from rdl_pemix.report.progress import Progress
 from rdl_pemix.study.definition import Imputation
-from rdl_pemix.study.store import Store
+from rdl_pemix.study.jobs import Job, recent
+from rdl_pemix.study.runner import Runner
 
 _CONTRASTS = (("n-mar", "a-mar"), ("n-mnar", "a-mnar"))
 _LEVEL = 0.05
@@ -36,27 +36,23 @@ class Imputations:
         for mechanism in plan.mechanisms:
             gamm.check_feasible(mechanism, plan.rates, data.values.shape[1])
 
-    def run(self, store: Store, progress: Progress) -> dict[str, Any]:
-        plan = self.plan
-        trial = lru_cache(1)(partial(Trial, self.data, strength=plan.strength, hops=plan.hops))
-        fixed = plan.model_dump(include={"strength", "hops", "steps"}) | {
-            "data": self.data.fingerprint
-        }
-
-        def score(run: dict[str, Any]) -> dict[str, float]:
-            return trial(run["mechanism"], run["rate"], run["seed"]).score(
-                run["imputer"], plan.steps
+    def run(self, runner: Runner) -> dict[str, Any]:
+        plan, title = self.plan, f"{self.plan.data}, imputation"
+        fixed = plan.model_dump(include={"strength", "hops", "steps"})
+        fixed["data"] = self.data.fingerprint
+        grid = product(plan.mechanisms, plan.rates, range(plan.repeats), plan.imputers)
+        cells: list[dict[str, Any]] = [dict(zip(("mechanism", "rate", "seed", "imputer"), c, strict=True)) for c in grid]
+        jobs = [
+            Job(
+                "{0} {imputer} {mechanism}:{rate:g} seed {seed}".format(plan.data, **cell),
+                fixed | cell,
+                partial(_score, self.data, plan, **cell),
             )
-
-        grid = list(product(plan.mechanisms, plan.rates, range(plan.repeats), plan.imputers))
-        runs = [
-            dict(zip(("mechanism", "rate", "seed", "imputer"), cell, strict=True)) for cell in grid
+            for cell in cells
         ]
-        with progress.bar(f"{plan.data}, imputation", len(runs)) as advance:
-            for run in runs:
-                run |= store.result(fixed | run, partial(score, run))
-                advance(f"{run['mechanism']} at {run['rate']:g}")
-        progress.say(f"{plan.data}, imputation: {len(runs)} runs done")
+        found = zip(cells, runner.results(jobs, title), strict=True)
+        runs = [cell | result for cell, result in found if result]
+        runner.progress.say(f"{title}: {len(runs)} runs done")
         return {
             "data": plan.data,
             "nodes": self.data.nodes,
@@ -65,6 +61,14 @@ class Imputations:
             "tests": contrasts(runs),
             "runs": runs,
         }
+
+
+def _score(
+    data: Labelled, plan: Imputation, mechanism: str, rate: float, seed: int, imputer: str
+) -> dict[str, Any]:
+    key = data.fingerprint, mechanism, rate, seed, plan.strength, plan.hops
+    make = partial(Trial, data, mechanism, rate, seed, strength=plan.strength, hops=plan.hops)
+    return recent("trial", key, make).score(imputer, plan.steps)
 
 
 def contrasts(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -124,8 +124,7 @@ def test_autocomplete_labels_are_the_columns_known_values(shop, tmp_path, column
         (BUYS | {"where": ["amount>1 OR true"]}, "is no number"),
         (BUYS | {"days": 30}, "no window of 30 days fits in the val period"),
         (BUYS | {"hide": ["orders.amont"]}, "no feature column 'orders.amont'"),
-        ({"autocomplete": "products.price"}, "needs a time"),
-        ({"autocomplete": "orders.note"}, "Only numbers and categories"),
+        ({"autocomplete": "orders.note"}, "Only numbers, categories and tags"),
     ],
 )
 def test_a_wrong_definition_names_the_cause_and_writes_nothing(

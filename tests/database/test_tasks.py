@@ -6,8 +6,9 @@ import relbench
 import rdl_pemix
 from rdl_pemix import DataWarning, InputError
 from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.labels import SPLITS
 from rdl_pemix.database.tables import read_database
-from rdl_pemix.database.tasks import SPLITS, Task
+from rdl_pemix.database.tasks import Task
 from tests.shop import days, prepare, train_tiny
 
 
@@ -89,8 +90,11 @@ def regenerate(shop, **task):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda s: s.task.update(kind="autocomplete"), "kind autocomplete"),
-        (lambda s: s.task.update(task_type="recommendation"), "type recommendation"),
+        (lambda s: s.task.update(kind="autocomplete"), "no feature column of users 'label'"),
+        (
+            lambda s: s.task.update(task_type="recommendation"),
+            "lacks src_entity_table, src_entity_col",
+        ),
         (lambda s: s.task.update(remove_column=[]), "remove_column: unknown field"),
         (lambda s: s.task.update(remove_columns=[["orders", "amont"]]), "of orders 'amont'"),
         (lambda s: s.task.update(remove_columns=[["order", "amount"]]), "no table 'order'"),

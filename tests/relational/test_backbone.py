@@ -12,20 +12,20 @@ from torch_frame import nn as frame_nn
 from rdl_pemix.nn.encoders import with_positions
 from rdl_pemix.relational.features import frame_schema
 from rdl_pemix.relational.settings import METHODS
-from rdl_pemix.relational.training import initial_model
-from tests.shop import make_shop, prepare, randomise, train_tiny
+from tests.shop import make_shop, prepare, randomise, train_tiny, untrained
 
 EVERYTHING = 1000
 
 
 def seeds_of(prepared):
-    labels = prepared.labels["train"]
-    labels = labels.select(prepared.database.tables["users"].time[labels.rows] < labels.times)
-    labels = labels.select(np.r_[0 : len(labels) : 3, 0])  # one seed stands twice
-    return torch.from_numpy(labels.rows), torch.from_numpy(labels.times)
+    seeds = prepared.training_seeds(0, "rdl")[0]
+    seeds = seeds[torch.tensor(prepared.database.tables["users"].time)[seeds.rows] < seeds.times]
+    return seeds[torch.tensor([*range(0, len(seeds), 3), 0])]  # one seed stands twice
 
 
-def through_stock_modules(backbone, rows_encoder, prepared, graph, rows, times):
+def through_stock_modules(network, rows_encoder, prepared, graph):
+    backbone, seeds = network.backbone, seeds_of(prepared)
+    rows, times = seeds.rows, seeds.times
     tables, names = prepared.database.tables, backbone.node_types
     outputs = torch.zeros(len(rows))
     for time in times.unique():
@@ -57,13 +57,13 @@ def through_stock_modules(backbone, rows_encoder, prepared, graph, rows, times):
             pairs = [pair for pair in pairs if always or source.known_from[pair[0]] < time]
             edges[edge_type] = torch.tensor(pairs, dtype=torch.long).view(-1, 2).T
         states = backbone.sage(x, edges)[names["users"]]
-        outputs = torch.where(times == time, backbone.head(states[rows]).flatten(), outputs)
-    return outputs
+        outputs = torch.where(times == time, network.head(states[rows]).flatten(), outputs)
+    return outputs[:, None]
 
 
 def gradients(module, outputs):
     module.zero_grad()
-    (outputs * torch.linspace(-1, 2, len(outputs))).sum().backward()
+    (outputs.flatten() * torch.linspace(-1, 2, len(outputs))).sum().backward()
     return {
         name: torch.zeros_like(weight) if weight.grad is None else weight.grad.clone()
         for name, weight in module.named_parameters()
@@ -81,23 +81,22 @@ def test_outputs_and_gradients_equal_the_modules_own(shop_folder, method, layers
         shop_folder, "paper", fanouts=(EVERYTHING,) * layers, aggregation=aggregation, blocks=2
     )
     torch.manual_seed(0)
-    model, graph = initial_model(prepared, method), prepared.graph(method)
-    backbone = randomise(model._backbone).eval()
-    rows, times = seeds_of(prepared)
+    model, graph = untrained(prepared, method), prepared.graph(method)
+    backbone = randomise(model).eval().backbone
 
-    fast = model._outputs(graph, rows, times)
-    slow = through_stock_modules(backbone, backbone.rows, prepared, graph, rows, times)
+    fast = model(graph, seeds_of(prepared))
+    slow = through_stock_modules(model, backbone.rows, prepared, graph)
 
     assert fast.std() > 0.01
     torch.testing.assert_close(fast, slow, atol=1e-4, rtol=1e-4)
-    assert_close(gradients(backbone, fast), gradients(backbone, slow))
+    assert_close(gradients(model, fast), gradients(model, slow))
 
 
 def test_rdl_equals_an_untouched_hetero_encoder_with_mean_filling(shop_folder):
     prepared = prepare(shop_folder, "paper", fanouts=(EVERYTHING, EVERYTHING))
     torch.manual_seed(0)
-    model, graph = initial_model(prepared, "rdl"), copy.copy(prepared.graph("rdl"))
-    backbone = randomise(model._backbone).eval()
+    model, graph = untrained(prepared, "rdl"), copy.copy(prepared.graph("rdl"))
+    backbone = randomise(model).eval().backbone
     schemas = {
         backbone.node_types[name]: frame_schema(table.columns)
         for name, table in prepared.schema.tables.items()
@@ -119,15 +118,14 @@ def test_rdl_equals_an_untouched_hetero_encoder_with_mean_filling(shop_folder):
     with torch.no_grad():
         for name, weight in stock.named_parameters():
             weight.copy_(ours[name])
-    rows, times = seeds_of(prepared)
-    fast = model._outputs(graph, rows, times)
+    fast = model(graph, seeds_of(prepared))
 
     # The stock modules take no NaN in text, and no year before their first.
     graph.frames = copy.deepcopy(graph.frames)
     graph.frames["orders"].feat_dict[stype.embedding].values.nan_to_num_()
     born = graph.frames["users"].feat_dict[stype.timestamp][:, 1, 0]
     born[born > 0] = born[born > 0].clamp(min=prepared.schema.tables["users"].columns[4].first_year)
-    slow = through_stock_modules(backbone, stock, prepared, graph, rows, times)
+    slow = through_stock_modules(model, stock, prepared, graph)
 
     torch.testing.assert_close(fast, slow, atol=1e-4, rtol=1e-4)
     found = {n.replace(".stock", ""): g for n, g in gradients(backbone.rows, fast).items()}
@@ -136,15 +134,15 @@ def test_rdl_equals_an_untouched_hetero_encoder_with_mean_filling(shop_folder):
 
 def test_methods_agree_on_a_database_without_nulls(tmp_path):
     prepared = prepare(make_shop(nulls=0).write(tmp_path))
-    trained = train_tiny(tmp_path, "rdl-pemix")._backbone
+    trained = train_tiny(tmp_path, "rdl-pemix")._networks[0]
     weights = randomise(trained).state_dict()
     outputs = []
     for method in METHODS:
-        model = initial_model(prepared, method)
+        model = untrained(prepared, method)
         shared = {n: w for n, w in weights.items() if "mixture" not in n}
-        model._backbone.load_state_dict(shared, strict=False)
-        model._backbone.eval()
-        outputs.append(model._outputs(prepared.graph(method), *seeds_of(prepared)))
+        model.load_state_dict(shared, strict=False)
+        model.eval()
+        outputs.append(model(prepared.graph(method), seeds_of(prepared)))
     for other in outputs[1:]:
         torch.testing.assert_close(other, outputs[0])
 
@@ -154,17 +152,17 @@ def test_every_gradient_is_finite(tmp_path, method):
     shop = make_shop(nulls=0.6)
     shop.tables["users"]["income"] = np.nan
     prepared = prepare(shop.write(tmp_path))
-    model = initial_model(prepared, method)
-    outputs = model._outputs(prepared.graph(method), *seeds_of(prepared))
-    assert all(g.isfinite().all() for g in gradients(model._backbone, outputs).values())
+    model = untrained(prepared, method)
+    outputs = model(prepared.graph(method), seeds_of(prepared))
+    assert all(g.isfinite().all() for g in gradients(model, outputs).values())
 
 
 def test_the_task_loss_reaches_every_part_of_the_mixture(shop_folder):
     prepared = prepare(shop_folder)
-    model = initial_model(prepared, "rdl-pemix")
-    randomise(model._backbone)
-    outputs = model._outputs(prepared.graph("rdl-pemix"), *seeds_of(prepared))
-    mixture = model._backbone.table_model("users").encoder.mixture
+    model = untrained(prepared, "rdl-pemix")
+    randomise(model)
+    outputs = model(prepared.graph("rdl-pemix"), seeds_of(prepared))
+    mixture = model.backbone.table_model("users").encoder.mixture
     assert all(gradient.abs().sum() > 0 for gradient in gradients(mixture, outputs).values())
 
 
@@ -172,9 +170,9 @@ def test_the_task_loss_reaches_every_part_of_the_mixture(shop_folder):
 def test_no_tensor_is_made_on_the_default_device(shop_folder, preset):
     """Such a tensor would stay on the CPU in a GPU run. Here it is `meta`, and the pass fails."""
     prepared = prepare(shop_folder, preset, fanouts=(3, 2))
-    model, (rows, times) = initial_model(prepared, "rdl-pemix"), seeds_of(prepared)
+    model, seeds = untrained(prepared, "rdl-pemix"), seeds_of(prepared)
     with torch.device("meta"):
-        loss = model._outputs(prepared.graph("rdl-pemix"), rows, times).sum()
+        loss = model(prepared.graph("rdl-pemix"), seeds).sum()
         loss.backward()
     assert loss.isfinite()
 
@@ -184,5 +182,5 @@ def test_no_tensor_is_made_on_the_default_device(shop_folder, preset):
 def test_a_model_trained_on_cuda_predicts_the_same_on_the_cpu(shop_folder, method):
     model = train_tiny(shop_folder, method, device="cuda")
     on_gpu = model.predict(shop_folder, split="test").label
-    model._backbone.cpu()
+    model._networks.cpu()
     np.testing.assert_allclose(model.predict(shop_folder, split="test").label, on_gpu, atol=1e-4)

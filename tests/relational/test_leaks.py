@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from rdl_pemix.database.tables import Table
-from rdl_pemix.relational import graph, positions, prepare, sampler
+from rdl_pemix.relational import graph, positions, prepare, sampler, schema
+from rdl_pemix.relational.history import History
 from rdl_pemix.relational.settings import METHODS
 from tests.shop import TEST, VAL, days, make_shop, randomise, train_tiny
+from tests.shop_tasks import shop_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
 
@@ -38,7 +40,7 @@ def weights_ignore_the_future(path, method="rdl-pemix", preset="default"):
         model = train_tiny(
             folder, method, preset=preset, epochs=2, keep_best_epoch=False, fanouts=(4, 3)
         )
-        states.append(model._backbone.state_dict())
+        states.append(model._networks.state_dict())
     return all(
         a.shape == states[1][name].shape and torch.allclose(a, states[1][name], atol=1e-6, rtol=0)
         for name, a in states[0].items()
@@ -53,7 +55,7 @@ def predictions_ignore_the_future(path, day, method="rdl-pemix", entity="users")
 
     before = shop().write(path / "a")
     model = train_tiny(before, method, fanouts=(4, 3))
-    randomise(model._backbone)
+    randomise(model._networks)
     after = with_another_future(shop(), days(day)).write(path / "b")
     a, b = (model.predict(f, at=days(day)).set_index("user").label for f in (before, after))
     assert a.std() > 1e-3
@@ -88,14 +90,15 @@ def test_a_frozen_prediction_ignores_rows_after_the_test_cut(tmp_path, shop_fold
 
 def test_test_labels_change_no_prediction(tmp_path, shop, shop_folder):
     shop.labels["test"]["label"] = 1 - shop.labels["test"].label
-    honest, flipped = (train_tiny(f, epochs=3) for f in (shop_folder, shop.write(tmp_path)))
-    pd.testing.assert_frame_equal(honest.predict(shop_folder), flipped.predict(shop_folder))
+    options = {"epochs": 3, "past_labels": True, "refit": True}
+    honest, flipped = (train_tiny(f, **options) for f in (shop_folder, shop.write(tmp_path)))
+    pd.testing.assert_frame_equal(honest.predict(shop_folder), flipped.predict(tmp_path))
     assert honest.result.test_rolling == pytest.approx(1 - flipped.result.test_rolling)
 
 
 def test_planted_statistics_from_all_rows_are_caught(tmp_path, monkeypatch):
-    honest = prepare.fit_columns
-    monkeypatch.setattr(prepare, "fit_columns", lambda t, _, *rest: honest(t, 2**60, *rest))
+    honest = schema.fit_columns
+    monkeypatch.setattr(schema, "fit_columns", lambda t, _, *rest: honest(t, 2**60, *rest))
     assert not weights_ignore_the_future(tmp_path, "rdl")
 
 
@@ -121,3 +124,63 @@ def test_a_planted_position_from_later_links_is_caught(tmp_path, monkeypatch):
         graph.Positions, "_mean_of_parents", lambda self, table, rows, _: self._placed[table][rows]
     )
     assert not predictions_ignore_the_future(tmp_path, 66, entity="products")
+
+
+def test_planted_aggregates_of_the_same_second_are_caught(tmp_path, monkeypatch):
+    honest = History.before
+    monkeypatch.setattr(History, "before", lambda h, owners, at: honest(h, owners, at + 1))
+    assert not predictions_ignore_the_future(tmp_path, 66, "rdl")
+
+
+@pytest.mark.parametrize("kind", ["recommendation", "fill-number", "multiclass_classification"])
+def test_other_task_types_ignore_the_future(tmp_path, kind):
+    before = shop_with(kind).write(tmp_path / "a")
+    model = train_tiny(before, fanouts=(4, 3), past_labels=True)
+    randomise(model._networks)
+    since = days(66) + pd.Timedelta(seconds=kind == "fill-number")  # such a seed reads its own row
+    after = with_another_future(shop_with(kind), since).write(tmp_path / "b")
+    options = {"at": days(66), "probabilities": kind.startswith("multi")}
+    a, b = (model.predict(folder, **options) for folder in (before, after))
+    pd.testing.assert_frame_equal(a, b[b.iloc[:, 0].isin(a.iloc[:, 0])], atol=1e-5)
+
+
+def test_a_recommenders_weights_ignore_the_future(tmp_path):
+    shops = shop_with("recommendation"), shop_with("recommendation")
+    with_another_future(shops[1], VAL + pd.Timedelta(seconds=1))
+    a, b = (train_tiny(s.write(tmp_path / str(i)))._networks for i, s in enumerate(shops))
+    torch.testing.assert_close(a.state_dict(), b.state_dict(), atol=1e-6, rtol=0)
+
+
+def test_a_refit_moves_the_cut_to_the_tests(tmp_path):
+    def weights(name, shop):
+        folder = shop.without_sql().write(tmp_path / name)
+        model = train_tiny(folder, refit=True, past_labels=True, epochs=2, keep_best_epoch=False)
+        return torch.cat([weight.flatten() for weight in model._networks.parameters()])
+
+    plain, flipped = weights("a", make_shop()), make_shop()
+    flipped.labels["val"]["label"] = 1 - flipped.labels["val"].label
+    assert torch.allclose(plain, weights("b", with_another_future(make_shop(), TEST)), atol=1e-6)
+    assert not torch.allclose(plain, weights("c", flipped), atol=1e-6)
+
+
+def test_a_past_label_is_read_only_after_its_window_has_closed(tmp_path, shop, shop_folder):
+    model = train_tiny(shop_folder, past_labels=True)
+    train = shop.without_sql().labels["train"]
+    train["label"] = train.label.mask(train.timestamp == days(30), 1 - train.label)
+    changed = shop.write(tmp_path)
+
+    def differs(at):
+        return not model.predict(shop_folder, at=at).equals(model.predict(changed, at=at))
+
+    assert not differs(days(40))
+    assert differs(days(40) + pd.Timedelta(seconds=1))
+
+
+def test_validation_reads_no_validation_label(tmp_path, shop):
+    shop.without_sql().task["timedelta"] = "5 days"  # so that one closes inside the period
+    shop_folder = shop.write(tmp_path / "a")
+    model = train_tiny(shop_folder, past_labels=True)
+    shop.labels["val"]["label"] = 1 - shop.labels["val"].label
+    for split, same in ("val", True), ("test", False):
+        a, b = (model.predict(f, split=split) for f in (shop_folder, shop.write(tmp_path)))
+        assert a.equals(b) == same

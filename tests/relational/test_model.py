@@ -10,7 +10,7 @@ import torch
 
 import rdl_pemix
 from rdl_pemix import InputError
-from rdl_pemix.relational import model as model_module
+from rdl_pemix.relational import network
 from rdl_pemix.relational.settings import METHODS
 from rdl_pemix.structure import laplacian
 from tests.shop import make_shop, train_tiny
@@ -49,7 +49,7 @@ def test_a_column_with_nulls_is_learned_except_by_stock(tmp_path, method):
 def test_predictions_do_not_depend_on_the_batch(shop_folder, monkeypatch, preset):
     model = train_tiny(shop_folder, preset=preset, fanouts=(3, 2, 2), epochs=2)
     together = model.predict(shop_folder, split="val").label
-    monkeypatch.setattr(model_module, "_PREDICTION_BATCH", 1)
+    monkeypatch.setattr(network, "_PREDICTION_BATCH", 1)
     np.testing.assert_allclose(model.predict(shop_folder, split="val").label, together, atol=1e-5)
 
 

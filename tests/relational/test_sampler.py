@@ -57,7 +57,9 @@ def test_agrees_with_brute_force(tmp_path, seed, latest, until):
     rows = torch.from_numpy(rng.integers(15, size=6))
     times = torch.tensor([seconds(time) for time in days(rng.choice([30, 55, 100], 6))])
 
-    block = sampler.sample("users", rows, times, relations, fanouts, latest, until=until)
+    block = sampler.sample(
+        "users", rows, times, relations, fanouts, latest, horizons=times.clamp(max=until + 1)
+    )
 
     first = block.levels[0]["users"]
     assert torch.equal(first.rows[block.seeds], rows)

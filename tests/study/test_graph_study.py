@@ -9,7 +9,7 @@ import rdl_pemix
 from rdl_pemix.database.manifests import read_yaml
 from rdl_pemix.study import curves
 from rdl_pemix.study.definition import Study
-from rdl_pemix.study.graph_study import check_study
+from rdl_pemix.study.study_file import check_study
 from tests.graphs import communities, waves
 
 TASKS = Path(__file__).parents[2] / "tasks"

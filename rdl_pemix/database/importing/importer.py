@@ -81,7 +81,10 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
     keys.verify()
     views = dated_views(source, views)
     if not (cuts := settle_split_dates(source, views)):
-        warn("No row has a time, so nothing can be forecast. Set `time` in the schema file.")
+        warn(
+            "No row has a time, so columns can be autocompleted but nothing can be forecast. To "
+            "forecast, set `time` in the schema file."
+        )
         cuts = (0, DAY)
     val, test = map(format_moment, cuts)
 

@@ -1,0 +1,28 @@
+"""Where a run computes, and with how many threads."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from rdl_pemix.errors import require_known
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    require_known(name, ["auto", "cpu", *(["cuda"] if gpus else []), *gpus], "usable device")
+    return torch.device(name)
+
+
+@contextmanager
+def isolated(device: torch.device, threads: int | None) -> Iterator[None]:
+    """Leave the caller's random state and thread count as they were."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads or before)
+    try:
+        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+            yield
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,77 @@
+"""Each type of task's score, and how much each labelled row moves it."""
+
+from typing import Literal
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.metrics import roc_auc_score
+
+from rdl_pemix.database.labels import Labels
+
+Metric = Literal["roc_auc", "mae", "map", "accuracy"]
+METRICS: dict[str, Metric] = {
+    "binary_classification": "roc_auc",
+    "multilabel_classification": "roc_auc",  # the mean over classes that have both outcomes
+    "regression": "mae",
+    "recommendation": "map",
+    "multiclass_classification": "accuracy",
+}
+_ENTITY_GROUPS = 200
+
+
+def sign(metric: str) -> int:
+    """1 where higher is better, else -1."""
+    return -1 if metric == "mae" else 1
+
+
+def score(metric: Metric, labels: Labels, predictions: np.ndarray) -> float | None:
+    """None where the labels allow no score."""
+    values, predictions = labels.values[labels.known], predictions[labels.known]
+    if not len(values):
+        return None
+    if metric != "roc_auc":
+        return float(_row_scores(metric, values, predictions).mean())
+    areas = [roc_auc_score(*pair) for pair in _two_sided_columns(values, predictions)]
+    return float(np.mean(areas)) if areas else None
+
+
+def influence(metric: Metric, labels: Labels, predictions: np.ndarray) -> np.ndarray:
+    """How far each group of entities pulls the score from its mean.
+
+    The squares sum to the score's variance over samples of entities. All rows of an entity are in
+    one group, since they are not independent.
+    """
+    values, predictions = labels.values[labels.known], predictions[labels.known]
+    if metric == "roc_auc":
+        pulls = np.mean([_delong(*pair) for pair in _two_sided_columns(values, predictions)], 0)
+    else:
+        rows = _row_scores(metric, values, predictions)
+        pulls = (rows - rows.mean()) / len(rows)
+    entities = np.unique(labels.rows[labels.known], return_inverse=True)[1]
+    return np.bincount(entities % _ENTITY_GROUPS, pulls)
+
+
+def _row_scores(metric: Metric, values: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    if metric == "mae":
+        return np.abs(values - predictions)
+    if metric == "accuracy":
+        return (predictions.argmax(1) == values).astype(float)
+    hits, top_k = np.stack(list(map(np.isin, predictions, values))), predictions.shape[1]
+    precision = hits.cumsum(1) / np.arange(1, top_k + 1)
+    return (precision * hits).sum(1) / np.minimum([len(items) for items in values], top_k)
+
+
+def _two_sided_columns(
+    values: np.ndarray, predictions: np.ndarray
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    columns = zip(*(a.reshape(len(a), -1).T for a in (values, predictions)), strict=True)
+    return [(truth == 1, scores) for truth, scores in columns if truth.min() != truth.max()]
+
+
+def _delong(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Each row's centred share of the other class that it outranks (DeLong et al., 1988)."""
+    ranks, pulls = rankdata(scores), np.empty(len(scores))
+    for side, direction in ((positive, 1), (~positive, -1)):
+        outranked = (ranks[side] - rankdata(scores[side])) / (~side).sum()
+        pulls[side] = direction * (outranked - outranked.mean()) / side.sum()
+    return pulls

@@ -1,0 +1,54 @@
+"""Comparisons as CSV, Markdown, LaTeX and HTML."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rdl_pemix.report.comparison_plots import intervals, robustness_curves
+from rdl_pemix.report.comparisons import comparison_sections, failure_sections
+from rdl_pemix.report.sections import Section, latex, markdown
+from rdl_pemix.report.table_files import csv_text
+
+_RUN_COLUMNS = ["injection", "method", "seed", "val", "test_frozen", "test_rolling", "best_epoch"]
+
+
+def comparison_files(comparisons: Sequence[dict[str, Any]], title: str) -> dict[str, str | None]:
+    """Each file's content, or None where there is nothing to write."""
+    sections = [section for one in comparisons for section in _sections(one)]
+    files: dict[str, str | None] = {
+        "results.md": markdown(title, sections),
+        "results.tex": latex(sections),
+        "report.html": comparison_html(comparisons, title) if comparisons else None,
+    }
+    for part in ("summary", "differences", "areas", "runs"):
+        rows = [
+            {name: one[name] for name in ("dataset", "task", "metric")}
+            | ({name: row[name] for name in _RUN_COLUMNS} if part == "runs" else row)
+            for one in comparisons
+            for row in one[part]
+        ]
+        files[f"{part}.csv"] = csv_text(pd.DataFrame(rows)) if rows else None
+    return files
+
+
+def comparison_html(
+    comparisons: Sequence[dict[str, Any]], title: str, whole_page: bool = True
+) -> str:
+    shown = []
+    for one in comparisons:
+        pictures = {"area": robustness_curves(one), "gap": intervals(one)}
+        for section in _sections(one):
+            svg = next((pictures[name] for name in section.headers if name in pictures), None)
+            shown.append((section, svg and base64.b64encode(svg).decode()))
+    environment = Environment(
+        loader=PackageLoader("rdl_pemix.report"), autoescape=True, undefined=StrictUndefined
+    )
+    template = environment.get_template("comparison.html")
+    return template.render(title=title, sections=shown, whole_page=whole_page)
+
+
+def _sections(comparison: dict[str, Any]) -> list[Section]:
+    return [*comparison_sections(comparison), *failure_sections(comparison["failures"])]

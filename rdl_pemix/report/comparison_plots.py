@@ -1,0 +1,83 @@
+"""A comparison's robustness curves and intervals, as SVG."""
+
+import io
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from rdl_pemix.report.scores import METRICS, SCORES
+
+_STYLES: dict[str, dict[str, Any]] = {
+    "rdl-stock": {"color": "#999999", "marker": "x"},
+    "rdl": {"color": "#0072b2", "marker": "o"},
+    "rdl-mim": {"color": "#009e73", "marker": "s"},
+    "rdl-gmm": {"color": "#e69f00", "marker": "^"},
+    "rdl-pemix": {"color": "#d55e00", "marker": "D"},
+    "constant": {"color": "black", "linestyle": ":"},
+    "lightgbm": {"color": "#cc79a7", "linestyle": "--"},
+}
+_VERDICTS = {"better": "#009e73", "worse": "#d55e00"}
+
+
+def robustness_curves(comparison: Mapping[str, Any]) -> bytes | None:
+    """One panel for each mechanism, with one standard deviation over seeds shaded."""
+    areas, score = comparison["areas"], comparison["score"]
+    if not (mechanisms := list(dict.fromkeys(row["mechanism"] for row in areas))):
+        return None
+    summary = {(row["injection"], row["method"]): row for row in comparison["summary"]}
+    lines = -(-len(mechanisms) // 3)
+    figure = Figure(figsize=(9, 4.4 * lines), layout="constrained")
+    grid = figure.subplots(lines, min(len(mechanisms), 3), sharey=True, squeeze=False)
+    for axes in grid.flat[len(mechanisms) :]:
+        axes.set_visible(False)
+    for axes, mechanism in zip(grid.flat, mechanisms, strict=False):
+        for row in (row for row in areas if row["mechanism"] == mechanism):
+            method, rates = row["method"], row["rates"]
+            points = [
+                summary.get((f"{mechanism}:{rate:g}", method)) or summary["none", method]
+                for rate in rates
+            ]
+            mean, std = (
+                np.array([p[f"{score}_{s}"] or 0 for p in points]) for s in ("mean", "std")
+            )
+            style = _STYLES.get(method, {"color": "C4"})
+            axes.plot(rates, mean, label=f"{method} {row['area_mean']:.3f}", markersize=4, **style)
+            axes.fill_between(rates, mean - std, mean + std, color=style["color"], alpha=0.08, lw=0)
+        axes.set(title=mechanism, xlabel="Share of cells removed", xticks=rates)
+        axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.spines[["top", "right"]].set_visible(False)
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 2}
+        axes.legend(title="Area", frameon=False, fontsize=8, title_fontsize=8, **place)
+    grid[0, 0].set_ylabel(f"{METRICS[comparison['metric']]}\n({SCORES[score]})")
+    return _svg(figure)
+
+
+def intervals(comparison: Mapping[str, Any]) -> bytes | None:
+    """A constant is left out: its gap would flatten the others."""
+    rows = [r for r in comparison["differences"] if r["low"] is not None]
+    if not (rows := [row for row in rows if row["method"] != "constant"]):
+        return None
+    figure = Figure(figsize=(9, 0.9 + 0.2 * len(rows)), layout="constrained")
+    axes, labels = figure.subplots(), []
+    for place, row in enumerate(rows):
+        colour = _VERDICTS.get(row["verdict"], "#777777")
+        axes.plot([row["low"], row["high"]], [place, place], color=colour)
+        axes.plot(row["difference"], place, "o", color=colour, markersize=4)
+        condition = "" if row["injection"] == "none" else f"{row['injection']}:  "
+        labels.append(f"{condition}{row['method']} minus {row['baseline']}")
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(rows)), labels, fontsize=8)
+    name = METRICS[comparison["metric"]]
+    axes.set(
+        ylim=(len(rows) - 0.3, -0.7), xlabel=f"Difference in {name} (grey: no clear difference)"
+    )
+    axes.spines[["top", "right"]].set_visible(False)
+    return _svg(figure)
+
+
+def _svg(figure: Figure) -> bytes:
+    figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
+    return picture.getvalue()

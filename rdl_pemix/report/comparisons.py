@@ -1,0 +1,85 @@
+"""A comparison as tables: scores, areas, and paired differences."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from rdl_pemix.report.scores import SCORES, format_score, format_settings, run_notes, run_title
+from rdl_pemix.report.sections import Section, print_sections
+
+
+def print_comparison(comparison: Mapping[str, Any]) -> None:
+    print_sections([*comparison_sections(comparison), *failure_sections(comparison["failures"])])
+
+
+def comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
+    summary, runs, score = comparison["summary"], comparison["runs"], SCORES[comparison["score"]]
+    task, injected = comparison["task"], any(run["injection"] for run in runs)
+
+    def keys(row: Mapping[str, Any]) -> list[str]:
+        return [row["injection"]] * injected + [row["method"]]
+
+    headers = ["removed"] * injected + ["method"]
+    seeds = max((row["seeds"] for row in summary), default=0)
+    rows = [
+        [
+            *keys(row),
+            *(format_score(row[f"{name}_mean"], row[f"{name}_std"]) for name in SCORES),
+            *[f"{row['train_epoch_s']:.2f}"] * (not injected),
+        ]
+        for row in summary
+    ]
+    spread = f"mean ± sd of {seeds} seeds" if seeds > 1 else "one seed"
+    notes = [*_injection_notes(runs), *run_notes(runs)]
+    if not comparison["tune"] and runs and runs[0]["settings"]:
+        notes.append(f"Beside the preset: {format_settings(runs[0]['settings'])}.")
+    columns = [*headers, *SCORES.values(), *["s/epoch"] * (not injected)]
+    yield Section(f"{run_title(comparison)}; {spread}", columns, rows, notes)
+
+    if comparison["tune"]:
+        chosen = {(run["injection"] or "none", run["method"]): run["settings"] for run in runs}
+        rows = [[*keys(r), format_settings(chosen[r["injection"], r["method"]])] for r in summary]
+        title = f"{task}: chosen on validation, in {comparison['tune']} trials each"
+        yield Section(title, [*headers, "settings"], rows)
+    if comparison["areas"]:
+        rows = [
+            [
+                row["mechanism"],
+                ", ".join(f"{rate:.0%}" for rate in row["rates"]),
+                row["method"],
+                format_score(row["area_mean"], row["area_std"]),
+            ]
+            for row in comparison["areas"]
+        ]
+        title = f"{task}: area under the curve of {score}"
+        yield Section(title, ["mechanism", "rates", "method", "area"], rows)
+    if differences := comparison["differences"]:
+        rows = [[*keys(r), r["baseline"], *_interval(r), r["verdict"]] for r in differences]
+        note = (
+            f"Intervals cover seeds and test entities, and hold together for all {len(rows)} rows "
+            f"with {1 - comparison['error_rate']:.0%} confidence. A wide one shows no equality: "
+            "more seeds or fewer comparisons narrow it."
+        )
+        columns = [*headers, "minus", "gap", "interval", "verdict"]
+        yield Section(f"{task}: paired differences in {score}", columns, rows, [note])
+
+
+def failure_sections(failures: Iterable[Mapping[str, str]]) -> list[Section]:
+    rows = [[failure["run"], failure["error"]] for failure in failures]
+    note = "These are left out above. Running the study again tries them again."
+    return [Section("Failed runs", ["run", "error"], rows, [note])] * bool(rows)
+
+
+def _interval(row: Mapping[str, Any]) -> tuple[str, str]:
+    ends = "-" if row["low"] is None else f"{row['low']:+.3f} to {row['high']:+.3f}"
+    return f"{row['difference']:+.3f}", ends
+
+
+def _injection_notes(runs: list[Mapping[str, Any]]) -> Iterator[str]:
+    for injection in dict.fromkeys(run["injection"] for run in runs if run["injection"]):
+        shares = [run["injected_share"] for run in runs if run["injection"] == injection]
+        spans = []
+        for split in ("train", "val", "test"):
+            if found := sorted(share[split] for share in shares if share[split] is not None):
+                ends = dict.fromkeys(f"{value:.0%}" for value in (found[0], found[-1]))
+                spans.append(f"{split} {' to '.join(ends)}")
+        yield f"{injection} removed {', '.join(spans)}."

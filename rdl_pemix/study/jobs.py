@@ -1,0 +1,67 @@
+"""One run as a unit of work, and how it is carried out in any process."""
+
+import threading
+import warnings
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from rdl_pemix.errors import DataWarning, InputError
+from rdl_pemix.study.store import library_versions
+
+_Value = TypeVar("_Value")
+_ONE_AT_A_TIME = threading.Lock()  # torch's random state belongs to the whole process
+_RECENT: dict[str, tuple[Hashable, Any]] = {}
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    inputs: dict[str, Any]  # everything that decides the result
+    compute: Callable[[], dict[str, Any]]  # sent to another process
+    threads: int = 1
+
+
+@dataclass(frozen=True)
+class Failure:
+    run: str
+    error: str
+    bad_input: bool = False
+
+
+Outcome = dict[str, Any] | Failure
+
+
+def carry_out(job: Job, versions: dict[str, str]) -> Outcome:
+    with _ONE_AT_A_TIME, warnings.catch_warnings():
+        warnings.simplefilter("ignore", DataWarning)  # whoever planned the job has shown them
+        warnings.simplefilter("ignore", FutureWarning)
+        before = torch.get_num_threads()
+        try:
+            own = library_versions()
+            if odd := [f"{n} {own[n]}, not {versions[n]}" for n in own if own[n] != versions[n]]:
+                raise InputError(f"The worker has {'; '.join(odd)}.")
+            with threadpool_limits(job.threads):
+                torch.set_num_threads(job.threads)
+                return job.compute()
+        except InputError as error:
+            return Failure(job.title, str(error), bad_input=True)
+        except Exception as error:  # one run must not end a study
+            return Failure(job.title, f"{type(error).__name__}: {error}")
+        finally:
+            torch.set_num_threads(before)
+
+
+def recent(shelf: str, key: Hashable, make: Callable[[], _Value]) -> _Value:
+    """Consecutive jobs in one process share their data. Each shelf holds one value."""
+    if shelf not in _RECENT or _RECENT[shelf][0] != key:
+        _RECENT.pop(shelf, None)
+        _RECENT[shelf] = key, make()
+    return _RECENT[shelf][1]
+
+
+def forget_recent() -> None:
+    _RECENT.clear()

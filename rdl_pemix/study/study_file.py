@@ -1,0 +1,158 @@
+"""`run` and `graph`: a study from a file or from arguments, on one harness."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rdl_pemix.database.manifests import MANIFEST, read_yaml, validated
+from rdl_pemix.errors import InputError
+from rdl_pemix.homogeneous.data.graphs import AbsentData
+from rdl_pemix.outputs import cache_folder
+from rdl_pemix.report.progress import Progress
+from rdl_pemix.report.study_files import study_files
+from rdl_pemix.study.boards import board_grids, run_board
+from rdl_pemix.study.comparison import Plan, check_grid
+from rdl_pemix.study.definition import PAPER_SEEDS, Experiment, Grid, Study
+from rdl_pemix.study.graph_study import GraphPlans, check_graph_plans
+from rdl_pemix.study.relational_runs import jobs_for
+from rdl_pemix.study.runner import Runner
+from rdl_pemix.study.store import check_store
+
+_FORMAT_VERSION = 1
+
+
+def run_graph(
+    data: str | Path,
+    *,
+    methods: Sequence[str] = ("pemix",),
+    mechanism: str | None = None,
+    rates: Sequence[float] | None = None,
+    seeds: Sequence[int] = PAPER_SEEDS[:1],
+    settings: Mapping[str, Any] | None = None,
+    tune: bool = False,
+    diagnose: bool = False,
+    window: int | None = None,
+    horizon: int | None = None,
+    standardise: bool | None = None,
+    data_folder: str | Path | None = None,
+    download: bool = False,
+    out: str | Path | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Run methods on one graph, at each missing rate of a mechanism or on its own gaps.
+
+    `rates` defaults to the paper's eleven. With `out`, runs are kept there and never repeated.
+    """
+    fields = {
+        "data": str(data.resolve()) if isinstance(data, Path) else data,
+        "methods": [methods] if isinstance(methods, str) else list(methods),
+        "mechanism": mechanism,
+        **({} if rates is None else {"rates": list(rates)}),
+        "seeds": list(seeds),
+        "settings": dict(settings or {}),
+        "tune": tune,
+        "diagnose": diagnose,
+        "window": window,
+        "horizon": horizon,
+        "standardise": standardise,
+    }
+    study = Study(title=Path(data).name, experiments=[validated(Experiment, fields, "Options")])
+    return _execute(study, data_folder, download, out, "cpu", jobs, scheduler, progress, False)
+
+
+def run_study(
+    file: str | Path,
+    *,
+    data_folder: str | Path | None = None,
+    download: bool = False,
+    out: str | Path | None = None,
+    device: str = "auto",
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    progress: bool = False,
+) -> dict[str, Any]:
+    """Run a study file. What needs data that are not here is listed under `absent`."""
+    study = read_yaml(Path(file).expanduser(), Study)
+    return _execute(study, data_folder, download, out, device, jobs, scheduler, progress)
+
+
+def check_study(study: Study) -> None:
+    if not (study.experiments or study.imputations or study.comparisons or study.boards):
+        raise InputError(
+            f"The study {study.title!r} has no experiments, imputations, comparisons or boards."
+        )
+    check_graph_plans(study)
+    for grid in [*study.comparisons, *(g for b in study.boards for g in board_grids(b).values())]:
+        check_grid(grid)
+
+
+def _execute(
+    study: Study,
+    data_folder: str | Path | None,
+    download: bool,
+    out: str | Path | None,
+    device: str,
+    jobs: int | None,
+    scheduler: str | None,
+    progress: bool,
+    skip_absent: bool = True,
+) -> dict[str, Any]:
+    check_study(study)
+    check_store(out)
+    if study.boards and out is None:
+        raise InputError("A board writes prediction files, and needs a folder for them: give out.")
+    root = Path(data_folder).expanduser() if data_folder else cache_folder() / "graphs"
+    display = Progress(progress)
+    graphs = GraphPlans(study, root, download, skip_absent, display)
+
+    def plan(grid: Grid) -> Plan:
+        return Plan(grid, _find_dataset(grid, root, download), device, remote=bool(scheduler))
+
+    plans, absent = [], graphs.absent
+    for grid in study.comparisons:
+        try:
+            plans.append(plan(grid))
+        except AbsentData as error:
+            absent[f"{grid.dataset}/{grid.task}"] = f"{grid.task}: {error}"
+    if study.comparisons or study.boards:
+        jobs = jobs_for(device, jobs, scheduler)
+    busy = graphs.ready or plans or study.boards
+    with Runner(out if busy else None, jobs, scheduler, display) as runner:
+        comparisons = []
+        for planned in plans:
+            planned.open(display)
+            comparisons.append(planned.run(runner))
+        result = {
+            "format_version": _FORMAT_VERSION,
+            "title": study.title,
+            **graphs.run(runner),
+            "comparisons": comparisons,
+            "boards": [run_board(board, plan, runner) for board in study.boards],
+            "absent": absent,
+            "failures": runner.failures,
+        }
+        if runner.store.folder:
+            runner.store.write("results.json", json.dumps(result, indent=1))
+            for name, content in study_files(result).items():
+                runner.store.write(name, content)
+    return result
+
+
+def _find_dataset(grid: Grid, root: Path, download: bool) -> str | Path:
+    for folder in (root / grid.dataset, Path(grid.dataset).expanduser()):
+        if (folder / MANIFEST).is_file():
+            if any(
+                (task / MANIFEST).is_file()
+                for task in (folder / "tasks" / grid.task, Path(grid.task))
+            ):
+                return folder
+            if not download:
+                raise AbsentData(f"{folder} has no task {grid.task}.")
+    if not download:
+        raise AbsentData(
+            f"{grid.dataset} is absent. Put its folder under --data, or --download it."
+        )
+    return grid.dataset
