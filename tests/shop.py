@@ -18,7 +18,14 @@ from rdl_pemix.report.progress import Progress
 
 START = pd.Timestamp("2020-01-01")
 VAL, TEST = START + pd.Timedelta(days=60), START + pd.Timedelta(days=80)
-TINY = {"channels": 8, "blocks": 1, "epochs": 1, "text_dimensions": 6, "min_steps": 2}
+TINY = {
+    "channels": 8,
+    "blocks": 1,
+    "epochs": 1,
+    "text_dimensions": 6,
+    "min_steps": 2,
+    "ensemble": 1,
+}
 SQL = """
 SELECT t.timestamp, u.id AS user, (count(o.id) > 0)::INTEGER AS label
 FROM timestamps t JOIN users u ON u.joined <= t.timestamp

@@ -1,5 +1,6 @@
 """The commands that train and use models."""
 
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,13 +57,19 @@ def train(
     device: options.Device = "auto",
     text_model: options.TextModel = None,
     column_types: options.ColumnTypes = None,
-    out: Annotated[Path | None, typer.Option(help="Save the model in this folder.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(help="Save the model here. A killed run resumes.")
+    ] = None,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Train one method on one task, and report its scores."""
+    from rdl_pemix.relational.team import launched_team
+
+    checkpoints = None
     if out:
-        check_output(out, force, MODEL_MARKER)
+        target = check_output(out, force, MODEL_MARKER)
+        checkpoints = target.with_name(f"{target.name}.checkpoints")
     model = rdl_pemix.train(
         dataset,
         task,
@@ -76,10 +83,14 @@ def train(
         device=device,
         text_model=text_model,
         column_types=options.parse_pairs(column_types, "--column-type"),
+        checkpoints=checkpoints,
         progress=True,
     )
-    if out:
+    if launched_team().rank:  # under torchrun, the first process speaks for all
+        return
+    if out and checkpoints:
         model.save(out, overwrite=force)
+        shutil.rmtree(checkpoints)
         typer.echo(f"Saved the model in {out}", err=True)
     options.show(model.result.model_dump(), as_json, print_run)
 

@@ -81,6 +81,10 @@ class Table:
 
     def time_order(self) -> np.ndarray:
         """Rows from oldest to newest. Keys break ties, so that file order does not matter."""
+        return self._time_order.copy()
+
+    @cached_property
+    def _time_order(self) -> np.ndarray:
         by_key = np.arange(len(self))
         if self.ids is not None:
             keys = [(name, "ascending") for name in self.ids.column_names]

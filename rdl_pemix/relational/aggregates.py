@@ -9,6 +9,7 @@ from rdl_pemix.database.tables import Database, Link
 from rdl_pemix.database.times import DAY
 from rdl_pemix.relational.features import category_codes, number_scores
 from rdl_pemix.relational.history import Events, History, history
+from rdl_pemix.relational.mapped import new_array
 from rdl_pemix.relational.spec import Route, Schema
 
 WINDOWS = (1, 3, 12)  # in multiples of the task's own window
@@ -81,7 +82,8 @@ class Aggregator:
                     for i in range(0, len(owners), _CHUNK)
                 ]
             parts.append(np.concatenate(chunks))
-        return np.concatenate(parts, 1)
+        whole = new_array((len(asked.rows), sum(part.shape[1] for part in parts)), np.float16)
+        return np.concatenate(parts, 1, out=whole)
 
     def _features(
         self,

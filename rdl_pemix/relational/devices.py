@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from rdl_pemix.errors import require_known
+from rdl_pemix.relational.settings import Settings
 
 
 def choose_device(name: str) -> torch.device:
@@ -17,12 +18,14 @@ def choose_device(name: str) -> torch.device:
 
 
 @contextmanager
-def isolated(device: torch.device, threads: int | None) -> Iterator[None]:
-    """Leave the caller's random state and thread count as they were."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads or before)
+def isolated(device: torch.device, settings: Settings) -> Iterator[None]:
+    """Leave the caller's random state, thread count and precision as they were."""
+    before, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
+    torch.set_num_threads(settings.threads or before)
+    torch.set_float32_matmul_precision("medium" if settings.bfloat16 else "highest")
     try:
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
             yield
     finally:
         torch.set_num_threads(before)
+        torch.set_float32_matmul_precision(precision)

@@ -17,11 +17,13 @@ from rdl_pemix.database.tables import Table
 from rdl_pemix.database.times import DAY, NEVER, null_mask, to_datetimes, to_seconds
 from rdl_pemix.errors import require_known, warn
 from rdl_pemix.nn.encoders import MAX_DEVIATIONS
+from rdl_pemix.relational.mapped import new_array
 from rdl_pemix.relational.settings import Settings
 from rdl_pemix.relational.text import embed_texts, model_dimensions
 
 _MAX_VOCABULARY = 10_000
 _WORDS_IN_A_NAME = 3
+_TEXTS_AT_ONCE = 50_000
 _STYPES = {
     "numerical": stype.numerical,
     "categorical": stype.categorical,
@@ -160,8 +162,14 @@ def make_frame(table: Table, columns: list[Column], text_model: str | None) -> T
             require_known(column.name, table.data.column_names, "column", f"Table {table.name!r}")
         inputs = [(c, table.column(c.name), f"{table.name}.{c.name}") for c in group]
         if kind == stype.embedding:
-            vectors = [torch.from_numpy(_text(*args, text_model)) for args in inputs]
-            features[kind] = MultiEmbeddingTensor.from_tensor_list(vectors)
+            offsets = torch.tensor([0, *(column.dimensions for column in group)]).cumsum(0)
+            vectors = new_array((len(table), int(offsets[-1])), np.float32)
+            for (_, values, where), part in zip(
+                inputs, np.split(vectors, offsets[1:-1].tolist(), 1), strict=True
+            ):
+                _embed(to_strings(values, where), text_model, part)
+            cells = torch.from_numpy(vectors)
+            features[kind] = MultiEmbeddingTensor(len(table), len(group), cells, offsets)
         elif kind == stype.multicategorical:
             features[kind] = _nest([_tags(*args) for args in inputs], len(table))
         else:
@@ -170,7 +178,11 @@ def make_frame(table: Table, columns: list[Column], text_model: str | None) -> T
                 stype.categorical: category_codes,
                 stype.timestamp: _dates,
             }
-            features[kind] = torch.from_numpy(np.stack([encode[kind](*a) for a in inputs], 1))
+            first = encode[kind](*inputs[0])
+            stacked = new_array((len(table), len(group), *first.shape[1:]), first.dtype)
+            for j, args in enumerate(inputs):
+                stacked[:, j] = encode[kind](*args) if j else first
+            features[kind] = torch.from_numpy(stacked)
     features = features or {stype.numerical: torch.ones(len(table), 1)}
     return TensorFrame(features, frame_schema(columns).names)
 
@@ -205,11 +217,14 @@ def _calendar(seconds: np.ndarray) -> np.ndarray:
     return np.stack([*date, seconds // 3600 % 24, seconds // 60 % 60, seconds % 60], 1)
 
 
-def _text(column: Column, values: pa.Array, where: str, model: str | None) -> np.ndarray:
-    distinct = to_strings(values, where).dictionary_encode()
-    vectors = embed_texts(distinct.dictionary.to_pylist(), model, column.dimensions)
-    null = np.full((1, column.dimensions), np.nan, np.float32)
-    return np.concatenate([vectors, null])[distinct.indices.fill_null(-1).to_numpy()]
+def _embed(texts: pa.Array, model: str | None, out: np.ndarray) -> None:
+    null = np.full((1, out.shape[1]), np.nan, np.float32)
+    for start in range(0, len(texts), _TEXTS_AT_ONCE):
+        distinct = texts[start : start + _TEXTS_AT_ONCE].dictionary_encode()
+        vectors = np.concatenate(
+            [embed_texts(distinct.dictionary.to_pylist(), model, out.shape[1]), null]
+        )
+        out[start : start + _TEXTS_AT_ONCE] = vectors[distinct.indices.fill_null(-1).to_numpy()]
 
 
 def _tags(column: Column, values: pa.Array, where: str) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """What each method puts in place of a table model's stock encoder, and how that is fitted."""
 
 import torch
+from torch import Tensor
 from torch_frame import TensorFrame
 from torch_frame.nn import StypeWiseFeatureEncoder
 
@@ -38,12 +39,16 @@ def make_encoder(
     return MixtureEncoder(stock, settings.components, positions)
 
 
+def em_sample(rows: int) -> Tensor:
+    count = min(rows, _EM_ROWS)
+    return torch.arange(count) * rows // max(count, 1)
+
+
 def fit_encoder(encoder: MeanFillEncoder, known: TensorFrame) -> None:
     """Initialise an encoder from the rows known before the cut, oldest first, on the CPU."""
     if isinstance(encoder, LostColumnEncoder):
         encoder.lose_incomplete_columns(known)
     if isinstance(encoder, MixtureEncoder):
-        count = min(len(known), _EM_ROWS)
-        sample = torch.arange(count) * len(known) // max(count, 1)
+        sample = em_sample(len(known))
         numbers, codes = encoder.evidence(known)
         fit_em(encoder.mixture, numbers[sample], codes[sample])

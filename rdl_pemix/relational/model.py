@@ -115,7 +115,7 @@ class Model:
             until = folder.val_time if split == "val" else folder.test_time
         seeder = Seeder(database, spec.database, target, spec.output)
         for seeds in seeder.chunks(ask(rows, times, until), past, loses_columns(spec.method)):
-            with isolated(device, spec.settings.threads):
+            with isolated(device, spec.settings):
                 found = predict(self._members, graph, [seeds], spec.output)
             yield prediction_table(database, spec, seeds, found, probabilities)
 
@@ -166,7 +166,7 @@ def load(path: str | Path, *, device: str = "auto") -> Model:
     """Open a model that `Model.save` or `rdl-pemix train --out` wrote."""
     spec, weights, positions = read_model(path)
     with torch.random.fork_rng(devices=[]):
-        model = Model(spec, [Network(spec) for _ in range(spec.settings.ensemble)], positions)
+        model = Model(spec, [Network(spec) for _ in range(spec.members)], positions)
     try:
         model._networks.load_state_dict(weights)
     except RuntimeError as error:

@@ -3,6 +3,7 @@
 import copy
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -16,13 +17,13 @@ from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import NEVER
 from rdl_pemix.errors import InputError
-from rdl_pemix.nn.encoders import MixtureEncoder, with_positions
+from rdl_pemix.nn.encoders import LostColumnEncoder, MixtureEncoder, with_positions
 from rdl_pemix.relational.aggregates import Questions
 from rdl_pemix.relational.backbone import Backbone
 from rdl_pemix.relational.devices import choose_device
 from rdl_pemix.relational.graph import Graph, Positions
 from rdl_pemix.relational.injection import Masks, draw_masks, masked, plan_injection, shares_reached
-from rdl_pemix.relational.methods import fit_encoder, loses_columns, uses_positions
+from rdl_pemix.relational.methods import em_sample, fit_encoder, loses_columns, uses_positions
 from rdl_pemix.relational.metrics import METRICS, score
 from rdl_pemix.relational.output import Output
 from rdl_pemix.relational.positions import fit_positions
@@ -33,6 +34,7 @@ from rdl_pemix.relational.spec import Schema
 
 _Value = TypeVar("_Value")
 _LAGGED_COPIES = 5
+_FEW_LABELS = 30_000
 _FEATURE_SETTINGS = ("text_model", "text_dimensions", "use_names", "use_calendar", "compress_tails")
 _SEED_SETTINGS = ("compress_tails", "window_reach", "past_labels", "candidates")
 
@@ -112,6 +114,11 @@ class Prepared:
     def output(self) -> Output:
         return Output.fit(self.training.values, self.task.target, self.task.coding, self.settings)
 
+    @property
+    def members(self) -> int:
+        """Seeds matter most, and cost least, where labels are few."""
+        return self.settings.ensemble or (3 if len(self.labels["train"]) <= _FEW_LABELS else 1)
+
     def graph(self, method: str) -> Graph:
         plain = self._keep(
             ("graph", *self._graph_key),
@@ -140,23 +147,25 @@ class Prepared:
 
     def fit_encoders(self, backbone: Backbone, method: str) -> None:
         sizes = self.settings.components, self.settings.positions * uses_positions(method)
-        for name, frame in self.graph(method).frames.items():
+        for name, table in self.schema.tables.items():
             encoder = backbone.table_model(name).encoder
-            key = "mixture", name, *sizes, *self._values(_FEATURE_SETTINGS)
-            if isinstance(encoder, MixtureEncoder) and key in self._kept:
-                encoder.mixture.load_state_dict(self._kept[key])
-                continue
-            if not (isinstance(encoder, MixtureEncoder) or loses_columns(method)):
-                continue
-            rows = torch.from_numpy(self.database.tables[name].known_before(self.cut))
-            rows = rows.to(self.device)
-            known = frame[rows]
-            if uses_positions(method):
-                cut = torch.full_like(rows, self.cut)
-                known = with_positions(known, self.positions.at(name, rows, cut))
-            fit_encoder(encoder, known.cpu())
+            if isinstance(encoder, LostColumnEncoder):
+                for j, column in enumerate(c for c in table.columns if c.kind == "numerical"):
+                    encoder.lost[j] = column.incomplete
             if isinstance(encoder, MixtureEncoder):
-                self._kept[key] = copy.deepcopy(encoder.mixture.state_dict())
+                key = "mixture", name, *sizes, *self._values(_FEATURE_SETTINGS)
+                fitted = self._keep(key, partial(self._fit_mixture, encoder, name, method))
+                encoder.mixture.load_state_dict(fitted)
+
+    def _fit_mixture(self, encoder: MixtureEncoder, table: str, method: str) -> dict[str, Tensor]:
+        rows = torch.from_numpy(self.database.tables[table].known_before(self.cut))
+        rows = rows[em_sample(len(rows))].to(self.device)
+        known = self.graph(method).frames[table][rows]
+        if uses_positions(method):
+            cut = torch.full_like(rows, self.cut)
+            known = with_positions(known, self.positions.at(table, rows, cut))
+        fit_encoder(encoder, known.cpu())
+        return copy.deepcopy(encoder.mixture.state_dict())
 
     def seeds(self, split: str, protocol: str, method: str) -> Iterable[Seeds]:
         """The validation or test rows. Validation reads no label of its own period, like a test."""

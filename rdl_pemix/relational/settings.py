@@ -62,8 +62,9 @@ class Settings(Strict):
     weight_decay: float = Field(0, ge=0)
     keep_best_epoch: bool = True
     protocol: Literal["frozen", "rolling"] = "rolling"  # what training and validation imitate
-    ensemble: PositiveInt = 1
+    ensemble: PositiveInt | None = 1  # None: three for a small task, else one
     refit: bool = False
+    bfloat16: bool = False  # inside matrix products
     threads: PositiveInt | None = None  # all; the last digits of a result depend on it
 
     # The LightGBM yardstick
@@ -81,17 +82,18 @@ PRESETS: dict[str, dict[str, Any]] = {
         "fanouts": (8, 8),
         "sampling": "latest",
         "channels": 64,
-        "blocks": 2,
+        "blocks": 1,
         "category_scale": 0.1,
         "aggregation": "mean",
         "log_age": True,
         "use_degrees": True,
         "min_steps": 16,
-        "learning_rate": 0.003,
+        "learning_rate": 0.001,
         "decay_learning_rate": True,
         "start_at_prior": True,
         "clip_percent": 0,
         "window_reach": 2,
+        "ensemble": None,
         "threads": 1,
     },
     "paper": {},

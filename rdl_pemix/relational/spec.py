@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from pydantic import PositiveInt
+
 from rdl_pemix.database.columns import Kind
 from rdl_pemix.database.labels import Target
 from rdl_pemix.database.manifests import Strict
@@ -85,6 +87,7 @@ class ModelSpec(Strict):
     target: Target
     database: Schema
     output: Output
+    members: PositiveInt
     aggregate_width: int
     pair_width: int
     result: Result | None = None

@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,7 +13,7 @@ import torch
 from rdl_pemix.relational.devices import isolated
 from rdl_pemix.relational.fitting import (
     Curve,
-    fit_network,
+    Fitting,
     initial_network,
     initial_spec,
     validate,
@@ -24,6 +25,7 @@ from rdl_pemix.relational.network import Network, predict
 from rdl_pemix.relational.prepare import Prepared
 from rdl_pemix.relational.settings import PROTOCOLS, changed_settings
 from rdl_pemix.relational.spec import ModelSpec, Result
+from rdl_pemix.relational.team import ALONE, Team
 from rdl_pemix.report.progress import Progress
 
 
@@ -38,12 +40,20 @@ class Trained:
     model: Model | None = None
 
 
-def train_networks(prepared: Prepared, method: str, seed: int, progress: Progress) -> Trained:
+def train_networks(
+    prepared: Prepared,
+    method: str,
+    seed: int,
+    progress: Progress,
+    team: Team = ALONE,
+    checkpoints: Path | None = None,
+) -> Trained:
+    """`checkpoints` is a folder that belongs to this run's data and settings alone."""
     settings = prepared.settings
     title = " ".join(filter(None, [prepared.injection, f"{method} seed {seed}"]))
     seeds = [
         seed,
-        *np.random.default_rng(seed).integers(2**62, size=settings.ensemble - 1).tolist(),
+        *np.random.default_rng(seed).integers(2**62, size=prepared.members - 1).tolist(),
     ]
 
     def fit_all(
@@ -54,10 +64,12 @@ def train_networks(prepared: Prepared, method: str, seed: int, progress: Progres
             torch.manual_seed(own)
             networks.append(initial_network(data, spec))
             name = title + stage + (f", member {number} of {len(seeds)}" if seeds[1:] else "")
-            curves.append(fit_network(networks[-1], data, spec, own, name, progress, stop))
+            file = checkpoints and checkpoints / f"{number}{'-refit' * bool(stop)}.pt"
+            fitting = Fitting(networks[-1], data, spec, own, team)
+            curves.append(fitting.run(name, progress, stop, file))
         return networks, curves
 
-    with isolated(prepared.device, settings.threads):
+    with isolated(prepared.device, settings):
         started = time.perf_counter()
         with progress.bar("Fitting positions, aggregates and encoders"):
             spec = initial_spec(prepared, method)
@@ -71,7 +83,7 @@ def train_networks(prepared: Prepared, method: str, seed: int, progress: Progres
             networks, _ = fit_all(prepared, spec, [c.best + 1 for c in curves], ", refit")
 
     def predict_test(protocol: str) -> np.ndarray:
-        with isolated(prepared.device, settings.threads):
+        with isolated(prepared.device, settings):
             asked = prepared.seeds("test", protocol, method)
             return predict(networks, prepared.graph(method), asked, spec.output)
 
@@ -121,8 +133,16 @@ def score_on_test(
     return result, predictions
 
 
-def run(prepared: Prepared, method: str, preset: str, seed: int, progress: Progress) -> Model:
-    trained = train_networks(prepared, method, seed, progress)
+def run(
+    prepared: Prepared,
+    method: str,
+    preset: str,
+    seed: int,
+    progress: Progress,
+    team: Team = ALONE,
+    checkpoints: Path | None = None,
+) -> Model:
+    trained = train_networks(prepared, method, seed, progress, team, checkpoints)
     assert trained.model is not None
     trained.model._spec.result = score_on_test(prepared, trained, method, preset, seed)[0]
     return trained.model

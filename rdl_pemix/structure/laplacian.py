@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.sparse.csgraph import connected_components
+from scipy.linalg import eigh
+from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import eigsh
 from threadpoolctl import threadpool_limits
 
@@ -15,6 +16,10 @@ from rdl_pemix.outputs import cache_folder, staged
 
 _CACHE_VERSION = 1
 _DENSE_NODES = 500
+_EXACT_NODES = 300_000
+_SPARE_VECTORS = 3
+_FILTER_ROUNDS = 6
+_FILTER_DEGREE = 50
 _MIN_COMPONENT_SHARE = 0.01
 
 
@@ -82,12 +87,41 @@ def _solve_connected(adjacency: sp.csr_array, count: int) -> tuple[np.ndarray, n
     smoothing = (scale @ adjacency @ scale).tocsr()
     if nodes <= max(_DENSE_NODES, 4 * count):
         values, vectors = np.linalg.eigh(smoothing.toarray())
+    elif nodes > _EXACT_NODES:
+        with threadpool_limits(1):
+            values, vectors = _filtered(smoothing, count + 1)
     else:
         start = np.random.default_rng(0).standard_normal(nodes)
         with threadpool_limits(1):  # or the last digits would depend on the machine's cores
             values, vectors = eigsh(smoothing, count + 1, which="LA", v0=start, tol=1e-8)
     order = np.argsort(-values, kind="stable")[1 : count + 1]
     return 1 - values[order], vectors.T[order]
+
+
+def _filtered(smoothing: sp.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Approximate top eigenpairs in time linear in the edges: subspace iteration with a Chebyshev
+    filter (Zhou and Saad, 2007). Where many eigenvalues nearly tie, the vectors mix theirs."""
+    # Neighbours that are close in memory make each product several times faster.
+    order = reverse_cuthill_mckee(sp.csr_matrix(smoothing), symmetric_mode=True)
+    matrix = smoothing[order][:, order].astype(np.float32)
+    shape = len(order), count + _SPARE_VECTORS
+    block, edge = np.random.default_rng(0).standard_normal(shape, np.float32), 0.8
+    for _ in range(_FILTER_ROUNDS):
+        # Maps [-1, edge] onto [-2, 2], where the polynomial stays small. Above, it grows, and its
+        # degree stops short of the growth that float32 could not tell apart.
+        shifted = (4 * matrix - sp.diags_array(np.full(len(order), 2 * (edge - 1)))) / (edge + 1)
+        shifted = shifted.astype(np.float32).tocsr()
+        degree = min(_FILTER_DEGREE, int(8 / np.arccosh((3 - edge) / (edge + 1))))
+        previous, block = block, shifted @ block / 2
+        for _ in range(degree):
+            following = shifted @ block
+            following -= previous
+            previous, block = block, following
+        del previous, following
+        wide = block.astype(np.float64)
+        values, rotation = eigh(wide.T @ (matrix @ block), wide.T @ wide)
+        block, edge = (wide @ rotation).astype(np.float32), float(np.clip(values[0], 0, 0.999))
+    return values, block[np.argsort(order)]
 
 
 def node_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:

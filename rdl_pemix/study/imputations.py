@@ -41,7 +41,9 @@ class Imputations:
         fixed = plan.model_dump(include={"strength", "hops", "steps"})
         fixed["data"] = self.data.fingerprint
         grid = product(plan.mechanisms, plan.rates, range(plan.repeats), plan.imputers)
-        cells: list[dict[str, Any]] = [dict(zip(("mechanism", "rate", "seed", "imputer"), c, strict=True)) for c in grid]
+        cells: list[dict[str, Any]] = [
+            dict(zip(("mechanism", "rate", "seed", "imputer"), c, strict=True)) for c in grid
+        ]
         jobs = [
             Job(
                 "{0} {imputer} {mechanism}:{rate:g} seed {seed}".format(plan.data, **cell),

@@ -81,7 +81,9 @@ def test_candidates_hold_a_users_own_items_with_their_counts(tmp_path):
     )
 
     orders = shop.tables["orders"].dropna(subset="product")
-    for row, features, (user, time, horizon) in zip(items, pairs, moments(questions()), strict=True):
+    for row, features, (user, time, horizon) in zip(
+        items, pairs, moments(questions()), strict=True
+    ):
         visible = orders[orders.placed < horizon]
         own, real = visible[visible.user == user], row[row >= 0]
         assert set(own["product"]) <= set(real) <= set(visible["product"])

@@ -1,0 +1,58 @@
+"""The processes that torchrun starts for one run. Without torchrun, a team of one."""
+
+import atexit
+import os
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+
+class Team(NamedTuple):
+    rank: int = 0
+    size: int = 1
+
+    def synchronised(self, network: nn.Module) -> nn.Module:
+        """A batch may reach no row of some table, whose weights then have no gradient."""
+        if self.size == 1:
+            return network
+        return DistributedDataParallel(
+            network, broadcast_buffers=False, find_unused_parameters=True
+        )
+
+    def share(self, batch: Tensor) -> tuple[Tensor, float]:
+        """This process's rows, and the weight that makes the team's mean loss the batch's."""
+        own = batch[self.rank :: self.size]
+        return (own if len(own) else batch[:1]), len(own) * self.size / len(batch)
+
+    def agreed(self, value: float, device: torch.device) -> float:
+        """The first process's value, so that rounding cannot split a decision."""
+        if self.size == 1:
+            return value
+        shared = torch.tensor(value, dtype=torch.float64, device=device)
+        distributed.broadcast(shared, 0)
+        return shared.item()
+
+
+ALONE = Team()
+
+
+def launched_team() -> Team:
+    if not distributed.is_torchelastic_launched():
+        return ALONE
+    return Team(int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1)))
+
+
+def own_device(device: torch.device, team: Team) -> torch.device:
+    if team.size > 1 and device.type == "cuda":
+        return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+    return device
+
+
+def connect(team: Team, device: torch.device) -> None:
+    if team.size > 1 and not distributed.is_initialized():
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        atexit.register(distributed.destroy_process_group)

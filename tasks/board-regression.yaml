@@ -1,0 +1,8 @@
+# Data sets are found under --data, or fetched with --download.
+format_version: 1
+title: "RelBench leaderboard: regression"
+boards:
+- board: regression
+  method: rdl-pemix
+  tune: 12
+  settings: {protocol: rolling, ensemble: 5, refit: true}

@@ -1,0 +1,52 @@
+"""Leaderboard files, against RelBench's own evaluator."""
+
+import json
+
+import pytest
+import yaml
+from relbench.submit import LEADERBOARD_TASKS, evaluate_task
+
+import rdl_pemix
+from rdl_pemix.study import relational_runs
+from tests.shop import TINY
+from tests.shop_tasks import shop_with
+
+
+def board_file(folder, boards, **settings):
+    content = {"title": "t", "boards": [{"board": b, "settings": TINY | settings} for b in boards]}
+    (folder / "board.yaml").write_text(yaml.safe_dump(content))
+    return folder / "board.yaml"
+
+
+@pytest.mark.parametrize("protocol", ["frozen", "rolling"])
+def test_relbench_gives_each_file_the_score_that_we_report(real_data, tmp_path, protocol):
+    quick = {"max_steps": 3, "fanouts": [4], "window_reach": 1, "protocol": protocol}
+    file, data = board_file(tmp_path, LEADERBOARD_TASKS, **quick), real_data / "relational"
+    result = rdl_pemix.run_study(file, data_folder=data, out=tmp_path / "out")
+
+    runs = [run for board in result["boards"] for run in board["runs"]]
+    assert len(runs) == len(list(tmp_path.glob("out/predictions/*"))) == 4
+    for run in runs:
+        name = f"rel-f1/{run['task']}"
+        (theirs,) = evaluate_task(name, tmp_path / "out" / run["file"], data / "rel-f1").values()
+        assert theirs == pytest.approx((run["nmae"] or run)[f"test_{protocol}"])
+
+
+def test_a_board_resumes_states_its_protocol_and_lists_what_is_missing(cli, tmp_path, monkeypatch):
+    shop = shop_with("regression", nulls=0)  # its labels come from SQL, in RelBench's own order
+    shop.write(tmp_path / "rel-hm").joinpath("tasks/buys").rename(
+        tmp_path / "rel-hm/tasks/item-sales"
+    )
+    arguments = ["run", board_file(tmp_path, ["regression"]), "--data", tmp_path, "--out"]
+    (board,) = json.loads(cli(*arguments, tmp_path / "out", "--json").stdout)["boards"]
+    file = tmp_path / "out/predictions/rel-hm__item-sales.csv"
+    found = evaluate_task("rel-hm/item-sales", file, tmp_path / "rel-hm")
+    assert found == {"nmae": pytest.approx(board["runs"][0]["nmae"]["test_rolling"])}
+    assert {*board["missing"], "rel-hm/item-sales"} == set(LEADERBOARD_TASKS["regression"])
+
+    written = file.read_bytes()
+    file.unlink()
+    monkeypatch.delattr(relational_runs, "train_networks")
+    printed = cli(*arguments, tmp_path / "out").stdout
+    assert file.read_bytes() == written
+    assert "Protocol: rolling" in printed and "8 of 9 tasks are missing" in printed
