@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
+from rdl_pemix.nn import kernels
+
 
 def gather_sum(values: Tensor, index: Tensor, counts: Tensor) -> Tensor:
     """Row i is the sum of `values` at the next `counts[i]` entries of `index`.
@@ -37,8 +39,12 @@ class _GatherSum(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        # The transposed sum: a gather again, so it needs no atomic additions.
         index, counts = ctx.saved_tensors
+        if kernels.applies_to(gradient):
+            out, threads = gradient.new_zeros(ctx.rows, gradient.size(1)), torch.get_num_threads()
+            kernels.launch(kernels.scatter_groups, gradient, index, counts, threads, out)
+            return out, None, None
+        # The transposed sum: a gather again, so it needs no atomic additions.
         groups = torch.repeat_interleave(counts, output_size=len(index))
         order = index.argsort(stable=True)
         return _bag(gradient, groups[order], index.bincount(minlength=ctx.rows)), None, None

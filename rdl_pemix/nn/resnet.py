@@ -8,15 +8,16 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm
 from torch_frame import TensorFrame, stype
 from torch_frame.nn import EmbeddingEncoder, ResNet
 from torch_frame.nn.models.resnet import FCResidualBlock
 
-from rdl_pemix.nn.dropout import dropout, keep_mask
+from rdl_pemix.nn.activation import norm_relu_dropout
+from rdl_pemix.nn.dropout import dropout
 from rdl_pemix.nn.encoders import Cells, MeanFillEncoder, MixtureEncoder
 from rdl_pemix.nn.expected_relu import expected_relu
 from rdl_pemix.nn.gather import gather, gather_sum
+from rdl_pemix.nn.products import linear
 
 
 def run_resnet(resnet: ResNet, frame: TensorFrame, analytic: bool = False) -> Tensor:
@@ -33,12 +34,16 @@ def run_resnet(resnet: ResNet, frame: TensorFrame, analytic: bool = False) -> Te
         hidden = dropout(hidden, rate)
     else:
         hidden = norm_relu_dropout(hidden, first.norm1, rate)
-    x = norm_relu_dropout(first.lin2(hidden), first.norm2, rate) + skip
+    x = norm_relu_dropout(_apply(first.lin2, hidden), first.norm2, rate) + skip
     for block in rest:
-        hidden = norm_relu_dropout(block.lin1(x), block.norm1, rate)
-        x = norm_relu_dropout(block.lin2(hidden), block.norm2, rate) + x
-    norm, _, linear = resnet.decoder
-    return linear(norm(x).relu_())
+        hidden = norm_relu_dropout(_apply(block.lin1, x), block.norm1, rate)
+        x = norm_relu_dropout(_apply(block.lin2, hidden), block.norm2, rate) + x
+    norm, _, last = resnet.decoder
+    return _apply(last, norm_relu_dropout(x, norm))
+
+
+def _apply(layer: nn.Linear, x: Tensor) -> Tensor:
+    return linear(x, layer.weight, layer.bias)
 
 
 def _expected_activation(
@@ -59,16 +64,6 @@ def _by_column(encoder: MeanFillEncoder, weight: Tensor) -> dict[stype, Tensor]:
     maps = weight.view(len(weight), -1, encoder.channels).permute(1, 2, 0)
     sizes = [len(names) for names in encoder.columns.values()]
     return dict(zip(encoder.columns, maps.split(sizes), strict=True))
-
-
-def norm_relu_dropout(x: Tensor, norm: nn.LayerNorm, rate: float) -> Tensor:
-    if not rate or x.device.type != "cpu":
-        return nn.functional.dropout(norm(x).relu_(), rate)
-    kept, scale = keep_mask(x.shape, rate)
-    x = layer_norm(x, norm.normalized_shape, norm.weight * scale, norm.bias * scale, norm.eps)
-    # Autograd need not see the mask: ReLU passes no gradient to the zeros that it leaves.
-    x.detach().mul_(kept)
-    return x.relu_()
 
 
 def _first_layer(
@@ -96,14 +91,14 @@ def _first_layer(
 
     inputs = torch.cat([like.new_ones(rows, 1), *features], 1)
     halves = torch.cat([bias.unsqueeze(0), *folded]).chunk(2, 1)
+    hidden, skip = (linear(inputs, half.T) for half in halves)
     if looked_up is None:
-        return inputs @ halves[0], inputs @ halves[1]
+        return hidden, skip
     table, index, counts = looked_up
-    hidden, skip = (
-        gather_sum(part, index, counts).addmm_(inputs, half)
-        for part, half in zip(table.chunk(2, 1), halves, strict=True)
-    )
-    return hidden, skip
+    tables = table.chunk(2, 1)
+    return gather_sum(tables[0], index, counts).add_(hidden), gather_sum(
+        tables[1], index, counts
+    ).add_(skip)
 
 
 def _dense_terms(

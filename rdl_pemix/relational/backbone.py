@@ -4,16 +4,18 @@ The weights live in RelBench's own modules. Their `forward` methods compute the 
 """
 
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import torch
 from relbench.modeling.nn import HeteroEncoder, HeteroGraphSAGE, HeteroTemporalEncoder
 from torch import Tensor, nn
-from torch.nn.functional import linear
 from torch_frame.nn import ResNet
 
 from rdl_pemix.database.times import DAY
+from rdl_pemix.nn.activation import norm_relu_dropout
 from rdl_pemix.nn.gather import gather, gather_sum
+from rdl_pemix.nn.products import linear
 from rdl_pemix.nn.resnet import run_resnet
 from rdl_pemix.relational.features import FrameSchema
 from rdl_pemix.relational.graph import TableInputs
@@ -99,13 +101,13 @@ class Backbone(nn.Module):
                 for depth in range(len(states) - 1)
             ]
         (seeds,) = states[0].values()
-        return gather(_node_sum(seeds, None), block.seeds)
+        return gather(_node_sum(seeds), block.seeds)
 
     def _encode_ages(self, table: str, seconds: Tensor) -> Tensor:
         name = self.node_types[table]
         days = seconds.to(self.ages.lin_dict[name].weight.dtype) / DAY
         waves = self.ages.encoder_dict[name](days.log1p() if self.settings.log_age else days)
-        return self.ages.lin_dict[name](waves)
+        return linear(waves, self.ages.lin_dict[name].weight, self.ages.lin_dict[name].bias)
 
     def _update(
         self,
@@ -122,31 +124,54 @@ class Backbone(nn.Module):
         }
         if not convs:  # a table without links keeps its embedding
             return own
-        total = _node_sum(own, torch.stack([c.lin_r.weight for c in convs.values()]).sum(0))
-        total += torch.stack([conv.lin_l.bias for conv in convs.values()]).sum(0)
+        root = torch.stack([conv.lin_r.weight for conv in convs.values()]).sum(0)
+        bias = torch.stack([conv.lin_l.bias for conv in convs.values()]).sum(0)
+        nodes = len(own[0].values if own[0].slots is None else own[0].slots)
+        # Whatever a node gets from just one row is looked up in a single pass.
+        singles = [
+            _Part(linear(values, root, None if i else bias), slots)
+            for i, (values, slots) in enumerate(own)
+        ]
+        messages = []
         for relation, conv in convs.items():
             if relation not in edges:
                 continue
-            sources, counts, degrees = edges[relation]
-            message = _edge_sum(neighbours[relation.source], sources, counts, conv.lin_l.weight)
+            (sources, counts, degrees), weight = edges[relation], conv.lin_l.weight
+            parts = neighbours[relation.source]
+            if relation.from_parent and sum(len(part.values) for part in parts) < nodes:
+                for values, slots in parts:
+                    found = sources if slots is None else slots[sources]
+                    slots = torch.full_like(counts, -1).masked_scatter_(counts > 0, found)
+                    singles.append(_Part(linear(values, weight), slots))
+                continue
+            message = _edge_sum(parts, sources, counts, weight)
             if self.settings.aggregation == "mean" and not relation.from_parent:
                 message = message / counts.clamp(min=1).unsqueeze(1)
-            total += message
             if self.settings.use_degrees and not relation.from_parent:
                 vector = self.degree_vectors[layer, self.relations.index(relation)]
-                total.addr_(degrees.to(total.dtype).log1p(), vector)
-        return [_Part(self.sage.norms[layer][self.node_types[table]](total).relu_(), None)]
+                message = message.addr(degrees.to(message.dtype).log1p(), vector)
+            messages.append(message)
+        total = _node_sum(singles)
+        for message in messages:
+            total += message
+        return [
+            _Part(norm_relu_dropout(total, self.sage.norms[layer][self.node_types[table]]), None)
+        ]
 
 
-def _node_sum(parts: list[_Part], weight: Tensor | None) -> Tensor:
-    """The nodes' states, times `weight`."""
-    if parts[0].slots is None:
-        return parts[0].values if weight is None else linear(parts[0].values, weight)
-    nodes = torch.arange(len(parts[0].slots), device=parts[0].slots.device)
-    return _edge_sum(parts, nodes, torch.ones_like(nodes), weight)
+def _node_sum(parts: list[_Part]) -> Tensor:
+    """The nodes' states. A slot of -1 adds nothing."""
+    dense = [part.values for part in parts if part.slots is None]
+    if looked_up := [(values, slots) for values, slots in parts if slots is not None]:
+        tables, slots = zip(*looked_up, strict=True)
+        index = torch.stack(slots, 1)
+        present = index >= 0
+        index += index.new_tensor([0, *accumulate(map(len, tables[:-1]))])
+        dense.append(gather_sum(torch.cat(tables), index[present], present.sum(1)))
+    return sum(dense[1:], dense[0])
 
 
-def _edge_sum(parts: list[_Part], sources: Tensor, counts: Tensor, weight: Tensor | None) -> Tensor:
+def _edge_sum(parts: list[_Part], sources: Tensor, counts: Tensor, weight: Tensor) -> Tensor:
     """Each target's sum of its sources' states, times `weight` on whichever side has fewer rows."""
     values = parts[0].values if len(parts) == 1 else torch.cat([part.values for part in parts])
     columns, start = [], 0
@@ -154,8 +179,6 @@ def _edge_sum(parts: list[_Part], sources: Tensor, counts: Tensor, weight: Tenso
         columns.append(start + (sources if part.slots is None else part.slots[sources]))
         start += len(part.values)
     index, counts = torch.stack(columns, 1).flatten(), counts * len(parts)
-    if weight is None:
-        return gather_sum(values, index, counts)
     if len(values) < len(counts):
         return gather_sum(linear(values, weight), index, counts)
     return linear(gather_sum(values, index, counts), weight)

@@ -11,6 +11,7 @@ from torch_frame import TensorFrame
 from rdl_pemix.database.tables import Database
 from rdl_pemix.nn.encoders import with_positions
 from rdl_pemix.nn.hiding import hide_cells
+from rdl_pemix.nn.products import round_rows
 from rdl_pemix.relational.positions import FittedPositions, place_rows
 from rdl_pemix.relational.sampler import Block, Nodes, Sampler
 
@@ -88,6 +89,7 @@ class Graph:
         count = len(block.times)
         asked = torch.where(known_from >= block.horizons[queries], queries, count - 1)
         keys, row_slots = (rows * count + asked).unique(return_inverse=True)
+        keys = _padded(keys)
         frame = self.frames[table][keys // count]
         if hide:
             frame = hide_cells(frame, hide)
@@ -99,4 +101,9 @@ class Graph:
         ages, age_slots = (
             (block.times[queries] - known_from).clamp(min=0).unique(return_inverse=True)
         )
-        return TableInputs(frame, ages, by_depth(row_slots), by_depth(age_slots))
+        return TableInputs(frame, _padded(ages), by_depth(row_slots), by_depth(age_slots))
+
+
+def _padded(values: Tensor) -> Tensor:
+    """With the last one repeated up to a count that `products.linear` is fast for."""
+    return torch.cat([values, values[-1:].expand(round_rows(len(values)) - len(values))])

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rdl_pemix.nn.dropout import dropout
 from rdl_pemix.nn.encoders import MAX_DEVIATIONS
 from rdl_pemix.nn.gather import gather
 from rdl_pemix.relational.backbone import Backbone
@@ -86,7 +87,7 @@ class Network(nn.Module):
         states = self._states(graph, target.entity_table, seeds.rows, seeds.times, seeds.horizons)
         if seeds.aggregates.size(1):
             features = self.aggregates(seeds.aggregates)
-            features = nn.functional.dropout(features, self.settings.window_dropout, self.training)
+            features = dropout(features, self.settings.window_dropout * self.training)
             states = states + self.blend(torch.cat([states, features], 1))
         if not target.item_table:
             return self.head(states)

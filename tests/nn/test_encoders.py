@@ -13,7 +13,7 @@ from rdl_pemix.nn.encoders import (
     MixtureEncoder,
     with_positions,
 )
-from rdl_pemix.nn.resnet import norm_relu_dropout
+from rdl_pemix.nn.activation import norm_relu_dropout
 from tests.shop import randomise
 
 NAMES = {stype.numerical: ["x", "y"], stype.categorical: ["c"]}

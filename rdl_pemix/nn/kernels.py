@@ -1,0 +1,104 @@
+"""CPU loops that do in one pass over memory what torch does in several."""
+
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from numba import njit, prange
+from torch import Tensor
+
+_PARTS = 16  # sums are taken in this many parts, whatever the number of threads
+_OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
+
+
+def applies_to(x: Tensor) -> bool:
+    return x.is_cpu and x.dtype == torch.float32
+
+
+def launch(kernel: Any, *arguments: Any) -> None:
+    """Run a kernel on tensors' own memory, with as many threads as torch has."""
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    kernel(*(a.detach().contiguous().numpy() if isinstance(a, Tensor) else a for a in arguments))
+    if torch.get_num_threads() != threads:  # Numba's first launch resets OpenMP's count
+        torch.set_num_threads(threads)
+
+
+@njit(parallel=True, **_OPTIONS)
+def norm_relu_drop(
+    x: np.ndarray,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    epsilon: float,
+    draws: np.ndarray,
+    threshold: int,
+    out: np.ndarray,
+    statistics: np.ndarray,
+) -> None:
+    """A value is dropped where its random byte is below `threshold`."""
+    rows, width = x.shape
+    for i in prange(rows):
+        row, result, own = x[i], out[i], draws[np.int64(i) if threshold else 0]
+        mean, square = np.float32(0), np.float32(0)
+        for j in range(width):
+            mean += row[j]
+        mean /= np.float32(width)
+        for j in range(width):
+            square += (row[j] - mean) * (row[j] - mean)
+        gain = np.float32(1 / np.sqrt(square / width + epsilon))
+        statistics[i, 0], statistics[i, 1] = mean, gain
+        for j in range(width):
+            value = (row[j] - mean) * gain * weight[j] + bias[j]
+            result[j] = np.float32(0) if (value <= 0) | (own[j] < np.uint8(threshold)) else value
+
+
+@njit(parallel=True, **_OPTIONS)
+def norm_relu_drop_gradients(
+    gradient: np.ndarray,
+    x: np.ndarray,
+    out: np.ndarray,
+    weight: np.ndarray,
+    statistics: np.ndarray,
+    by_x: np.ndarray,
+    by_affine: np.ndarray,
+) -> None:
+    """`by_affine` is [parts, 2, width] of zeros, for the weight and the bias."""
+    rows, width = x.shape
+    for part in prange(_PARTS):
+        by_weight, by_bias = by_affine[part, 0], by_affine[part, 1]
+        for i in range(rows * part // _PARTS, rows * (part + 1) // _PARTS):
+            row, given, kept, result = x[i], gradient[i], out[i], by_x[i]
+            mean, gain = statistics[i, 0], statistics[i, 1]
+            total, along = np.float32(0), np.float32(0)
+            for j in range(width):
+                passed, score = given[j] * np.float32(kept[j] > 0), (row[j] - mean) * gain
+                by_weight[j] += passed * score
+                by_bias[j] += passed
+                result[j] = passed * weight[j]
+                total += passed * weight[j]
+                along += passed * weight[j] * score
+            total, along = total / np.float32(width), along * gain / np.float32(width)
+            for j in range(width):
+                result[j] = gain * (result[j] - total - (row[j] - mean) * along)
+
+
+def affine_parts(like: Tensor) -> Tensor:
+    return like.new_zeros(_PARTS, 2, like.size(1))
+
+
+@njit(parallel=True, **_OPTIONS)
+def scatter_groups(
+    gradient: np.ndarray, index: np.ndarray, counts: np.ndarray, threads: int, out: np.ndarray
+) -> None:
+    """Adds row i to `out` at the next `counts[i]` entries of `index`. A thread owns whole rows of
+    `out`, so every sum keeps its order."""
+    for thread in prange(threads):
+        end = 0
+        for i in range(len(counts)):
+            row, start, end = gradient[i], end, end + counts[i]
+            for entry in range(start, end):
+                if threads == 1 or (index[entry] >> 3) % threads == thread:
+                    target = out[index[entry]]
+                    for j in range(len(row)):
+                        target[j] += row[j]
