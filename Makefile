@@ -8,7 +8,7 @@ demo: $(VENV)/.package
 	$(BIN)/rdl-pemix demo
 
 test: $(VENV)/.development
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

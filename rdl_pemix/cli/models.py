@@ -35,8 +35,9 @@ def demo(
     )
     with tempfile.TemporaryDirectory() as scratch:
         dataset = rdl_pemix.write_demo(out or scratch, overwrite=force)
+        short = {"epochs": epochs, "ensemble": 1}
         comparison = rdl_pemix.compare(
-            dataset, DEMO_TASK, methods=METHODS, seeds=seeds, epochs=epochs, progress=True
+            dataset, DEMO_TASK, methods=METHODS, seeds=seeds, settings=short, progress=True
         )
     options.show(comparison.to_dict(), as_json, print_comparison)
 

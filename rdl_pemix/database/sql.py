@@ -3,7 +3,7 @@
 import glob
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +48,13 @@ def is_datetime(kind: str) -> bool:
     return kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]")
 
 
+def silence(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    # In a notebook without ipywidgets DuckDB draws no bar, and refuses to be told so.
+    with suppress(duckdb.InvalidInputException):
+        connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
 class Workspace:
     """A scratch DuckDB database on disk."""
 
@@ -84,7 +91,7 @@ def workspace() -> Iterator[Workspace]:
             "autoinstall_known_extensions": False,
         }
         with duckdb.connect(Path(scratch) / "scratch.duckdb", config=settings) as connection:
-            connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+            silence(connection).execute("SET TimeZone = 'UTC'")
             try:
                 yield Workspace(connection, Path(scratch))
             except (duckdb.IOException, duckdb.InvalidInputException) as error:

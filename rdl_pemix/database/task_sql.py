@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.manifests import TaskManifest
+from rdl_pemix.database.sql import silence
 from rdl_pemix.database.tables import Database
 from rdl_pemix.database.times import format_moment, to_datetimes, to_timestamps
 from rdl_pemix.errors import InputError
@@ -61,7 +62,7 @@ def run_label_sql(
     if "timestamps" in map(str.lower, database.tables):
         raise InputError("RelBench's task SQL reserves the table name 'timestamps'. Rename it.")
     with duckdb.connect(config={"enable_external_access": False}) as connection:
-        connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        silence(connection).execute("SET TimeZone = 'UTC'")
         for name, table in database.tables.items():
             data = table.data
             if (column := table.spec.time_col) and table.time is not None:

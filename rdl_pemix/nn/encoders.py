@@ -255,7 +255,12 @@ class MixtureEncoder(IndicatorEncoder):
         return mean - (posterior.unsqueeze(2) * mean).sum(1, keepdim=True), variance
 
     def _expected_embeddings(self) -> Tensor:
-        """[columns, K, channels]"""
+        """[columns, K, channels], less their mean over the components.
+
+        The learned vector can make up that mean. Left in, it would start a NULL as a copy of the
+        commonest category, and training would first have to tell the two apart.
+        """
         tables = self.part(stype.categorical).emb.weight[1:].split(self._categories)
         pairs = zip(self.mixture.category_log_probabilities(), tables, strict=True)
-        return torch.stack([log_p[:, : len(table)].exp() @ table for log_p, table in pairs])
+        means = torch.stack([log_p[:, : len(table)].exp() @ table for log_p, table in pairs])
+        return means - (self.mixture.logits.softmax(0) @ means).unsqueeze(1)

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import NamedTuple
 
 import duckdb
 import numpy as np
 import pyarrow as pa
 import torch
+
+from rdl_pemix.database.sql import silence
 
 # Values are summed as integers, so that no total depends on the order of summing.
 _UNIT = 4096
@@ -46,6 +49,12 @@ class History:
         return Totals(count, first, latest, sums.T / _UNIT, observed.T)
 
 
+@cache
+def _engine(threads: int) -> duckdb.DuckDBPyConnection:
+    """Starting one takes longer than most histories do."""
+    return duckdb.connect(config={"enable_external_access": False, "threads": threads})
+
+
 @contextmanager
 def history(events: Events, owners: np.ndarray) -> Iterator[History]:
     """The history of some owners."""
@@ -61,13 +70,11 @@ def history(events: Events, owners: np.ndarray) -> Iterator[History]:
         *(f"count({n})" for n in names),
     ]
     running = ", ".join(f"(sum({s}::BIGINT) OVER w)::BIGINT AS t{j}" for j, s in enumerate(steps))
-    with duckdb.connect(
-        config={"enable_external_access": False, "threads": torch.get_num_threads()}
-    ) as connection:
-        connection.execute("SET enable_progress_bar = false")
-        connection.register("events", pa.table(columns))
+    with _engine(torch.get_num_threads()).cursor() as connection:
+        silence(connection).register("events", pa.table(columns))
         connection.execute(
-            f"""CREATE TABLE steps AS SELECT owner, time, min(time) OVER w AS first, {running}
+            f"""CREATE TEMP TABLE steps AS
+                SELECT owner, time, min(time) OVER w AS first, {running}
                 FROM events GROUP BY owner, time
                 WINDOW w AS (PARTITION BY owner ORDER BY time ROWS UNBOUNDED PRECEDING)"""
         )

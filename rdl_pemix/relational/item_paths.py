@@ -61,7 +61,7 @@ def plan_paths(database: Database, entity: str, item: str, cut: int) -> list[lis
 
 def follow(database: Database, path: list[Relation]) -> Interactions:
     entities = rows = np.arange(len(database.tables[path[0].source]))
-    times = np.full(len(rows), np.iinfo(np.int64).min)
+    times = database.tables[path[0].source].known_from
     for step in path:
         parents = _parent_rows(database, step)
         if step.from_parent:

@@ -1,6 +1,6 @@
 """Validation scores of the default preset and of variations on it. No test label is scored.
 
-Example: presets.py data/rel-f1:driver-top3 --vary '{}' '{"fanouts": [6]}'
+Example: presets.py data/rel-f1:driver-top3 --vary '{}' '{"fanouts": [6]}' --inject rt:0.5
 """
 
 import argparse
@@ -8,37 +8,33 @@ import json
 import time
 
 import numpy as np
-import torch
 
-from rdl_pemix.relational.prepare import Prepared
+from rdl_pemix.relational.injection import parse_injection
 from rdl_pemix.relational.settings import make_settings
-from rdl_pemix.relational.training import fit, initial_model
-from rdl_pemix.report.progress import Progress
-
-
-def validation_score(prepared, method, seed):
-    torch.manual_seed(seed)
-    scores, best, _ = fit(initial_model(prepared, method), prepared, "", Progress(False))
-    return scores[best]
+from rdl_pemix.study.relational_runs import Run, Source
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="+", metavar="DATASET:TASK")
     parser.add_argument("--vary", nargs="+", type=json.loads, default=[{}])
-    parser.add_argument("--method", default="rdl-pemix")
+    parser.add_argument("--methods", nargs="+", default=["rdl-pemix"])
+    parser.add_argument("--preset", default="default")
+    parser.add_argument("--inject", type=parse_injection)
     parser.add_argument("--seeds", type=int, default=2)
     args = parser.parse_args()
 
-    for changes in args.vary:
-        cells = []
-        for task in args.tasks:
-            prepared = Prepared(*task.rsplit(":", 1), make_settings("default", **changes))
-            started = time.perf_counter()
-            scores = [validation_score(prepared, args.method, seed) for seed in range(args.seeds)]
-            seconds = (time.perf_counter() - started) / args.seeds
-            cells.append(f"{np.mean(scores):.3f} ({seconds:.0f} s)")
-        print(f"| {json.dumps(changes)} | {' | '.join(cells)} |", flush=True)
+    for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
+        source = Source.find(dataset, task, {}, "cpu")
+        for changes in args.vary:
+            settings = make_settings(args.preset, **changes)
+            for method in args.methods:
+                started, shared = time.perf_counter(), (source, method, args.preset, settings)
+                runs = [Run(*shared, seed, args.inject, "validate") for seed in range(args.seeds)]
+                scores = [run.job().compute()["val"] for run in runs]
+                seconds = (time.perf_counter() - started) / args.seeds
+                cells = [task, json.dumps(changes), method, f"{np.mean(scores):.4f}"]
+                print(f"| {' | '.join(cells)} | {seconds:.0f} s |", flush=True)
 
 
 if __name__ == "__main__":

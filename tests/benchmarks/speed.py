@@ -1,14 +1,14 @@
 """Epoch time and peak memory of the paper preset against stock RDL, one process at a time.
 
-STOCK is a program that trains RelBench's own model on pyg-lib. Called as
-`STOCK DATASET TASK --epochs N`, it ends its output with a JSON line that has `train_epoch_s`
-and `peak_rss_mb`.
+STOCK_PYTHON is a Python that has pyg-lib and RelBench; docs/speed.md shows how to make one.
+Example: speed.py stock/bin/python data/rel-f1:driver-top3
 """
 
 import argparse
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 
 def measure(*command):
@@ -19,19 +19,18 @@ def measure(*command):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("stock")
-    parser.add_argument("dataset")
-    parser.add_argument("tasks", nargs="+")
+    parser.add_argument("stock_python")
+    parser.add_argument("tasks", nargs="+", metavar="DATASET:TASK")
     parser.add_argument("--epochs", default="3")
     args = parser.parse_args()
 
-    print("| Task | Stock epoch | `rdl-pemix` epoch | Speed-up | Stock peak | `rdl-pemix` peak |")
+    print("| Task | Stock epoch | Our epoch | Speed-up | Stock peak | Our peak |")
     print("|---|---|---|---|---|---|")
-    for task in args.tasks:
-        shared = [args.dataset, task, "--epochs", args.epochs]
-        stock_s, stock_mb = measure(args.stock, *shared)
+    for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
+        script = Path(__file__).with_name("stock_rdl.py")
+        stock_s, stock_mb = measure(args.stock_python, script, dataset, task, args.epochs)
         ours = [sys.executable, "-m", "rdl_pemix", "train", "--preset=paper", "--device=cpu"]
-        our_s, our_mb = measure(*ours, *shared, "--json")
+        our_s, our_mb = measure(*ours, dataset, task, "--epochs", args.epochs, "--json")
         print(
             f"| {task} | {stock_s:.1f} s | {our_s:.2f} s | {stock_s / our_s:.1f}x | "
             f"{stock_mb:,} MB | {our_mb:,} MB ({our_mb / stock_mb:.0%}) |",

@@ -6,6 +6,7 @@ from torch_frame import TensorFrame, stype
 from torch_frame.data import StatType
 from torch_frame.nn import EmbeddingEncoder, LinearEncoder, StypeWiseFeatureEncoder
 
+from rdl_pemix.nn.activation import norm_relu_dropout
 from rdl_pemix.nn.encoders import (
     IndicatorEncoder,
     LostColumnEncoder,
@@ -13,7 +14,6 @@ from rdl_pemix.nn.encoders import (
     MixtureEncoder,
     with_positions,
 )
-from rdl_pemix.nn.activation import norm_relu_dropout
 from tests.shop import randomise
 
 NAMES = {stype.numerical: ["x", "y"], stype.categorical: ["c"]}
@@ -49,7 +49,7 @@ def test_null_tokens_follow_the_formulas():
     mean = gamma @ mixture.means[:, 0]
     deviation = (gamma @ (mixture.variances[:, 0] + (mixture.means[:, 0] - mean) ** 2)).sqrt()
     linear, learned = encoder.part(stype.numerical), encoder.null_vectors
-    shares = gamma @ mixture.category_logits.softmax(1)
+    shares = (gamma - mixture.logits.softmax(0)) @ mixture.category_logits.softmax(1)
     expected = [
         linear.weight[0] * mean + linear.bias[0] + learned["numerical"][0, 0] * deviation,
         linear.weight[1] * 1.5 + linear.bias[1],

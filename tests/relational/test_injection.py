@@ -140,12 +140,14 @@ def test_training_refits_statistics_without_the_removed_values(shop, shop_folder
         assert amount.mean == pytest.approx(orders.amount[(orders.placed < VAL) & kept].mean())
 
 
-def test_compare_gives_every_method_the_same_mask(cli, shop_folder):
+def test_compare_gives_every_method_the_same_mask(cli, shop_folder, tmp_path):
     options = [
         "--methods=rdl,rdl-pemix",
         "--seeds=2",
         "--epochs=1",
         "--inject=rt:0.5,n-mnar:0.8,none",
+        "--ensemble=1",
+        f"--out={tmp_path}",
     ]
     found = json.loads(cli("compare", shop_folder, "buys", *options, "--json").stdout)
 

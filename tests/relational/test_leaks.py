@@ -137,7 +137,7 @@ def test_other_task_types_ignore_the_future(tmp_path, kind):
     before = shop_with(kind).write(tmp_path / "a")
     model = train_tiny(before, fanouts=(4, 3), past_labels=True)
     randomise(model._networks)
-    since = days(66) + pd.Timedelta(seconds=kind == "fill-number")  # such a seed reads its own row
+    since = days(66) + pd.Timedelta(seconds=int(kind == "fill-number"))  # it reads its own row
     after = with_another_future(shop_with(kind), since).write(tmp_path / "b")
     options = {"at": days(66), "probabilities": kind.startswith("multi")}
     a, b = (model.predict(folder, **options) for folder in (before, after))

@@ -47,3 +47,19 @@ def test_the_cache_is_keyed_by_content_and_survives_damage(tmp_path, monkeypatch
     np.testing.assert_array_equal(node_positions(connected_graph(50), 3), first)
     assert not np.allclose(node_positions(connected_graph(50, seed=1), 3), first)
     assert node_positions(connected_graph(50), 2).shape == (50, 2)
+
+
+def test_the_solver_for_large_graphs_spans_the_exact_vectors(monkeypatch):
+    rng, nodes = np.random.default_rng(0), 3000
+    sources = rng.integers(nodes, size=8 * nodes)
+    targets = sources // 600 * 600 + rng.integers(600, size=len(sources))
+    targets[:300] = rng.integers(nodes, size=300)
+    graph = undirected(sources, targets, nodes)
+    values, exact = smallest_eigenvectors(graph, 4)
+    monkeypatch.setattr(ours, "_EXACT_NODES", 1000)
+
+    found_values, found = smallest_eigenvectors(graph, 4)
+
+    np.testing.assert_allclose(found_values, values, atol=1e-4)
+    np.testing.assert_allclose(np.linalg.svdvals(exact.T @ found), 1, atol=1e-3)
+    assert not np.array_equal(found, exact)

@@ -106,6 +106,8 @@ def test_every_method_of_every_study_file_trains(path, tmp_path):
     np.savez(tmp_path / "tadpole.npz", **communities(nodes=555, features=15))
     np.savez(tmp_path / "series.npz", **waves(nodes=20, channels=1))
     study = yaml.safe_load(path.read_text())
+    if not study.keys() & {"experiments", "imputations"}:
+        return  # test_boards.py and test_harness.py run the relational kinds
     for plan in study.setdefault("imputations", []):
         plan.update(
             data="tadpole",

@@ -1,0 +1,76 @@
+"""Where an epoch's time goes: `rdl-pemix` against `rdl`, and against its matrix products alone.
+
+The methods take turns, epoch by epoch, so that a change in the machine's load hits both. The floor
+is the epoch's multiply-adds at the best rate that this machine reaches on a large product.
+Example: epoch_cost.py data/rel-f1:driver-top3
+"""
+
+import argparse
+import math
+import timeit
+
+import numpy as np
+import torch
+
+from rdl_pemix.nn.products import linear
+from rdl_pemix.relational.devices import isolated
+from rdl_pemix.relational.fitting import Fitting, initial_network, initial_spec
+from rdl_pemix.relational.prepare import Prepared
+from rdl_pemix.relational.settings import make_settings
+from rdl_pemix.relational.team import ALONE
+
+
+def epoch_runner(prepared, method):
+    torch.manual_seed(0)
+    spec = initial_spec(prepared, method)
+    fitting = Fitting(initial_network(prepared, spec), prepared, spec, 0, ALONE)
+    return lambda epoch: fitting._epoch(fitting.network, epoch, lambda: None)
+
+
+def multiply_adds(run_epoch):
+    with torch.profiler.profile(record_shapes=True) as profile:
+        run_epoch(0)
+    total = 0
+    for event in profile.events():
+        shapes = event.input_shapes
+        if event.name in ("aten::mm", "aten::bmm"):
+            total += math.prod(shapes[0]) * shapes[1][-1]
+        elif event.name == "aten::addmm":
+            total += math.prod(shapes[1]) * shapes[2][-1]
+        elif event.name == "mkldnn::_linear_pointwise":
+            total += math.prod(shapes[0]) * shapes[1][0]
+    return total
+
+
+def best_rate():
+    x, weight = torch.randn(2048, 512), torch.randn(512, 512)
+    products = (lambda: linear(x, weight), lambda: x @ weight)
+    seconds = min(min(timeit.repeat(product, number=1, repeat=50)) for product in products)
+    return x.numel() * len(weight) / seconds
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="+", metavar="DATASET:TASK")
+    parser.add_argument("--preset", default="paper")
+    parser.add_argument("--epochs", type=int, default=3)
+    args = parser.parse_args()
+
+    print("| Task | `rdl` | `rdl-pemix` | Ratio | Floor | Epoch over floor |")
+    print("|---|---|---|---|---|---|")
+    for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
+        prepared = Prepared(dataset, task, make_settings(args.preset))
+        with isolated(prepared.device, prepared.settings):
+            runners = [epoch_runner(prepared, method) for method in ("rdl", "rdl-pemix")]
+            floor = multiply_adds(runners[1]) / best_rate()
+            times = [[run(epoch) for run in runners] for epoch in range(args.epochs)]
+        plain, mixed = np.median(times, 0)
+        print(
+            f"| {task} | {plain:.2f} s | {mixed:.2f} s | {mixed / plain:.2f} | {floor:.2f} s | "
+            f"{mixed / floor:.1f}x |",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
