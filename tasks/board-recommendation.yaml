@@ -5,4 +5,4 @@ boards:
 - board: recommendation
   method: rdl-pemix
   tune: 12
-  settings: {protocol: rolling, ensemble: 5, refit: true}
+  settings: {protocol: rolling, ensemble: 5}

@@ -10,7 +10,6 @@ from torch_frame import TensorFrame
 
 from rdl_pemix.database.tables import Database
 from rdl_pemix.nn.encoders import with_positions
-from rdl_pemix.nn.hiding import hide_cells
 from rdl_pemix.nn.products import round_rows
 from rdl_pemix.relational.positions import FittedPositions, place_rows
 from rdl_pemix.relational.sampler import Block, Nodes, Sampler
@@ -62,9 +61,9 @@ class Graph:
     sampler: Sampler
     positions: Positions | None = None
 
-    def inputs(self, block: Block, hide: float = 0) -> dict[str, TableInputs]:
+    def inputs(self, block: Block) -> dict[str, TableInputs]:
         return {
-            table: self._table_inputs(table, levels, block, hide)
+            table: self._table_inputs(table, levels, block)
             for table in self.frames
             if (
                 levels := {
@@ -73,9 +72,7 @@ class Graph:
             )
         }
 
-    def _table_inputs(
-        self, table: str, levels: dict[int, Nodes], block: Block, hide: float
-    ) -> TableInputs:
+    def _table_inputs(self, table: str, levels: dict[int, Nodes], block: Block) -> TableInputs:
         rows, queries = map(torch.cat, zip(*levels.values(), strict=True))
         known_from = self.sampler.known_from[table][rows]
 
@@ -91,8 +88,6 @@ class Graph:
         keys, row_slots = (rows * count + asked).unique(return_inverse=True)
         keys = _padded(keys)
         frame = self.frames[table][keys // count]
-        if hide:
-            frame = hide_cells(frame, hide)
         if self.positions is not None:
             positions = self.positions.at(table, keys // count, block.horizons[keys % count])
             frame = with_positions(frame, positions)

@@ -115,7 +115,7 @@ class Network(nn.Module):
             horizons=horizons,
             own_parents=self.target.autocomplete,
         )
-        return self.backbone(block, graph.inputs(block, self.settings.hide * self.training))
+        return self.backbone(block, graph.inputs(block))
 
 
 @torch.no_grad()

@@ -58,7 +58,6 @@ class Settings(Strict):
     decay_learning_rate: bool = False
     start_at_prior: bool = False  # the head starts at the labels' median or base rate
     clip_percent: float = Field(2, ge=0, lt=50)  # of the training labels, at each end
-    hide: float = Field(0, ge=0, le=0.9)  # the share of cells made NULL in each step
     weight_decay: float = Field(0, ge=0)
     keep_best_epoch: bool = True
     protocol: Literal["frozen", "rolling"] = "rolling"  # what training and validation imitate

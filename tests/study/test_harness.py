@@ -157,7 +157,7 @@ def test_every_method_gets_the_same_batches_and_neighbours(shop_folder, monkeypa
         return real(network, graph, seeds)
 
     monkeypatch.setattr(fitting.Network, "forward", forward)
-    settings = TINY | {"epochs": 2, "hide": 0.2, "sampling": "uniform", "fanouts": (2, 2)}
+    settings = TINY | {"epochs": 2, "sampling": "uniform", "fanouts": (2, 2)}
     rdl_pemix.compare(shop_folder, "buys", seeds=1, settings=settings)
     first, *others = seen.values()
     assert len(others) == 4 and all(other == first for other in others)
