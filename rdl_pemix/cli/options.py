@@ -11,6 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
+from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.errors import DataWarning, InputError
 
 Dataset = Annotated[str, typer.Argument(help="A RelBench folder, name or Hub path.")]
@@ -94,6 +95,7 @@ def user_facing(command: Callable[..., None]) -> Callable[..., None]:
     def guarded(*args: Any, **kwargs: Any) -> None:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # not every terminal can show every name
+        keep_freed_memory()
         # Unwind as on Ctrl-C, so that drafts and scratch copies of the data are removed.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         with warnings.catch_warnings():

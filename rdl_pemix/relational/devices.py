@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from rdl_pemix.errors import require_known
+from rdl_pemix.nn.products import training_in_bfloat16
 from rdl_pemix.relational.settings import Settings
 
 
@@ -22,9 +23,11 @@ def isolated(device: torch.device, settings: Settings) -> Iterator[None]:
     """Leave the caller's random state, thread count and precision as they were."""
     before, precision = torch.get_num_threads(), torch.get_float32_matmul_precision()
     torch.set_num_threads(settings.threads or before)
-    torch.set_float32_matmul_precision("medium" if settings.bfloat16 else "highest")
+    gpus = [device] if device.type == "cuda" else []
+    # On a CPU, "medium" compiles a routine for every small shape, and is slower.
+    torch.set_float32_matmul_precision("medium" if settings.bfloat16 and gpus else "highest")
     try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        with torch.random.fork_rng(devices=gpus), training_in_bfloat16(settings.bfloat16):
             yield
     finally:
         torch.set_num_threads(before)

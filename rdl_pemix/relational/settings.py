@@ -63,7 +63,7 @@ class Settings(Strict):
     protocol: Literal["frozen", "rolling"] = "rolling"  # what training and validation imitate
     ensemble: PositiveInt | None = 1  # None: three for a small task, else one
     refit: bool = False
-    bfloat16: bool = False  # inside matrix products
+    bfloat16: bool = False  # inside the large matrix products of training
     threads: PositiveInt | None = None  # all; the last digits of a result depend on it
 
     # The LightGBM yardstick

@@ -10,6 +10,7 @@ from typing import Any
 import loky
 import psutil
 
+from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.errors import InputError, require_extra
 from rdl_pemix.study.jobs import Failure, Job, Outcome, carry_out
 
@@ -17,6 +18,8 @@ Finished = Iterator[tuple[Job, Outcome]]
 _ATTEMPTS = 2
 _CONNECT_S = 10
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# loky would take the data that a worker keeps between jobs for a leak, and restart it.
+_KEEP_WORKERS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 
 
 def usable_cores() -> int:
@@ -71,17 +74,18 @@ class Processes:
                 self._pools.pop(slot).shutdown(kill_workers=True)
         self._pools[slot] = loky.ProcessPoolExecutor(
             1,
-            initializer=_end_with,
+            initializer=_start_worker,
             initargs=(os.getpid(),),
-            env=dict.fromkeys(_THREAD_VARIABLES, str(threads)),
+            env=dict.fromkeys(_THREAD_VARIABLES, str(threads)) | _KEEP_WORKERS,
         )
         return self._pools[slot].submit(carry_out, job, versions)
 
 
-def _end_with(parent: int) -> None:
-    """A killed study leaves no worker behind."""
+def _start_worker(parent: int) -> None:
+    keep_freed_memory()
 
     def watch() -> None:
+        """A killed study leaves no worker behind."""
         while os.getppid() == parent:
             time.sleep(0.5)
         os._exit(1)

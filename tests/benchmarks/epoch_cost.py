@@ -6,18 +6,21 @@ Example: epoch_cost.py data/rel-f1:driver-top3
 """
 
 import argparse
-import math
 import timeit
 
 import numpy as np
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
+from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.nn.products import linear
 from rdl_pemix.relational.devices import isolated
 from rdl_pemix.relational.fitting import Fitting, initial_network, initial_spec
 from rdl_pemix.relational.prepare import Prepared
 from rdl_pemix.relational.settings import make_settings
 from rdl_pemix.relational.team import ALONE
+
+LEFT_OPERAND = {"mm": 0, "bmm": 0, "addmm": 1, "_linear_pointwise": 0}
 
 
 def epoch_runner(prepared, method):
@@ -27,19 +30,20 @@ def epoch_runner(prepared, method):
     return lambda epoch: fitting._epoch(fitting.network, epoch, lambda: None)
 
 
-def multiply_adds(run_epoch):
-    with torch.profiler.profile(record_shapes=True) as profile:
-        run_epoch(0)
+class MultiplyAdds(TorchDispatchMode):
     total = 0
-    for event in profile.events():
-        shapes = event.input_shapes
-        if event.name in ("aten::mm", "aten::bmm"):
-            total += math.prod(shapes[0]) * shapes[1][-1]
-        elif event.name == "aten::addmm":
-            total += math.prod(shapes[1]) * shapes[2][-1]
-        elif event.name == "mkldnn::_linear_pointwise":
-            total += math.prod(shapes[0]) * shapes[1][0]
-    return total
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if (left := LEFT_OPERAND.get(function.overloadpacket.__name__)) is not None:
+            self.total += args[left].numel() * result.size(-1)
+        return result
+
+
+def multiply_adds(run_epoch):
+    with MultiplyAdds() as counter:
+        run_epoch(0)
+    return counter.total
 
 
 def best_rate():
@@ -55,6 +59,7 @@ def main():
     parser.add_argument("--preset", default="paper")
     parser.add_argument("--epochs", type=int, default=3)
     args = parser.parse_args()
+    keep_freed_memory()
 
     print("| Task | `rdl` | `rdl-pemix` | Ratio | Floor | Epoch over floor |")
     print("|---|---|---|---|---|---|")

@@ -19,7 +19,7 @@ def assert_same_function(found, expected, inputs):
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
 
 
-@pytest.mark.parametrize("rows", [1, 1000, 1024])
+@pytest.mark.parametrize("rows", [1, 1000, 1024, 11264])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_linear_equals_torchs(rows, transposed):
     torch.manual_seed(0)
@@ -27,6 +27,24 @@ def test_linear_equals_torchs(rows, transposed):
     x, weight, bias = inputs
     weight = weight.T if transposed else weight
     assert_same_function(products.linear(x, weight, bias), x @ weight.T + bias, inputs)
+
+
+@pytest.mark.skipif(
+    not torch.ops.mkldnn._is_mkldnn_bf16_supported(), reason="the processor has no bfloat16"
+)
+def test_bfloat16_rounds_training_products_and_no_others():
+    torch.manual_seed(0)
+    inputs = [torch.randn(*s, requires_grad=True) for s in ((2560, 24), (16, 24), (16,))]
+    exact, pull = torch.nn.functional.linear(*inputs), torch.randn(2560, 16)
+    with products.training_in_bfloat16(True):
+        short = products.linear(*inputs)
+        with torch.no_grad():
+            torch.testing.assert_close(products.linear(*inputs), exact)
+    torch.testing.assert_close(products.linear(*inputs), exact)
+
+    found, expected = ((y, *torch.autograd.grad(y, inputs[:2], pull)) for y in (short, exact))
+    for a, b in zip(found, expected, strict=True):
+        assert a.dtype == torch.float32 and 1e-4 < (a - b).norm() / b.norm() < 1e-2
 
 
 def test_gather_sum_equals_a_dense_product():

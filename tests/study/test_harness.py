@@ -18,7 +18,7 @@ import rdl_pemix
 from rdl_pemix.relational import fitting
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study import relational_runs
-from rdl_pemix.study.jobs import Job
+from rdl_pemix.study.jobs import Job, recent
 from rdl_pemix.study.runner import Runner
 from tests.shop import TINY
 
@@ -102,6 +102,17 @@ def test_a_dead_local_worker_costs_only_a_run_that_always_kills_it(tmp_path):
         found = runner.results([Job(n, {"n": n}, partial(compute, n)) for n in names], "")
     assert found == [{"name": "once"}, None, {"name": "never"}]
     assert [failure["run"] for failure in runner.failures] == ["always"]
+
+
+def test_a_worker_that_keeps_its_data_is_not_restarted():
+    def compute(megabytes):
+        recent("data", megabytes, lambda: b"x" * (megabytes << 20))
+        time.sleep(1.1 if megabytes else 0)  # loky looks at memory once a second
+        return {"process": os.getpid()}
+
+    jobs = [Job("", {"i": i}, partial(compute, 400 if i > 1 else 0)) for i in range(6)]
+    with Runner(None, 2, None, Progress(False)) as runner:
+        assert len({found["process"] for found in runner.results(jobs, "")}) == 2
 
 
 def test_changed_data_or_settings_never_reuse_a_result(shop, tmp_path, trained):
