@@ -1,8 +1,8 @@
 """A database in memory, with its keys joined by value and its times in one unit."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -33,7 +33,7 @@ class Table:
     spec: TableManifest
     keys: pa.Array | None
     time: np.ndarray | None
-    # When each row became known: its own time or, in a timeless table, its first dated link.
+    # When each row became known: its own time or, in a timeless table, one from its links.
     known_from: np.ndarray = field(init=False)
 
     def __len__(self) -> int:
@@ -121,6 +121,13 @@ class Database:
         """TABLE.COLUMN, as users write it, to the pair. Either part may hold a dot."""
         return {f"{n}.{c}": (n, c) for n, t in self.tables.items() for c in t.feature_columns}
 
+    def without_keys(self, columns: Collection[tuple[str, str]]) -> "Database":
+        """Without the links of those of these (table, column) pairs that are foreign keys."""
+        links = [x for x in self.links if (x.child, x.column) not in columns]
+        if len(links) == len(self.links):
+            return self
+        return _linked({name: replace(table) for name, table in self.tables.items()}, links)
+
     def within_hops(self, start: str, hops: int) -> list[str]:
         reached = {start}
         for _ in range(hops):
@@ -175,9 +182,7 @@ def join_tables(data: Mapping[str, pa.Table], specs: Mapping[str, TableManifest]
         for table in tables.values()
         for column, parent in table.spec.fkeys.items()
     ]
-    for table in tables.values():
-        table.known_from = _known_from(table, tables, links)
-    return Database(tables, links)
+    return _linked(tables, links)
 
 
 def _make_table(name: str, data: pa.Table, spec: TableManifest) -> Table:
@@ -220,19 +225,32 @@ def _make_link(child: Table, column: str, parent: str, tables: Mapping[str, Tabl
     return Link(child.name, column, parent, rows)
 
 
-def _known_from(table: Table, tables: Mapping[str, Table], links: list[Link]) -> np.ndarray:
-    if table.time is not None:
-        return table.time
-    first = np.full(len(table), NEVER)
-    has_dated_neighbour = False
-    for link in links:
-        children = np.flatnonzero(link.parent_rows >= 0)
-        parents = link.parent_rows[children]
-        for own, rows, other, other_rows in (
-            (link.parent, parents, link.child, children),
-            (link.child, children, link.parent, parents),
-        ):
-            if own == table.name and (time := tables[other].time) is not None:
-                np.minimum.at(first, rows, time[other_rows])
-                has_dated_neighbour = True
-    return first if has_dated_neighbour else np.full(len(table), ALWAYS)
+def _linked(tables: dict[str, Table], links: list[Link]) -> Database:
+    """A timeless row is known once all its parents exist, or once a dated row refers to it."""
+    born = _births(tables, links)
+    for name, table in tables.items():
+        if table.time is not None:
+            table.known_from = table.time
+            continue
+        referring = [(x, tables[x.child].time) for x in links if x.parent == name]
+        referring = [(x, time) for x, time in referring if time is not None]
+        first = np.full(len(table), NEVER if referring or name in born else ALWAYS)
+        if name in born:
+            first = np.where(born[name] == ALWAYS, first, born[name])
+        for link, time in referring:
+            assert time is not None
+            linked = link.parent_rows >= 0
+            np.minimum.at(first, link.parent_rows[linked], time[linked])
+        table.known_from = first
+    return Database(tables, links)
+
+
+def _births(tables: Mapping[str, Table], links: list[Link]) -> dict[str, np.ndarray]:
+    """Each row's time or its latest dated ancestor's, for tables that have either. Else ALWAYS."""
+    born = {name: table.time for name, table in tables.items() if table.time is not None}
+    upward = [x for x in links if x.child not in born and x.child != x.parent]
+    for _ in {x.child for x in upward}:  # no chain of timeless tables is longer
+        for link in (x for x in upward if x.parent in born):
+            inherited = np.append(born[link.parent], ALWAYS)[link.parent_rows]
+            born[link.child] = np.maximum(born.get(link.child, ALWAYS), inherited)
+    return born

@@ -83,9 +83,10 @@ def define_task(
             via=via,
             active_days=active_days,
         )
-    features = database.feature_names()
+    keys = {f"{x.child}.{x.column}": (x.child, x.column) for x in database.links}
+    features = database.feature_names() | keys
     for hidden in [hide] if isinstance(hide, str) else hide:
-        require_known(hidden, features, "feature column", "--hide")
+        require_known(hidden, features, "feature column or foreign key", "--hide")
         task.remove_columns = [*task.remove_columns, features[hidden]]
     check_hidden_columns(task, database)
 

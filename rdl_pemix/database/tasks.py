@@ -48,6 +48,11 @@ class Task:
         """The span that a label covers, or a month where it covers none."""
         return window_seconds(self.manifest) if self.manifest.timedelta else _DEFAULT_WINDOW
 
+    @property
+    def dates_its_labels(self) -> bool:
+        """Whether it is certain when a label becomes known."""
+        return bool(self.manifest.timedelta or self.target.autocomplete or not self.target.time_col)
+
     @cached_property
     def coding(self) -> Coding:
         return fit_coding(self.target, *self.label_column("train"))

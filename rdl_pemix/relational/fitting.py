@@ -143,7 +143,7 @@ class Fitting:
             self._optimiser.step()
             step_done()
         if not loss.isfinite():  # also waits for the GPU, so that the time is true
-            raise FloatingPointError(f"The training loss is not finite in epoch {epoch + 1}.")
+            raise InputError(f"Training diverged in epoch {epoch + 1}. Lower the learning_rate.")
         return time.perf_counter() - started
 
 

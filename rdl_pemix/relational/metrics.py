@@ -47,8 +47,20 @@ def influence(metric: Metric, labels: Labels, predictions: np.ndarray) -> np.nda
     else:
         rows = _row_scores(metric, values, predictions)
         pulls = (rows - rows.mean()) / len(rows)
-    entities = np.unique(labels.rows[labels.known], return_inverse=True)[1]
-    return np.bincount(entities % _ENTITY_GROUPS, pulls)
+    return np.bincount(_groups(labels), pulls)
+
+
+def telling_groups(metric: Metric, labels: Labels) -> int:
+    """How many groups the score's variance rests on: for an AUROC, those with the rarer outcome."""
+    groups, values = _groups(labels), labels.values[labels.known]
+    if metric != "roc_auc" or not len(values):
+        return len(set(groups))
+    sides = [side for side, _ in _two_sided_columns(values, values)]
+    return int(np.median([min(len(set(groups[s])), len(set(groups[~s]))) for s in sides] or 0))
+
+
+def _groups(labels: Labels) -> np.ndarray:
+    return np.unique(labels.rows[labels.known], return_inverse=True)[1] % _ENTITY_GROUPS
 
 
 def _row_scores(metric: Metric, values: np.ndarray, predictions: np.ndarray) -> np.ndarray:

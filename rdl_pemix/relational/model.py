@@ -89,10 +89,11 @@ class Model:
             raise InputError("Give a split or a time to predict at, not both.")
         if split is not None:
             require_known(split, SPLITS, "split")
-        if probabilities and not target.task_type.startswith("multi"):
-            raise InputError("--probabilities is for multiclass and multilabel tasks.")
+        if probabilities and not spec.output.classes:
+            raise InputError("--probabilities is for tasks with named classes.")
         folder = open_folder(dataset)
-        database = read_database(folder)
+        whole = read_database(folder)
+        database = whole.without_keys(spec.database.hidden_keys)
         device = next(self._networks.parameters()).device
         graph = make_graph(database, spec.database, spec.settings, device)
         if self._positions is not None:
@@ -103,7 +104,7 @@ class Model:
 
         past = None
         if split or spec.database.past_labels:
-            task = self._task(folder, database, reference)
+            task = self._task(folder, whole, reference)
             past = _past_labels(task, split) if spec.database.past_labels else None
         if split:
             labels = task.labels(split)

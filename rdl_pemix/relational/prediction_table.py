@@ -24,6 +24,9 @@ def prediction_table(
         values = [names[start:end] for start, end in zip([0, *ends], ends, strict=False)]
     elif target.task_type == "multiclass_classification":
         values = [classes[code] for code in found.argmax(1)]
+    elif classes and found.ndim == 1:  # a two-valued column is filled with one of its values
+        values = [classes[int(chance > 0.5)] for chance in found]
+        found, classes, probabilities = found[:, None], classes[-1:], True
     else:
         values = found.tolist()
     columns = [ids, times, pd.Series(values, name=target.target_col)]

@@ -59,8 +59,8 @@ class Prepared:
         path = self.folder.find_task(task)
         in_dataset = self.folder.hosted or path.parent == self.folder.path / "tasks"
         self.task_reference = str(task) if in_dataset else str(path.resolve())
-        self.database = read_database(self.folder)
-        self.task = Task(self.folder, self.database, path)
+        self.task = Task(self.folder, read_database(self.folder), path)
+        self.database = self.task.database.without_keys(self.task.hidden_columns)
         self.metric = METRICS[self.task.target.task_type]
         self.labels = {split: self.task.labels(split) for split in SPLITS}
         self._check_labels()

@@ -40,6 +40,11 @@ def fit_schema(
     paths = plan_paths(database, entity, item, cut) if item else []
     # Where no keys lead to the items, only the labels can say what is popular.
     past_labels = settings.past_labels or bool(item and not paths)
+    if past_labels and not task.dates_its_labels:
+        raise InputError(
+            f"Task {task.manifest.name!r} has no timedelta, so nothing says when a label becomes "
+            "known, and past labels cannot be read. Add the timedelta to its manifest."
+        )
     routes = plan_routes(database, entity, settings.window_reach, past_labels and not item)
     hops = len(settings.fanouts)
     near = {name for root in (entity, item) if root for name in database.within_hops(root, hops)}
@@ -59,6 +64,7 @@ def fit_schema(
         links=[
             (x.child, x.column, x.parent) for x in database.links if {x.child, x.parent} <= read
         ],
+        hidden_keys=[(t, c) for t, c in task.hidden_columns if c in database.tables[t].spec.fkeys],
         window=task.window,
         routes=routes,
         event_columns={name: found for name, found in columns.items() if name in counted},

@@ -34,6 +34,7 @@ class Schema(Strict):
 
     tables: dict[str, TableSpec]  # those of the graph
     links: list[tuple[str, str, str]]  # child, column, parent
+    hidden_keys: list[tuple[str, str]] = []  # foreign keys that the task removes
     window: int  # seconds
     routes: list[Route]
     event_columns: dict[str, list[Column]]

@@ -55,10 +55,12 @@ def comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
     if differences := comparison["differences"]:
         rows = [[*keys(r), r["baseline"], *_interval(r), r["verdict"]] for r in differences]
         note = (
-            f"Intervals cover seeds and test entities, and hold together for all {len(rows)} rows "
-            f"with {1 - comparison['error_rate']:.0%} confidence. A wide one shows no equality: "
-            "more seeds or fewer comparisons narrow it."
+            "Intervals cover seeds and test entities, and hold together for the whole table with "
+            f"{1 - comparison['error_rate']:.0%} confidence. A wide one shows no equality: more "
+            "seeds or fewer comparisons narrow it."
         )
+        if all(row["low"] is None for row in differences):
+            note = "An interval needs two seeds, and five test entities with each outcome."
         columns = [*headers, "minus", "gap", "interval", "verdict"]
         yield Section(f"{task}: paired differences in {score}", columns, rows, [note])
 

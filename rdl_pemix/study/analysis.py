@@ -14,8 +14,10 @@ _RIVALS = ("rdl-pemix", "rdl-mim")
 _BySeed = dict[int, tuple[float, np.ndarray]]
 
 
-def analyse(records: list[dict[str, Any]], score: str) -> dict[str, Any]:
-    """`score` names the test score that is compared."""
+def analyse(
+    records: list[dict[str, Any]], score: str, telling: int | None = None
+) -> dict[str, Any]:
+    """`score` names the test score that is compared. `telling` is as in `difference`."""
     groups = defaultdict(list)
     for record in records:
         groups[record["injection"] or "none", record["method"]].append(record)
@@ -34,7 +36,9 @@ def analyse(records: list[dict[str, Any]], score: str) -> dict[str, Any]:
             | _spread("area", [value for value, _ in by_seed.values()])
             for (name, method), by_seed in areas.items()
         ],
-        "differences": _differences(cells | areas, sign(records[0]["metric"]) if records else 1),
+        "differences": _differences(
+            cells | areas, sign(records[0]["metric"]) if records else 1, telling
+        ),
         "runs": [{k: v for k, v in r.items() if k != "influence"} for r in records],
     }
 
@@ -78,7 +82,9 @@ def _areas(
     return areas, rates
 
 
-def _differences(cells: dict[tuple[str, str], _BySeed], direction: int) -> list[dict[str, Any]]:
+def _differences(
+    cells: dict[tuple[str, str], _BySeed], direction: int, telling: int | None
+) -> list[dict[str, Any]]:
     """Every method against `rdl`, or else the first; and `rdl-pemix` against `rdl-mim`."""
     methods = list(dict.fromkeys(method for _, method in cells))
     baseline = _BASELINE if _BASELINE in methods or not methods else methods[0]
@@ -97,5 +103,5 @@ def _differences(cells: dict[tuple[str, str], _BySeed], direction: int) -> list[
             for m in pair
         )
         row = {"injection": condition, "method": pair[0], "baseline": pair[1], "seeds": len(seeds)}
-        rows.append(row | difference(ours, theirs, direction, len(planned)))
+        rows.append(row | difference(ours, theirs, direction, len(planned), telling))
     return rows

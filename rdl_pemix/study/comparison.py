@@ -14,6 +14,7 @@ from rdl_pemix.database.manifests import validated
 from rdl_pemix.errors import require_known
 from rdl_pemix.relational.devices import choose_device
 from rdl_pemix.relational.injection import parse_injection
+from rdl_pemix.relational.metrics import telling_groups
 from rdl_pemix.relational.settings import METHODS, YARDSTICKS, given_settings, make_settings
 from rdl_pemix.relational.spec import Result
 from rdl_pemix.report.comparison_files import comparison_files, comparison_html
@@ -137,6 +138,8 @@ class Plan:
             "task": prepared.task.manifest.name,
         }
         self._metric = prepared.metric
+        self._fixed = [*self._grid.settings, *tuning.unsearchable(prepared.task)]
+        self._groups = telling_groups(prepared.metric, prepared.labels["test"])
 
     def run(self, runner: Runner, goal: Goal = "test") -> dict[str, Any]:
         grid, known = self._grid, len(runner.failures)
@@ -144,7 +147,7 @@ class Plan:
             Run(self.source, method, grid.preset, self._settings, 0, condition, goal)
             for condition, method in product(self._conditions, self._methods)
         ]
-        cells = tuning.tune(cells, grid.tune, grid.settings, self._metric, runner)
+        cells = tuning.tune(cells, grid.tune, self._fixed, self._metric, runner)
         runs = [replace(cell, seed=seed) for cell in cells for seed in range(grid.seeds)]
         # Runs that share a mask follow one another, and share its preparation.
         queue = sorted(runs, key=lambda run: (self._conditions.index(run.condition), run.seed))
@@ -157,6 +160,6 @@ class Plan:
             "metric": self._metric,
             "preset": grid.preset,
             "tune": grid.tune,
-            **analyse(records, f"test_{grid.score or self._settings.protocol}"),
+            **analyse(records, f"test_{grid.score or self._settings.protocol}", self._groups),
             "failures": runner.failures[known:],
         }

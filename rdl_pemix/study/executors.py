@@ -11,7 +11,7 @@ import loky
 import psutil
 
 from rdl_pemix.allocator import keep_freed_memory
-from rdl_pemix.errors import InputError, require_extra
+from rdl_pemix.errors import InputError, require_extra, warn
 from rdl_pemix.study.jobs import Failure, Job, Outcome, carry_out
 
 Finished = Iterator[tuple[Job, Outcome]]
@@ -102,6 +102,8 @@ class Cluster:
             self._client = Client(address, timeout=_CONNECT_S, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(f"No Dask scheduler answers at {address}: {error}") from error
+        if not self._client.nthreads():
+            warn(f"The Dask scheduler at {address} has no workers yet. Runs wait until one joins.")
 
     def run(self, jobs: Sequence[Job], versions: dict[str, str]) -> Finished:
         """The scheduler hands a dead worker's jobs to another."""

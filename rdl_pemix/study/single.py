@@ -62,7 +62,8 @@ def train(
         )
         with Runner(checkpoints, jobs_for(device, jobs, None), None, display) as runner:
             plan = Run(source, method, preset, chosen, seed)
-            (best,) = tuning.tune([plan], tune, given, prepared.metric, runner)
+            fixed = [*given, *tuning.unsearchable(prepared.task)]
+            (best,) = tuning.tune([plan], tune, fixed, prepared.metric, runner)
         prepared, store = prepared.under(best.settings), runner.store
         folder = store.folder and store.folder / store.key(best.job().inputs | {"team": team.size})
     return run(prepared, method, preset, seed, display, team, folder)

@@ -105,6 +105,8 @@ def _execute(
     if study.boards and out is None:
         raise InputError("A board writes prediction files, and needs a folder for them: give out.")
     root = Path(data_folder).expanduser() if data_folder else cache_folder() / "graphs"
+    if data_folder and not download and not root.is_dir():
+        raise InputError(f"--data names {data_folder}, which is not a folder.")
     display = Progress(progress)
     graphs = GraphPlans(study, root, download, skip_absent, display)
 
@@ -150,7 +152,7 @@ def _find_dataset(grid: Grid, root: Path, download: bool) -> str | Path:
             ):
                 return folder
             if not download:
-                raise AbsentData(f"{folder} has no task {grid.task}.")
+                raise InputError(f"{folder} has no task {grid.task}.")
     if not download:
         raise AbsentData(
             f"{grid.dataset} is absent. Put its folder under --data, or --download it."

@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
+from rdl_pemix.database.tasks import Task
 from rdl_pemix.errors import InputError, require_extra
 from rdl_pemix.relational.metrics import sign
 from rdl_pemix.relational.settings import Settings
@@ -46,6 +47,10 @@ def check_tuning(trials: int) -> None:
         raise InputError(f"--tune takes a number of trials, not {trials}.")
     if trials:
         require_extra("optuna", "tune", "--tune")
+
+
+def unsearchable(task: Task) -> list[str]:
+    return [] if task.dates_its_labels else ["past_labels"]
 
 
 def tune(

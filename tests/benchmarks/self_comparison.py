@@ -9,6 +9,7 @@ import argparse
 
 import numpy as np
 
+from rdl_pemix.relational.metrics import telling_groups
 from rdl_pemix.relational.settings import make_settings
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study.analysis import analyse
@@ -16,14 +17,14 @@ from rdl_pemix.study.relational_runs import Run, Source
 from rdl_pemix.study.runner import Runner
 
 
-def alarm_rate(records, methods, seeds, trials):
+def alarm_rate(records, groups, methods, seeds, trials):
     rng, alarms = np.random.default_rng(0), 0
     for _ in range(trials):
         dealt = [
             records[i] | {"method": str(place // seeds), "seed": place % seeds}
             for place, i in enumerate(rng.permutation(len(records))[: methods * seeds])
         ]
-        differences = analyse(dealt, "test_rolling")["differences"]
+        differences = analyse(dealt, "test_rolling", groups)["differences"]
         alarms += any(row["verdict"] != "no clear difference" for row in differences)
     return alarms / trials
 
@@ -45,7 +46,9 @@ def main():
             source = Source.find(dataset, task, {}, "cpu")
             runs = [Run(source, "rdl-pemix", "default", settings, s) for s in range(args.runs)]
             records = runner.results([run.job() for run in runs], task)
-            rates = [alarm_rate(records, *design, args.trials) for design in designs]
+            prepared = source.prepared(settings)
+            groups = telling_groups(prepared.metric, prepared.labels["test"])
+            rates = [alarm_rate(records, groups, *design, args.trials) for design in designs]
             print(f"| {task} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)
 
 

@@ -172,6 +172,17 @@ def test_a_wrong_schema_names_the_cause(run, tmp_path, tables, message):
         run(write_files(tmp_path / "in", **FILES), tables=tables)
 
 
+def test_a_link_table_takes_the_time_of_its_later_parent(run, tmp_path):
+    folder = write_files(
+        tmp_path / "in",
+        users="id,joined\n" + "".join(f"{i},2020-01-0{i}\n" for i in range(1, 7)),
+        events="id,date\n1,2020-05-01\n2,2020-09-01\n",
+        attends="user_id,event_id\n1,1\n2,1\n2,2\n",
+    )
+    attends = run(folder)[0]["attends"]
+    assert attends.select_dtypes("datetime").squeeze().dt.month.tolist() == [5, 5, 9]
+
+
 def test_a_name_alone_does_not_make_a_key(run, tmp_path):
     folder = write_files(tmp_path / "in", users="id\n1\n2\n", logs="id,user_id\n1,70\n1,80\n")
     with pytest.warns(DataWarning) as caught:

@@ -123,7 +123,7 @@ def test_autocomplete_labels_are_the_columns_known_values(shop, tmp_path, column
         (BUYS | {"where": ["paid"]}, "--where takes"),
         (BUYS | {"where": ["amount>1 OR true"]}, "is no number"),
         (BUYS | {"days": 30}, "no window of 30 days fits in the val period"),
-        (BUYS | {"hide": ["orders.amont"]}, "no feature column 'orders.amont'"),
+        (BUYS | {"hide": ["orders.amont"]}, "or foreign key 'orders.amont'"),
         ({"autocomplete": "orders.note"}, "Only numbers, categories and tags"),
     ],
 )

@@ -5,11 +5,13 @@ import pandas as pd
 import pytest
 import torch
 
+import rdl_pemix
 from rdl_pemix.database.tables import Table
 from rdl_pemix.relational import graph, positions, prepare, sampler, schema
 from rdl_pemix.relational.history import History
 from rdl_pemix.relational.settings import METHODS
 from tests.shop import TEST, VAL, days, make_shop, randomise, train_tiny
+from tests.shop import prepare as prepare_shop
 from tests.shop_tasks import shop_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
@@ -184,3 +186,40 @@ def test_validation_reads_no_validation_label(tmp_path, shop):
     for split, same in ("val", True), ("test", False):
         a, b = (model.predict(f, split=split) for f in (shop_folder, shop.write(tmp_path)))
         assert a.equals(b) == same
+
+
+def test_a_timeless_row_waits_for_its_latest_ancestor(tmp_path, shop):
+    shop.tables["gifts"] = pd.DataFrame({"id": [0, 1], "user": [0, 0], "order": [239, None]})
+    shop.tables["cards"] = pd.DataFrame({"id": [0], "gift": [0], "region": [0]})
+    shop.manifest["tables"] |= {
+        "cards": {"pkey": "id", "fkeys": {"gift": "gifts", "region": "regions"}},
+        "gifts": {"pkey": "id", "fkeys": {"user": "users", "order": "orders"}},
+    }
+    tables = prepare_shop(shop.write(tmp_path)).database.tables
+    joined, placed = tables["users"].time[0], tables["orders"].time[239]
+    assert joined < placed
+    assert tables["gifts"].known_from.tolist() == [placed, joined]
+    assert tables["cards"].known_from.tolist() == [placed]
+
+
+def test_a_hidden_foreign_key_reaches_no_weight_and_no_prediction(tmp_path):
+    found = []
+    for shift in (0, 5):
+        shop, path = make_shop(), tmp_path / str(shift)
+        shop.tables["orders"]["product"] = (shop.tables["orders"]["product"] + shift) % 12
+        shop.tables["orders"].loc[: 20 * shift, "product"] = None
+        shop.write(path)
+        manifest = path / "tasks" / "buys"
+        rdl_pemix.define_task(path, "blind", manifest=manifest, hide=["orders.product"])
+        train_tiny(path, task="blind").save(path / "model")
+        found.append(rdl_pemix.load(path / "model").predict(path))
+    pd.testing.assert_frame_equal(*found)
+
+
+def test_labels_of_an_unknown_horizon_are_never_read_as_past(tmp_path, shop):
+    del shop.without_sql().task["timedelta"]
+    folder = shop.write(tmp_path)
+    with pytest.raises(rdl_pemix.InputError, match="no timedelta"):
+        train_tiny(folder, past_labels=True)
+    tuned = rdl_pemix.compare(folder, "buys", methods="lightgbm", seeds=1, tune=6, jobs=1)
+    assert not tuned.to_dict()["failures"]

@@ -37,7 +37,7 @@ def test_a_saved_ensemble_predicts_the_same(cli, tmp_path, kind):
     expected = model.predict(folder).iloc[:, 2].tolist()
     stored, text = pd.read_parquet(tmp_path / "p.parquet"), pd.read_csv(tmp_path / "p.csv")
     assert [np.asarray(cell).tolist() for cell in stored.iloc[:, 2]] == expected
-    assert text.shape == (len(expected), 3)
+    assert text.shape == (len(expected), 4 if kind == "fill-flag" else 3)
     if isinstance(expected[0], list):
         assert text.iloc[:, 2].map(json.loads).tolist() == expected
 
@@ -101,6 +101,16 @@ def test_autocomplete_fills_the_null_cells_from_a_parent_of_the_same_moment(tmp_
     assert (filled.placed == orders.placed[::5].to_numpy()).all()
     assert (filled.paid == truth[::5].to_numpy()).mean() > 0.95
     assert model.result.metric == "accuracy" and model.result.test_frozen > 0.95
+
+
+def test_a_two_valued_column_is_filled_with_its_own_values(tmp_path):
+    shop = shop_with("fill-flag", nulls=0)
+    orders = shop.tables["orders"]
+    truth = orders.paid.map({"card": "web", "cash": "phone", "later": "phone"})
+    orders["channel"] = truth.mask(orders.id % 5 == 0)
+    filled = train_tiny(shop.write(tmp_path), **LEARN).predict(tmp_path)
+    assert (filled.channel == truth[::5].to_numpy()).mean() > 0.9
+    assert ((filled["p(web)"] > 0.5) == (filled.channel == "web")).all()
 
 
 def test_the_autocompleted_column_reaches_no_prediction(tmp_path):

@@ -50,3 +50,14 @@ def test_a_board_resumes_states_its_protocol_and_lists_what_is_missing(cli, tmp_
     printed = cli(*arguments, tmp_path / "out").stdout
     assert file.read_bytes() == written
     assert "Protocol: rolling" in printed and "8 of 9 tasks are missing" in printed
+
+
+def test_a_mistyped_folder_or_task_is_refused_before_anything_is_written(shop_folder, tmp_path):
+    file, out = board_file(tmp_path, ["regression"]), tmp_path / "out"
+    with pytest.raises(rdl_pemix.InputError, match="not a folder"):
+        rdl_pemix.run_study(file, data_folder=tmp_path / "typo", out=out)
+    study = {"title": "t", "comparisons": [{"dataset": str(shop_folder), "task": "bys"}]}
+    file.write_text(yaml.safe_dump(study))
+    with pytest.raises(rdl_pemix.InputError, match="no task bys"):
+        rdl_pemix.run_study(file, out=out)
+    assert not out.exists()

@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from scipy.stats import ttest_rel
+from scipy.stats import mannwhitneyu, ttest_rel
 
 from rdl_pemix.database.labels import Labels
-from rdl_pemix.relational.metrics import influence, score
+from rdl_pemix.relational.metrics import influence, score, telling_groups
 from rdl_pemix.study.analysis import analyse
 from rdl_pemix.study.paired import Scores, difference
 
@@ -74,3 +74,20 @@ def test_one_seed_gives_no_verdict():
     rng = np.random.default_rng(0)
     runs = simulated(rng, "rdl", 1, (1, 1, 1)) + simulated(rng, "rdl-mim", 1, (1, 1, 1), 99)
     assert analyse(runs, "test_rolling")["differences"][0]["verdict"] == "too few to tell"
+
+
+@pytest.mark.parametrize("positives", [1, 3, 5, 10])
+def test_few_positives_keep_the_error_rate(positives):
+    rng, alarms = np.random.default_rng(0), 0
+    labels = labels_of(np.arange(300), (np.arange(300) < positives).astype(float))
+    for _ in range(300):
+        pair = []
+        for predictions in labels.values + rng.normal(size=(2, 300)):
+            area = mannwhitneyu(*np.split(predictions, [positives]), method="asymptotic")[0]
+            pulls = influence("roc_auc", labels, predictions)
+            pair.append(
+                Scores(np.full(3, area / positives / (300 - positives)), np.tile(pulls, (3, 1)))
+            )
+        found = difference(*pair, 1, 1, telling_groups("roc_auc", labels))
+        alarms += found["verdict"] in ("better", "worse")
+    assert alarms <= 22  # 5% of 300, and two standard errors

@@ -131,11 +131,25 @@ def _warn_of_guesses(source: Source, names: list[str]) -> None:
 
 
 def _closest_dated_parent(source: Source, name: str, views: Mapping[str, str]) -> str | None:
-    """Of several dated parents, the largest table: an order says more than a product's launch."""
+    """Of several dated parents, the latest on average: an order says more than a product's launch.
+    If some only inherit their time, the largest table."""
     keys = source.schema.table(name).foreign_keys
     dated = [key for key in keys if is_dated(source.schema.table(key.parent))]
-    sizes = [source.space.value(f"SELECT count(*) FROM {views[key.parent]}") for key in dated]
-    return dated[sizes.index(max(sizes))].columns[0] if dated else None
+    ranks = [source.space.value(f"SELECT count(*) FROM {views[key.parent]}") for key in dated]
+    if len(dated) > 1 and all(source.schema.table(key.parent).time for key in dated):
+        lateness = (_lateness(source, views[name], key, views) for key in dated)
+        ranks = list(zip(lateness, ranks, strict=True))
+    return dated[ranks.index(max(ranks))].columns[0] if dated else None
+
+
+def _lateness(source: Source, view: str, key: ForeignKey, views: Mapping[str, str]) -> float:
+    """The mean time of the rows' parents, unless the key would leave many rows undated."""
+    parent = _dated_view(source, key.parent, views[key.parent], None, {})
+    found = source.space.value(
+        f"SELECT CASE WHEN count(p.{TIME}) >= 0.9 * count(*) THEN avg(epoch(p.{TIME})) END "
+        f"FROM {view} c LEFT JOIN {parent} p ON {join_condition(source.space, view, parent, key)}"
+    )
+    return float("-inf" if found is None else found)
 
 
 def settle_split_dates(source: Source, views: Mapping[str, str]) -> tuple[int, int] | None:
