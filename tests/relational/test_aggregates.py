@@ -85,7 +85,9 @@ def test_candidates_hold_a_users_own_items_with_their_counts(tmp_path):
         items, pairs, moments(questions()), strict=True
     ):
         visible = orders[orders.placed < horizon]
-        own, real = visible[visible.user == user], row[row >= 0]
+        # A pair counts once its whole chain is known, and some orders predate their user's row.
+        own = visible.assign(placed=visible.placed.clip(lower=shop.tables["users"].joined[user]))
+        own, real = own[(own.user == user) & (own.placed < horizon)], row[row >= 0]
         assert set(own["product"]) <= set(real) <= set(visible["product"])
         assert len(set(real)) == len(real) == min(45, visible["product"].nunique())
         for column, since in enumerate([*(time - span for span in SPANS), days(0)], 1):
