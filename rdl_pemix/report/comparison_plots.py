@@ -46,7 +46,7 @@ def robustness_curves(comparison: Mapping[str, Any]) -> bytes | None:
             style = _STYLES.get(method, {"color": "C4"})
             axes.plot(rates, mean, label=f"{method} {row['area_mean']:.3f}", markersize=4, **style)
             axes.fill_between(rates, mean - std, mean + std, color=style["color"], alpha=0.08, lw=0)
-        axes.set(title=mechanism, xlabel="Share of cells removed", xticks=rates)
+        axes.set(title=mechanism, xlabel="Cells removed (shaded: ± sd)", xticks=rates)
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.spines[["top", "right"]].set_visible(False)
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 2}
