@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint constraints
+.PHONY: demo test lint check-install constraints
 
 demo: $(VENV)/.package
 	$(BIN)/rdl-pemix demo
@@ -15,6 +15,13 @@ lint: $(VENV)/.development
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# As a user installs: without the pins, outside the checkout. Narrow it with VERSIONS= and FROM=.
+VERSIONS ?= newest lowest
+FROM ?= git wheel
+check-install: $(VENV)/.development
+	for versions in $(VERSIONS); do for from in $(FROM); do \
+	    UV=$(abspath $(BIN))/uv .ci/check-install $$versions $$from || exit; done; done
+
 # Pin what is installed now. A local suffix such as +cpu would not resolve elsewhere.
 constraints: $(VENV)/.development
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
@@ -23,9 +30,9 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.package: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable .
 	touch $@
 
 $(VENV)/.development: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dask,dev,lightgbm,postgres,sensors,text,transport,tune]'
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dask,dev,postgres,sensors,text,transport,tune]'
 	touch $@
