@@ -1,25 +1,66 @@
 """The one error and the one warning that the package raises about its input."""
 
+import errno
+import os
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 from pydantic import ValidationError
 
 _NAMES_SHOWN = 30
+# Control characters but tab and newline, and the marks that reorder the text around them.
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_NO_ROOM = "|".join(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
 
 class InputError(ValueError):
     """A mistake in a file, table, column or option. The message names it and the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class _FullDiskError(InputError):
+    """Already explained, by the innermost writer."""
 
 
 class DataWarning(UserWarning):
     """Some input was set aside or reinterpreted. The message counts it."""
 
 
+def printable(text: str) -> str:
+    r"""`text` with every character that could steer a terminal spelt out.
+
+    >>> print(printable("caf\xe9\x1b[2J"))
+    café\x1b[2J
+    """
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=2)
+    """Issue `message` as a DataWarning."""
+    warnings.warn(printable(message), DataWarning, stacklevel=2)
+
+
+@contextmanager
+def explain_full_disk(what: str) -> Iterator[None]:
+    """Turn any library's error for a lack of space into an InputError, "Cannot write `what`"."""
+    try:
+        yield
+    except _FullDiskError:
+        raise
+    except Exception as error:
+        # DuckDB gives no error number, and a reader may already have blamed its input.
+        cause = error.__cause__ if isinstance(error, InputError) else error
+        if not re.search(rf"[:\]] ({_NO_ROOM})", str(cause)):
+            raise
+        raise _FullDiskError(
+            f"Cannot write {what}: {str(cause).splitlines()[0]}. Free some space, or choose "
+            "another place. TMPDIR moves the temporary files."
+        ) from error
 
 
 def is_address(location: object) -> bool:
@@ -28,17 +69,20 @@ def is_address(location: object) -> bool:
 
 
 def listed(names: Collection[str]) -> str:
+    """The first of `names`, joined for a message."""
     shown = ", ".join(list(names)[:_NAMES_SHOWN]) or "(none)"
     return shown if len(names) <= _NAMES_SHOWN else f"{shown}, ... ({len(names):,} in all)"
 
 
 def require_known(name: str, known: Collection[str], what: str, where: str = "") -> None:
+    """Refuse a `name` that is not among the `known` names of a `what`, and list those."""
     if name not in known:
         place = f"{where}: " if where else ""
         raise InputError(f"{place}there is no {what} {name!r}. Choose from: {listed(known)}.")
 
 
 def require_extra(module: str, extra: str, user: str) -> None:
+    """Refuse to go on without `module`, which `user` needs and the package's `extra` installs."""
     if not find_spec(module):
         raise InputError(
             f"{user} needs {module}. Install this package's {extra!r} extra: "

@@ -1,14 +1,20 @@
 """Outputs that appear whole or not at all, and replace nothing unasked."""
 
+import fcntl
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rdl_pemix.errors import InputError
+from rdl_pemix.carry_over import DRAFT_PREFIX, carry_over
+from rdl_pemix.carry_over import MODEL_MARKER as MODEL_MARKER
+from rdl_pemix.errors import InputError, explain_full_disk
 
-MODEL_MARKER = "model.json"
+_SCRATCH_PREFIX = "rdl-pemix-"
+_LOCK = "rdl-pemix.lock"
+_REPLACED = "replaced"
 
 
 def check_output(path: str | Path, overwrite: bool, marker: str | None = None) -> Path:
@@ -32,6 +38,7 @@ def check_output(path: str | Path, overwrite: bool, marker: str | None = None) -
 
 
 def check_apart(path: str | Path, dataset: Path) -> None:
+    """Refuse an output `path` that lies inside the folder `dataset`, or holds it."""
     target, source = Path(path).expanduser().resolve(), dataset.resolve()
     if target.is_relative_to(source) or source.is_relative_to(target):
         raise InputError(
@@ -41,27 +48,69 @@ def check_apart(path: str | Path, dataset: Path) -> None:
 
 @contextmanager
 def staged(path: str | Path, overwrite: bool, marker: str | None = None) -> Iterator[Path]:
-    """Yield a draft beside `path`, and move it into place if the block succeeds."""
+    """Yield a draft beside `path`, and move it into place if the block succeeds.
+
+    The draft is a file's path or, with `marker`, an empty folder. A folder that is replaced keeps
+    the user's own files. A write that fails raises InputError.
+    """
     target = check_output(path, overwrite, marker)
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".rdl-pemix-") as scratch:
-            draft = Path(scratch) / f"draft{target.suffix}"
-            if marker:
-                draft.mkdir()
-            yield draft
-            replaced = Path(scratch) / "replaced"
-            try:
-                if target.is_dir():
-                    target.rename(replaced)
-                draft.replace(target)
-            finally:
-                if replaced.exists() and not target.exists():
-                    replaced.rename(target)
+        with explain_full_disk(str(path)):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with _locked_folder(target.parent, DRAFT_PREFIX) as scratch:
+                draft = scratch / f"draft{target.suffix}"
+                if marker:
+                    draft.mkdir()
+                yield draft
+                check_output(path, overwrite, marker)  # another writer may have finished first
+                if marker and overwrite and target.exists():
+                    carry_over(target, draft)
+                    (scratch / _REPLACED).mkdir()
+                    target.rename(scratch / _REPLACED / target.name)
+                elif not (marker or overwrite):
+                    target.touch(exist_ok=False)  # only one of two writers can
+                draft.replace(target)  # which fails on a folder that another writer has filled
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror or error}.") from error
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield an empty temporary folder. If this process is killed, the next call removes it."""
+    parent = Path(tempfile.gettempdir())
+    with explain_full_disk(f"in {parent}"), _locked_folder(parent, _SCRATCH_PREFIX) as folder:
+        (folder / "files").mkdir()
+        yield folder / "files"
+
+
+@contextmanager
+def _locked_folder(parent: Path, prefix: str) -> Iterator[Path]:
+    """A new folder whose lock tells other runs that its owner lives."""
+    for file in parent.glob(f"{prefix}*/{_LOCK}"):
+        with suppress(OSError), file.open("r+") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not file.parent.is_symlink():
+                _remove(file.parent)
+    folder = Path(tempfile.mkdtemp(dir=parent, prefix=prefix))
+    with (folder / "unlocked").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            (folder / "unlocked").rename(folder / _LOCK)  # so no run ever finds it free
+            yield folder
+        finally:
+            _remove(folder)
+
+
+def _remove(folder: Path) -> None:
+    """An output that was moved here, and whose successor never arrived, goes back first."""
+    for earlier in folder.glob(f"{_REPLACED}/*"):
+        if not (folder.parent / earlier.name).exists():
+            earlier.rename(folder.parent / earlier.name)
+    for part in [*folder.glob("*/"), folder]:  # the lock last, in case this is cut short too
+        shutil.rmtree(part, ignore_errors=True)
+
+
 def cache_folder() -> Path:
+    """Where downloads and computed positions are kept between runs."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rdl-pemix"
     return Path(os.environ.get("RDL_PEMIX_CACHE") or default).expanduser()

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from rdl_pemix.allocator import keep_freed_memory
-from rdl_pemix.errors import DataWarning, InputError
+from rdl_pemix.errors import DataWarning, InputError, explain_full_disk, printable
 
 Dataset = Annotated[str, typer.Argument(help="A RelBench folder, name or Hub path.")]
 Task = Annotated[str, typer.Argument(help="A task's name or folder.")]
@@ -101,9 +101,12 @@ def user_facing(command: Callable[..., None]) -> Callable[..., None]:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # between libraries; no user can act
             warnings.simplefilter("default", DataWarning)
-            warnings.showwarning = lambda message, *_: typer.echo(f"warning: {message}", err=True)
+            warnings.showwarning = lambda message, *_: typer.echo(
+                printable(f"warning: {message}"), err=True
+            )
             try:
-                command(*args, **kwargs)
+                with explain_full_disk("a file"):
+                    command(*args, **kwargs)
             except InputError as error:
                 typer.echo(f"error: {error}", err=True)
                 raise typer.Exit(2) from None

@@ -1,0 +1,76 @@
+"""What survives when a folder output is replaced: every file that is not the earlier output's."""
+
+import glob
+import shutil
+from pathlib import Path
+
+from rdl_pemix.errors import listed, warn
+
+DRAFT_PREFIX = ".rdl-pemix-"
+MODEL_MARKER = "model.json"
+
+_MANIFEST = "manifest.yaml"
+_INJECTION_RECORD = "injection.json"
+_MODEL_FILES = ("model.*",)
+_LABEL_FILES = ("train.parquet", "val.parquet", "test.parquet", "classes.json")
+_DATASET_FILES = (
+    "db/*.parquet",
+    "mask/*.parquet",
+    "import.json",
+    "imputation.json",
+    _INJECTION_RECORD,
+)
+
+
+def carry_over(earlier: Path, draft: Path) -> None:
+    """Copy the user's own files from the folder `earlier` into the `draft` that will replace it."""
+    superseded = {
+        file for pattern in _own_files(draft) for file in earlier.glob(pattern) if file.is_file()
+    }
+    unrenewed = [
+        manifest.parent.name
+        for manifest in earlier.glob(f"tasks/*/{_MANIFEST}")
+        if not (draft / manifest.relative_to(earlier)).exists()
+    ]
+
+    def copy(source: Path, target: Path) -> None:
+        if source in superseded or source.name.startswith(DRAFT_PREFIX):
+            return
+        if source.is_dir() and not source.is_symlink():
+            if not target.exists():
+                target.mkdir()
+                shutil.copymode(source, target)
+            for entry in source.iterdir():
+                copy(entry, target / entry.name)
+        elif not target.exists():
+            shutil.copy2(source, target, follow_symlinks=False)
+
+    copy(earlier, draft)
+    if (draft / "db").is_dir():
+        _set_labels_aside(draft, unrenewed)
+
+
+def _own_files(draft: Path) -> list[str]:
+    """Patterns for all that an output of this sort may hold, whether or not this one does."""
+    if (draft / MODEL_MARKER).exists():
+        return list(_MODEL_FILES)
+    if (draft / "db").is_dir():
+        renewed = [glob.escape(file.parent.name) for file in draft.glob(f"tasks/*/{_MANIFEST}")]
+        return [*_DATASET_FILES, *(f"tasks/{t}/{file}" for t in renewed for file in _LABEL_FILES)]
+    return list(_LABEL_FILES) if (draft / _MANIFEST).exists() else []
+
+
+def _set_labels_aside(dataset: Path, tasks: list[str]) -> None:
+    """They describe the tables that were replaced, and may be a user's only copy."""
+    # In a masked copy, a task without labels would make false ones from the masked cells.
+    names = [*_LABEL_FILES, *[_MANIFEST] * (dataset / _INJECTION_RECORD).exists()]
+    files = [dataset / "tasks" / task / name for task in tasks for name in names]
+    # What lies behind a link is outside the output, and not ours to rename.
+    files = [f for f in files if f.exists() and f.parent.resolve().is_relative_to(dataset)]
+    for file in files:
+        file.replace(file.with_suffix(".stale"))
+    if files:
+        moved = listed([str(file.relative_to(dataset)) for file in files])
+        warn(
+            f"These files belong to the tables that were replaced, and now end in .stale: {moved}."
+        )
