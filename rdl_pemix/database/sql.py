@@ -1,7 +1,6 @@
 """DuckDB with bounded memory, and quoting that keeps a user's text as text."""
 
 import glob
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import duckdb
 
 from rdl_pemix.errors import InputError
+from rdl_pemix.outputs import scratch_folder
 
 _MEMORY_LIMIT = "1GB"  # larger joins and sorts spill to the scratch folder
 
@@ -85,7 +85,7 @@ class Workspace:
 
 @contextmanager
 def workspace() -> Iterator[Workspace]:
-    with tempfile.TemporaryDirectory(prefix="rdl-pemix-") as scratch:
+    with scratch_folder() as scratch:
         settings: dict[str, Any] = {
             "memory_limit": _MEMORY_LIMIT,
             "autoinstall_known_extensions": False,
