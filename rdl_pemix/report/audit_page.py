@@ -6,14 +6,17 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from rdl_pemix.errors import printable
 from rdl_pemix.report.audit_plots import draw_all
 from rdl_pemix.report.audit_sections import Section, headline, sections
 
 
 def audit_html(audit: dict[str, Any], whole_page: bool) -> str:
+    """An `audit` as a whole page, or as a fragment for a notebook."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
-        pictures = draw_all(audit)
+        # XML has no control characters: one in a name would blank its picture.
+        pictures = {key: printable(svg) for key, svg in draw_all(audit).items()}
     shown = sections(audit)
     if "time" in pictures:
         note = "Each step holds about as many rows. Dotted lines mark the two cuts."

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rdl_pemix.report.terminal import console, print_table
+from rdl_pemix.report.terminal import print_paragraph, print_table
 
 
 class Section(NamedTuple):
@@ -147,14 +147,15 @@ def _name(row: dict[str, Any]) -> str:
 
 
 def audit_text(audit: dict[str, Any]) -> str:
-    out = console(text := io.StringIO())
-    out.print(f"{audit['name']}: {headline(audit)}\n")
+    """The whole of an `audit`, as a terminal shows it."""
+    text = io.StringIO()
+    print_paragraph(f"{audit['name']}: {headline(audit)}\n", text)
     for section in [*sections(audit), *_timelines(audit)]:
-        out.print(f"{section.title}. {section.note}".strip())
+        print_paragraph(f"{section.title}. {section.note}".strip(), text)
         print_table(section.headers, section.rows, text)
-    out.print("Findings")
+    print_paragraph("Findings", text)
     for finding in audit["findings"]:
-        out.print(f"- {finding}")
+        print_paragraph(f"- {finding}", text)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 

@@ -7,12 +7,16 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.progress import Progress as RichProgress
 
+from rdl_pemix.errors import printable
+
 
 class Progress:
     """Bars on a terminal, and one line for each finished piece of work anywhere."""
 
     def __init__(self, visible: bool) -> None:
-        self._console = Console(stderr=True, quiet=not visible, markup=False, highlight=False)
+        self._console = Console(
+            stderr=True, quiet=not visible, markup=False, highlight=False, emoji=False
+        )
 
     @contextmanager
     def bar(self, title: str, total: int | None = None) -> Iterator[Callable[[str], None]]:
@@ -29,8 +33,8 @@ class Progress:
             redirect_stdout=False,
             disable=self._console.quiet or not self._console.is_terminal,
         ) as bars:
-            task = bars.add_task(title, total=total, status="")
-            yield lambda status: bars.update(task, advance=1, status=status)
+            task = bars.add_task(printable(title), total=total, status="")
+            yield lambda status: bars.update(task, advance=1, status=printable(status))
 
     def say(self, line: str) -> None:
-        self._console.print(line, soft_wrap=True)
+        self._console.print(printable(line), soft_wrap=True)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from rdl_pemix.errors import printable
 from rdl_pemix.report.terminal import print_table, say
 
 _LATEX = {
@@ -39,7 +40,7 @@ def print_sections(sections: Iterable[Section]) -> None:
 
 def markdown(title: str, sections: Iterable[Section]) -> str:
     def text(words: str) -> str:
-        return re.sub(r"([\\`*<>\[\]|])", r"\\\1", words).replace("\n", " ")
+        return re.sub(r"([\\`*<>\[\]|])", r"\\\1", printable(words)).replace("\n", " ")
 
     blocks = [f"# {text(title)}"]
     for heading, headers, rows, notes in sections:
@@ -55,7 +56,7 @@ def latex(sections: Iterable[Section]) -> str:
     """Tables for a document that loads booktabs."""
 
     def text(words: str) -> str:
-        return words.translate(str.maketrans(_LATEX))
+        return printable(words).translate(str.maketrans(_LATEX))
 
     lines = ["% Needs \\usepackage{booktabs}"]
     for title, headers, rows, _ in (section for section in sections if section.rows):

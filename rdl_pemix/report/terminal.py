@@ -7,21 +7,30 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from rdl_pemix.errors import printable
 
-def console(file: IO[str] | None = None) -> Console:
+
+def _console(file: IO[str] | None) -> Console:
     return Console(file=file, markup=False, highlight=False, emoji=False)
 
 
 def say(text: str, style: str | None = None) -> None:
-    console().print(text, style=style, soft_wrap=True)
+    """Print `text` on standard output in a Rich `style`, with control characters spelt out."""
+    _console(None).print(printable(text), style=style, soft_wrap=True)
+
+
+def print_paragraph(text: str, file: IO[str]) -> None:
+    """Write `text` to `file`, wrapped to the terminal's width."""
+    _console(file).print(printable(text))
 
 
 def print_table(
     headers: Iterable[str], rows: Iterable[Iterable[str]], file: IO[str] | None = None
 ) -> None:
+    """Write a table to `file` or standard output, with control characters spelt out."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for header in headers:
-        table.add_column(header, overflow="fold")
+        table.add_column(printable(header), overflow="fold")
     for row in rows:
-        table.add_row(*row)
-    console(file).print(table)
+        table.add_row(*map(printable, row))
+    _console(file).print(table)
