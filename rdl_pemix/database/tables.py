@@ -63,7 +63,14 @@ class Table:
         """A copy in which the marked cells of some columns are NULL."""
         twin = copy.copy(self)
         for name, mask in cells.items():
-            blanked = self.data[name].take(pa.array(np.arange(len(mask)), mask=mask))
+            # Chunk by chunk, since one array of plain text cannot pass 2 GiB.
+            chunks = self.data[name].chunks
+            masks = np.split(mask, np.cumsum([len(chunk) for chunk in chunks], dtype=int))
+            parts = [
+                chunk.take(pa.array(np.arange(len(chunk)), mask=hidden))
+                for chunk, hidden in zip(chunks, masks, strict=False)
+            ]
+            blanked = pa.chunked_array(parts, self.data[name].type)
             twin.data = twin.data.set_column(self.data.column_names.index(name), name, blanked)
         return twin
 
@@ -156,16 +163,30 @@ class RowGraph:
 
 def plain(values: pa.ChunkedArray) -> pa.Array:
     """One array, without the dictionary or extension wrapping that a writer may have chosen."""
-    array = values.combine_chunks()
-    if pa.types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if isinstance(array, pa.ExtensionArray):
-        array = array.storage
-    return array.cast(pa.large_string()) if is_text(array.type) else array
+    if isinstance(values.type, pa.BaseExtensionType):
+        values = pa.chunked_array([c.storage for c in values.chunks], values.type.storage_type)
+    array = values.cast(_widened(values.type)).combine_chunks()
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
-def read_database(folder: Folder) -> Database:
+def _widened(kind: pa.DataType) -> pa.DataType:
+    """The type with 64-bit offsets, without which one array holds at most 2 GiB."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), _widened(kind.value_type))
+    if pa.types.is_list(kind) and is_text(kind.value_type):
+        return pa.list_(pa.large_string())
+    if pa.types.is_binary(kind):
+        return pa.large_binary()
+    return pa.large_string() if is_text(kind) else kind
+
+
+def read_database(folder: Folder, only: Collection[str] | None = None) -> Database:
+    """Read and join the tables of `folder`, or those named in `only`, without links to others."""
     specs = folder.manifest.tables
+    if only is not None:
+        specs = {name: spec.model_copy() for name, spec in specs.items() if name in only}
+        for spec in specs.values():
+            spec.fkeys = {key: parent for key, parent in spec.fkeys.items() if parent in only}
     return join_tables({name: _read_table(folder, name) for name in specs}, specs)
 
 
