@@ -1,5 +1,8 @@
 """Labels from a task's SQL, at the times and on the rows that RelBench would use."""
 
+import json
+from typing import Any
+
 import duckdb
 import numpy as np
 import pandas as pd
@@ -7,15 +10,28 @@ import pyarrow as pa
 
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.manifests import TaskManifest
-from rdl_pemix.database.sql import silence
+from rdl_pemix.database.sql import literal, quote, silence
 from rdl_pemix.database.tables import Database
 from rdl_pemix.database.times import format_moment, to_datetimes, to_timestamps
 from rdl_pemix.errors import InputError
+from rdl_pemix.outputs import scratch_folder
 
 _MAX_LABEL_TIMES = 100_000
+_WINDOW = "{timedelta}"  # RelBench replaces it anywhere in the SQL, in names and text too
+
+
+def sql_name(name: str) -> str:
+    """A table's or column's `name`, quoted for task SQL. DuckDB ignores the case of names."""
+    return quote(name.replace(_WINDOW, _WINDOW.upper()))
+
+
+def sql_text(text: str) -> str:
+    """`text` as a constant in task SQL."""
+    return "(" + literal(text).replace(_WINDOW, "{' || '" + _WINDOW[1:]) + ")"
 
 
 def window_seconds(task: TaskManifest) -> int:
+    """The span that a label of the `task` covers."""
     try:
         seconds = int(pd.Timedelta(task.timedelta).total_seconds())
     except ValueError:
@@ -58,10 +74,13 @@ def run_label_sql(
     task: TaskManifest, database: Database, times: np.ndarray, until: int
 ) -> pa.Table:
     """Run the SQL on the rows dated up to `until`. It sees `remove_columns` too, and no files."""
-    assert task.sql is not None
     if "timestamps" in map(str.lower, database.tables):
         raise InputError("RelBench's task SQL reserves the table name 'timestamps'. Rename it.")
-    with duckdb.connect(config={"enable_external_access": False}) as connection:
+    with (
+        scratch_folder() as spill,
+        duckdb.connect(config={"temp_directory": str(spill)}) as connection,
+    ):
+        connection.execute("SET enable_external_access = false")
         silence(connection).execute("SET TimeZone = 'UTC'")
         for name, table in database.tables.items():
             data = table.data
@@ -72,8 +91,33 @@ def run_label_sql(
             connection.register(name, data)
         stamps = to_datetimes(times).astype("datetime64[us]")
         connection.register("timestamps", pa.table({"timestamp": stamps}))
-        sql = task.sql.replace("{timedelta}", str(pd.Timedelta(seconds=window_seconds(task))))
         try:
-            return connection.sql(sql).to_arrow_table()
+            return connection.sql(_runnable(task, database)).to_arrow_table()
         except duckdb.Error as error:
             raise InputError(f"The SQL of task {task.name!r} failed: {error}") from error
+
+
+def tables_read(task: TaskManifest, database: Database) -> list[str]:
+    """The tables of `database` that the task's SQL names. All, unless it is a plain query."""
+    named = set()
+
+    def note(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("type") == "BASE_TABLE":
+            named.add(node["table_name"].lower())
+        return node
+
+    with duckdb.connect() as connection:  # its get_table_names fails on a join with USING
+        parse = connection.execute("SELECT json_serialize_sql(?)", [_runnable(task, database)])
+        tree = json.loads(parse.fetchall()[0][0], object_hook=note)
+    return [name for name in database.tables if tree["error"] or name.lower() in named]
+
+
+def _runnable(task: TaskManifest, database: Database) -> str:
+    sql = task.sql or ""
+    for table in database.tables.values():
+        for name in (table.name, *table.data.column_names):
+            if _WINDOW in name:
+                sql = sql.replace(quote(name), sql_name(name))
+    if _WINDOW not in sql:
+        return sql
+    return sql.replace(_WINDOW, str(pd.Timedelta(seconds=window_seconds(task))))

@@ -15,9 +15,10 @@ from rdl_pemix.database.folder import Folder, open_folder
 from rdl_pemix.database.forecast_sql import forecast_manifest
 from rdl_pemix.database.labels import SPLITS, Classes, Labels, Target, class_codes, sorted_classes
 from rdl_pemix.database.manifests import MANIFEST, TaskManifest, read_yaml, write_yaml
-from rdl_pemix.database.tables import Database, read_database
+from rdl_pemix.database.tables import Database, Table, read_database
 from rdl_pemix.database.tasks import Task, check_hidden_columns
 from rdl_pemix.database.times import format_moment, to_datetimes
+from rdl_pemix.database.written_forecast import corrected
 from rdl_pemix.errors import InputError, require_known, warn
 from rdl_pemix.outputs import check_output, staged
 
@@ -64,7 +65,7 @@ def define_task(
 
     if manifest is not None:
         file = Path(manifest).expanduser()
-        task = read_yaml(file / MANIFEST if file.is_dir() else file, TaskManifest)
+        task = corrected(read_yaml(file / MANIFEST if file.is_dir() else file, TaskManifest))
         task.name = name
     elif autocomplete is not None:
         task = autocomplete_manifest(name, folder, database, autocomplete)
@@ -89,15 +90,33 @@ def define_task(
         require_known(hidden, features, "feature column or foreign key", "--hide")
         task.remove_columns = [*task.remove_columns, features[hidden]]
     check_hidden_columns(task, database)
+    if task.kind == "autocomplete":
+        _warn_if_keyless(database.tables.get(task.entity_table or ""))
 
     with staged(path, overwrite, MANIFEST) as draft:
         summary = _write_task(task, folder, database, draft)
     return summary | {"path": str(out or folder.path / "tasks" / name)}
 
 
+def _warn_if_keyless(table: Table | None) -> None:
+    if table is not None and table.ids is None:
+        order = "" if table.time is None else ", which is in time order and not the source's"
+        warn(
+            f"{table.name} has no primary key, so predictions will name its rows by their row "
+            f"number, from 0, in the data set's db/{table.name}.parquet{order}. For ids of your "
+            "own, set primary_key in the schema file, and import again."
+        )
+
+
 def refresh_labels(dataset: Path, path: Path) -> None:
     """After a new import. Stored labels hold row numbers, and those have changed."""
     task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
+    if corrected(task) != task:
+        write_yaml(path / MANIFEST, corrected(task))
+        warn(
+            f"The SQL of task {task.name!r} is updated: windows before the first event, and sums "
+            "of only NULLs, no longer get a label of 0."
+        )
     for file in filter(Path.exists, (path / f"{split}.parquet" for split in SPLITS)):
         if task.sql or task.kind == "autocomplete":
             file.unlink()  # RelBench and `train` run the SQL when there is no file
@@ -110,6 +129,7 @@ def refresh_labels(dataset: Path, path: Path) -> None:
 
 
 def store_labels(folder: Folder, database: Database, path: Path) -> None:
+    """Write the labels of the task in `path` beside its manifest, or warn that there are none."""
     task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
     try:
         _write_task(task, folder, database, path)
@@ -133,7 +153,7 @@ def _write_task(
     splits = {}
     for split in SPLITS:
         labels, (column, _) = task.read(split), task.label_column(split)
-        used = task.trainable(labels) if split == "train" else labels.known
+        used = task.worth_storing(split, labels)
         labels, column = labels.select(used), column.filter(used)
         if not len(labels):
             raise InputError(f"The {split} split would have no label. Check the split dates.")

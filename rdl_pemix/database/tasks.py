@@ -10,6 +10,12 @@ import pyarrow.compute as pc
 
 from rdl_pemix.database.autocomplete import CLASSES_FILE, ROW_NUMBER, autocomplete_table
 from rdl_pemix.database.folder import Folder, read_parquet
+from rdl_pemix.database.label_doubts import (
+    follows_imports,
+    renewal,
+    warn_if_older_than_import,
+    warn_of_false_zeros,
+)
 from rdl_pemix.database.labels import Coding, Labels, Target, fit_coding, read_values
 from rdl_pemix.database.manifests import (
     INJECTION_RECORD,
@@ -27,6 +33,8 @@ _DEFAULT_WINDOW = 30 * DAY
 
 
 class Task:
+    """The task in the folder `path`, on the tables of `database`."""
+
     def __init__(self, folder: Folder, database: Database, path: Path) -> None:
         self.folder, self.database, self.path = folder, database, path
         self.manifest = read_yaml(path / MANIFEST, TaskManifest, strict=not folder.hosted)
@@ -36,6 +44,7 @@ class Task:
         self.val_time, self.test_time = folder.val_time, folder.test_time
         if self.target.time_col is None:
             self.val_time = self.test_time = database.now()
+        self._follows_imports = follows_imports(self.manifest, folder, path)
         self._tables: dict[str, tuple[pa.Table, str]] = {}
 
     @property
@@ -72,6 +81,10 @@ class Task:
         unseen = self.target.task_type == "multiclass_classification" and labels.values < 0
         return labels.known & ~(self._unborn(labels) | unseen)
 
+    def worth_storing(self, split: str, labels: Labels) -> np.ndarray:
+        """Which of the `labels` of a `split` go into its file."""
+        return self.trainable(labels) if split == "train" else labels.known
+
     def labels(self, split: str) -> Labels:
         """The split's rows, checked. Only training drops any."""
         labels, where = self.read(split), f"Task {self.manifest.name!r}, {split} split"
@@ -83,6 +96,8 @@ class Task:
         if unborn := self._unborn(labels).sum():
             fate = "are left out" if split == "train" else "get a constant prediction"
             warn(f"{where}: {unborn:,} rows predate their entity's own row, and {fate}.")
+        if not self.folder.hosted:
+            warn_of_false_zeros(self.manifest, self.database, labels.times, self.path, where)
         if split != "train":
             return labels
         if labels.times.max() > self.val_time:
@@ -97,11 +112,44 @@ class Task:
         return np.zeros(len(labels), bool) if born is None else born[labels.rows] > labels.times
 
     def warn_if_stale(self, stored: Labels) -> None:
+        """Compare the stored files with the database. `stored` holds the validation labels."""
+        if self.folder.hosted or not (self.path / "val.parquet").is_file():
+            return
+        if self._follows_imports:
+            if not all(map(self._is_stored_as_made, list(self._tables))):
+                warn(
+                    f"The labels stored in {self.path} do not fit the last import, and were made "
+                    f"again for this run. To store those, run {renewal(self.manifest, self.path)}."
+                )
+        elif self.target.autocomplete:
+            self._compare_with_cells(stored)
+        # The labels of a masked copy predate the masking.
+        elif self.manifest.sql and not (self.folder.path / INJECTION_RECORD).exists():
+            self._compare_with_sql(stored)
+
+    def _is_stored_as_made(self, split: str) -> bool:
+        made = self.read(split)
+        try:
+            table, where = self._read_stored(split)
+            stored = self._parse(table, where, *_column(table, self.target.target_col, where))
+        except InputError:
+            return False
+        return _agree(*(x.select(self.worth_storing(split, x)) for x in (made, stored)))
+
+    def _compare_with_cells(self, stored: Labels) -> None:
+        if self.coding.classes and not (self.path / CLASSES_FILE).is_file():
+            return  # another writer may have numbered the classes in its own way
+        cells = self.entities.column(self.target.target_col).take(stored.rows)
+        found = read_values(self.target, self.coding, cells, None, self.target.target_col)
+        fresh = Labels(stored.rows, stored.times, *found)
+        if not _agree(*(x.select(fresh.known & stored.known) for x in (fresh, stored))):
+            warn(
+                f"The labels stored in {self.path} differ from the column that they fill in. The "
+                "stored ones are used; delete the .parquet files there to use the column."
+            )
+
+    def _compare_with_sql(self, stored: Labels) -> None:
         """Stored files win over SQL, so compare the two at the first validation time."""
-        if self.folder.hosted or not (self.manifest.sql and (self.path / "val.parquet").is_file()):
-            return
-        if (self.folder.path / INJECTION_RECORD).exists():  # its labels predate the masking
-            return
         first = stored.times.min(keepdims=True)
         stored = stored.select(np.lexsort((stored.rows, stored.times)))
         stored = stored.select(stored.times == first)
@@ -120,8 +168,9 @@ class Task:
     def _table(self, split: str) -> tuple[pa.Table, str]:
         if split not in self._tables:
             file = self.path / f"{split}.parquet"
-            if file.is_file():
-                found = self._with_class_names(read_parquet(file), str(file)), str(file)
+            if file.is_file() and not self._follows_imports:
+                warn_if_older_than_import(self.folder, file)
+                found = self._read_stored(split)
             elif self.target.autocomplete:
                 table = autocomplete_table(self.target, self.folder, self.entities, split)
                 found = table, f"Table {self.entities.name!r}"
@@ -132,6 +181,10 @@ class Task:
                 raise InputError(f"{self.path} has neither {file.name} nor sql in its manifest.")
             self._tables[split] = found
         return self._tables[split]
+
+    def _read_stored(self, split: str) -> tuple[pa.Table, str]:
+        file = self.path / f"{split}.parquet"
+        return self._with_class_names(read_parquet(file), str(file)), str(file)
 
     def _with_class_names(self, table: pa.Table, where: str) -> pa.Table:
         """RelBench cannot load text labels, so an autocomplete task stores their codes."""
@@ -239,7 +292,7 @@ def _column(table: pa.Table, name: str, where: str) -> tuple[pa.Array, str]:
 
 
 def _agree(one: Labels, other: Labels) -> bool:
-    if not np.array_equal(one.rows, other.rows):
+    if not (np.array_equal(one.rows, other.rows) and np.array_equal(one.times, other.times)):
         return False
     if one.values.dtype == object:
         return all(map(np.array_equal, one.values, other.values))

@@ -1,10 +1,12 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 from rdl_pemix import DataWarning, InputError
 from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.tables import read_database
+from rdl_pemix.database.manifests import TableManifest
+from rdl_pemix.database.tables import join_tables, read_database
 from tests.shop import prepare, train_tiny
 
 
@@ -90,3 +92,22 @@ def test_an_unlinked_entity_table_keeps_its_embedding(tmp_path, shop):
     shop.manifest["tables"]["users"]["fkeys"] = {}
     del shop.manifest["tables"]["orders"]["fkeys"]["user"]
     assert train_tiny(shop.write(tmp_path)).predict(tmp_path).label.nunique() > 20
+
+
+@pytest.mark.parametrize(
+    ("values", "wide"),
+    [
+        (pa.array(["a", None]), pa.large_string()),
+        (pa.array(["a", None]).dictionary_encode(), pa.large_string()),
+        (pa.array([b"a", None]), pa.large_binary()),
+        (pa.array([["a"], None]), pa.list_(pa.large_string())),
+    ],
+)
+def test_chunks_are_joined_in_a_type_that_can_pass_two_gibibytes(values, wide):
+    data = pa.table({"x": pa.chunked_array([values, values[:0], values])})
+    table = join_tables({"t": data}, {"t": TableManifest()}).tables["t"]
+    assert table.column("x").type == wide
+    assert table.column("x").to_pylist() == 2 * values.to_pylist()
+    blanked = table.without({"x": np.array([False, False, True, False])})
+    assert blanked.data.schema == data.schema
+    assert blanked.column("x").to_pylist() == [values[0].as_py(), None, None, None]

@@ -8,7 +8,7 @@ import pytest
 import relbench
 
 import rdl_pemix
-from rdl_pemix import InputError
+from rdl_pemix import DataWarning, InputError
 
 DAYS = pd.Timedelta(days=10)
 BUYS = {"entity": "users", "events": "orders", "days": 10}
@@ -27,7 +27,7 @@ def between(orders, start, end):
     [
         ({}, lambda o: len(o) > 0),
         ({"predict": "count"}, len),
-        ({"predict": "sum", "column": "amount"}, lambda o: o.amount.sum()),
+        ({"predict": "sum", "column": "amount"}, lambda o: o.amount.sum(min_count=min(len(o), 1))),
         ({"predict": "mean", "column": "amount"}, lambda o: o.amount.mean()),
         (
             {"predict": "count", "where": ["amount >= 9.5", "paid <> 'cash'"]},
@@ -154,3 +154,37 @@ def test_no_window_runs_past_the_end_of_the_events(shop, tmp_path):
     shop.tables["orders"] = orders[orders.placed < "2020-03-25"]
     with pytest.raises(InputError, match="orders ends at 2020-03-24"):
         rdl_pemix.define_task(shop.write(tmp_path), "u", **BUYS)
+
+
+@pytest.mark.parametrize("odd", ["{timedelta}", "linked", "Seeds", 'a">=1'])
+def test_names_do_not_change_the_labels(shop, shop_folder, tmp_path, odd):
+    options = {"predict": "sum", "days": 10, "active_days": 20}
+    usual = {"entity": "users", "events": "orders", "column": "amount", "where": "amount>=9"}
+    rdl_pemix.define_task(shop_folder, "t", **options, **usual, out=tmp_path / "usual")
+
+    specs, orders = shop.manifest["tables"], shop.tables["orders"]
+    shop.tables[odd] = shop.tables.pop("users").rename(columns={"id": odd})
+    shop.tables["orders"] = orders.rename(columns={"amount": odd}).assign(a=0)
+    specs[odd] = specs.pop("users") | {"pkey": odd, "fkeys": {}}
+    specs["orders"]["fkeys"]["user"] = odd
+    options |= {"entity": odd, "events": "orders", "column": odd, "where": f"{odd}>=9"}
+    rdl_pemix.define_task(shop.write(tmp_path / "odd"), "t", **options)
+    assert (
+        stored(tmp_path / "odd/tasks/t").values.tolist()
+        == stored(tmp_path / "usual").values.tolist()
+    )
+
+
+def test_a_table_without_a_key_is_said_to_have_no_ids(shop, tmp_path):
+    del shop.manifest["tables"]["orders"]["pkey"]
+    with pytest.warns(DataWarning, match="orders has no primary key"):
+        rdl_pemix.define_task(shop.write(tmp_path), "t", autocomplete="orders.paid")
+
+
+def test_a_long_time_without_events_and_null_amounts_are_reported(shop, tmp_path):
+    shop.tables["orders"].loc[0, "placed"] = pd.Timestamp("2010-01-01")
+    with pytest.warns(DataWarning) as caught:
+        rdl_pemix.define_task(shop.write(tmp_path), "t", **BUYS, predict="sum", column="amount")
+    said = " ".join(str(warning.message) for warning in caught)
+    assert "orders has no row between 2010-01-01 and 2020-01" in said
+    assert f"orders.amount is NULL in {shop.tables['orders'].amount.isna().sum()} of 240" in said

@@ -1,0 +1,64 @@
+"""Whom a forecast is about, and which tables its labels come from."""
+
+import numpy as np
+from pydantic import PositiveInt
+
+from rdl_pemix.database.manifests import Strict, TaskManifest
+from rdl_pemix.database.tables import Database
+from rdl_pemix.database.task_sql import tables_read
+from rdl_pemix.database.times import DAY
+from rdl_pemix.database.written_forecast import written_forecast
+from rdl_pemix.errors import InputError, require_known
+
+_WHERE = "The task's --active-days"
+
+
+class Activity(Strict):
+    """An entity is active if it had a row of `events` in the last `days`."""
+
+    events: str
+    keys: list[tuple[str, str]]  # each foreign key from the events to the entity, and its parent
+    days: PositiveInt
+
+
+def activity_of(manifest: TaskManifest, database: Database) -> Activity | None:
+    """The rule of a task that was made with --active-days, or None for any other task."""
+    forecast = written_forecast(manifest, database)
+    if forecast is None or forecast.active_days is None:
+        return None
+    table, keys = forecast.events, []
+    for column in forecast.keys:
+        table = _parent(database, table, column)
+        keys.append((column, table))
+    return Activity(events=forecast.events, keys=keys, days=forecast.active_days)
+
+
+def active_rows(activity: Activity, database: Database, at: int) -> np.ndarray:
+    """For each row of the entity table, whether the task would label it at `at`, in seconds."""
+    require_known(activity.events, database.tables, "table", _WHERE)
+    table = database.tables[activity.events]
+    if table.time is None:
+        raise InputError(f"{_WHERE}: {table.name} has no time. Give it one in the schema file.")
+    active = (table.time > at - activity.days * DAY) & (table.time <= at)
+    for column, parent in activity.keys:
+        if _parent(database, table.name, column) != parent:
+            raise InputError(f"{_WHERE}: {table.name}.{column} no longer refers to {parent}.")
+        # By value, since a key that the task hides has no link.
+        keys, where = table.column(column).filter(active), f"{table.name}.{column}"
+        table = database.tables[parent]
+        rows = table.rows_of(keys, where)
+        active = np.bincount(rows[rows >= 0], minlength=len(table)) > 0
+    return active if table.time is None else active & (table.time <= at)
+
+
+def label_tables(manifest: TaskManifest, database: Database) -> list[str]:
+    """The dated tables that the task's SQL reads, the entity's too. Empty without SQL."""
+    read = tables_read(manifest, database) if manifest.sql else []
+    return [name for name in read if database.tables[name].time is not None]
+
+
+def _parent(database: Database, table: str, column: str) -> str:
+    require_known(table, database.tables, "table", _WHERE)
+    parents = database.tables[table].spec.fkeys
+    require_known(column, parents, f"foreign key of {table}", _WHERE)
+    return parents[column]
