@@ -36,6 +36,7 @@ def count_nulls(subject: Subject, table: Table) -> dict[str, Any]:
             "type": table.types[column],
             "nulls": totals[i],
             "null_share": share(totals[i], rows),
+            "all_nulls": int(counts[:, i + 1].sum()),
             "by_split": {name: share(part[i + 1], part[0]) for name, part in by_split.items()},
         }
         for i, column in enumerate(table.types)

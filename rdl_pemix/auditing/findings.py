@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from rdl_pemix.errors import listed
+from rdl_pemix.report.audit_sections import correlation
 
 _LARGE_DRIFT = 0.1
 _NOTABLE_CORRELATION = 0.1
 
 
 def findings(audit: dict[str, Any]) -> list[str]:
+    """The sentences that end the report of an `audit`."""
     return list(_sentences(audit))
 
 
@@ -36,7 +38,12 @@ def _sentences(audit: dict[str, Any]) -> Iterator[str]:
     tables = audit["tables"]
     columns = {f"{n}.{c}": v for n, t in tables.items() for c, v in t["columns"].items()}
     if not audit["nulls"]:
-        yield "No cell is NULL."
+        later = sum(table["all_nulls"] for table in tables.values())
+        yield (
+            f"No cell is NULL up to the test cut, but {later:,} are in later rows."
+            if later
+            else "No cell is NULL."
+        )
     else:
         incomplete = sum(bool(column["nulls"]) for column in columns.values())
         worst = max(tables, key=lambda name: tables[name]["nulls"])
@@ -49,8 +56,16 @@ def _sentences(audit: dict[str, Any]) -> Iterator[str]:
             "Stock RDL loses a numeric column for every row once it meets a NULL there: "
             f"{listed(audit['stock_rdl_loses'])}. Every method here but rdl-stock keeps them."
         )
-    if empty := [name for name, column in columns.items() if column["null_share"] == 1]:
+    empty = [
+        f"{name}.{column}"
+        for name, table in tables.items()
+        for column, counts in table["columns"].items()
+        if counts["all_nulls"] == table["all_rows"] > 0
+    ]
+    if empty:
         yield f"NULL in every row: {listed(empty)}."
+    if late := [n for n, column in columns.items() if column["null_share"] == 1 and n not in empty]:
+        yield f"Filled only after the test cut, so no model learns from them: {listed(late)}."
     if disguised := [
         f"{row['table']}.{row['column']} ('{row['value']}' in {row['rows']:,} rows)"
         for row in audit["disguised"]
@@ -98,7 +113,7 @@ def _clustering(measured: list[dict[str, Any]], columns: dict[str, Any]) -> Iter
 
 def _labels(task: dict[str, Any]) -> str:
     related = [
-        f"{row['table']}.{row['column']} ({row['correlation']:+.2f})"
+        f"{row['table']}.{row['column']} ({correlation(row)})"
         for row in task["columns"]
         if abs(row["correlation"]) >= max(_NOTABLE_CORRELATION, 3 / math.sqrt(row["entities"]))
     ]

@@ -1,90 +1,115 @@
 """How NULLs relate to a task's training labels. No other labels are read."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from rdl_pemix.auditing.subject import Subject, Table
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.importing.dating import TIME
+from rdl_pemix.database.label_doubts import follows_imports
 from rdl_pemix.database.manifests import MANIFEST, TaskManifest, read_yaml
-from rdl_pemix.database.sources.files import parquet_view
 from rdl_pemix.database.sql import quote
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import to_datetimes
-from rdl_pemix.errors import InputError, require_known
+
+_MAX_CLASSES = 10
+_ROW = "__row__"
 
 
 def label_relations(
-    subject: Subject, folder: Folder, task: str | Path, counts: dict
+    subject: Subject, folder: Folder, reference: str | Path, counts: dict
 ) -> dict[str, Any]:
-    """The NULL share of each column of the entity or its children, against the label."""
-    path = folder.find_task(task)
-    manifest = read_yaml(path / MANIFEST, TaskManifest, strict=not folder.hosted)
-    if manifest.task_type not in ("binary_classification", "regression"):
-        raise InputError(f"--task takes a binary or regression task, not {manifest.task_type}.")
-    entity = manifest.entity_table or ""
-    require_known(entity, subject.tables, "table", str(path / MANIFEST))
-    labels = _training_labels(subject, folder, manifest, path)
-    hidden = {
-        *manifest.remove_columns,
-        *[(entity, manifest.target_col)] * (manifest.kind == "autocomplete"),
-    }
+    """The NULL share of each column of the entity or its children, against the label.
+
+    `reference` names the task, and `counts` holds each table's result of `count_nulls`.
+    """
+    task = _open_task(folder, folder.find_task(reference))
+    entity, hidden = task.target.entity_table, task.hidden_columns
+    rows, names = _register_labels(subject, task)
 
     found = []
     for name, table in subject.tables.items():
         nulls = counts[name]["columns"]
         columns = [c for c in table.features if nulls[c]["nulls"] and (name, c) not in hidden]
-        routes: list[tuple[str | None, str]] = (
-            [(None, table.primary_key[0])] if name == entity else []
-        )
-        routes += [(k.columns[0], k.columns[0]) for k in table.foreign_keys if k.parent == entity]
-        for via, key in routes if columns else []:
-            past_only = table.dated and via is not None
-            measured = _correlate(subject, table, key, columns, labels, past_only)
+        keys = [key.columns[0] for key in table.foreign_keys if key.parent == entity]
+        routes: list[str | None] = [key for key in keys if (name, key) not in hidden]
+        for via in [None] * (name == entity) + routes if columns and names else []:
+            if via is None and not table.primary_key:
+                numbered = task.entities.data.select(columns)
+                numbered = numbered.append_column(_ROW, task.entities.keys_or_numbers)
+                subject.space.connection.register("numbered", numbered)
+                table = replace(table, relation="numbered", primary_key=[_ROW])
+            key, past_only = via or table.primary_key[0], table.dated and via is not None
+            measured = _correlate(subject, table, key, columns, names, past_only)
             found += [{"table": name, "via": via, **row} for row in measured]
     found.sort(key=lambda row: -abs(row["correlation"]))
-    rows = subject.space.value(f"SELECT count(*) FROM {labels}")
-    return {"name": manifest.name, "train_rows": rows, "columns": found}
+    return {"name": task.manifest.name, "train_rows": rows, "columns": found}
 
 
-def _training_labels(subject: Subject, folder: Folder, task: TaskManifest, path: Path) -> str:
-    space, entities = subject.space, subject.tables[task.entity_table or ""]
-    if not entities.primary_key:
-        raise InputError(f"The entity table {task.entity_table!r} has no pkey.")
-    timed = task.time_col or entities.time_column
-    if timed and (path / "train.parquet").is_file():
-        stored = parquet_view(space, path / "train.parquet")
-        names = [task.entity_col or entities.primary_key[0], timed, task.target_col]
-        for name in names:
-            require_known(name or "", space.types(stored), "column", str(path / "train.parquet"))
-    else:
-        database = read_database(folder)
-        table = database.tables[task.entity_table or ""]
-        made = Task(folder, database, path).labels("train")
-        assert table.keys is not None
-        stored, names = "generated", ["entity", "moment", "label"]
-        columns = [table.keys.take(made.rows), to_datetimes(made.times), made.values]
-        space.connection.register(stored, pa.table(columns, names))
-    entity, time, label = (quote(name or "") for name in names)
-    return space.create(
-        "TABLE",
-        f"""SELECT s.{entity} AS entity, s.{time}::TIMESTAMP AS moment, s.{label}::DOUBLE AS label
-            FROM {stored} s WHERE isfinite(s.{label}::DOUBLE)""",
-    )
+def _open_task(folder: Folder, path: Path) -> Task:
+    """Stored labels need only the tables that the manifest names."""
+    task = read_yaml(path / MANIFEST, TaskManifest, strict=not folder.hosted)
+    named = {task.entity_table or task.src_entity_table, task.dst_entity_table}
+    named |= {table for table, _ in task.remove_columns}
+    stored = (path / "train.parquet").is_file() and not follows_imports(task, folder, path)
+    only = [name for name in folder.manifest.tables if name in named] if stored else None
+    return Task(folder, read_database(folder, only or None), path)
+
+
+def _register_labels(subject: Subject, task: Task) -> tuple[int, list[str | None]]:
+    """Make the relation `labels`, with numbers y0, y1, ... Returns its size, and their names."""
+    labels = task.read("train")
+    labels = labels.select(labels.known)
+    numbers = _as_numbers(task, labels.values)
+    # A label without a time sees every row.
+    times = labels.times if task.target.time_col else np.full(len(labels), 2**40)
+    columns = {
+        "entity": task.entities.keys_or_numbers.take(labels.rows),
+        "moment": to_datetimes(times).astype("datetime64[us]"),
+        **{f"y{i}": values.astype(float) for i, values in enumerate(numbers.values())},
+    }
+    subject.space.connection.register("labels", pa.table(columns))
+    return len(labels), list(numbers)
+
+
+def _as_numbers(task: Task, values: np.ndarray) -> dict[str | None, np.ndarray]:
+    """A label that is no number gives a 0 or 1 for each of its commonest classes, or its length."""
+    kind, classes = task.target.task_type, task.coding.classes
+    if kind == "recommendation":
+        return {"the number of items": np.array([len(items) for items in values])}
+    if kind == "regression" or (kind == "binary_classification" and not classes):
+        return {None: values}
+    if kind == "binary_classification":
+        return {repr(classes[-1]): values}
+    several = kind == "multilabel_classification"
+    sizes = values.sum(0) if several else np.bincount(values)
+    return {
+        repr(classes[code]): values[:, code] if several else values == code
+        for code in np.argsort(-sizes, kind="stable")[:_MAX_CLASSES]
+    }
 
 
 def _correlate(
-    subject: Subject, table: Table, key: str, columns: list[str], labels: str, past_only: bool
+    subject: Subject,
+    table: Table,
+    key: str,
+    columns: list[str],
+    names: list[str | None],
+    past_only: bool,
 ) -> list[dict[str, Any]]:
+    """For each column, the one of the labels' numbers that its NULLs follow most closely."""
     time = f"c.{TIME}" if past_only else "'-infinity'::TIMESTAMP"
     counts = ", ".join(f"count_if({table.is_null(c)}) AS n{i}" for i, c in enumerate(columns))
     shares = ", ".join(f"sum(n{i}) OVER w / sum(n) OVER w AS s{i}" for i in range(len(columns)))
     measures = ", ".join(
-        f"[corr(s{i}, label), weighted_avg(label, s{i}), weighted_avg(label, 1 - s{i})]"
+        f"[corr(s{i}, y{j}), weighted_avg(y{j}, s{i}), weighted_avg(y{j}, 1 - s{i})]"
         for i in range(len(columns))
+        for j in range(len(names))
     )
     entities, *results = subject.space.row(
         f"""WITH steps AS (
@@ -95,16 +120,25 @@ def _correlate(
                 WINDOW w AS (PARTITION BY entity ORDER BY moment)
             )
             SELECT count(DISTINCT l.entity), {measures}
-            FROM {labels} l ASOF JOIN so_far h ON h.entity = l.entity AND l.moment > h.moment"""
+            FROM labels l ASOF JOIN so_far h ON h.entity = l.entity AND l.moment > h.moment"""
     )
-    return [
-        {
-            "column": column,
-            "entities": entities,
-            "correlation": correlation,
-            "label_when_null": when_null,
-            "label_when_present": when_present,
-        }
-        for column, (correlation, when_null, when_present) in zip(columns, results, strict=True)
-        if correlation is not None and abs(correlation) <= 1 + 1e-9  # NaN if either is constant
-    ]
+    found = []
+    for column, measured in zip(
+        columns, np.array(results, float).reshape(len(columns), -1, 3), strict=True
+    ):
+        strength = np.abs(measured[:, 0])
+        usable = strength <= 1 + 1e-9  # NaN if either is constant
+        if usable.any():
+            best = int(np.where(usable, strength, -1).argmax())
+            correlation, when_null, when_present = measured[best].tolist()
+            found.append(
+                {
+                    "column": column,
+                    "label": names[best],
+                    "entities": entities,
+                    "correlation": correlation,
+                    "label_when_null": when_null,
+                    "label_when_present": when_present,
+                }
+            )
+    return found

@@ -6,7 +6,6 @@ from pathlib import Path
 from rdl_pemix.database import sql
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.importing import spellings
-from rdl_pemix.database.importing.conversions import typed_view
 from rdl_pemix.database.importing.dating import TIME, dated_views, is_dated, settle_split_dates
 from rdl_pemix.database.importing.proposal import linked_views, propose_types
 from rdl_pemix.database.manifests import ORIGINAL
@@ -58,6 +57,7 @@ def moment(seconds: int) -> str:
 
 
 def from_folder(folder: Folder, space: Workspace) -> Subject:
+    """The data set in `folder`, as views in `space`."""
     specs, tables = folder.manifest.tables, {}
     for name, spec in specs.items():
         view = parquet_view(space, folder.table_file(name))
@@ -74,7 +74,9 @@ def from_folder(folder: Folder, space: Workspace) -> Subject:
         relation = space.create("VIEW", f"SELECT *, {time} AS {TIME} FROM {view}")
         key = [spec.pkey] if spec.pkey else []
         tables[name] = Table(relation, types, key, keys, spec.time_col, bool(spec.time_col))
-    return Subject(folder.manifest.name, space, tables, (folder.val_time, folder.test_time), True)
+    dated = any(table.dated for table in tables.values())
+    cuts = (folder.val_time, folder.test_time) if dated else None
+    return Subject(folder.manifest.name, space, tables, cuts, dated)
 
 
 def _time(where: str, column: str | None, types: dict[str, str]) -> str:
@@ -88,26 +90,10 @@ def _time(where: str, column: str | None, types: dict[str, str]) -> str:
 
 
 def from_source(location: str | Path, space: Workspace, schema: Schema) -> Subject:
-    """As an import would read it, except that a guessed NULL marker stays a value."""
-    declared = {
-        (name, column)
-        for name, table in schema.tables.items()
-        for column, spec in table.columns.items()
-        if spec.nulls is not None
-    }
+    """The source at `location`, with the types, NULLs, keys and times that an import gives it."""
     source = open_source(location, space, schema)
     propose_types(source, keep_all=True)
     views, _ = linked_views(source)
-    dated_views(source, views)  # settles which columns are times
-    for name in views:
-        table = schema.table(name)
-        needed = {table.time, *key_columns(table.primary_key, table.foreign_keys)}
-        for column, spec in table.columns.items():
-            guessed = set(spec.nulls or ()) - {"", *schema.nulls}
-            if guessed and (name, column) not in declared and column not in needed:
-                spec.type, spec.nulls = "string", None
-                views[name] = ""
-    views = {name: view or typed_view(source, name) for name, view in views.items()}
     dated = dated_views(source, views)
 
     tables = {}

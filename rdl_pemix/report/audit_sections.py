@@ -23,6 +23,11 @@ def percent(share: float | None) -> str:
     return f"{share:.1%}"
 
 
+def correlation(row: dict[str, Any]) -> str:
+    """The correlation in a `row` of an audit's task, and the class that it is with, if any."""
+    return f"{row['correlation']:+.2f}" + (f" with {row['label']}" if row["label"] else "")
+
+
 def headline(audit: dict[str, Any]) -> str:
     line = f"{audit['nulls']:,} of {audit['cells']:,} cells are NULL ({audit['null_share']:.2%})"
     if not audit["up_to_test_cut"]:
@@ -133,7 +138,7 @@ def _all_sections(audit: dict[str, Any]) -> Iterator[Section]:
             [
                 [
                     _name(row) + (f" by {row['via']}" if row["via"] else ""),
-                    f"{row['correlation']:+.2f}",
+                    correlation(row),
                     f"{row['label_when_null']:.3g}",
                     f"{row['label_when_present']:.3g}",
                 ]

@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import json
 import re
 import subprocess
 import sys
@@ -15,6 +16,7 @@ import pytest
 import rdl_pemix
 from rdl_pemix.structure.comissingness import within_groups
 from tests.shop import TEST, VAL, make_shop
+from tests.shop_tasks import KINDS, shop_with
 
 
 def audit(source, **options):
@@ -127,7 +129,7 @@ def test_nulls_are_related_to_training_labels_through_the_past_only(shop, tmp_pa
     assert ("orders", "user", "note") not in found
 
 
-def test_a_raw_source_counts_a_marker_only_when_a_schema_declares_it(tmp_path):
+def test_a_raw_source_counts_the_markers_that_an_import_reads_as_null(tmp_path):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/users.csv").write_text(
         "id,age,created\n1,\\N,2020-01-01\n2,,2020-01-02\n3,5,\\N\n"
@@ -140,8 +142,8 @@ def test_a_raw_source_counts_a_marker_only_when_a_schema_declares_it(tmp_path):
         audit(tmp_path / "in", schema=tmp_path / "out/schema.yaml"),
     )
 
-    assert raw["tables"]["users"]["columns"]["age"]["nulls"] == 1
-    assert [(row["column"], row["value"]) for row in raw["disguised"]] == [("age", "\\N")]
+    assert raw == declared
+    assert raw["nulls"] == 4 and not raw["disguised"]
     assert raw["foreign_keys"][0]["dangling"] == 1
     assert declared["tables"]["users"]["columns"]["age"]["nulls"] == 2
     assert declared["stock_rdl_loses"] == ["logs.n", "users.age"]
@@ -198,3 +200,36 @@ def test_columns_that_an_import_would_drop_are_counted_too(tmp_path):
     pd.DataFrame(columns).to_parquet(tmp_path / "t.parquet")
     found = audit(tmp_path)
     assert (found["nulls"], found["cells"], len(found["disguised"])) == (3, 8, 1)
+
+
+def test_what_is_said_of_every_row_holds_after_the_test_cut_too(tmp_path):
+    shop = make_shop(nulls=0)
+    orders = shop.tables["orders"]
+    late = orders.placed > TEST
+    orders["amount"] = orders.amount.mask(late)
+    first = rdl_pemix.audit(shop.write(tmp_path)).findings[0]
+    assert first == f"No cell is NULL up to the test cut, but {late.sum()} are in later rows."
+
+    orders["coupon"], orders["fax"] = orders.id.where(late), np.nan
+    findings = rdl_pemix.audit(shop.write(tmp_path)).findings
+    assert "NULL in every row: orders.fax." in findings
+    assert any("only after the test cut" in line and "orders.coupon" in line for line in findings)
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "regression"])
+def test_every_type_of_task_can_be_audited(tmp_path, kind):
+    found = audit(shop_with(kind).write(tmp_path), task="buys")["task"]
+    assert found["train_rows"] and (found["columns"] or kind == "fill-timeless")
+    json.dumps(found, allow_nan=False)
+
+
+def test_text_labels_of_a_table_without_a_key_are_related_class_by_class(tmp_path):
+    shop = shop_with("fill-class")
+    del shop.manifest["tables"]["orders"]["pkey"]
+    orders = shop.tables["orders"]
+    orders["amount"] = orders.amount.mask(orders.paid == "cash")
+    strongest = audit(shop.write(tmp_path), task="buys")["task"]["columns"][0]
+
+    train = orders[(orders.placed <= VAL) & orders.paid.notna()]
+    assert (strongest["column"], strongest["label"]) == ("amount", "'cash'")
+    assert strongest["correlation"] == pytest.approx(train.amount.isna().corr(train.paid == "cash"))
