@@ -12,6 +12,7 @@ _MAX_PARENTS = 20_000
 
 
 def clustering(subject: Subject, table: Table, incomplete: list[str]) -> list[dict[str, Any]]:
+    """The co-missingness of each `incomplete` column of `table`, for each of its foreign keys."""
     columns = [column for column in incomplete if column in table.features]
     found = []
     for key in table.foreign_keys if columns else []:

@@ -77,6 +77,7 @@ def _timeline(day: np.ndarray, counts: np.ndarray, columns: list[str]) -> list[d
 
 
 def null_patterns(subject: Subject, table: Table, incomplete: list[str]) -> list[dict[str, Any]]:
+    """The commonest sets of the `incomplete` columns that are NULL together, with their rows."""
     if not incomplete:
         return []
     flags = ", ".join(table.is_null(column) for column in incomplete)
@@ -94,6 +95,7 @@ def null_patterns(subject: Subject, table: Table, incomplete: list[str]) -> list
 
 
 def broken_keys(subject: Subject, table: Table) -> list[dict[str, Any]]:
+    """For each foreign key of `table`, how many values are NULL and how many dangle."""
     found = []
     for key in table.foreign_keys:
         parent = subject.tables[key.parent].relation

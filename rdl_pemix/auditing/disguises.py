@@ -16,6 +16,7 @@ _YEAR = 365 * 86_400
 
 
 def disguised_nulls(subject: Subject, table: Table) -> list[dict[str, Any]]:
+    """Each suspect value of `table`, with its column and its number of rows."""
     found = []
     for column in table.features:
         kind, cell = table.types[column], f"c.{quote(column)}"

@@ -25,6 +25,7 @@ _TASK_TYPES = {
 def autocomplete_manifest(
     name: str, folder: Folder, database: Database, column: str
 ) -> TaskManifest:
+    """The manifest of a task that fills in `column`, given as TABLE.COLUMN."""
     features = database.feature_names()
     require_known(column, features, "feature column", "--autocomplete")
     table, target = features[column]

@@ -85,6 +85,7 @@ def open_folder(dataset: str | Path) -> Folder:
 
 
 def read_parquet(path: Path) -> pa.Table:
+    """The whole file at `path`. Raises InputError if it is absent, damaged or too wide."""
     try:
         file = pq.ParquetFile(path)
         check_limit("columns", len(file.schema_arrow), str(path))

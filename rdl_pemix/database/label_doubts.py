@@ -10,8 +10,8 @@ from rdl_pemix.database.manifests import IMPORT_RECORD, INJECTION_RECORD, TaskMa
 from rdl_pemix.database.population import label_tables
 from rdl_pemix.database.tables import Database
 from rdl_pemix.database.task_sql import window_seconds
-from rdl_pemix.database.times import NEVER, format_moment
-from rdl_pemix.database.written_forecast import corrected, is_unguarded_sum, written_forecast
+from rdl_pemix.database.times import NEVER, format_moment, null_mask
+from rdl_pemix.database.written_forecast import corrected, written_forecast
 from rdl_pemix.errors import listed, warn
 
 
@@ -56,12 +56,12 @@ def warn_of_false_zeros(
     remedy = "Limit the times in the task's SQL, or move the split dates."
     if corrected(manifest) != manifest:
         remedy = f"To mend that, run {renewal(manifest, path)}."
-    if is_unguarded_sum(manifest):
-        warn(f"Task {manifest.name!r} labels a sum of only NULLs 0, if there is one. {remedy}")
-
     names = label_tables(manifest, database)
     if forecast := written_forecast(manifest, database):
         names = [name for name in names if name == forecast.events]
+        summed = forecast.unguarded_sum
+        if summed and null_mask(database.tables[forecast.events].column(summed)).any():
+            warn(f"{where}: a window in which {summed} is always NULL gets the label 0. {remedy}")
     else:
         own = (manifest.entity_table, manifest.src_entity_table)
         names = [name for name in names if name not in own]

@@ -80,11 +80,13 @@ def sorted_classes(values: pa.Array, where: str) -> Classes:
 
 
 def class_codes(values: pa.Array, classes: Classes, where: str) -> np.ndarray:
+    """The index of each of `values` among `classes`, or -1."""
     names = to_strings(pa.array(classes), where)
     return pc.index_in(to_strings(values, where), value_set=names).fill_null(-1).to_numpy()
 
 
 def fit_coding(target: Target, column: pa.Array, where: str) -> Coding:
+    """The classes of the training labels in `column`, for a `target` that has any."""
     if target.task_type == "multilabel_classification":
         cells = _lists(column, where).drop_null()
         lengths, entries = pc.list_value_length(cells).unique(), cells.flatten()

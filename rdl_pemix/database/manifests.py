@@ -82,6 +82,7 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 def validated(form: type[Parsed], content: Any, where: str, strict: bool = True) -> Parsed:
+    """`content` as a `form`, or an InputError that starts with `where` and names each field."""
     try:
         return form.model_validate(content, extra="forbid" if strict else "ignore")
     except ValidationError as error:
@@ -100,6 +101,7 @@ def read_yaml(path: Path, form: type[Parsed], strict: bool = True) -> Parsed:
 
 
 def write_yaml(path: Path, content: BaseModel) -> None:
+    """Write a manifest to `path`, without the fields that have their default."""
     fields = content.model_dump(mode="json", exclude_defaults=True)
     fields["manifest_version"] = 1
     text = yaml.dump(fields, Dumper=_BlockDumper, sort_keys=False, allow_unicode=True)

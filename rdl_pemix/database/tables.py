@@ -197,6 +197,7 @@ def _read_table(folder: Folder, name: str) -> pa.Table:
 
 
 def join_tables(data: Mapping[str, pa.Table], specs: Mapping[str, TableManifest]) -> Database:
+    """The tables in `data`, checked and linked by the keys and times of their `specs`."""
     tables = {name: _make_table(name, data[name], spec) for name, spec in specs.items()}
     links = [
         _make_link(table, column, parent, tables)

@@ -16,7 +16,8 @@ from rdl_pemix.database.forecast_sql import forecast_manifest
 from rdl_pemix.database.labels import SPLITS, Classes, Labels, Target, class_codes, sorted_classes
 from rdl_pemix.database.manifests import MANIFEST, TaskManifest, read_yaml, write_yaml
 from rdl_pemix.database.tables import Database, Table, read_database
-from rdl_pemix.database.tasks import Task, check_hidden_columns
+from rdl_pemix.database.task_checks import check_hidden_columns
+from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import format_moment, to_datetimes
 from rdl_pemix.database.written_forecast import corrected
 from rdl_pemix.errors import InputError, require_known, warn

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rdl_pemix.database.autocomplete import CLASSES_FILE, ROW_NUMBER, autocomplete_table
+from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_table
 from rdl_pemix.database.folder import Folder, read_parquet
 from rdl_pemix.database.label_doubts import (
     follows_imports,
@@ -16,15 +16,15 @@ from rdl_pemix.database.label_doubts import (
     warn_if_older_than_import,
     warn_of_false_zeros,
 )
-from rdl_pemix.database.labels import Coding, Labels, Target, fit_coding, read_values
+from rdl_pemix.database.labels import Coding, Labels, fit_coding, read_values
 from rdl_pemix.database.manifests import (
     INJECTION_RECORD,
     MANIFEST,
     TaskManifest,
     read_yaml,
-    validated,
 )
 from rdl_pemix.database.tables import Database, plain
+from rdl_pemix.database.task_checks import checked_target
 from rdl_pemix.database.task_sql import label_times, run_label_sql, window_seconds
 from rdl_pemix.database.times import DAY, NEVER, format_moment, to_seconds
 from rdl_pemix.errors import InputError, require_known, warn
@@ -38,7 +38,7 @@ class Task:
     def __init__(self, folder: Folder, database: Database, path: Path) -> None:
         self.folder, self.database, self.path = folder, database, path
         self.manifest = read_yaml(path / MANIFEST, TaskManifest, strict=not folder.hosted)
-        self.target = self._checked_target()
+        self.target = checked_target(self.manifest, database)
         self.entities = database.tables[self.target.entity_table]
         self.items = database.tables.get(self.target.item_table or "")
         self.val_time, self.test_time = folder.val_time, folder.test_time
@@ -244,47 +244,6 @@ class Task:
         seeds = self._seeds(table, where)
         return Labels(*seeds, *read_values(self.target, self.coding, column, self.items, named))
 
-    def _checked_target(self) -> Target:
-        task, tables = self.manifest, self.database.tables
-        where = f"The manifest of task {task.name!r}"
-        names = {name: name for name in ("entity_table", "entity_col", "time_col", "target_col")}
-        if task.task_type == "recommendation":
-            names |= _RECOMMENDATION_FIELDS
-        fields = {name: getattr(task, theirs) for name, theirs in names.items()}
-        optional = {"entity_col", "time_col"} if task.kind == "autocomplete" else set()
-        # Without a time every row is visible, which would show a forecast its own answer.
-        if task.kind == "external" and not self.database.is_dated:
-            optional = {"time_col"}
-        if missing := [names[n] for n in names if fields[n] is None and n not in optional]:
-            raise InputError(f"{where} lacks {', '.join(missing)}.")
-        require_known(fields["entity_table"], tables, "table", where)
-        if task.kind == "autocomplete":
-            entities = tables[fields["entity_table"]]
-            what = f"feature column of {entities.name}"
-            require_known(fields["target_col"], entities.feature_columns, what, where)
-            if fields["target_col"] == entities.spec.time_col:
-                raise InputError(f"{where}: a table's time column cannot be predicted.")
-            fields |= {
-                "autocomplete": True,
-                "entity_col": entities.spec.pkey or ROW_NUMBER,
-                "time_col": entities.spec.time_col,
-            }
-        for name in filter(None, (fields["entity_table"], fields.get("item_table"))):
-            require_known(name, tables, "table", where)
-            if tables[name].keys is None and task.kind != "autocomplete":
-                raise InputError(f"{where}: the entity table {name!r} has no pkey.")
-        check_hidden_columns(task, self.database)
-        return validated(Target, fields | {"task_type": task.task_type}, where)
-
-
-_RECOMMENDATION_FIELDS = {
-    "entity_table": "src_entity_table",
-    "entity_col": "src_entity_col",
-    "target_col": "dst_entity_col",
-    "item_table": "dst_entity_table",
-    "top_k": "eval_k",
-}
-
 
 def _column(table: pa.Table, name: str, where: str) -> tuple[pa.Array, str]:
     require_known(name, table.column_names, "column", where)
@@ -297,11 +256,3 @@ def _agree(one: Labels, other: Labels) -> bool:
     if one.values.dtype == object:
         return all(map(np.array_equal, one.values, other.values))
     return np.allclose(one.values, other.values, equal_nan=True)
-
-
-def check_hidden_columns(task: TaskManifest, database: Database) -> None:
-    """A misspelt name would leave the label's source in plain sight."""
-    where = f"The hidden columns of task {task.name!r}"
-    for table, column in task.remove_columns:
-        require_known(table, database.tables, "table", where)
-        require_known(column, database.tables[table].data.column_names, f"column of {table}", where)

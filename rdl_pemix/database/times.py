@@ -56,6 +56,7 @@ def to_seconds(values: pa.Array, where: str) -> np.ndarray:
 
 
 def null_mask(values: pa.Array) -> np.ndarray:
+    """True for each of `values` that is NULL or NaN."""
     return values.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
 
 
@@ -74,4 +75,5 @@ def to_datetimes(seconds: np.ndarray) -> np.ndarray:
 
 
 def format_moment(seconds: int) -> str:
+    """Seconds since 1970 as a date, with the time of day unless that is midnight."""
     return str(np.datetime64(int(seconds), "s")).replace("T", " ").removesuffix(" 00:00:00")

@@ -12,11 +12,12 @@ RECORDED_TIMES = "(FROM timestamps WHERE timestamp >= (SELECT min(moment) FROM {
 KNOWN_SUM = "HAVING count(x.amount) > 0 OR count(x.entity) = 0"
 
 _NAME = r'"(?:[^"]|"")*"'
+_SQL = r"""(?:'[^']*'|"[^"]*"|[^'"])*?"""  # never ends inside a name or a text
 _JOIN = rf"\n  JOIN {_NAME} j\d ON j\d\.{_NAME} = j\d\.({_NAME})"
 _FORECAST = re.compile(
     rf"""WITH (?P<linked>linked_*) AS \(
   SELECT j\d\.(?P<key>{_NAME}) AS entity, j0\.{_NAME} AS moment,
-    (?:NULL|nullif\(j0\.{_NAME}::DOUBLE, 'NaN'\)) AS amount, (?:'[^']*'|"[^"]*"|[^'"])*? AS counted
+    (?:NULL|nullif\(j0\.(?P<amount>{_NAME})::DOUBLE, 'NaN'\)) AS amount, {_SQL} AS counted
   FROM (?P<events>{_NAME}) j0(?P<joins>(?:{_JOIN})*)
 \), seeds_* AS \(
   SELECT (?:DISTINCT )?t\.timestamp, (?:x\.entity|e\.{_NAME} AS entity) FROM (?P<times>.*)
@@ -30,19 +31,24 @@ class WrittenForecast:
     events: str
     keys: list[str]  # the foreign keys that lead from an event to its entity
     active_days: int | None
+    unguarded_sum: str | None  # the column, if release 0.1 wrote a sum that takes only NULLs for 0
 
 
 def written_forecast(manifest: TaskManifest, database: Database) -> WrittenForecast | None:
     """The definition of a forecast that `task` wrote, or None for any other task."""
     if not (parts := _FORECAST.match(manifest.sql or "")):
         return None
-    known = [name for table in database.tables.values() for name in (table.name, *table.spec.fkeys)]
-    names = {sql_name(name): name for name in known}
+    tables = database.tables.values()
+    names = {sql_name(name): name for t in tables for name in (t.name, *t.data.column_names)}
     events, *keys = (
         names.get(quoted, quoted[1:-1])
         for quoted in (parts["events"], *re.findall(_JOIN, parts["joins"]), parts["key"])
     )
-    return WrittenForecast(events, keys, int(parts["days"]) if parts["days"] else None)
+    columns = database.tables[events].feature_columns if events in database.tables else []
+    summed = names.get(parts["amount"])
+    if not (_is_unguarded_sum(parts.string) and summed in columns):
+        summed = None
+    return WrittenForecast(events, keys, int(parts["days"]) if parts["days"] else None, summed)
 
 
 def corrected(manifest: TaskManifest) -> TaskManifest:
@@ -52,16 +58,11 @@ def corrected(manifest: TaskManifest) -> TaskManifest:
         return manifest
     start, end = parts.span("times")
     sql = sql[:start] + RECORDED_TIMES.format(linked=parts["linked"]) + sql[end:]
-    if is_unguarded_sum(manifest):
+    if _is_unguarded_sum(sql):
         sql += KNOWN_SUM
     return manifest.model_copy(update={"sql": sql})
 
 
-def is_unguarded_sum(manifest: TaskManifest) -> bool:
-    """Whether release 0.1 wrote this task, and it takes a sum of only NULLs for 0."""
-    sql = manifest.sql or ""
-    return (
-        bool(_FORECAST.match(sql))
-        and ", coalesce(sum(x.amount), 0) AS " in sql
-        and sql.endswith("GROUP BY s.timestamp, s.entity\n")
-    )
+def _is_unguarded_sum(sql: str) -> bool:
+    is_sum = ", coalesce(sum(x.amount), 0) AS " in sql
+    return is_sum and sql.endswith("GROUP BY s.timestamp, s.entity\n")

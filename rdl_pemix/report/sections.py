@@ -29,6 +29,7 @@ class Section(NamedTuple):
 
 
 def print_sections(sections: Iterable[Section]) -> None:
+    """Print `sections` on standard output."""
     for title, headers, rows, notes in sections:
         if title:
             say(title, style="bold")
@@ -39,6 +40,8 @@ def print_sections(sections: Iterable[Section]) -> None:
 
 
 def markdown(title: str, sections: Iterable[Section]) -> str:
+    """`sections` as a Markdown page under `title`."""
+
     def text(words: str) -> str:
         return re.sub(r"([\\`*<>\[\]|])", r"\\\1", printable(words)).replace("\n", " ")
 

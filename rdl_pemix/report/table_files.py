@@ -17,6 +17,7 @@ _FORMULA = r"^([=@\t\r]|[+-](?!\d+\.?\d*$))"
 
 
 def check_table_file(path: Path, overwrite: bool) -> None:
+    """Refuse a `path` that `write_table_file` could not write. Call it before the work."""
     if path.suffix.lower() not in (".csv", ".parquet"):
         raise InputError(f"{path}: the output's name must end in .csv or .parquet.")
     check_output(path, overwrite)

@@ -80,8 +80,9 @@ def test_labels_follow_a_new_import_wherever_the_task_is(tmp_path):
     manifest = yaml.safe_load((tmp_path / "spend/manifest.yaml").read_text())
     (released := data / "tasks/released").mkdir(parents=True)
     (released / "manifest.yaml").write_text(yaml.safe_dump(manifest | {"sql": RELEASED_SQL}))
-    with pytest.warns(DataWarning, match="To mend that"):
+    with pytest.warns(DataWarning, match="To mend that") as caught:
         assert min(time for _, time, _ in training(released)) < days(0)
+    assert any("amount is always NULL" in str(warning.message) for warning in caught)
 
     import_(users, orders)
     with pytest.warns(DataWarning, match="do not fit the last import"):
