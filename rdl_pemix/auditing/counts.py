@@ -36,6 +36,7 @@ def count_nulls(subject: Subject, table: Table) -> dict[str, Any]:
             "type": table.types[column],
             "nulls": totals[i],
             "null_share": share(totals[i], rows),
+            "all_nulls": int(counts[:, i + 1].sum()),
             "by_split": {name: share(part[i + 1], part[0]) for name, part in by_split.items()},
         }
         for i, column in enumerate(table.types)
@@ -76,6 +77,7 @@ def _timeline(day: np.ndarray, counts: np.ndarray, columns: list[str]) -> list[d
 
 
 def null_patterns(subject: Subject, table: Table, incomplete: list[str]) -> list[dict[str, Any]]:
+    """The commonest sets of the `incomplete` columns that are NULL together, with their rows."""
     if not incomplete:
         return []
     flags = ", ".join(table.is_null(column) for column in incomplete)
@@ -93,6 +95,7 @@ def null_patterns(subject: Subject, table: Table, incomplete: list[str]) -> list
 
 
 def broken_keys(subject: Subject, table: Table) -> list[dict[str, Any]]:
+    """For each foreign key of `table`, how many values are NULL and how many dangle."""
     found = []
     for key in table.foreign_keys:
         parent = subject.tables[key.parent].relation

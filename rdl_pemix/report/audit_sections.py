@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from rdl_pemix.report.terminal import console, print_table
+from rdl_pemix.report.terminal import print_paragraph, print_table
 
 
 class Section(NamedTuple):
@@ -21,6 +21,11 @@ def percent(share: float | None) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "<0.1%" if share < 0.5 else ">99.9%"
     return f"{share:.1%}"
+
+
+def correlation(row: dict[str, Any]) -> str:
+    """The correlation in a `row` of an audit's task, and the class that it is with, if any."""
+    return f"{row['correlation']:+.2f}" + (f" with {row['label']}" if row["label"] else "")
 
 
 def headline(audit: dict[str, Any]) -> str:
@@ -133,7 +138,7 @@ def _all_sections(audit: dict[str, Any]) -> Iterator[Section]:
             [
                 [
                     _name(row) + (f" by {row['via']}" if row["via"] else ""),
-                    f"{row['correlation']:+.2f}",
+                    correlation(row),
                     f"{row['label_when_null']:.3g}",
                     f"{row['label_when_present']:.3g}",
                 ]
@@ -147,14 +152,15 @@ def _name(row: dict[str, Any]) -> str:
 
 
 def audit_text(audit: dict[str, Any]) -> str:
-    out = console(text := io.StringIO())
-    out.print(f"{audit['name']}: {headline(audit)}\n")
+    """The whole of an `audit`, as a terminal shows it."""
+    text = io.StringIO()
+    print_paragraph(f"{audit['name']}: {headline(audit)}\n", text)
     for section in [*sections(audit), *_timelines(audit)]:
-        out.print(f"{section.title}. {section.note}".strip())
+        print_paragraph(f"{section.title}. {section.note}".strip(), text)
         print_table(section.headers, section.rows, text)
-    out.print("Findings")
+    print_paragraph("Findings", text)
     for finding in audit["findings"]:
-        out.print(f"- {finding}")
+        print_paragraph(f"- {finding}", text)
     return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
 
 
