@@ -14,25 +14,33 @@ if TYPE_CHECKING:
     from rdl_pemix.database.importing.importer import import_database
     from rdl_pemix.database.task_writer import define_task
     from rdl_pemix.homogeneous.transforms import InjectMissing
+    from rdl_pemix.imputing.imputation import impute
+    from rdl_pemix.masking.masked_dataset import inject
     from rdl_pemix.mechanisms.registry import missing_mask
     from rdl_pemix.nn.mixture_conv import PEMixConv
-    from rdl_pemix.relational.dropin import attach
-    from rdl_pemix.relational.imputation import impute
-    from rdl_pemix.relational.masked_dataset import inject
-    from rdl_pemix.relational.model import Model, load
+    from rdl_pemix.relational.examples import Examples
+    from rdl_pemix.relational.model.model import Model, load
+    from rdl_pemix.relational.network.dropin import attach
+    from rdl_pemix.relational.predictors.method import Predictor
+    from rdl_pemix.relational.predictors.named import RDL
     from rdl_pemix.structure.laplacian import laplacian_positions
+    from rdl_pemix.study.checking import check_predictor
     from rdl_pemix.study.comparison import compare
     from rdl_pemix.study.single import train
     from rdl_pemix.study.study_file import run_graph, run_study
 
 __all__ = [
+    "RDL",
     "DataWarning",
+    "Examples",
     "InjectMissing",
     "InputError",
     "Model",
     "PEMixConv",
+    "Predictor",
     "attach",
     "audit",
+    "check_predictor",
     "compare",
     "define_task",
     "import_database",
@@ -49,15 +57,19 @@ __all__ = [
 
 # Imported on first use, so that `import rdl_pemix` does not import torch.
 _MODULES = {
-    "Model": "relational.model",
-    "attach": "relational.dropin",
+    "RDL": "relational.predictors.named",
+    "Examples": "relational.examples",
+    "Predictor": "relational.predictors.method",
+    "check_predictor": "study.checking",
+    "Model": "relational.model.model",
+    "attach": "relational.network.dropin",
     "audit": "auditing.report",
     "compare": "study.comparison",
     "define_task": "database.task_writer",
     "import_database": "database.importing.importer",
-    "impute": "relational.imputation",
-    "inject": "relational.masked_dataset",
-    "load": "relational.model",
+    "impute": "imputing.imputation",
+    "inject": "masking.masked_dataset",
+    "load": "relational.model.model",
     "train": "study.single",
     "write_demo": "database.demo",
     "InjectMissing": "homogeneous.transforms",

@@ -10,12 +10,15 @@ import pyarrow.parquet as pq
 import torch
 import yaml
 
-from rdl_pemix.relational.fitting import initial_network, initial_spec
-from rdl_pemix.relational.prepare import Prepared
-from rdl_pemix.relational.settings import make_settings
-from rdl_pemix.relational.training import run
-from rdl_pemix.report.progress import Progress
+import rdl_pemix
+from rdl_pemix.relational.examples import inputs_of
+from rdl_pemix.relational.graph.batches import Batch
+from rdl_pemix.relational.predictors.method import Resources
+from rdl_pemix.relational.predictors.named import resolve
+from rdl_pemix.relational.settings import ENCODER_OF, make_settings
+from rdl_pemix.study.splits import Splits
 
+METHODS = list(ENCODER_OF)
 START = pd.Timestamp("2020-01-01")
 VAL, TEST = START + pd.Timedelta(days=60), START + pd.Timedelta(days=80)
 TINY = {
@@ -162,16 +165,38 @@ def _labels(tables, times):
     return pd.DataFrame(rows, columns=["timestamp", "user", "label"])
 
 
-def prepare(folder, preset="default", column_types=None, device="cpu", task="buys", **settings):
-    return Prepared(folder, task, make_settings(preset, **TINY | settings), column_types, device)
+class Prepared:
+    """A task as a method receives it, with the parts that tests look into."""
+
+    def __init__(self, splits, settings):
+        self.splits, self.task, self.labels = splits, splits.task, splits.labels
+        self.train, self.val = splits.for_fit(settings)
+        self.inputs, self.database = inputs_of(self.train), splits.data.database
+        self.schema, self.cut = self.inputs.basis.schema, self.inputs.cut
+
+    def fitting(self, method, seed=0):
+        return resolve(method).fresh(Resources("cpu")).prepare(self.train)(seed)
+
+    def graph(self, method):
+        return self.fitting(method).graph
+
+    def batch(self):
+        return Batch.of(self.inputs)
 
 
-def train_tiny(folder, method="rdl-pemix", seed=0, **settings):
-    return run(prepare(folder, **settings), method, "default", seed, Progress(False))
+def prepare(folder, preset="default", column_types=None, task="buys", **settings):
+    return Prepared(Splits(folder, task, column_types), make_settings(preset, **TINY | settings))
+
+
+def train_tiny(folder, method="rdl-pemix", seed=0, preset="default", task="buys", **settings):
+    options = {"method": method, "seed": seed, "preset": preset, "device": "cpu"}
+    options["column_types"] = settings.pop("column_types", None)
+    tiny = {n: value for n, value in TINY.items() if n in resolve(method).setting_names()}
+    return rdl_pemix.train(folder, task, settings=tiny | settings, **options)
 
 
 def untrained(prepared, method):
-    return initial_network(prepared, initial_spec(prepared, method))
+    return prepared.fitting(method).network
 
 
 def randomise(module, seed=0):

@@ -1,7 +1,6 @@
 """The commands that train and use models."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,11 +9,13 @@ import typer
 
 import rdl_pemix
 from rdl_pemix.cli import options
-from rdl_pemix.outputs import MODEL_MARKER, check_output
+from rdl_pemix.errors import InputError, listed
+from rdl_pemix.outputs import MODEL_MARKER, check_output, scratch_folder
 from rdl_pemix.report.comparisons import print_comparison
 from rdl_pemix.report.scores import print_run
+from rdl_pemix.report.terminal import say
 
-_METHODS = "rdl-stock, rdl, rdl-mim, rdl-gmm or rdl-pemix"
+_METHODS = "rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, constant, lightgbm or package.module:Class"
 
 
 def demo(
@@ -26,18 +27,18 @@ def demo(
 ) -> None:
     """Compare the five methods on a small synthetic database."""
     from rdl_pemix.database.demo import DEMO_TASK
-    from rdl_pemix.relational.settings import METHODS
+    from rdl_pemix.relational.settings import ENCODER_OF
 
     typer.echo(
         "Synthetic data: a generated shop in which neighbouring stores lost most customer details."
         "\nIt shows how the tool works, and says nothing about real databases.",
         err=True,
     )
-    with tempfile.TemporaryDirectory() as scratch:
+    with scratch_folder() as scratch:
         dataset = rdl_pemix.write_demo(out or scratch, overwrite=force)
         short = {"epochs": epochs, "ensemble": 1}
         comparison = rdl_pemix.compare(
-            dataset, DEMO_TASK, methods=METHODS, seeds=seeds, settings=short, progress=True
+            dataset, DEMO_TASK, methods=[*ENCODER_OF], seeds=seeds, settings=short, progress=True
         )
     options.show(comparison.to_dict(), as_json, print_comparison)
 
@@ -65,20 +66,20 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train one method on one task, and report its scores."""
-    from rdl_pemix.relational.team import launched_team
+    from rdl_pemix.study.single import launched_processes
 
-    checkpoints = None
+    checkpoints, given = None, options.parse_settings(settings, protocol, ensemble, refit)
     if out:
         target = check_output(out, force, MODEL_MARKER)
         checkpoints = target.with_name(f"{target.name}.checkpoints")
     model = rdl_pemix.train(
         dataset,
         task,
-        method=method,
+        method=options.with_options(method, given),
         preset=preset,
         seed=seed,
         epochs=epochs,
-        settings=options.parse_settings(settings, protocol, ensemble, refit),
+        settings=given,
         tune=tune,
         jobs=jobs,
         device=device,
@@ -87,21 +88,24 @@ def train(
         checkpoints=checkpoints,
         progress=True,
     )
-    if launched_team().rank:  # under torchrun, the first process speaks for all
+    if launched_processes()[0]:  # under torchrun, the first process speaks for all
         return
+    options.show(model.result.model_dump(), as_json, print_run)
     if out and checkpoints:
         model.save(out, overwrite=force)
         shutil.rmtree(checkpoints)
         typer.echo(f"Saved the model in {out}", err=True)
-    options.show(model.result.model_dump(), as_json, print_run)
 
 
 def compare(
     dataset: options.Dataset,
     task: options.Task,
     methods: Annotated[
-        str, typer.Option(help=f"Comma-separated: {_METHODS}; also constant and lightgbm.")
+        str, typer.Option(help=f"Comma-separated, each with a LABEL= if you like: {_METHODS}.")
     ] = "all",
+    baseline: Annotated[
+        str | None, typer.Option(help="The label to compare with. Default: rdl, or the first.")
+    ] = None,
     seeds: options.Seeds = 3,
     inject: Annotated[
         str, typer.Option(help="Remove cells first, as in rt:0.5,n-mnar:0.8,none.")
@@ -121,18 +125,23 @@ def compare(
     out: Annotated[Path | None, typer.Option(help="Keep runs and reports here; resumes.")] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Train several methods over several seeds, and say which differences are clear."""
+    """Train several methods over several seeds, and say which differences are clear.
+
+    --set LABEL.NAME=VALUE changes one method alone.
+    """
+    given = options.parse_settings(settings, protocol, ensemble, refit)
     comparison = rdl_pemix.compare(
         dataset,
         task,
-        methods=None if methods == "all" else [name.strip() for name in methods.split(",")],
+        methods=options.labelled_methods(methods, given),
+        baseline=baseline,
         seeds=seeds,
         inject=inject.split(","),
         out=out,
         scheduler=scheduler,
         preset=preset,
         epochs=epochs,
-        settings=options.parse_settings(settings, protocol, ensemble, refit),
+        settings=given,
         tune=tune,
         jobs=jobs,
         device=device,
@@ -150,7 +159,7 @@ def predict(
     out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
     at: Annotated[
         str | None,
-        typer.Option(help="An ISO 8601 time. Default: just after the database's latest row."),
+        typer.Option(help="An ISO 8601 time. Default: the first one after the latest event."),
     ] = None,
     split: Annotated[str | None, typer.Option(help="val or test: the task's own rows.")] = None,
     protocol: Annotated[
@@ -160,6 +169,13 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
+    method: Annotated[
+        str | None, typer.Option(help="For a model of your own class: its package.module:Class.")
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="NAME=VALUE", help="With --method, its options again."),
+    ] = None,
     device: options.Device = "auto",
     force: options.Force = False,
     as_json: options.Json = False,
@@ -168,7 +184,11 @@ def predict(
     from rdl_pemix.report.table_files import check_table_file, write_table_file
 
     check_table_file(out, force)
-    loaded, sizes, moments = rdl_pemix.load(model, device=device), [], set[str]()
+    given = options.parse_settings(settings, None, None, False)
+    own = options.with_options(method, given) if method else None
+    if given:
+        raise InputError(f"--set {listed(given)}: a saved model keeps its settings.")
+    loaded, sizes, moments = rdl_pemix.load(model, device=device, method=own), [], set[str]()
 
     def parts() -> Iterator[Any]:
         for part in loaded._tables(dataset, split, at, protocol, task, probabilities):
@@ -181,4 +201,4 @@ def predict(
     first, last = min(moments, default=None), max(moments, default=None)
     written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)}
     when = f" for {' to '.join(dict.fromkeys((first, last)))}" if first and last else ""
-    options.show(written, as_json, lambda _: print(f"Wrote {sum(sizes):,} rows{when} to {out}"))
+    options.show(written, as_json, lambda _: say(f"Wrote {sum(sizes):,} rows{when} to {out}"))

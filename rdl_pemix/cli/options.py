@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from rdl_pemix.allocator import keep_freed_memory
-from rdl_pemix.errors import DataWarning, InputError, explain_full_disk, printable
+from rdl_pemix.errors import DataWarning, InputError, explain_full_disk, printable, require_known
 
 Dataset = Annotated[str, typer.Argument(help="A RelBench folder, name or Hub path.")]
 Task = Annotated[str, typer.Argument(help="A task's name or folder.")]
@@ -66,11 +66,46 @@ def parse_pairs(pairs: list[str] | None, option: str) -> dict[str, str]:
 def parse_settings(
     pairs: list[str] | None, protocol: str | None, ensemble: int | None, refit: bool
 ) -> dict[str, Any]:
-    settings: dict[str, Any] = dict(parse_pairs(pairs, "--set"))
-    if "fanouts" in settings:
-        settings["fanouts"] = settings["fanouts"].strip("[]() ").split(",")
-    named = {"protocol": protocol, "ensemble": ensemble, "refit": refit or None}
-    return settings | {name: value for name, value in named.items() if value is not None}
+    """The values of --set, under those of the options that are short for one."""
+    from rdl_pemix.relational.settings import Settings, given_settings
+
+    settings: dict[str, Any] = {}
+    for name, text in parse_pairs(pairs, "--set").items():
+        if (short := name.rpartition(".")[2]) == "fanouts":
+            settings[name] = text.strip("[]() ").split(",")
+        elif short in Settings.model_fields:  # which know their own types
+            settings[name] = None if text.lower() in ("null", "none") else text
+        else:
+            try:
+                settings[name] = json.loads(text)
+            except ValueError:
+                settings[name] = text
+    return given_settings(settings, protocol=protocol, ensemble=ensemble, refit=refit or None)
+
+
+def with_options(method: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """Take out of `settings` what is no setting, as options of the one method of a command."""
+    from rdl_pemix.relational.settings import Settings
+
+    own = [name for name in settings if name not in Settings.model_fields]
+    return {"method": method} | {name: settings.pop(name) for name in own}
+
+
+def labelled_methods(methods: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """From [LABEL=]METHOD,... Takes each LABEL.NAME out of `settings`, for that method alone."""
+    from rdl_pemix.relational.predictors.named import NAMES
+
+    labelled: dict[str, Any] = {}
+    for entry in dict.fromkeys(NAMES if methods == "all" else map(str.strip, methods.split(","))):
+        label, _, method = (part.strip() for part in entry.rpartition("="))
+        if (label := label or method) in labelled:
+            raise InputError(f"--methods has two methods labelled {label!r}.")
+        labelled[label] = {"method": method}
+    for name in [name for name in settings if "." in name]:
+        label, _, option = name.rpartition(".")
+        require_known(label, labelled, "method", f"--set {name}")
+        labelled[label][option] = settings.pop(name)
+    return labelled
 
 
 def end_study(result: dict[str, Any], out: object) -> None:

@@ -77,6 +77,12 @@ class Task:
         """All rows of the split, in the order of its table."""
         return self._parse(*self._table(split), *self.label_column(split))
 
+    def labels_at(self, times: np.ndarray) -> Labels:
+        """What the task's SQL gives at any times, on the whole database."""
+        table = run_label_sql(self.manifest, self.database, times, NEVER - 1)
+        where = f"The result of the SQL of task {self.manifest.name!r}"
+        return self._parse(table, where, *_column(table, self.target.target_col, where))
+
     def trainable(self, labels: Labels) -> np.ndarray:
         unseen = self.target.task_type == "multiclass_classification" and labels.values < 0
         return labels.known & ~(self._unborn(labels) | unseen)

@@ -13,9 +13,9 @@ from torch_frame import TensorFrame, stype
 from torch_frame.data import MultiEmbeddingTensor, StatType
 from torch_frame.nn import FeatureEncoder, StypeWiseFeatureEncoder
 
+from rdl_pemix.context.columns import MAX_DEVIATIONS
 from rdl_pemix.nn.mixture import Mixture
 
-MAX_DEVIATIONS = 10.0
 MIN_VARIANCE = 0.01
 _POSITION = "__position__"
 
@@ -120,7 +120,10 @@ class MeanFillEncoder(FeatureEncoder):
         return cells
 
     def forward(self, tf: TensorFrame) -> tuple[Tensor, list[str]]:
-        cells = self.cells(tf)
+        return self.tokens(self.cells(tf))
+
+    def tokens(self, cells: Cells) -> tuple[Tensor, list[str]]:
+        """[rows, columns, channels], and the columns' names."""
         tokens = []
         for kind, names in self.columns.items():
             values = cells.values[kind]

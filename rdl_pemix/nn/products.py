@@ -17,7 +17,7 @@ from rdl_pemix.nn import kernels
 _FEWEST_ROWS = 512
 _SUMMED_ROWS = 2048  # a weight's gradient is summed in parts that fit the cache
 _FEWEST_SUMMED_VALUES = 2**18  # below this, MKL is as fast for that gradient
-_TRAINING_TYPE = ContextVar("training_type", default=torch.float32)
+_BFLOAT16 = ContextVar("bfloat16", default=False)
 
 
 def round_rows(rows: int) -> int:
@@ -33,20 +33,23 @@ def round_rows(rows: int) -> int:
 @contextmanager
 def training_in_bfloat16(wanted: bool) -> Iterator[None]:
     """For the large products that have gradients, if the processor can. Weights stay float32."""
-    able = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    token = _TRAINING_TYPE.set(torch.bfloat16 if wanted and able else torch.float32)
+    token = _BFLOAT16.set(wanted)
     try:
         yield
     finally:
-        _TRAINING_TYPE.reset(token)
+        _BFLOAT16.reset(token)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear` for a matrix `x`."""
     recurs = _FEWEST_ROWS <= len(x) == round_rows(len(x))
+    short = recurs and _BFLOAT16.get() and torch.is_grad_enabled()
     if recurs and kernels.applies_to(x) and torch.backends.mkldnn.is_available():
-        dtype = _TRAINING_TYPE.get() if torch.is_grad_enabled() else x.dtype
-        return _Linear.apply(x, weight, bias, dtype)
+        short = short and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+        return _Linear.apply(x, weight, bias, torch.bfloat16 if short else x.dtype)
+    if short and x.is_cuda:
+        with torch.autocast("cuda", torch.bfloat16):
+            return torch.nn.functional.linear(x, weight, bias).float()
     return torch.nn.functional.linear(x, weight, bias)
 
 

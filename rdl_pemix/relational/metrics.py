@@ -1,5 +1,6 @@
 """Each type of task's score, and how much each labelled row moves it."""
 
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -19,13 +20,22 @@ METRICS: dict[str, Metric] = {
 _ENTITY_GROUPS = 200
 
 
+@dataclass
+class Curve:
+    """The course of one fit."""
+
+    scores: list[float] = field(default_factory=list)  # on validation, after each epoch
+    seconds: list[float] = field(default_factory=list)
+    best: int = 0
+
+
 def sign(metric: str) -> int:
     """1 where higher is better, else -1."""
     return -1 if metric == "mae" else 1
 
 
 def score(metric: Metric, labels: Labels, predictions: np.ndarray) -> float | None:
-    """None where the labels allow no score."""
+    """The score of one prediction for each label, or None where the labels allow none."""
     values, predictions = labels.values[labels.known], predictions[labels.known]
     if not len(values):
         return None

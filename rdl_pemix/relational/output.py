@@ -1,17 +1,13 @@
-"""How a network's outputs meet the labels of each type of task: the loss, and the prediction."""
+"""What the training labels say of any prediction, and how raw outputs become one."""
 
 import numpy as np
-import torch
 from scipy.special import expit, logit, softmax
-from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, l1_loss
 
 from rdl_pemix.database.labels import Classes, Coding, Target
 from rdl_pemix.database.manifests import Strict, TaskType
-from rdl_pemix.relational.settings import Settings
+from rdl_pemix.relational.settings import OutputSettings
 
 _RAREST = 1e-4
-_PADDING = -1e9
 _FEW_CLASSES = 8
 
 
@@ -28,7 +24,7 @@ class Output(Strict):
 
     @classmethod
     def fit(
-        cls, labels: np.ndarray, target: Target, coding: Coding, settings: Settings
+        cls, labels: np.ndarray, target: Target, coding: Coding, settings: OutputSettings
     ) -> "Output":
         output = cls(task_type=target.task_type, classes=coding.classes, top_k=target.top_k or 0)
         if target.task_type == "recommendation":
@@ -57,29 +53,19 @@ class Output(Strict):
         if self.task_type == "regression":
             return np.arcsinh((labels[:, None] - self.prior) / self.spread)
         if self.task_type == "multiclass_classification":
-            return (labels[:, None] == np.argsort(self.prior)[::-1][:_FEW_CLASSES]).astype(float)
+            return (labels[:, None] == self._commonest).astype(float)
         return labels.reshape(len(labels), -1).astype(float)
 
-    def targets(self, labels: np.ndarray, items: Tensor) -> Tensor:
-        """What `loss` takes. For a recommendation, which of the candidate `items` are right."""
-        if self.task_type == "recommendation":
-            return torch.from_numpy(np.stack(list(map(np.isin, items.numpy(), labels))))
-        if self.task_type == "regression":
-            labels = (labels - self.offset) / self.scale
+    def scaled_names(self) -> list[str]:
+        """What follows "past labels" in the name of each of `scaled`'s columns."""
         if self.task_type == "multiclass_classification":
-            return torch.from_numpy(labels)
-        return torch.from_numpy(labels.reshape(len(labels), -1)).float()
+            return [f" = {self.classes[code]}" for code in self._commonest]
+        multilabel = self.task_type == "multilabel_classification"
+        return [f" with {name}" for name in self.classes] if multilabel else [""]
 
-    def loss(self, outputs: Tensor, targets: Tensor, items: Tensor) -> Tensor:
-        if self.task_type == "regression":
-            return l1_loss(outputs, targets)
-        if self.task_type == "recommendation":
-            shares = targets / targets.sum(1, keepdim=True).clamp(min=1)
-            return cross_entropy(outputs.masked_fill(items < 0, _PADDING), shares)
-        logits = outputs + outputs.new_tensor(self.offset)
-        if self.task_type == "multiclass_classification":
-            return cross_entropy(logits, targets)
-        return binary_cross_entropy_with_logits(logits, targets)
+    @property
+    def _commonest(self) -> np.ndarray:
+        return np.argsort(self.prior)[::-1][:_FEW_CLASSES]
 
     def predictions(self, outputs: np.ndarray, items: np.ndarray, unborn: np.ndarray) -> np.ndarray:
         """A value, a probability, one for each class, or the top items padded with -1."""
@@ -95,9 +81,16 @@ class Output(Strict):
         return self.shaped(values)
 
     def shaped(self, values: np.ndarray) -> np.ndarray:
+        """[examples, width] in the shape of this task's predictions."""
         return values if self.task_type.startswith("multi") else values[:, 0]
 
 
+def right_candidates(items: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """For [examples, candidates] items, whether each is among its example's label."""
+    return np.stack(list(map(np.isin, items, labels)))
+
+
 def top_items(scores: np.ndarray, items: np.ndarray, count: int) -> np.ndarray:
+    """Each row's `count` items of the highest score. The padding, -1, comes last."""
     order = np.argsort(np.where(items < 0, np.inf, -scores), axis=1, kind="stable")
     return np.take_along_axis(items, order[:, :count], 1)

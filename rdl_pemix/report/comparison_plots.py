@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from rdl_pemix.report.scores import METRICS, SCORES
+from rdl_pemix.report.scores import METRICS, shown_scores
 
 _STYLES: dict[str, dict[str, Any]] = {
     "rdl-stock": {"color": "#999999", "marker": "x"},
@@ -19,6 +19,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "constant": {"color": "black", "linestyle": ":"},
     "lightgbm": {"color": "#cc79a7", "linestyle": "--"},
 }
+_OTHERS = ("#56b4e9", "#882255", "#332288", "#999933", "#44aa99", "#661100")
 _VERDICTS = {"better": "#009e73", "worse": "#d55e00"}
 
 
@@ -43,15 +44,18 @@ def robustness_curves(comparison: Mapping[str, Any]) -> bytes | None:
             mean, std = (
                 np.array([p[f"{score}_{s}"] or 0 for p in points]) for s in ("mean", "std")
             )
-            style = _STYLES.get(method, {"color": "C4"})
-            axes.plot(rates, mean, label=f"{method} {row['area_mean']:.3f}", markersize=4, **style)
+            style = _style(method, comparison)
+            axes.plot(
+                rates, mean, label=f"{_plain(method)} {row['area_mean']:.3f}", markersize=4, **style
+            )
             axes.fill_between(rates, mean - std, mean + std, color=style["color"], alpha=0.08, lw=0)
         axes.set(title=mechanism, xlabel="Cells removed (shaded: ± sd)", xticks=rates)
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.spines[["top", "right"]].set_visible(False)
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 2}
         axes.legend(title="Area", frameon=False, fontsize=8, title_fontsize=8, **place)
-    grid[0, 0].set_ylabel(f"{METRICS[comparison['metric']]}\n({SCORES[score]})")
+    name = shown_scores(comparison["runs"]).get(score, "test")
+    grid[0, 0].set_ylabel(f"{METRICS[comparison['metric']]}\n({name})")
     return _svg(figure)
 
 
@@ -67,7 +71,7 @@ def intervals(comparison: Mapping[str, Any]) -> bytes | None:
         axes.plot([row["low"], row["high"]], [place, place], color=colour)
         axes.plot(row["difference"], place, "o", color=colour, markersize=4)
         condition = "" if row["injection"] == "none" else f"{row['injection']}:  "
-        labels.append(f"{condition}{row['method']} minus {row['baseline']}")
+        labels.append(_plain(f"{condition}{row['method']} minus {row['baseline']}"))
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(rows)), labels, fontsize=8)
     name = METRICS[comparison["metric"]]
@@ -76,6 +80,22 @@ def intervals(comparison: Mapping[str, Any]) -> bytes | None:
     )
     axes.spines[["top", "right"]].set_visible(False)
     return _svg(figure)
+
+
+def _plain(label: str) -> str:
+    """Matplotlib reads dollars as maths, and drops from a legend what starts with an underscore."""
+    return label.replace("$", r"\$").replace("_", " _", label.startswith("_"))
+
+
+def _style(method: str, comparison: Mapping[str, Any]) -> dict[str, Any]:
+    """A named method looks the same in every plot."""
+    others = list(
+        dict.fromkeys(r["method"] for r in comparison["summary"] if r["method"] not in _STYLES)
+    )
+    return _STYLES.get(method) or {
+        "color": _OTHERS[others.index(method) % len(_OTHERS)],
+        "marker": "v",
+    }
 
 
 def _svg(figure: Figure) -> bytes:

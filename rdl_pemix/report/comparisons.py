@@ -3,7 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from rdl_pemix.report.scores import SCORES, format_score, format_settings, run_notes, run_title
+from rdl_pemix.report.scores import (
+    format_score,
+    format_settings,
+    run_notes,
+    run_title,
+    shown_scores,
+)
 from rdl_pemix.report.sections import Section, print_sections
 
 
@@ -12,7 +18,9 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
 
 
 def comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
-    summary, runs, score = comparison["summary"], comparison["runs"], SCORES[comparison["score"]]
+    summary, runs = comparison["summary"], comparison["runs"]
+    scores = shown_scores(runs)
+    score = scores.get(comparison["score"], "test")
     task, injected = comparison["task"], any(run["injection"] for run in runs)
 
     def keys(row: Mapping[str, Any]) -> list[str]:
@@ -23,16 +31,15 @@ def comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
     rows = [
         [
             *keys(row),
-            *(format_score(row[f"{name}_mean"], row[f"{name}_std"]) for name in SCORES),
+            *(format_score(row[f"{name}_mean"], row[f"{name}_std"]) for name in scores),
             *[f"{row['train_epoch_s']:.2f}"] * (not injected),
         ]
         for row in summary
     ]
     spread = f"mean ± sd of {seeds} seeds" if seeds > 1 else "one seed"
     notes = [*_injection_notes(runs), *run_notes(runs)]
-    if not comparison["tune"] and runs and runs[0]["settings"]:
-        notes.append(f"Beside the preset: {format_settings(runs[0]['settings'])}.")
-    columns = [*headers, *SCORES.values(), *["s/epoch"] * (not injected)]
+    notes += [] if comparison["tune"] else _setting_notes(runs)
+    columns = [*headers, *scores.values(), *["s/epoch"] * (not injected)]
     yield Section(f"{run_title(comparison)}; {spread}", columns, rows, notes)
 
     if comparison["tune"]:
@@ -74,6 +81,18 @@ def failure_sections(failures: Iterable[Mapping[str, str]]) -> list[Section]:
 def _interval(row: Mapping[str, Any]) -> tuple[str, str]:
     ends = "-" if row["low"] is None else f"{row['low']:+.3f} to {row['high']:+.3f}"
     return f"{row['difference']:+.3f}", ends
+
+
+def _setting_notes(runs: list[Mapping[str, Any]]) -> Iterator[str]:
+    """What all methods changed of the preset, then what each changed alone."""
+    by_method = {run["method"]: run["settings"] for run in runs}
+    pairs = [settings.items() for settings in by_method.values()]
+    shared = dict(pair for pair in next(iter(pairs), ()) if all(pair in own for own in pairs))
+    if shared:
+        yield f"Beside the preset: {format_settings(shared)}."
+    for method, settings in by_method.items():
+        if own := {name: value for name, value in settings.items() if name not in shared}:
+            yield f"{method}: {format_settings(own)}."
 
 
 def _injection_notes(runs: list[Mapping[str, Any]]) -> Iterator[str]:

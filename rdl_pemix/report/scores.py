@@ -1,6 +1,6 @@
 """One run's scores, and a board's, as tables."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rdl_pemix.report.sections import Section, print_sections
@@ -19,6 +19,12 @@ _PROTOCOLS = {
 }
 
 
+def shown_scores(runs: Iterable[Mapping[str, Any]]) -> dict[str, str]:
+    """The fields to show, with their headings. A task without a time has one test score."""
+    timeless = any(run.get("timeless") for run in runs)
+    return {"val": "validation", "test_rolling": "test"} if timeless else SCORES
+
+
 def print_run(run: Mapping[str, Any]) -> None:
     rows = []
     for table, columns in run["column_types"].items():
@@ -26,18 +32,22 @@ def print_run(run: Mapping[str, Any]) -> None:
         groups = (f"{k}: {', '.join(c for c in columns if columns[c] == k)}" for k in kinds)
         rows.append([table, "\n".join(groups) or "keys only"])
     print_table(["table", "columns (change with --column-type TABLE.COLUMN=TYPE)"], rows)
-    rows = [[run["method"], *(format_score(run[score]) for score in SCORES)]]
+    scores = shown_scores([run])
+    rows = [[run["method"], *(format_score(run[score]) for score in scores)]]
     if run["nmae"]:
-        rows.append(["as RelBench's nmae", *(format_score(run["nmae"][score]) for score in SCORES)])
+        rows.append(["as RelBench's nmae", *(format_score(run["nmae"][score]) for score in scores)])
+    epochs = len(run["val_by_epoch"])
     notes = [
-        f"Kept epoch {run['best_epoch']} of {len(run['val_by_epoch'])}. Preparing took "
-        f"{run['prepare_s']:.1f} s and an epoch {run['train_epoch_s']:.2f} s; "
+        f"Kept epoch {run['best_epoch']} of {epochs}. "
+        * (epochs > 1)
+        + f"Preparing took {run['prepare_s']:.1f} s and {'an epoch' if epochs > 1 else 'training'} "
+        f"{run['train_epoch_s']:.2f} s; "
         f"peak memory was {run['peak_rss_mb']:,} MB.",
         *[f"Beside the preset: {format_settings(run['settings'])}."] * bool(run["settings"]),
         *run_notes([run]),
     ]
     title = f"{run_title(run)}; seed {run['seed']}"
-    print_sections([Section(title, ["method", *SCORES.values()], rows, notes)])
+    print_sections([Section(title, ["method", *scores.values()], rows, notes)])
 
 
 def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
@@ -52,6 +62,18 @@ def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
     notes += [
         f"Wrote {run['file']} with {format_settings(run['settings'])}." for run in board["runs"]
     ]
+    for run in board["runs"]:
+        if run["settings"].get("own_row", True):
+            notes.append(
+                f"{run['file']} reads an entity's own row even if it is dated at the prediction's "
+                "time, which the leaderboard does not allow."
+            )
+        elif run["unread_entities"]:
+            notes.append(
+                f"In {run['file']}, {run['unread_entities']:,} rows have an entity that is not "
+                "dated strictly before them. By the leaderboard's rule it is not read, and they "
+                "get a constant."
+            )
     if missing:
         notes.append(
             f"Not ready to submit: {len(missing)} of {done + len(missing)} tasks are missing."
@@ -80,10 +102,11 @@ def format_score(value: float | None, spread: float | None = None) -> str:
     return f"{value:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
 
 
-def run_notes(runs: Iterable[Mapping[str, Any]]) -> list[str]:
-    notes = [" ".join(_PROTOCOLS.values())]
+def run_notes(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    dated = shown_scores(runs) is SCORES
+    notes = [" ".join(_PROTOCOLS.values())] * dated
     for run in runs:
-        if run["protocol"] == "frozen":
+        if dated and run["protocol"] == "frozen":
             notes.append("Validation is frozen at its own cut.")
         if run["lost_columns"] and not run["injection"]:
             notes.append(f"{run['method']} loses to NULLs: {', '.join(run['lost_columns'])}.")

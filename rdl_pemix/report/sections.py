@@ -62,9 +62,11 @@ def latex(sections: Iterable[Section]) -> str:
         return printable(words).translate(str.maketrans(_LATEX))
 
     lines = ["% Needs \\usepackage{booktabs}"]
-    for title, headers, rows, _ in (section for section in sections if section.rows):
+    for title, headers, rows, notes in (section for section in sections if section.rows):
         head, *body = (" & ".join(map(text, row)) + r" \\" for row in (headers, *rows))
         lines += [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{text(title)}}}"]
         lines += [rf"\begin{{tabular}}{{{'l' * len(headers)}}}", r"\toprule", head, r"\midrule"]
-        lines += [*body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+        lines += [*body, r"\bottomrule", r"\end{tabular}"]
+        lines += [rf"\par\smallskip\footnotesize {text(' '.join(notes))}"] * bool(notes)
+        lines += [r"\end{table}", ""]
     return "\n".join(lines)

@@ -15,9 +15,15 @@ _BySeed = dict[int, tuple[float, np.ndarray]]
 
 
 def analyse(
-    records: list[dict[str, Any]], score: str, telling: int | None = None
+    records: list[dict[str, Any]],
+    score: str,
+    telling: int | None = None,
+    baseline: str | None = None,
 ) -> dict[str, Any]:
-    """`score` names the test score that is compared. `telling` is as in `difference`."""
+    """`score` names the test score that is compared. `telling` is as in `difference`.
+
+    Every method is compared with `baseline`: by default `rdl`, or else the first.
+    """
     groups = defaultdict(list)
     for record in records:
         groups[record["injection"] or "none", record["method"]].append(record)
@@ -27,6 +33,14 @@ def analyse(
         if runs[0][score] is not None
     }
     areas, rates = _areas(cells)
+    metric = records[0]["metric"] if records else "mae"
+    # Other scores lie between 0 and 1, so no gap is wider than that, or than an area's rates.
+    widest = {name: x[-1] - x[0] for name, x in rates.items()}
+    differences = _differences(cells | areas, sign(metric), telling, baseline)
+    for row in differences if metric != "mae" else ():
+        if row["low"] is not None:
+            limit = widest.get(row["injection"], 1.0)
+            row["low"], row["high"] = max(row["low"], -limit), min(row["high"], limit)
     return {
         "score": score,
         "error_rate": ERROR_RATE,
@@ -36,9 +50,7 @@ def analyse(
             | _spread("area", [value for value, _ in by_seed.values()])
             for (name, method), by_seed in areas.items()
         ],
-        "differences": _differences(
-            cells | areas, sign(records[0]["metric"]) if records else 1, telling
-        ),
+        "differences": differences,
         "runs": [{k: v for k, v in r.items() if k != "influence"} for r in records],
     }
 
@@ -83,11 +95,11 @@ def _areas(
 
 
 def _differences(
-    cells: dict[tuple[str, str], _BySeed], direction: int, telling: int | None
+    cells: dict[tuple[str, str], _BySeed], direction: int, telling: int | None, baseline: str | None
 ) -> list[dict[str, Any]]:
-    """Every method against `rdl`, or else the first; and `rdl-pemix` against `rdl-mim`."""
+    """Every method against the baseline, and `rdl-pemix` against `rdl-mim`."""
     methods = list(dict.fromkeys(method for _, method in cells))
-    baseline = _BASELINE if _BASELINE in methods or not methods else methods[0]
+    baseline = baseline or (_BASELINE if _BASELINE in methods or not methods else methods[0])
     pairs = [(method, baseline) for method in methods if method != baseline]
     pairs += [_RIVALS] * (baseline not in _RIVALS)
     planned = [

@@ -1,27 +1,26 @@
 """Methods by seeds by injected conditions on one task."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from rdl_pemix.context.planning import has_future_dates
 from rdl_pemix.database.manifests import validated
 from rdl_pemix.errors import require_known
-from rdl_pemix.relational.devices import choose_device
-from rdl_pemix.relational.injection import parse_injection
+from rdl_pemix.masking.injection import parse_injection
 from rdl_pemix.relational.metrics import telling_groups
-from rdl_pemix.relational.settings import METHODS, YARDSTICKS, given_settings, make_settings
-from rdl_pemix.relational.spec import Result
+from rdl_pemix.relational.model.spec import Result
+from rdl_pemix.relational.settings import changed_settings, given_settings
 from rdl_pemix.report.comparison_files import comparison_files, comparison_html
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study import tuning
 from rdl_pemix.study.analysis import analyse
 from rdl_pemix.study.definition import Grid
+from rdl_pemix.study.lineup import Entry, Methods, line_up
 from rdl_pemix.study.relational_runs import Condition, Goal, Run, Source, jobs_for
 from rdl_pemix.study.runner import Runner
 from rdl_pemix.study.store import check_store
@@ -63,7 +62,8 @@ def compare(
     dataset: str | Path,
     task: str | Path,
     *,
-    methods: Sequence[str] | None = None,
+    methods: Methods | None = None,
+    baseline: str | None = None,
     seeds: int = 3,
     inject: Sequence[str] = (),
     preset: str = "default",
@@ -80,15 +80,18 @@ def compare(
 ) -> Comparison:
     """Train each method with the seeds 0 to `seeds` - 1. Each run equals the one `train` gives.
 
-    `methods` defaults to the five, a constant, and LightGBM if it is installed. `inject` holds
-    conditions like "rt:0.5", or "none" for the data as they are. With `out`, finished runs and the
-    reports are kept there, and a second call resumes. Runs spread over `jobs` local processes, or
-    over the Dask cluster at `scheduler`.
+    `methods` maps labels to methods as `train` takes them, or lists them; by default, all that
+    have a name. Each is compared with the one labelled `baseline`: by default "rdl", or the first.
+    `inject` holds conditions like "rt:0.5", or "none" for the data as they are. With `out`,
+    finished runs and the reports are kept there, and a second call resumes. Runs spread over
+    `jobs` local processes, or over the Dask cluster at `scheduler`.
     """
+    several = isinstance(methods, Mapping | Iterable) and not isinstance(methods, str)
     fields = {
         "dataset": str(dataset),
         "task": str(task),
-        "methods": [methods] if isinstance(methods, str) else methods,
+        "methods": methods if several or methods is None else [methods],
+        "baseline": baseline,
         "seeds": seeds,
         "inject": [inject] if isinstance(inject, str) else inject or ["none"],
         "preset": preset,
@@ -100,66 +103,87 @@ def compare(
     check_store(out)
     plan = Plan(validated(Grid, fields, "Options"), dataset, device, remote=bool(scheduler))
     plan.open(display)
-    with Runner(out, jobs_for(device, jobs, scheduler), scheduler, display) as runner:
+    with Runner(
+        out, jobs_for(plan.devices.values(), jobs, scheduler), scheduler, display
+    ) as runner:
         content = plan.run(runner)
         if out:
-            runner.store.write("comparison.json", json.dumps(content, indent=1))
-            for name, text in comparison_files([content], "Comparison").items():
-                runner.store.write(name, text)
+            files = comparison_files([content], "Comparison")
+            runner.store.write_reports("comparison.json", content, files)
     return Comparison(content)
 
 
-def check_grid(grid: Grid) -> tuple[list[str], list[Condition]]:
-    methods = grid.methods or [*METHODS, "constant", *["lightgbm"] * bool(find_spec("lightgbm"))]
-    for method in methods:
-        require_known(method, [*METHODS, *YARDSTICKS], "method")
+def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Condition]]:
+    """Refuse a grid that cannot run. Returns its methods by label, and its conditions."""
+    entries = line_up(grid.methods, grid.preset, grid.settings)
+    if grid.baseline is not None:
+        require_known(grid.baseline, entries, "method", "The baseline")
     tuning.check_tuning(grid.tune)
-    make_settings(grid.preset, **grid.settings)
     conditions = (None if t.strip() == "none" else parse_injection(t) for t in grid.inject)
-    return methods, list(dict.fromkeys(conditions))
+    return entries, list(dict.fromkeys(conditions))
 
 
 class Plan:
+    """One grid on one data set. With `remote`, its runs go to a cluster."""
+
     def __init__(self, grid: Grid, dataset: str | Path, device: str, remote: bool) -> None:
-        self._grid, (self._methods, self._conditions) = grid, check_grid(grid)
-        self._settings = make_settings(grid.preset, **grid.settings)
+        self._grid, (self._entries, self._conditions) = grid, check_grid(grid)
         # A cluster's workers may have a GPU where this machine has none.
-        device = device if remote and device != "auto" else str(choose_device(device))
-        self.source = Source.find(dataset, grid.task, grid.column_types, device)
+        self.devices = {
+            label: device if remote and device != "auto" else entry.method.device_for(device)
+            for label, entry in self._entries.items()
+        }
+        self.source = Source.find(dataset, grid.task, grid.column_types)
 
     def open(self, progress: Progress) -> None:
         """Read the task once here, so that its faults and warnings come before any run."""
         with progress.bar("Reading the database"):
-            prepared = replace(self.source, device="cpu").prepared(self._settings)
+            splits = self.source.splits()
+            task, train = splits.task, splits.labels["train"]
             for mechanism, rate in filter(None, self._conditions):
-                prepared.check_injection(mechanism, rate)
-        self._names = {
-            "dataset": prepared.folder.manifest.name,
-            "task": prepared.task.manifest.name,
-        }
-        self._metric = prepared.metric
-        self._fixed = [*self._grid.settings, *tuning.unsearchable(prepared.task)]
-        self._groups = telling_groups(prepared.metric, prepared.labels["test"])
+                splits.check_injection(mechanism, rate)
+            for entry in self._entries.values():
+                splits.schema(entry.settings, task.val_time)
+        # Tuning may read further tables, and the frozen protocol looks further back.
+        stalest = train.times.min() - (splits.labels["val"].times.max() - task.val_time)
+        self._future_dates = has_future_dates(splits.data.database, splits.outline.kinds, stalest)
+        self._names = {"dataset": task.folder.manifest.name, "task": task.manifest.name}
+        self._metric, self._unsearchable = splits.metric, tuning.unsearchable(task)
+        self._groups = telling_groups(splits.metric, splits.labels["test"])
 
     def run(self, runner: Runner, goal: Goal = "test") -> dict[str, Any]:
+        """The content of a `Comparison`."""
         grid, known = self._grid, len(runner.failures)
-        cells = [
-            Run(self.source, method, grid.preset, self._settings, 0, condition, goal)
-            for condition, method in product(self._conditions, self._methods)
+        planned = [
+            (self._run(label, condition, goal), [*entry.fixed, *self._unsearchable])
+            for condition, (label, entry) in product(self._conditions, self._entries.items())
         ]
-        cells = tuning.tune(cells, grid.tune, self._fixed, self._metric, runner)
+        cells = tuning.tune(planned, grid.tune, self._metric, runner)
         runs = [replace(cell, seed=seed) for cell in cells for seed in range(grid.seeds)]
         # Runs that share a mask follow one another, and share its preparation.
         queue = sorted(runs, key=lambda run: (self._conditions.index(run.condition), run.seed))
-        found = runner.results([run.job() for run in queue], self._names["task"], announce=True)
-        by_run = dict(zip(queue, found, strict=True))
-        records = [record for run in runs if (record := by_run[run])]
+        task = self._names["task"]
+        by_run = dict(zip(queue, runner.results([r.job() for r in queue], task, task), strict=True))
+        records = [_as_asked(record, run) for run in runs if (record := by_run[run])]
+        protocols = {entry.settings.protocol for entry in self._entries.values()}
+        score = f"test_{grid.score or max(protocols)}"  # rolling, if any was trained for that
         return {
             "format_version": _FORMAT_VERSION,
             **self._names,
             "metric": self._metric,
             "preset": grid.preset,
             "tune": grid.tune,
-            **analyse(records, f"test_{grid.score or self._settings.protocol}", self._groups),
+            **analyse(records, score, self._groups, grid.baseline),
             "failures": runner.failures[known:],
         }
+
+    def _run(self, label: str, condition: Condition, goal: Goal) -> Run:
+        method, settings, _ = self._entries[label]
+        shared = self.source, method, self._grid.preset, settings, 0, condition, goal
+        return Run(*shared, self.devices[label], label, self._future_dates)
+
+
+def _as_asked(record: dict[str, Any], run: Run) -> dict[str, Any]:
+    """A stored run may have been made under another label."""
+    settings = changed_settings(run.settings, run.preset) | run.method.plain_options
+    return record | {"method": run.label, "settings": settings}

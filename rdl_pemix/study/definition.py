@@ -60,7 +60,8 @@ class Grid(_Training):
 
     dataset: str
     task: str
-    methods: Annotated[list[str], Field(min_length=1), _DISTINCT] | None = None
+    methods: list[Any] | dict[str, Any] | None = None  # as `line_up` takes them
+    baseline: str | None = None
     seeds: int = Field(3, ge=1, le=1000)
     inject: list[str] = Field(["none"], min_length=1)
     score: Literal["frozen", "rolling"] | None = None  # by default, the protocol trained for
@@ -69,7 +70,7 @@ class Grid(_Training):
 
 class Board(_Training):
     board: Literal["classification", "regression", "recommendation"]
-    method: str = "rdl-pemix"
+    method: str | dict[str, Any] = "rdl-pemix"
 
 
 class Study(Strict):

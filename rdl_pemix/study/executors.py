@@ -118,7 +118,7 @@ class Cluster:
             try:
                 outcome = future.result()
             except Exception as error:  # workers kept dying, or the scheduler went away
-                outcome = Failure(job.title, f"{type(error).__name__}: {error}")
+                outcome = Failure.unexpected(job.title, error)
             future.release()
             yield job, outcome
 

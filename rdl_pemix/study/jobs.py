@@ -1,12 +1,13 @@
 """One run as a unit of work, and how it is carried out in any process."""
 
+import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-import torch
 from threadpoolctl import threadpool_limits
 
 from rdl_pemix.errors import DataWarning, InputError
@@ -30,29 +31,44 @@ class Failure:
     run: str
     error: str
     bad_input: bool = False
+    traceback: str | None = None  # of an error that no one expected
+
+    @classmethod
+    def unexpected(cls, run: str, error: BaseException) -> Self:
+        trace = "".join(traceback.format_exception(error))
+        return cls(run, f"{type(error).__name__}: {error}", False, trace)
+
+    def record(self) -> dict[str, str]:
+        """As a study's result lists it."""
+        trace = {"traceback": self.traceback} if self.traceback else {}
+        return {"run": self.run, "error": self.error} | trace
 
 
 Outcome = dict[str, Any] | Failure
 
 
 def carry_out(job: Job, versions: dict[str, str]) -> Outcome:
+    """Compute a job under its limit of threads, if the libraries have the planned `versions`."""
+    torch = sys.modules.get("torch")  # a job that needs it has imported it by now
     with _ONE_AT_A_TIME, warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # whoever planned the job has shown them
         warnings.simplefilter("ignore", FutureWarning)
-        before = torch.get_num_threads()
+        before = torch and torch.get_num_threads()
         try:
             own = library_versions()
             if odd := [f"{n} {own[n]}, not {versions[n]}" for n in own if own[n] != versions[n]]:
                 raise InputError(f"The worker has {'; '.join(odd)}.")
             with threadpool_limits(job.threads):
-                torch.set_num_threads(job.threads)
+                if torch:
+                    torch.set_num_threads(job.threads)
                 return job.compute()
         except InputError as error:
             return Failure(job.title, str(error), bad_input=True)
         except Exception as error:  # one run must not end a study
-            return Failure(job.title, f"{type(error).__name__}: {error}")
+            return Failure.unexpected(job.title, error)
         finally:
-            torch.set_num_threads(before)
+            if torch:
+                torch.set_num_threads(before)
 
 
 def recent(shelf: str, key: Hashable, make: Callable[[], _Value]) -> _Value:

@@ -1,28 +1,27 @@
 """Runs on a database, as jobs. The harness owns splits, masks and scoring."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import torch
-
 from rdl_pemix.database.folder import Folder, open_folder
-from rdl_pemix.errors import InputError, require_extra
-from rdl_pemix.relational.devices import choose_device
+from rdl_pemix.errors import InputError
 from rdl_pemix.relational.metrics import influence
-from rdl_pemix.relational.prepare import Prepared
-from rdl_pemix.relational.settings import YARDSTICKS, Settings
-from rdl_pemix.relational.submission import prediction_file
-from rdl_pemix.relational.training import score_on_test, train_networks
-from rdl_pemix.relational.yardsticks import train_yardstick
-from rdl_pemix.report.progress import Progress
+from rdl_pemix.relational.predictors.method import Method, Resources
+from rdl_pemix.relational.settings import Settings
 from rdl_pemix.study.jobs import Job, recent
+from rdl_pemix.study.splits import Splits
+from rdl_pemix.study.submission import prediction_file
+from rdl_pemix.study.training import fit_method, score_on_test
 
 Condition = tuple[str, float] | None  # a mechanism and its rate
 Goal = Literal["validate", "test", "submit"]  # the first touches no test row
+
+# Settings that format 1 of a study lacked. At their defaults they change no run, and no key.
+_ADDED_SETTINGS = ("hide_future_dates", "own_row", "tree_rows")
 
 
 @dataclass(frozen=True)
@@ -32,29 +31,27 @@ class Source:
     dataset: str | Path
     task: str | Path
     column_types: tuple[tuple[str, str], ...]
-    device: str
     fingerprint: str
 
     @classmethod
-    def find(
-        cls, dataset: str | Path, task: str | Path, column_types: dict[str, str], device: str
-    ) -> Self:
+    def find(cls, dataset: str | Path, task: str | Path, column_types: dict[str, str]) -> Self:
         folder = open_folder(dataset)
         path = folder.find_task(task)
         if not folder.hosted:
             dataset = folder.path.resolve()
             task = task if path.parent == folder.path / "tasks" else path.resolve()
-        kinds = tuple(sorted(column_types.items()))
-        return cls(dataset, task, kinds, device, _fingerprint(folder, path))
+        return cls(dataset, task, tuple(sorted(column_types.items())), _fingerprint(folder, path))
 
-    def prepared(self, settings: Settings) -> Prepared:
-        def prepare() -> Prepared:
-            made = Prepared(self.dataset, self.task, settings, dict(self.column_types), self.device)
-            if _fingerprint(made.folder, made.task.path) != self.fingerprint:
+    def splits(self) -> Splits:
+        """Read once, for all the jobs that follow one another in a process."""
+
+        def read() -> Splits:
+            made = Splits(self.dataset, self.task, dict(self.column_types))
+            if _fingerprint(made.task.folder, made.task.path) != self.fingerprint:
                 raise InputError(f"{self.dataset} has changed since the study began.")
             return made
 
-        return recent("task", self, prepare).under(settings)
+        return recent("task", self, read)
 
 
 def _fingerprint(folder: Folder, task: Path) -> str:
@@ -74,60 +71,66 @@ def _fingerprint(folder: Folder, task: Path) -> str:
 @dataclass(frozen=True)
 class Run:
     source: Source
-    method: str
+    method: Method
     preset: str
     settings: Settings
     seed: int
     condition: Condition = None
     goal: Goal = "test"
+    device: str = "cpu"
+    label: str = ""  # the method's name in reports, if not its own
+    future_dates: bool = True  # False where the database has none, so hiding them changes nothing
 
     def job(self) -> Job:
-        source, threads = self.source, self.settings.threads or torch.get_num_threads()
+        source, threads = self.source, self.settings.threads or self.method.all_threads()
+        settings = self.settings.model_dump(mode="json")
+        settings["hide_future_dates"] &= self.future_dates
+        for name in _ADDED_SETTINGS:
+            if settings[name] == Settings.model_fields[name].default:
+                del settings[name]
         inputs = {
             "data": source.fingerprint,
             "column_types": source.column_types,
-            "device": source.device,
             "threads": threads,
-            "settings": self.settings.model_dump(mode="json"),
-            **{n: getattr(self, n) for n in ("method", "preset", "seed", "condition", "goal")},
+            "settings": settings,
+            "method": self.method.name,
+            **{n: getattr(self, n) for n in ("device", "preset", "seed", "condition", "goal")},
+            **self.method.identity(),
         }
-        if self.method == "lightgbm":
-            require_extra("lightgbm", "lightgbm", "The lightgbm yardstick")
-            inputs["lightgbm"] = version("lightgbm")
         words = [Path(source.task).name, condition_name(self.condition) if self.condition else ""]
-        title = " ".join(filter(None, [*words, self.method, f"seed {self.seed}"]))
-        return Job(title, inputs, partial(_compute, self), threads)
+        words += [self.label or self.method.name, f"seed {self.seed}"]
+        return Job(" ".join(filter(None, words)), inputs, partial(_compute, self), threads)
 
 
-def jobs_for(device: str, jobs: int | None, scheduler: str | None) -> int | None:
-    """Local runs take turns on a GPU, unless told otherwise."""
-    if jobs is None and not scheduler and choose_device(device).type == "cuda":
-        return 1
-    return jobs
+def jobs_for(devices: Iterable[str], jobs: int | None, scheduler: str | None) -> int | None:
+    """The number of local processes. Runs take turns on a GPU, unless told otherwise."""
+    on_gpu = any(device.startswith("cuda") for device in devices)
+    return 1 if jobs is None and not scheduler and on_gpu else jobs
 
 
 def condition_name(condition: Condition) -> str:
+    """As `--inject` takes it."""
     return f"{condition[0]}:{condition[1]:g}" if condition else "none"
 
 
 def _compute(run: Run) -> dict[str, Any]:
-    prepared = run.source.prepared(run.settings)
+    splits = run.source.splits()
     if run.condition:
-        inject = partial(prepared.injected, *run.condition, run.seed)
-        prepared = recent("masked", (run.source, run.condition, run.seed), inject)
-        prepared = prepared.under(run.settings)
-    train = train_yardstick if run.method in YARDSTICKS else train_networks
-    trained = train(prepared, run.method, run.seed, Progress(False))
+        inject = partial(splits.injected, *run.condition, run.seed)
+        splits = recent("masked", (run.source, run.condition, run.seed), inject)
+    trained = fit_method(splits, run.method, run.settings, run.seed, Resources(run.device))
     if run.goal == "validate":
         return {"val": trained.val}
-    result, predictions = score_on_test(prepared, trained, run.method, run.preset, run.seed)
+    result, predictions = score_on_test(splits, trained, run.preset)
     record = result.model_dump(mode="json")
     record["influence"] = {
-        f"test_{protocol}": influence(result.metric, prepared.labels["test"], found).tolist()
+        f"test_{protocol}": influence(result.metric, splits.labels["test"], found).tolist()
         for protocol, found in predictions.items()
         if record[f"test_{protocol}"] is not None
     }
     if run.goal == "submit":
         found = predictions[run.settings.protocol]
-        record["file"] = prediction_file(run.source.dataset, run.source.task, prepared, found)
+        record["file"] = prediction_file(run.source.dataset, run.source.task, splits, found)
+        unborn = splits.inputs("test", trained.basis, "rolling").unborn
+        record["unread_entities"] = int(unborn.sum())
     return record

@@ -1,28 +1,30 @@
 """`train`: one method on one task, tuned first if asked."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.relational.devices import choose_device
-from rdl_pemix.relational.model import Model
-from rdl_pemix.relational.prepare import Prepared
-from rdl_pemix.relational.settings import METHODS, given_settings, make_settings
-from rdl_pemix.relational.team import connect, launched_team, own_device
-from rdl_pemix.relational.training import run
+from rdl_pemix.errors import InputError
+from rdl_pemix.relational.model.model import Model
+from rdl_pemix.relational.predictors.method import Resources
+from rdl_pemix.relational.predictors.named import MethodLike
+from rdl_pemix.relational.settings import given_settings
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study import tuning
+from rdl_pemix.study.lineup import line_up
 from rdl_pemix.study.relational_runs import Run, Source, jobs_for
 from rdl_pemix.study.runner import Runner
+from rdl_pemix.study.splits import Splits
 from rdl_pemix.study.store import check_store
+from rdl_pemix.study.training import fit_method, model_of
 
 
 def train(
     dataset: str | Path,
     task: str | Path,
     *,
-    method: str = "rdl-pemix",
+    method: MethodLike = "rdl-pemix",
     preset: str = "default",
     seed: int = 0,
     epochs: int | None = None,
@@ -38,32 +40,38 @@ def train(
     """Train one method on one task. The scores are in the model's `result`.
 
     `dataset` is a RelBench folder, name or Hub path, and `task` a name or a task folder.
+    `method` is a name, an `RDL`, your own `Predictor`, or its "package.module:Class".
     `settings` changes the preset, as in `{"ensemble": 5}`. `tune` searches the other settings
     with that many trials, in `jobs` processes. `column_types` overrides guessed types, as in
     `{"results.grid": "categorical"}`. With a folder for `checkpoints`, a killed run resumes.
     """
-    require_known(method, METHODS, "method")
+    given = given_settings(settings, epochs=epochs, text_model=text_model)
+    ((template, chosen, fixed),) = line_up([method], preset, given).values()
     if not 0 <= seed < 2**63:
         raise InputError(f"The seed must be between 0 and 2^63, not {seed}.")
     tuning.check_tuning(tune)
-    given = given_settings(settings, epochs=epochs, text_model=text_model)
-    chosen, team = make_settings(preset, **given), launched_team()
-    if tune and team.size > 1:
+    (rank, processes), place = launched_processes(), template.device_for(device)
+    if tune and processes > 1:
         raise InputError("--tune does not run under torchrun. Tune first, then pass --set.")
     check_store(checkpoints)
-    display, place = Progress(progress and not team.rank), own_device(choose_device(device), team)
-    connect(team, place)
+    display, folder = Progress(progress and not rank), None
     with display.bar("Reading the database"):
-        prepared = Prepared(dataset, task, chosen, column_types, str(place))
-    folder = None
+        splits = Splits(dataset, task, column_types)
+        splits.schema(chosen, splits.task.val_time)  # so that its faults come before any trial
     if tune or checkpoints:
-        source = Source.find(
-            dataset, task, dict(column_types or {}), str(place) if tune else place.type
-        )
-        with Runner(checkpoints, jobs_for(device, jobs, None), None, display) as runner:
-            plan = Run(source, method, preset, chosen, seed)
-            fixed = [*given, *tuning.unsearchable(prepared.task)]
-            (best,) = tuning.tune([plan], tune, fixed, prepared.metric, runner)
-        prepared, store = prepared.under(best.settings), runner.store
-        folder = store.folder and store.folder / store.key(best.job().inputs | {"team": team.size})
-    return run(prepared, method, preset, seed, display, team, folder)
+        source = Source.find(dataset, task, dict(column_types or {}))
+        plan = Run(source, template, preset, chosen, seed, device=place)
+        with Runner(checkpoints, jobs_for([place], jobs, None), None, display) as runner:
+            fixed = [*fixed, *tuning.unsearchable(splits.task)]
+            (best,) = tuning.tune([(plan, fixed)], tune, splits.metric, runner)
+        template, chosen, store = best.method, best.settings, runner.store
+        folder = store.folder and store.folder / store.key(best.job().inputs | {"team": processes})
+    resources = Resources(place, display, f"{template.name} seed {seed}", folder, rank, processes)
+    return model_of(splits, fit_method(splits, template, chosen, seed, resources), preset)
+
+
+def launched_processes() -> tuple[int, int]:
+    """This process's rank, and how many torchrun started. Without torchrun, 0 and 1."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return 0, 1
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))

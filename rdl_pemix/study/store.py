@@ -2,16 +2,19 @@
 
 import hashlib
 import json
+import re
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, warn
 from rdl_pemix.outputs import staged
 
 _FORMAT_VERSION = 1
 _MARKER = "study.json"
+_RECORDS = ("comparison.json", "results.json")
 _LIBRARIES = (
     "rdl-pemix",
     "torch",
@@ -26,15 +29,21 @@ _LIBRARIES = (
 
 
 def library_versions() -> dict[str, str]:
+    """Of the libraries that can change a result."""
     return {name: version(name) for name in _LIBRARIES}
 
 
 def check_store(folder: str | Path | None) -> None:
+    """Refuse a folder that holds something other than a study."""
     path = Path(folder or "").expanduser()
     if folder is None or not path.exists() or (path / _MARKER).exists():
         return
     if path.is_file() or any(not entry.name.startswith(".rdl-pemix-") for entry in path.iterdir()):
         raise InputError(f"{folder} exists and holds no study. Choose another output.")
+
+
+def _subject(content: dict[str, Any]) -> str:
+    return content["title"] if "title" in content else f"{content['dataset']} {content['task']}"
 
 
 class Store:
@@ -45,6 +54,10 @@ class Store:
         self.folder = None if folder is None else Path(folder).expanduser()
         self.versions = library_versions()
         self._known: dict[str, dict[str, Any]] = {}
+        self._outlines: dict[str, dict[str, Any]] = {}
+        self._earlier = (
+            {file.stem for file in self.folder.glob("runs/*.json")} if self.folder else set()
+        )
         if self.folder and not (self.folder / _MARKER).exists():
             self.write(_MARKER, json.dumps({"format_version": _FORMAT_VERSION}))
 
@@ -57,15 +70,40 @@ class Store:
         key = self.key(inputs)
         if key not in self._known and self.folder:
             with suppress(OSError, ValueError, KeyError, TypeError):
-                record = json.loads((self.folder / "runs" / f"{key}.json").read_bytes())
-                self._known[key] = record["result"]
+                self._known[key] = self._read(key)["result"]
         return self._known.get(key)
+
+    def unused(self) -> list[dict[str, Any]]:
+        """The inputs, versions and task of the earlier records that no job has asked for."""
+        for key in self._earlier - self._known.keys() - self._outlines.keys():
+            with suppress(OSError, ValueError, KeyError, TypeError):
+                record = self._read(key)
+                self._outlines[key] = {name: record[name] for name in ("inputs", "versions")}
+                self._outlines[key]["task"] = record["result"].get("task")
+        return [record for key, record in self._outlines.items() if key not in self._known]
+
+    def _read(self, key: str) -> dict[str, Any]:
+        return json.loads((Path(self.folder or "") / "runs" / f"{key}.json").read_bytes())
 
     def put(self, inputs: dict[str, Any], result: dict[str, Any]) -> None:
         record = {"inputs": inputs, "versions": self.versions, "result": result}
         text = json.dumps({"format_version": _FORMAT_VERSION, **record})
         self.write(f"runs/{self.key(inputs)}.json", text)
         self._known[self.key(inputs)] = json.loads(text)["result"]
+
+    def write_reports(self, record: str, content: dict[str, Any], files: Mapping[str, Any]) -> None:
+        """Write `content` as the JSON file `record`, beside `files`. The reports of another task or
+        study are not replaced: these then go to a folder of their own."""
+        subject, prefix = _subject(content), ""
+        for name in _RECORDS if self.folder else ():
+            with suppress(OSError, ValueError):
+                there = _subject(json.loads((Path(self.folder or "") / name).read_bytes()))
+                if there != subject:
+                    prefix = "reports-" + re.sub(r"\W+", "-", subject) + "/"
+        if prefix:
+            warn(f"{self.folder} holds the reports of {there}, so these go to its {prefix}.")
+        for name, text in {record: json.dumps(content, indent=1), **files}.items():
+            self.write(prefix + name, text)
 
     def write(self, name: str, content: str | bytes | None) -> None:
         """None removes what an earlier study left under that name."""

@@ -1,6 +1,5 @@
 """`run` and `graph`: a study from a file or from arguments, on one harness."""
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +8,7 @@ from rdl_pemix.database.manifests import MANIFEST, read_yaml, validated
 from rdl_pemix.errors import InputError
 from rdl_pemix.homogeneous.data.graphs import AbsentData
 from rdl_pemix.outputs import cache_folder
+from rdl_pemix.relational.network.devices import choose_device
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.study_files import study_files
 from rdl_pemix.study.boards import board_grids, run_board
@@ -66,6 +66,7 @@ def run_graph(
 def run_study(
     file: str | Path,
     *,
+    data: str | Path | None = None,
     data_folder: str | Path | None = None,
     download: bool = False,
     out: str | Path | None = None,
@@ -74,12 +75,18 @@ def run_study(
     scheduler: str | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Run a study file. What needs data that are not here is listed under `absent`."""
+    """Run a study file. What needs data that are not here is listed under `absent`.
+
+    `data` is the folder of data sets, as `--data` is. `data_folder` is another name for it.
+    """
+    if data and data_folder:
+        raise InputError("Give data or data_folder, not both.")
     study = read_yaml(Path(file).expanduser(), Study)
-    return _execute(study, data_folder, download, out, device, jobs, scheduler, progress)
+    return _execute(study, data or data_folder, download, out, device, jobs, scheduler, progress)
 
 
 def check_study(study: Study) -> None:
+    """Refuse a study of which any part could not run, before any data are read."""
     if not (study.experiments or study.imputations or study.comparisons or study.boards):
         raise InputError(
             f"The study {study.title!r} has no experiments, imputations, comparisons or boards."
@@ -120,7 +127,7 @@ def _execute(
         except AbsentData as error:
             absent[f"{grid.dataset}/{grid.task}"] = f"{grid.task}: {error}"
     if study.comparisons or study.boards:
-        jobs = jobs_for(device, jobs, scheduler)
+        jobs = jobs_for([] if scheduler else [str(choose_device(device))], jobs, scheduler)
     busy = graphs.ready or plans or study.boards
     with Runner(out if busy else None, jobs, scheduler, display) as runner:
         comparisons = []
@@ -137,9 +144,7 @@ def _execute(
             "failures": runner.failures,
         }
         if runner.store.folder:
-            runner.store.write("results.json", json.dumps(result, indent=1))
-            for name, content in study_files(result).items():
-                runner.store.write(name, content)
+            runner.store.write_reports("results.json", result, study_files(result))
     return result
 
 

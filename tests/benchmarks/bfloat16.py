@@ -6,11 +6,11 @@ The two precisions take turns, seed by seed. Example: bfloat16.py data/rel-f1:dr
 import argparse
 
 import numpy as np
+from rdl_pemix.relational.prepare import Prepared
+from rdl_pemix.relational.training import fit_method
 
 from rdl_pemix.allocator import keep_freed_memory
-from rdl_pemix.relational.prepare import Prepared
 from rdl_pemix.relational.settings import make_settings
-from rdl_pemix.relational.training import train_networks
 from rdl_pemix.report.progress import Progress
 
 
@@ -30,7 +30,7 @@ def main():
         exact = Prepared(dataset, task, settings)
         short = exact.under(settings.model_copy(update={"bfloat16": True}))
         pairs = [
-            [train_networks(p, "rdl-pemix", seed, Progress(False)) for p in (exact, short)]
+            [fit_method(p, "rdl-pemix", seed, Progress(False)) for p in (exact, short)]
             for seed in range(args.seeds)
         ]
         cells = [task]

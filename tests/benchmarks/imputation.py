@@ -20,9 +20,9 @@ from sklearn.linear_model import BayesianRidge
 import rdl_pemix
 from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.tables import read_database
-from rdl_pemix.relational.fill_choice import error_of, hide_cells
-from rdl_pemix.relational.filling import cell_values
-from rdl_pemix.relational.imputation import mixture_kinds
+from rdl_pemix.imputing.fill_choice import error_of, hide_cells
+from rdl_pemix.imputing.filling import cell_values
+from rdl_pemix.imputing.imputation import mixture_kinds
 
 CODE = 1e6  # added to category codes, so that the estimator can tell them from scaled numbers
 

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from rdl_pemix.relational.injection import parse_injection
+from rdl_pemix.masking.injection import parse_injection
 from rdl_pemix.relational.settings import make_settings
 from rdl_pemix.study.relational_runs import Run, Source
 

@@ -10,22 +10,23 @@ from torch_frame import NAStrategy, stype
 from torch_frame import nn as frame_nn
 
 from rdl_pemix.nn.encoders import with_positions
-from rdl_pemix.relational.features import frame_schema
-from rdl_pemix.relational.settings import METHODS
-from tests.shop import make_shop, prepare, randomise, train_tiny, untrained
+from rdl_pemix.relational.graph.frames import frame_schema
+from tests.shop import METHODS, make_shop, prepare, randomise, train_tiny, untrained
 
 EVERYTHING = 1000
 
 
-def seeds_of(prepared):
-    seeds = prepared.training_seeds(0, "rdl")[0]
-    seeds = seeds[torch.tensor(prepared.database.tables["users"].time)[seeds.rows] < seeds.times]
-    return seeds[torch.tensor([*range(0, len(seeds), 3), 0])]  # one seed stands twice
+def examples_of(prepared):
+    examples = prepared.batch()
+    examples = examples[
+        torch.tensor(prepared.database.tables["users"].time)[examples.rows] < examples.times
+    ]
+    return examples[torch.tensor([*range(0, len(examples), 3), 0])]  # one stands twice
 
 
 def through_stock_modules(network, rows_encoder, prepared, graph):
-    backbone, seeds = network.backbone, seeds_of(prepared)
-    rows, times = seeds.rows, seeds.times
+    backbone, examples = network.backbone, examples_of(prepared)
+    rows, times = examples.rows, examples.times
     tables, names = prepared.database.tables, backbone.node_types
     outputs = torch.zeros(len(rows))
     for time in times.unique():
@@ -39,7 +40,7 @@ def through_stock_modules(network, rows_encoder, prepared, graph):
             names[n]: torch.tensor(tables[n].time) for n in names if tables[n].time is not None
         }
         owners = {name: torch.zeros_like(date) for name, date in dates.items()}
-        ages = backbone.ages(time.view(1), dates, owners)
+        ages = network.rows.ages(time.view(1), dates, owners)
         x = {name: value + ages.get(name, 0) for name, value in x.items()}
 
         edges = {}
@@ -82,10 +83,10 @@ def test_outputs_and_gradients_equal_the_modules_own(shop_folder, method, layers
     )
     torch.manual_seed(0)
     model, graph = untrained(prepared, method), prepared.graph(method)
-    backbone = randomise(model).eval().backbone
+    randomise(model).eval()
 
-    fast = model(graph, seeds_of(prepared))
-    slow = through_stock_modules(model, backbone.rows, prepared, graph)
+    fast = model(graph, examples_of(prepared))
+    slow = through_stock_modules(model, model.rows.tables, prepared, graph)
 
     assert fast.std() > 0.01
     torch.testing.assert_close(fast, slow, atol=1e-4, rtol=1e-4)
@@ -114,11 +115,11 @@ def test_rdl_equals_an_untouched_hetero_encoder_with_mean_filling(shop_folder):
             stype.timestamp: (frame_nn.TimestampEncoder, {}),
         },
     ).eval()
-    ours = {n.replace(".stock", ""): w for n, w in backbone.rows.named_parameters()}
+    ours = {n.replace(".stock", ""): w for n, w in model.rows.tables.named_parameters()}
     with torch.no_grad():
         for name, weight in stock.named_parameters():
             weight.copy_(ours[name])
-    fast = model(graph, seeds_of(prepared))
+    fast = model(graph, examples_of(prepared))
 
     # The stock modules take no NaN in text, and no year before their first.
     graph.frames = copy.deepcopy(graph.frames)
@@ -128,13 +129,13 @@ def test_rdl_equals_an_untouched_hetero_encoder_with_mean_filling(shop_folder):
     slow = through_stock_modules(model, stock, prepared, graph)
 
     torch.testing.assert_close(fast, slow, atol=1e-4, rtol=1e-4)
-    found = {n.replace(".stock", ""): g for n, g in gradients(backbone.rows, fast).items()}
+    found = {n.replace(".stock", ""): g for n, g in gradients(model.rows.tables, fast).items()}
     assert_close(found, gradients(stock, slow))
 
 
 def test_methods_agree_on_a_database_without_nulls(tmp_path):
     prepared = prepare(make_shop(nulls=0).write(tmp_path))
-    trained = train_tiny(tmp_path, "rdl-pemix")._networks[0]
+    trained = train_tiny(tmp_path, "rdl-pemix")._method.networks[0]
     weights = randomise(trained).state_dict()
     outputs = []
     for method in METHODS:
@@ -142,7 +143,7 @@ def test_methods_agree_on_a_database_without_nulls(tmp_path):
         shared = {n: w for n, w in weights.items() if "mixture" not in n}
         model.load_state_dict(shared, strict=False)
         model.eval()
-        outputs.append(model(prepared.graph(method), seeds_of(prepared)))
+        outputs.append(model(prepared.graph(method), examples_of(prepared)))
     for other in outputs[1:]:
         torch.testing.assert_close(other, outputs[0])
 
@@ -153,7 +154,7 @@ def test_every_gradient_is_finite(tmp_path, method):
     shop.tables["users"]["income"] = np.nan
     prepared = prepare(shop.write(tmp_path))
     model = untrained(prepared, method)
-    outputs = model(prepared.graph(method), seeds_of(prepared))
+    outputs = model(prepared.graph(method), examples_of(prepared))
     assert all(g.isfinite().all() for g in gradients(model, outputs).values())
 
 
@@ -161,8 +162,8 @@ def test_the_task_loss_reaches_every_part_of_the_mixture(shop_folder):
     prepared = prepare(shop_folder)
     model = untrained(prepared, "rdl-pemix")
     randomise(model)
-    outputs = model(prepared.graph("rdl-pemix"), seeds_of(prepared))
-    mixture = model.backbone.table_model("users").encoder.mixture
+    outputs = model(prepared.graph("rdl-pemix"), examples_of(prepared))
+    mixture = model.rows.table_model("users").encoder.mixture
     assert all(gradient.abs().sum() > 0 for gradient in gradients(mixture, outputs).values())
 
 
@@ -170,17 +171,8 @@ def test_the_task_loss_reaches_every_part_of_the_mixture(shop_folder):
 def test_no_tensor_is_made_on_the_default_device(shop_folder, preset):
     """Such a tensor would stay on the CPU in a GPU run. Here it is `meta`, and the pass fails."""
     prepared = prepare(shop_folder, preset, fanouts=(3, 2))
-    model, seeds = untrained(prepared, "rdl-pemix"), seeds_of(prepared)
+    model, examples = untrained(prepared, "rdl-pemix"), examples_of(prepared)
     with torch.device("meta"):
-        loss = model(prepared.graph("rdl-pemix"), seeds).sum()
+        loss = model(prepared.graph("rdl-pemix"), examples).sum()
         loss.backward()
     assert loss.isfinite()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("method", METHODS)
-def test_a_model_trained_on_cuda_predicts_the_same_on_the_cpu(shop_folder, method):
-    model = train_tiny(shop_folder, method, device="cuda")
-    on_gpu = model.predict(shop_folder, split="test").label
-    model._networks.cpu()
-    np.testing.assert_allclose(model.predict(shop_folder, split="test").label, on_gpu, atol=1e-4)

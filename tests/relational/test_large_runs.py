@@ -15,7 +15,8 @@ from torch_frame import stype
 
 import rdl_pemix
 from rdl_pemix import InputError
-from rdl_pemix.relational import fitting, mapped
+from rdl_pemix.context import mapped
+from rdl_pemix.relational.network import fitting
 from tests.shop import TINY, make_shop, prepare, train_tiny, untrained
 
 
@@ -25,7 +26,7 @@ def command(folder, out, **settings):
 
 
 def assert_same_weights(first, second, tolerance=0):
-    weights = (model._networks.state_dict() for model in (first, second))
+    weights = (model._method.networks.state_dict() for model in (first, second))
     torch.testing.assert_close(*weights, atol=tolerance, rtol=0)
 
 
@@ -98,8 +99,8 @@ def test_two_processes_train_the_model_of_one(tmp_path):
     torch.manual_seed(0)
     start = untrained(prepare(folder, **settings), "rdl-pemix")
     weights = [
-        network.backbone.table_model("orders").decoder[2].weight
-        for network in (start, alone._networks[0], shared._networks[0])
+        network.rows.table_model("orders").decoder[2].weight
+        for network in (start, alone._method.networks[0], shared._method.networks[0])
     ]
     assert (weights[1] - weights[0]).abs().mean() > 20 * (weights[1] - weights[2]).abs().mean()
 
@@ -118,7 +119,7 @@ def test_mapped_features_give_the_same_model_and_leave_no_file(shop_folder, tmp_
     (tmp_path / "file").touch()
     monkeypatch.setenv("RDL_PEMIX_CACHE", str(tmp_path / "file"))
     with pytest.raises(InputError, match="RDL_PEMIX_CACHE"):
-        prepare(shop_folder)
+        prepare(shop_folder).graph("rdl")
 
 
 def test_a_hub_and_a_column_of_ids_leave_a_batch_small(tmp_path):
@@ -130,7 +131,7 @@ def test_a_hub_and_a_column_of_ids_leave_a_batch_small(tmp_path):
     network, graph = untrained(prepared, "rdl"), prepared.graph("rdl")
     hub, late = torch.tensor([0]), torch.tensor([prepared.cut])
 
-    block = graph.sampler.sample("users", hub, late, network.backbone.relations, (8, 8), True)
+    block = graph.sampler.sample("users", hub, late, network.relations, (8, 8), True)
 
     assert max(edges.degrees.max() for edges in block.edges[0].values()) > 30_000
     assert len(graph.inputs(block)["orders"].frame) <= 8 + 8 * 8

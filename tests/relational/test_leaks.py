@@ -6,11 +6,12 @@ import pytest
 import torch
 
 import rdl_pemix
+from rdl_pemix.context import planning, positions
+from rdl_pemix.context.history import History
 from rdl_pemix.database.tables import Table
-from rdl_pemix.relational import graph, positions, prepare, sampler, schema
-from rdl_pemix.relational.history import History
-from rdl_pemix.relational.settings import METHODS
-from tests.shop import TEST, VAL, days, make_shop, randomise, train_tiny
+from rdl_pemix.relational.graph import sampler, tensors
+from rdl_pemix.relational.predictors import rdl
+from tests.shop import METHODS, TEST, VAL, days, make_shop, randomise, train_tiny
 from tests.shop import prepare as prepare_shop
 from tests.shop_tasks import shop_with
 
@@ -42,7 +43,7 @@ def weights_ignore_the_future(path, method="rdl-pemix", preset="default"):
         model = train_tiny(
             folder, method, preset=preset, epochs=2, keep_best_epoch=False, fanouts=(4, 3)
         )
-        states.append(model._networks.state_dict())
+        states.append(model._method.networks.state_dict())
     return all(
         a.shape == states[1][name].shape and torch.allclose(a, states[1][name], atol=1e-6, rtol=0)
         for name, a in states[0].items()
@@ -57,7 +58,7 @@ def predictions_ignore_the_future(path, day, method="rdl-pemix", entity="users")
 
     before = shop().write(path / "a")
     model = train_tiny(before, method, fanouts=(4, 3))
-    randomise(model._networks)
+    randomise(model._method.networks)
     after = with_another_future(shop(), days(day)).write(path / "b")
     a, b = (model.predict(f, at=days(day)).set_index("user").label for f in (before, after))
     assert a.std() > 1e-3
@@ -99,14 +100,14 @@ def test_test_labels_change_no_prediction(tmp_path, shop, shop_folder):
 
 
 def test_planted_statistics_from_all_rows_are_caught(tmp_path, monkeypatch):
-    honest = schema.fit_columns
-    monkeypatch.setattr(schema, "fit_columns", lambda t, _, *rest: honest(t, 2**60, *rest))
+    honest = planning.fit_columns
+    monkeypatch.setattr(planning, "fit_columns", lambda t, _, *rest: honest(t, 2**60, *rest))
     assert not weights_ignore_the_future(tmp_path, "rdl")
 
 
 def test_planted_positions_from_the_whole_graph_are_caught(tmp_path, monkeypatch):
     honest = positions.fit_positions
-    monkeypatch.setattr(prepare, "fit_positions", lambda db, _, q: honest(db, 2**60, q))
+    monkeypatch.setattr(rdl, "fit_positions", lambda db, _, q: honest(db, 2**60, q))
     assert not weights_ignore_the_future(tmp_path)
 
 
@@ -123,14 +124,16 @@ def test_a_planted_view_of_the_same_second_is_caught(tmp_path, monkeypatch):
 
 def test_a_planted_position_from_later_links_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(
-        graph.Positions, "_mean_of_parents", lambda self, table, rows, _: self._placed[table][rows]
+        tensors.Positions,
+        "_mean_of_parents",
+        lambda self, table, rows, _: self._placed[table][rows],
     )
     assert not predictions_ignore_the_future(tmp_path, 66, entity="products")
 
 
 def test_planted_aggregates_of_the_same_second_are_caught(tmp_path, monkeypatch):
-    honest = History.before
-    monkeypatch.setattr(History, "before", lambda h, owners, at: honest(h, owners, at + 1))
+    honest = History.until
+    monkeypatch.setattr(History, "until", lambda h, owners, at: honest(h, owners, at + 1))
     assert not predictions_ignore_the_future(tmp_path, 66, "rdl")
 
 
@@ -138,7 +141,7 @@ def test_planted_aggregates_of_the_same_second_are_caught(tmp_path, monkeypatch)
 def test_other_task_types_ignore_the_future(tmp_path, kind):
     before = shop_with(kind).write(tmp_path / "a")
     model = train_tiny(before, fanouts=(4, 3), past_labels=True)
-    randomise(model._networks)
+    randomise(model._method.networks)
     since = days(66) + pd.Timedelta(seconds=int(kind == "fill-number"))  # it reads its own row
     after = with_another_future(shop_with(kind), since).write(tmp_path / "b")
     options = {"at": days(66), "probabilities": kind.startswith("multi")}
@@ -149,7 +152,7 @@ def test_other_task_types_ignore_the_future(tmp_path, kind):
 def test_a_recommenders_weights_ignore_the_future(tmp_path):
     shops = shop_with("recommendation"), shop_with("recommendation")
     with_another_future(shops[1], VAL + pd.Timedelta(seconds=1))
-    a, b = (train_tiny(s.write(tmp_path / str(i)))._networks for i, s in enumerate(shops))
+    a, b = (train_tiny(s.write(tmp_path / str(i)))._method.networks for i, s in enumerate(shops))
     torch.testing.assert_close(a.state_dict(), b.state_dict(), atol=1e-6, rtol=0)
 
 
@@ -157,7 +160,7 @@ def test_a_refit_moves_the_cut_to_the_tests(tmp_path):
     def weights(name, shop):
         folder = shop.without_sql().write(tmp_path / name)
         model = train_tiny(folder, refit=True, past_labels=True, epochs=2, keep_best_epoch=False)
-        return torch.cat([weight.flatten() for weight in model._networks.parameters()])
+        return torch.cat([weight.flatten() for weight in model._method.networks.parameters()])
 
     plain, flipped = weights("a", make_shop()), make_shop()
     flipped.labels["val"]["label"] = 1 - flipped.labels["val"].label

@@ -10,10 +10,9 @@ import torch
 
 import rdl_pemix
 from rdl_pemix import InputError
-from rdl_pemix.relational import network
-from rdl_pemix.relational.settings import METHODS
+from rdl_pemix.relational.network import network
 from rdl_pemix.structure import laplacian
-from tests.shop import make_shop, train_tiny
+from tests.shop import METHODS, make_shop, train_tiny
 
 
 @pytest.mark.parametrize("preset", ["default", "paper"])

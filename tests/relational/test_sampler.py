@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 import torch
 
+from rdl_pemix.context.schema import relations_of
 from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.times import NEVER
-from rdl_pemix.relational.sampler import Sampler, relations_of
+from rdl_pemix.relational.graph.sampler import Sampler
 from tests.shop import days, make_shop
 
 
@@ -62,8 +63,8 @@ def test_agrees_with_brute_force(tmp_path, seed, latest, until):
     )
 
     first = block.levels[0]["users"]
-    assert torch.equal(first.rows[block.seeds], rows)
-    assert torch.equal(block.times[first.queries[block.seeds]], times)
+    assert torch.equal(first.rows[block.examples], rows)
+    assert torch.equal(block.times[first.queries[block.examples]], times)
     truncated = 0
     for depth, fanout in enumerate(fanouts):
         for relation in (r for r in relations if r.target in block.levels[depth]):

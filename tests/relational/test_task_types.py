@@ -10,8 +10,7 @@ from sklearn.metrics import roc_auc_score
 
 import rdl_pemix
 from rdl_pemix import InputError
-from rdl_pemix.relational.settings import METHODS
-from tests.shop import TINY, make_shop, train_tiny
+from tests.shop import METHODS, TINY, make_shop, train_tiny
 from tests.shop_tasks import KINDS, shop_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")

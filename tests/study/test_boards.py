@@ -46,7 +46,7 @@ def test_a_board_resumes_states_its_protocol_and_lists_what_is_missing(cli, tmp_
 
     written = file.read_bytes()
     file.unlink()
-    monkeypatch.delattr(relational_runs, "train_networks")
+    monkeypatch.delattr(relational_runs, "fit_method")
     printed = cli(*arguments, tmp_path / "out").stdout
     assert file.read_bytes() == written
     assert "Protocol: rolling" in printed and "8 of 9 tasks are missing" in printed

@@ -15,7 +15,7 @@ import pytest
 from distributed import LocalCluster
 
 import rdl_pemix
-from rdl_pemix.relational import fitting
+from rdl_pemix.relational.network import fitting
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study import relational_runs
 from rdl_pemix.study.jobs import Job, recent
@@ -45,8 +45,8 @@ def serial(shop_folder):
 
 @pytest.fixture
 def trained(monkeypatch):
-    calls, real = [], relational_runs.train_networks
-    monkeypatch.setattr(relational_runs, "train_networks", lambda *a: calls.append(a) or real(*a))
+    calls, real = [], relational_runs.fit_method
+    monkeypatch.setattr(relational_runs, "fit_method", lambda *a: calls.append(a) or real(*a))
     return calls
 
 
@@ -139,16 +139,18 @@ def test_changed_data_or_settings_never_reuse_a_result(shop, tmp_path, trained):
 def test_a_failed_run_is_reported_and_retried_and_the_rest_go_on(
     cli, shop_folder, tmp_path, monkeypatch
 ):
-    real = relational_runs.train_networks
+    real = relational_runs.fit_method
 
-    def fragile(prepared, method, seed, progress):
-        return 1 / 0 if (method, seed) == ("rdl", 0) else real(prepared, method, seed, progress)
+    def fragile(splits, method, settings, seed, resources):
+        broken = (method.name, seed) == ("rdl", 0)
+        return 1 / 0 if broken else real(splits, method, settings, seed, resources)
 
     arguments = ["compare", shop_folder, "buys", "--methods=rdl,rdl-mim", "--epochs=1", "--json"]
     arguments += ["--ensemble=1", "--out", tmp_path]
     with monkeypatch.context() as patch:
-        patch.setattr(relational_runs, "train_networks", fragile)
+        patch.setattr(relational_runs, "fit_method", fragile)
         found = json.loads(cli(*arguments, status=1).stdout)
+    assert "in fragile" in found["failures"][0].pop("traceback")
     assert found["failures"] == [
         {"run": "buys rdl seed 0", "error": "ZeroDivisionError: division by zero"}
     ]
@@ -160,12 +162,12 @@ def test_a_failed_run_is_reported_and_retried_and_the_rest_go_on(
 def test_every_method_gets_the_same_batches_and_neighbours(shop_folder, monkeypatch):
     seen, real = {}, fitting.Network.forward
 
-    def forward(network, graph, seeds):
-        key = type(network.backbone.table_model("users").encoder), graph.positions is None
+    def forward(network, graph, batch):
+        key = type(network.rows.table_model("users").encoder), graph.positions is None
         seen.setdefault(key, []).append(
-            (seeds.rows.tolist(), fitting.torch.get_rng_state().tolist())
+            (batch.rows.tolist(), fitting.torch.get_rng_state().tolist())
         )
-        return real(network, graph, seeds)
+        return real(network, graph, batch)
 
     monkeypatch.setattr(fitting.Network, "forward", forward)
     settings = TINY | {"epochs": 2, "sampling": "uniform", "fanouts": (2, 2)}

@@ -2,7 +2,6 @@
 
 import hashlib
 import shutil
-import tempfile
 import urllib.request
 import zipfile
 from collections.abc import Callable
@@ -17,7 +16,7 @@ import pandas as pd
 from rdl_pemix.errors import InputError
 from rdl_pemix.homogeneous.data.graphs import AbsentData, Series
 from rdl_pemix.homogeneous.data.sensor_graphs import kernel_graph, kilometres, road_distances
-from rdl_pemix.outputs import staged
+from rdl_pemix.outputs import scratch_folder, staged
 
 _BEIJING_STATIONS = 36
 _BROKEN_PLANT = 485
@@ -140,7 +139,7 @@ def load_sensors(name: str, root: Path, download: bool) -> Series:
             _verify(draft, source, f"The download of {name}")
     if file.suffix != ".zip":
         return source.read(file)
-    with tempfile.TemporaryDirectory() as folder, zipfile.ZipFile(file) as archive:
+    with scratch_folder() as folder, zipfile.ZipFile(file) as archive:
         archive.extractall(folder)
         return source.read(Path(folder))
 

@@ -1,0 +1,194 @@
+"""Window aggregates: counts and means of the events of an entity, and of those it belongs to."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import numpy as np
+
+from rdl_pemix.context.columns import Column, category_codes, number_scores
+from rdl_pemix.context.history import Events, History, history
+from rdl_pemix.context.mapped import new_array
+from rdl_pemix.context.schema import Feature, Route, Schema
+from rdl_pemix.context.visibility import (
+    Questions,
+    count_visible,
+    last_visible,
+    parent_horizons,
+    visible_parents,
+)
+from rdl_pemix.database.labels import Labels, Target
+from rdl_pemix.database.tables import Database, Link
+from rdl_pemix.database.times import DAY
+
+WINDOWS = (1, 3, 12)  # in multiples of the task's own window
+MAX_VALUES = 24
+_CATEGORIES = 3
+_CHUNK = 50_000
+_CENTURY = 36_500 * DAY
+_Span = TypeVar("_Span")
+
+
+def span_name(seconds: int) -> str:
+    """
+    >>> span_name(86_400), span_name(90 * 86_400), span_name(5400)
+    ('day', '90 days', '1.5 hours')
+    """
+    count, unit = (seconds / 3600, "hour") if seconds < DAY else (seconds / DAY, "day")
+    return unit if count == 1 else f"{count:g} {unit}s"
+
+
+def event_values(columns: list[Column]) -> list[tuple[Column, int | None]]:
+    """What can be averaged of a table: each number, then the codes of the commonest categories.
+
+    Only the first MAX_VALUES are used.
+    """
+    values: list[tuple[Column, int | None]] = [(c, None) for c in columns if c.kind == "numerical"]
+    for column in (c for c in columns if c.kind == "categorical"):
+        common = range(min(_CATEGORIES, max(len(column.vocabulary) - 1, 1)))
+        values += [(column, code) for code in common]
+    return values
+
+
+def route_name(route: Route, links: Sequence[tuple[str, str, str]]) -> str:
+    """The way from the entity to a route's events, like "latest results > team > standings".
+
+    A table that can be reached by several of its keys is followed by the key's name.
+    """
+
+    def by_key(child: str, key: str) -> str:
+        parent = next((p for c, k, p in links if (c, k) == (child, key)), None)
+        alone = sum((c, p) == (child, parent) for c, _, p in links) <= 1
+        return child if alone else f"{child} ({key})"
+
+    latest = route.latest and f"latest {by_key(*route.latest)}"
+    events = by_key(*route.events) if route.events else "past labels"
+    return " > ".join(filter(None, [latest, route.parent, events]))
+
+
+def aggregate_features(schema: Schema, label_values: list[str]) -> list[Feature]:
+    """The names of `Aggregator.compute`'s columns. `label_values` names those of past labels."""
+    features, spans = [], [span_name(schema.window * multiple) for multiple in WINDOWS]
+    for route in schema.routes:
+        table, way = route.events and route.events[0], route_name(route, schema.links)
+        measures = ["log count, all time", *(f"log count, last {span}" for span in spans)]
+        measures += ["log days since the latest", "log days since the first"]
+        features += [Feature(name=f"{way}: {measure}", table=table) for measure in measures]
+        values: list[tuple[str, str | None]] = [(f"{name}: mean", None) for name in label_values]
+        if table:
+            values = [
+                (f".{c.name}: mean" if code is None else f".{c.name_of(code)}: share", c.name)
+                for c, code in event_values(schema.event_columns[table])
+            ]
+        periods = [f"{span} to the latest" for span in _mean_spans(route, spans)]
+        features += [
+            Feature(name=f"{way}{what}, {period}", table=table, column=column)
+            for period in ["all time", "at the latest", *periods]
+            for what, column in values[:MAX_VALUES]
+        ]
+    return features
+
+
+def _mean_spans(route: Route, spans: list[_Span]) -> list[_Span]:
+    return spans[1:2] if route.parent else spans
+
+
+def log_days(seconds: np.ndarray) -> np.ndarray:
+    """log(1 + days), of at most a century."""
+    return np.log1p(seconds.clip(0, _CENTURY) / DAY)
+
+
+class Aggregator:
+    def __init__(
+        self, database: Database, schema: Schema, target: Target, threads: int | None = None
+    ) -> None:
+        self._threads = threads
+        self._database, self._schema, self._target = database, schema, target
+        self._links = {(x.child, x.column): x for x in database.links}
+
+    def compute(self, asked: Questions, past: Events | None, lose_columns: bool) -> np.ndarray:
+        """[questions, features], NaN where there is nothing to average.
+
+        `past` holds earlier labels. With `lose_columns`, numbers that held a NULL count as NULL.
+        """
+        parts = [np.empty((len(asked.rows), 0), np.float16)]
+        for route in self._schema.routes:
+            if route.events:
+                events = self._events(self._links[route.events], lose_columns)
+            else:
+                assert past is not None
+                closed = Questions(past.owners, past.times, past.times)
+                events = past._replace(owners=self._anchors(route, closed))
+            owners = self._anchors(route, asked)
+            with history(events, owners, self._threads) as known:
+                chunks = [
+                    self._features(known, route, *(a[i : i + _CHUNK] for a in (owners, *asked[1:])))
+                    for i in range(0, len(owners), _CHUNK)
+                ]
+            parts.append(np.concatenate(chunks))
+        whole = new_array((len(asked.rows), sum(part.shape[1] for part in parts)), np.float16)
+        return np.concatenate(parts, 1, out=whole)
+
+    def _features(
+        self,
+        known: History,
+        route: Route,
+        owners: np.ndarray,
+        times: np.ndarray,
+        horizons: np.ndarray,
+    ) -> np.ndarray:
+        """Counts look back from the question. Means look back from the latest event, so that a
+        pause does not empty them."""
+        spans = [self._schema.window * multiple for multiple in WINDOWS]
+        now = known.until(owners, last_visible(horizons))
+        count_from = [np.minimum(times - span - 1, last_visible(horizons)) for span in spans]
+        mean_from = [now.latest - span - 1 for span in (0, *_mean_spans(route, spans))]
+        edges = len(count_from) + len(mean_from)
+        then = known.until(np.tile(owners, edges), np.concatenate(count_from + mean_from))
+        counts = then.count.reshape(edges, -1)[: len(spans)]
+        ages = np.where(now.count > 0, log_days(times - np.stack([now.latest, now.first])), np.nan)
+        features = [np.log1p([now.count, *(now.count - counts)]).T, ages.T]
+        sums, observed = (np.split(part, edges)[len(spans) :] for part in then[-2:])
+        for older_sum, older_count in [(0, 0), *zip(sums, observed, strict=True)]:
+            seen = np.where(now.count[:, None] > 0, now.observed - older_count, 0)
+            features.append((now.sums - older_sum) / np.where(seen > 0, seen, np.nan))
+        return np.concatenate(features, 1).astype(np.float16)
+
+    def _events(self, link: Link, lose_columns: bool) -> Events:
+        table, values = self._database.tables[link.child], []
+        for column, code in event_values(self._schema.event_columns[link.child])[:MAX_VALUES]:
+            cells, where = table.column(column.name), f"{table.name}.{column.name}"
+            if code is None:
+                lost = lose_columns and column.incomplete
+                values.append(number_scores(column, cells, where) + (np.nan if lost else 0))
+                continue
+            if not code:
+                codes = category_codes(column, cells, where)
+            values.append(np.where(codes < 0, np.nan, codes == code))
+        stacked = np.array(values, np.float32).reshape(len(values), len(table)).T
+        return Events(link.parent_rows, table.known_from, stacked)
+
+    def _anchors(self, route: Route, asked: Questions) -> np.ndarray:
+        """The row whose events the route counts, or -1."""
+        table, rows, horizons = self._target.entity_table, asked.rows, asked.horizons
+        if route.latest:
+            table, rows = route.latest[0], self._latest_child(self._links[route.latest], asked)
+        else:
+            horizons = parent_horizons(asked.times, horizons, self._target.autocomplete)
+        if not route.parent:
+            return rows
+        link = self._links[table, route.parent]
+        parents = np.append(link.parent_rows, -1)[rows]
+        return visible_parents(self._database.tables[link.parent], parents, horizons)
+
+    def _latest_child(self, link: Link, asked: Questions) -> np.ndarray:
+        child = self._database.tables[link.child]
+        order, size = child.time_order(), len(child) + 1
+        keys = np.sort(np.append(link.parent_rows[order] * size + np.arange(len(order)), -1))
+        older = count_visible(child.known_from[order], asked.horizons)
+        found = keys[np.searchsorted(keys, asked.rows * size + older) - 1]
+        return np.where(found // size == asked.rows, np.append(order, -1)[found % size], -1)
+
+
+def past_label_events(labels: Labels, values: np.ndarray, window: int) -> Events:
+    """Labels as events, each dated when its window closes."""
+    return Events(labels.rows, labels.times + window, values[:, :MAX_VALUES])

@@ -1,0 +1,20 @@
+"""A database with what has been computed from it, so that runs can share that work."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+from rdl_pemix.database.tables import Database
+
+_Value = TypeVar("_Value")
+
+
+class Derived:
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self._kept: dict[Hashable, Any] = {}
+
+    def keep(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        """The value computed on first use. `key` must hold all else that decides it."""
+        if key not in self._kept:
+            self._kept[key] = compute()
+        return self._kept[key]

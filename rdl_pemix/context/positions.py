@@ -1,0 +1,91 @@
+"""Each row's position in the foreign-key graph, with nothing taken from its future."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import scipy.sparse as sp
+
+from rdl_pemix.context.visibility import is_visible
+from rdl_pemix.database.columns import to_strings
+from rdl_pemix.database.tables import Database, RowGraph, Table, plain
+from rdl_pemix.structure.laplacian import node_positions
+
+_AVERAGING_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class FittedPositions:
+    """One table's solved rows, by key so that row numbers may change."""
+
+    keys: np.ndarray  # [rows, bytes] UTF-8, padded with zeros
+    values: np.ndarray  # [rows, q]
+    mean: np.ndarray
+    scale: np.ndarray
+
+    def standardise(self, positions: np.ndarray) -> np.ndarray:
+        return ((positions - self.mean) / self.scale).astype(np.float32)
+
+
+def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedPositions]:
+    """Each table's positions of `count` coordinates, solved on the rows known before `cut`."""
+    rows = RowGraph(database)
+    # In time order, so that the solver's input does not depend on the order of the files.
+    fitted = np.concatenate([rows.of(t)[t.known_before(cut)] for t in database.tables.values()])
+    adjacency = rows.adjacency[fitted][:, fitted]
+    adjacency.sort_indices()
+    solved = np.full((len(rows.known_from), count), np.nan, np.float32)
+    solved[fitted] = node_positions(adjacency, count)
+
+    result = {}
+    for name, table in database.tables.items():
+        values = solved[rows.of(table)]
+        placed = np.flatnonzero(~np.isnan(values[:, 0]))
+        sample = values[placed].astype(np.float64) if len(placed) else np.zeros((1, count))
+        mean, scale = sample.mean(0), sample.std(0)
+        scale[scale < 1e-10] = 1
+        # Without a key a row cannot be found again; it takes its parents' average instead.
+        stored = placed[:0] if table.ids is None else placed
+        keys = np.array(key_bytes(table).take(stored).to_pylist(), dtype=bytes)
+        keys = keys.view(np.uint8).reshape(len(keys), keys.itemsize)
+        result[name] = FittedPositions(keys, values[stored], mean, scale)
+    return result
+
+
+def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[str, np.ndarray]:
+    """Unscaled positions of all rows: stored ones by key, the others from their neighbours.
+
+    A row averages only neighbours known at or before its own time, so the result for one date is
+    the same whatever comes later. Repeating that reaches through link rows of the same date.
+    """
+    rows = RowGraph(database)
+    count = len(next(iter(fitted.values())).mean)
+    positions = np.full((len(rows.known_from), count), np.nan, np.float32)
+    for name in fitted.keys() & database.tables.keys():
+        table, stored = database.tables[name], fitted[name]
+        if len(stored.keys) and table.ids is not None:
+            keys = stored.keys.view(f"S{stored.keys.shape[1]}").ravel().tolist()
+            found = pc.index_in(key_bytes(table), value_set=pa.array(keys, pa.large_binary()))
+            found = found.fill_null(-1).to_numpy()
+            positions[rows.of(table)[found >= 0]] = stored.values[found[found >= 0]]
+
+    outside = np.flatnonzero(np.isnan(positions[:, 0]))
+    edges = rows.adjacency[outside].tocoo()
+    past = is_visible(rows.known_from[edges.col], rows.known_from[outside[edges.row]] + 1)
+    neighbours = sp.csr_array((edges.data[past], (edges.row[past], edges.col[past])), edges.shape)
+    for _ in range(_AVERAGING_ROUNDS):
+        placed = neighbours @ ~np.isnan(positions[:, :1])
+        positions[outside] = (
+            neighbours @ np.nan_to_num(positions) / np.where(placed, placed, np.nan)
+        )
+    return {name: positions[rows.of(table)] for name, table in database.tables.items()}
+
+
+def key_bytes(table: Table) -> pa.Array:
+    """Each row's lasting id as UTF-8, or none at all for a table without a key."""
+    if table.ids is None:
+        return pa.array([], pa.large_binary())
+    parts = [to_strings(plain(part), f"The key of {table.name}") for part in table.ids.columns]
+    separator = pa.scalar("\x1f", pa.large_string())
+    return pc.binary_join_element_wise(*parts, separator).cast(pa.large_binary())

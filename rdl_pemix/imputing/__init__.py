@@ -1,0 +1,1 @@
+"""Estimates of NULL cells, and the filled copy of a database."""

@@ -1,0 +1,1 @@
+"""A missingness mechanism applied to a database. No torch."""

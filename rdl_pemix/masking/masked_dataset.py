@@ -1,0 +1,96 @@
+"""`inject`: a data set with more NULLs, and the mask that made them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+from relbench.base import Database as RelBenchDatabase
+from relbench.base import Table as RelBenchTable
+
+from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.manifests import IMPORT_RECORD, INJECTION_RECORD, MANIFEST
+from rdl_pemix.database.tables import read_database
+from rdl_pemix.database.task_writer import store_labels
+from rdl_pemix.masking.injection import draw_masks, masked, shares_reached
+from rdl_pemix.outputs import check_apart, staged
+
+_FORMAT_VERSION = 1
+
+
+class MaskedDataset:
+    """What `inject` returns.
+
+    `mask` has a boolean table for each table with features, True where a value was removed.
+    `shares` is the share of observed feature cells removed: in `all`, `train`, `val` and `test`.
+    """
+
+    def __init__(
+        self,
+        dataset: str | Path,
+        mechanism: str,
+        rate: float,
+        seed: int,
+        strength: float,
+        hops: int,
+    ) -> None:
+        self._folder = open_folder(dataset)
+        self._original = read_database(self._folder)
+        self._how = {
+            "mechanism": mechanism,
+            "rate": rate,
+            "seed": seed,
+            "strength": strength,
+            "hops": hops,
+        }
+        masks = draw_masks(self._original, mechanism, rate, seed, strength, hops)
+        self._masked = masked(self._original, masks)
+        self.mask = {name: pd.DataFrame(columns) for name, columns in masks.items()}
+        self.shares = shares_reached(self._original, masks, self._folder)
+
+    def get_db(self) -> RelBenchDatabase:
+        """All rows, also those after the test cut."""
+        return RelBenchDatabase(
+            {
+                name: RelBenchTable(t.data.to_pandas(), t.spec.fkeys, t.spec.pkey, t.spec.time_col)
+                for name, t in self._masked.tables.items()
+            }
+        )
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write a RelBench folder, with the masks in mask/ and labels from the unmasked data."""
+        source = self._folder.path
+        check_apart(path, source)
+        with staged(path, overwrite, INJECTION_RECORD) as draft:
+            for folder in ("db", "mask"):
+                (draft / folder).mkdir()
+            for name, table in self._masked.tables.items():
+                pq.write_table(table.data, draft / "db" / f"{name}.parquet")
+            for name, mask in self.mask.items():
+                mask.to_parquet(draft / "mask" / f"{name}.parquet")
+            for file in [
+                source / MANIFEST,
+                *source.glob(IMPORT_RECORD),
+                *filter(Path.is_file, source.glob("tasks/*/*")),
+            ]:
+                (copy := draft / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
+            for manifest in draft.glob(f"tasks/*/{MANIFEST}"):
+                if not (manifest.parent / "train.parquet").exists():
+                    store_labels(self._folder, self._original, manifest.parent)
+            record = {"format_version": _FORMAT_VERSION, **self._how, "shares": self.shares}
+            (draft / INJECTION_RECORD).write_text(json.dumps(record, indent=1))
+
+
+def inject(
+    dataset: str | Path,
+    mechanism: str,
+    rate: float,
+    *,
+    seed: int = 0,
+    strength: float = 1.0,
+    hops: int = 1,
+) -> MaskedDataset:
+    """Remove feature cells of every type by a missingness mechanism. Native NULLs stay."""
+    return MaskedDataset(dataset, mechanism, float(rate), int(seed), float(strength), int(hops))

@@ -1,0 +1,53 @@
+"""What the harness fits before any method does, and every example is then read through."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+
+from rdl_pemix.context.aggregates import aggregate_features
+from rdl_pemix.context.candidates import pair_features
+from rdl_pemix.context.cells import Place, cell_features, places_around
+from rdl_pemix.context.schema import Feature, Schema
+from rdl_pemix.database.labels import Target
+from rdl_pemix.relational.output import Output
+from rdl_pemix.relational.settings import Settings
+
+
+@dataclass(frozen=True)
+class Basis:
+    settings: Settings
+    target: Target
+    schema: Schema
+    output: Output
+
+    @cached_property
+    def key(self) -> str:
+        """Equal for two bases that give the same features."""
+        labels = self.output.model_dump_json(include={"prior", "spread"})
+        content = f"{self.schema.model_dump_json()} {labels} {self.settings.text_model}"
+        return hashlib.sha256(content.encode()).hexdigest()
+
+    @cached_property
+    def aggregates(self) -> list[Feature]:
+        return aggregate_features(self.schema, self.output.scaled_names())
+
+    @cached_property
+    def cells(self) -> list[Feature]:
+        """Of the entity and its parents."""
+        places = places_around(self.schema, self.target.entity_table)
+        return [feature for place in places for feature in cell_features(self.schema, place)]
+
+    @cached_property
+    def pairs(self) -> list[Feature]:
+        """Of an entity and a candidate item."""
+        item = self.target.item_table
+        return pair_features(self.schema, item) if item else []
+
+    @cached_property
+    def item_cells(self) -> list[Feature]:
+        item = self.target.item_table
+        return cell_features(self.schema, Place(item), "item") if item else []
+
+    @property
+    def features(self) -> list[Feature]:
+        return [*self.aggregates, *self.cells, *self.pairs, *self.item_cells]

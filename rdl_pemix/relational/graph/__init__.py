@@ -1,0 +1,1 @@
+"""A database as tensors, and the sampler that walks it."""

@@ -1,0 +1,143 @@
+"""Questions about a database, without their labels, and the arrays that methods read for them."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Self, TypeVar
+
+import numpy as np
+
+from rdl_pemix.context.aggregates import Aggregator, past_label_events
+from rdl_pemix.context.candidates import Candidates
+from rdl_pemix.context.cells import CellReader, places_around
+from rdl_pemix.context.derived import Derived
+from rdl_pemix.context.item_paths import in_time_order
+from rdl_pemix.context.visibility import Questions, is_unborn, parent_horizons
+from rdl_pemix.database.labels import Labels
+from rdl_pemix.relational.basis import Basis
+
+_CHUNK = 200_000
+_RECOMMENDATION_CHUNK = 30_000
+_Value = TypeVar("_Value")
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    data: Derived
+    basis: Basis
+    asked: Questions
+    past: Labels | None = None  # labels that may be read once their window has closed
+    cut: int = 0  # of training examples: only rows known before it may be fitted on
+    lags: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))  # see `drawn`
+    kept: bool = False  # whether other runs will ask the same
+
+    def __len__(self) -> int:
+        return len(self.asked.rows)
+
+    def select(self, index: np.ndarray | slice) -> Self:
+        return replace(self, asked=self.asked.select(index), kept=False)
+
+    @property
+    def chunk(self) -> int:
+        """How many questions are worked on at once."""
+        return _RECOMMENDATION_CHUNK if self.basis.target.item_table else _CHUNK
+
+    def chunks(self) -> Iterator[Self]:
+        if len(self) <= self.chunk:
+            yield self
+            return
+        for start in range(0, len(self), self.chunk):
+            yield self.select(slice(start, start + self.chunk))
+
+    def drawn(self, draw: int, size: int) -> tuple[Self, np.ndarray]:
+        """At most `size` of the questions, and their places here. Each sees a database as stale
+        as one of `lags`, so that training can imitate the frozen protocol."""
+        rng, index = np.random.default_rng(draw), np.arange(len(self))
+        if size < len(self):
+            index = np.sort(rng.choice(len(self), size, replace=False))
+        rows, times, _ = self.asked.select(index)
+        asked = Questions(rows, times, times - rng.choice(self.lags, len(index)))
+        return replace(self, asked=asked, kept=self.kept and (size >= len(self) or not draw)), index
+
+    @property
+    def unborn(self) -> np.ndarray:
+        """Where the entity's own row is dated too late to be read."""
+        target = self.basis.target
+        own_row = self.basis.settings.own_row or target.autocomplete
+        return is_unborn(self.data.database.tables[target.entity_table], self.asked, own_row)
+
+    def aggregates(self, lose_columns: bool = False) -> np.ndarray:
+        """[questions, `Basis.aggregates`]. `lose_columns` is as in `Aggregator.compute`."""
+        basis, events = self.basis, None
+
+        def compute() -> np.ndarray:
+            aggregator = Aggregator(
+                self.data.database, basis.schema, basis.target, basis.settings.threads
+            )
+            return aggregator.compute(self.asked, events, lose_columns)
+
+        if (past := self._past) is not None and not basis.target.item_table:
+            events = past_label_events(past, basis.output.scaled(past.values), self._label_delay)
+        return self._keep(f"aggregates {lose_columns}", compute)
+
+    def candidates(self) -> tuple[np.ndarray, np.ndarray]:
+        """[questions, candidates] item rows padded with -1, and their `Basis.pairs`."""
+        schema, target = self.basis.schema, self.basis.target
+        if not (item := target.item_table):
+            return np.empty((len(self), 0), np.int64), np.empty((len(self), 0, 0), np.float16)
+
+        def compute() -> tuple[np.ndarray, np.ndarray]:
+            make = partial(Candidates, self.data.database, schema, target.entity_table, item)
+            source, met = self.data.keep(("candidates", self.basis.key), make), None
+            if (past := self._past) is not None:
+                sizes = [len(items) for items in past.values]
+                closed = np.repeat(past.times + self._label_delay, sizes)
+                met = in_time_order(
+                    np.repeat(past.rows, sizes), np.concatenate(past.values), closed
+                )
+            return source.compute(self.asked, met, schema.candidates)
+
+        return self._keep("candidates", compute)
+
+    def cells(self) -> np.ndarray:
+        """[questions, `Basis.cells`], with categories as codes."""
+        target, (rows, times, horizons) = self.basis.target, self.asked
+        rows, parts = np.where(self.unborn, -1, rows), []
+        limits = parent_horizons(times, horizons, target.autocomplete)
+        for table, key in places_around(self.basis.schema, target.entity_table):
+            found = self._reader.parents(target.entity_table, key, rows, limits) if key else rows
+            parts.append(self._reader.read(table, found, horizons))
+        return np.concatenate(parts, 1)
+
+    def pairs(self, items: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each real one of `candidates`: its question's place, and its `Basis.pairs` and
+        `Basis.item_cells`."""
+        table = self.basis.target.item_table
+        assert table is not None
+        owners, real = np.nonzero(items >= 0)[0], items >= 0
+        cells = self._reader.read(table, items[real], self.asked.horizons[owners])
+        return owners, np.concatenate([pairs[real], cells], 1)
+
+    @property
+    def _reader(self) -> CellReader:
+        return CellReader(self.data.database, self.basis.schema, self.basis.settings.text_model)
+
+    @property
+    def _past(self) -> Labels | None:
+        if not self.basis.schema.past_labels:
+            return None
+        assert self.past is not None
+        return self.past.select(self.past.known)
+
+    @property
+    def _label_delay(self) -> int:
+        return 0 if self.basis.target.autocomplete else self.basis.schema.window
+
+    @cached_property
+    def _key(self) -> tuple[str, bytes, int]:
+        digest = hashlib.sha256(np.concatenate(self.asked).tobytes()).digest()
+        return self.basis.key, digest, 0 if self.past is None else len(self.past)
+
+    def _keep(self, name: str, compute: Callable[[], _Value]) -> _Value:
+        return self.data.keep((name, self._key), compute) if self.kept else compute()

@@ -1,0 +1,116 @@
+"""Whom to predict for, and when, if no split of the task says so."""
+
+import time
+from datetime import date
+
+import numpy as np
+
+from rdl_pemix.context.visibility import is_visible
+from rdl_pemix.database.population import active_rows
+from rdl_pemix.database.tables import Database, Table
+from rdl_pemix.database.times import DAY, NEVER, format_moment, null_mask, parse_moment
+from rdl_pemix.errors import InputError, listed, warn
+from rdl_pemix.relational.model.spec import ModelSpec
+
+
+def open_rows(
+    database: Database, spec: ModelSpec, at: str | date | None, label_time: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The entity rows and their times: all that exist at a time, or whose cell is NULL.
+
+    `label_time` is any time that the task had labels at.
+    """
+    target, entities = spec.target, database.tables[spec.target.entity_table]
+    if at is not None and target.time_col is None:
+        raise InputError("The model's task has no time, so --at does not apply.")
+    forecast = bool(target.time_col) and not target.autocomplete
+    if at is not None:
+        moment = parse_moment(at, "--at")
+    else:
+        moment = _next_time(database, spec, label_time) if forecast else database.now()
+    wanted, lacking = np.ones(len(entities), bool), "row"
+    if target.autocomplete and target.target_col in entities.data.column_names:
+        wanted = null_mask(entities.column(target.target_col))
+        lacking = f"NULL in {target.target_col}"
+    if entities.time is not None:
+        if target.autocomplete and (undated := (wanted & (entities.time == NEVER)).sum()):
+            warn(f"{undated:,} rows of {entities.name} have no time, and get no prediction.")
+        wanted &= entities.time <= moment
+    if not wanted.any():
+        advice = f" by {at}. Choose a later time." if at else ", so there is nothing to predict."
+        raise InputError(f"{entities.name} has no {lacking}{advice}")
+    rows = np.flatnonzero(wanted)
+    if forecast:
+        _check_moment(database, spec, rows, moment)
+    if target.autocomplete and entities.time is not None:
+        return rows, entities.time[rows]
+    return rows, np.full(len(rows), moment)
+
+
+def _event_tables(database: Database, spec: ModelSpec) -> list[Table]:
+    """The dated tables below the entity, and of those the ones that the labels came from."""
+    below = {spec.target.entity_table}
+    for _ in database.tables:
+        below |= {link.child for link in database.links if link.parent in below}
+    below -= {spec.target.entity_table}
+    dated = [n for n, t in database.tables.items() if t.time is not None and len(_dates(t))]
+    for names in (below & set(spec.label_tables), below, spec.label_tables, dated):
+        if found := [database.tables[name] for name in dated if name in names]:
+            return found
+    return []
+
+
+def _dates(table: Table) -> np.ndarray:
+    assert table.time is not None
+    return table.time[table.time != NEVER]
+
+
+def _next_time(database: Database, spec: ModelSpec, label_time: int) -> int:
+    """The first time after the events that stands to them as the training times did.
+
+    On data dated by the day that is the next midnight. A second after the last row would show a
+    day more than any training example saw.
+    """
+    if not (tables := _event_tables(database, spec)):
+        return database.now()
+    dates = np.concatenate([_dates(table) for table in tables])
+    happened = dates[dates <= time.time() + DAY]  # and not merely planned
+    last = int((happened if len(happened) else dates).max())
+    step = int(np.gcd.reduce(np.append(dates - label_time, spec.database.window)))
+    if (born := database.tables[spec.target.entity_table].time) is not None:
+        last = max(last, int(born[born <= last + DAY].max(initial=last + 1)) - 1)
+    moment = last + step - (last - label_time) % step
+    later = [
+        f"{count:,} of {name}"
+        for name, table in database.tables.items()
+        if table.time is not None and (count := (_dates(table) > moment + DAY).sum())
+    ]
+    if later:
+        warn(
+            f"Predicting for {format_moment(moment)}, after the last row of "
+            f"{listed([table.name for table in tables])}. Later rows are not seen: {listed(later)}."
+            " To choose the time, use --at."
+        )
+    return moment
+
+
+def _check_moment(database: Database, spec: ModelSpec, rows: np.ndarray, moment: int) -> None:
+    tables, when = _event_tables(database, spec), format_moment(moment)
+    item = spec.target.item_table
+    if item and not is_visible(database.tables[item].known_from, moment).any():
+        raise InputError(f"No row of {item} is known before {when}. Choose a later time.")
+    if tables:
+        dates, names = np.concatenate([_dates(t) for t in tables]), listed([t.name for t in tables])
+        if not is_visible(dates, moment).any():
+            warn(f"{when} is before the first row of {names}, so no prediction sees an event.")
+        elif moment - dates.max() > max(spec.database.window, DAY):
+            warn(
+                f"The last row of {names} is of {format_moment(dates.max())}, so at {when} every "
+                "entity seems to have gone quiet."
+            )
+    if spec.activity and (idle := (~active_rows(spec.activity, database, moment)[rows]).sum()):
+        warn(
+            f"{idle:,} of the {len(rows):,} rows of {spec.target.entity_table} were not active in "
+            f"the {spec.activity.days} days before {when}. The model was trained and scored on "
+            "active ones only, so disregard their predictions."
+        )

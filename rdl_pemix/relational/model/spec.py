@@ -1,0 +1,62 @@
+"""Everything about a trained model that is not an array. Saved as model.json."""
+
+from typing import Any
+
+from rdl_pemix.context.schema import Feature, Schema
+from rdl_pemix.database.labels import Target
+from rdl_pemix.database.manifests import Strict
+from rdl_pemix.database.population import Activity
+from rdl_pemix.relational.basis import Basis
+from rdl_pemix.relational.metrics import Metric
+from rdl_pemix.relational.output import Output
+from rdl_pemix.relational.settings import Settings
+
+FORMAT_VERSION = 2
+
+
+class Result(Strict):
+    """One run's scores and costs. A test score is None where the labels allow none."""
+
+    dataset: str
+    task: str
+    method: str
+    preset: str
+    seed: int
+    metric: Metric
+    protocol: str  # of validation
+    val: float
+    test_frozen: float | None
+    test_rolling: float | None
+    nmae: dict[str, float | None] | None  # the three scores over the training labels' deviation
+    settings: dict[str, Any]  # those that differ from the preset, and the method's own options
+    best_epoch: int
+    val_by_epoch: list[float]
+    prepare_s: float
+    train_epoch_s: float
+    peak_rss_mb: int
+    column_types: dict[str, dict[str, str]]
+    lost_columns: list[str] = []
+    position_share: dict[str, float] | None = None
+    injection: str | None = None
+    injected_share: dict[str, float | None] | None = None
+    timeless: bool = False  # the task has no time, so the two protocols are one
+
+
+class ModelSpec(Strict):
+    format_version: int = FORMAT_VERSION
+    method: str
+    options: dict[str, Any] = {}  # see `Method.options`
+    settings: Settings
+    task: str  # a name in the data set, or a folder
+    target: Target
+    database: Schema
+    output: Output
+    features: list[Feature] = []  # for readers; they follow from the fields above
+    label_time: int | None = None  # one of the times that the model was validated at
+    label_tables: list[str] = []  # the dated tables that its labels came from
+    activity: Activity | None = None  # who was labelled
+    result: Result | None = None
+
+    @property
+    def basis(self) -> Basis:
+        return Basis(self.settings, self.target, self.database, self.output)

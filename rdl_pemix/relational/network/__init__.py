@@ -1,0 +1,1 @@
+"""Row encoders, backbones, the training loop and the drop-in."""

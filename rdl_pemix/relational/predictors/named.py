@@ -1,0 +1,125 @@
+"""From the ways in which a user can give a method, to the method."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from rdl_pemix.context.settings import InputSettings
+from rdl_pemix.errors import InputError, listed
+from rdl_pemix.relational.examples import Examples, inputs_of
+from rdl_pemix.relational.predictors.constant import Constant
+from rdl_pemix.relational.predictors.foreign import Foreign
+from rdl_pemix.relational.predictors.method import Method, Predictor, Resources
+from rdl_pemix.relational.predictors.trees import Trees
+from rdl_pemix.relational.predictors.user_code import code_name, import_code
+from rdl_pemix.relational.settings import ENCODER_OF, OutputSettings, RunSettings, make_settings
+
+if TYPE_CHECKING:
+    from rdl_pemix.relational.network.backbones import Backbone
+    from rdl_pemix.relational.network.encoders import Encoder
+
+# A name, "package.module:Class", a predictor or its class, or {"method": any of those, **options}.
+MethodLike = str | Predictor | type | Mapping[str, Any]
+
+_WITHOUT_TORCH: dict[str, type[Method]] = {"constant": Constant, "lightgbm": Trees}
+NAMES = (*ENCODER_OF, *_WITHOUT_TORCH)
+
+
+class RDL:
+    """A network of row encoders and a backbone, as a method for `train` and `compare`.
+
+    `encoder` treats NULL cells: "stock", "mean", "mim", "gmm", "pemix", or a torch module's class,
+    built as `Class(columns, channels)` and called with `(tokens, nulls)`. `backbone` passes
+    messages: "sage", "attention", or a class built as `Class(node_types, edge_types, channels,
+    layers)` and called with `(x_dict, edge_index_dict)`. `settings` beat those of the run.
+    """
+
+    def __init__(
+        self, encoder: "Encoder" = "mean", backbone: "Backbone" = "sage", **settings: Any
+    ) -> None:
+        self.encoder, self.backbone, self.settings = encoder, backbone, settings
+        self._method()  # a mistake is reported where it is made
+
+    def __repr__(self) -> str:
+        parts = {"encoder": self.encoder, "backbone": self.backbone, **self.settings}
+        return f"RDL({', '.join(f'{name}={value!r}' for name, value in parts.items())})"
+
+    def fit(self, train: Examples, val: Examples, seed: int) -> None:
+        """For use inside another predictor, whose run has already fixed what is read."""
+        run, wanted = inputs_of(train).basis.settings, make_settings("paper", **self.settings)
+        changes = {name: getattr(wanted, name) for name in self.settings}
+        before, after = (
+            s.reading() | s.model_dump(include={*OutputSettings.model_fields, "protocol", "refit"})
+            for s in (run, run.model_copy(update=changes))
+        )
+        if late := [name for name in before if before[name] != after[name]]:
+            raise InputError(
+                f"An RDL inside another predictor cannot change {listed(late)}. Pass that in the "
+                "settings of train or compare."
+            )
+        self._fitted = self._method().fresh(Resources())
+        self._fitted.nested_changes = changes
+        self._fitted.fit(train, val, seed)
+
+    def predict(self, examples: Examples) -> np.ndarray:
+        """After `fit`, as `Predictor.predict`."""
+        return self._fitted.predict(examples)
+
+    def _method(self, **options: Any) -> Any:
+        from rdl_pemix.relational.predictors.rdl import Networks
+
+        given = {"encoder": self.encoder, "backbone": self.backbone, **self.settings, **options}
+        for part in ("encoder", "backbone"):
+            if isinstance(given[part], str) and ":" in given[part]:
+                given[part] = import_code(given[part])
+        return Networks(**given)
+
+
+def resolve(given: MethodLike, **options: Any) -> Method:
+    """The method that `given` stands for. `options` are settings, an RDL's `encoder` and
+    `backbone`, or arguments for a user's class."""
+    if isinstance(given, Mapping):
+        if "method" not in given:
+            raise InputError(f"{dict(given)} does not say which method it changes: add 'method'.")
+        return resolve(
+            given["method"], **{n: v for n, v in given.items() if n != "method"} | options
+        )
+    if isinstance(given, str) and given in ENCODER_OF:
+        given = RDL(ENCODER_OF[given])
+    elif isinstance(given, str) and given in _WITHOUT_TORCH:
+        return _WITHOUT_TORCH[given](**options)
+    elif isinstance(given, str):
+        if ":" not in given:
+            raise InputError(
+                f"there is no method {given!r}. Choose from: {listed(NAMES)}; or name your own as "
+                "package.module:Class."
+            )
+        given = import_code(given)
+    given = RDL() if given is RDL else given
+    if type(given) is RDL:
+        return given._method(**options)
+    shared = {*InputSettings.model_fields, *RunSettings.model_fields}
+    arguments = {name: value for name, value in options.items() if name not in shared}
+    predictor = _built(given, arguments)
+    return Foreign(
+        predictor, arguments, **{name: options[name] for name in options.keys() & shared}
+    )
+
+
+def _built(given: Any, arguments: dict[str, Any]) -> Predictor:
+    if not isinstance(given, Predictor):
+        raise InputError(
+            f"{code_name(given)} is no method: it needs fit(train, val, seed) and "
+            "predict(examples)."
+        )
+    if not isinstance(given, type):
+        if arguments:
+            raise InputError(
+                f"{code_name(given)} is already built, and takes no {listed(arguments)}."
+            )
+        return given
+    try:
+        return given(**arguments)
+    except TypeError as error:
+        raise InputError(f"Cannot build {code_name(given)}: {error}.") from error

@@ -1,0 +1,134 @@
+"""A task's labels, dealt out as examples. Test labels stay here."""
+
+import copy
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from rdl_pemix.context.derived import Derived
+from rdl_pemix.context.planning import (
+    check_database,
+    fit_schema,
+    outline_of,
+    readable,
+    warn_of_gaps,
+)
+from rdl_pemix.context.schema import Schema
+from rdl_pemix.context.visibility import Questions, ask
+from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.tables import read_database
+from rdl_pemix.database.tasks import Task
+from rdl_pemix.database.times import NEVER
+from rdl_pemix.errors import InputError
+from rdl_pemix.masking.injection import Masks, draw_masks, masked, plan_injection, shares_reached
+from rdl_pemix.relational.basis import Basis
+from rdl_pemix.relational.examples import Examples
+from rdl_pemix.relational.inputs import Inputs
+from rdl_pemix.relational.metrics import METRICS, score
+from rdl_pemix.relational.output import Output
+from rdl_pemix.relational.settings import Settings
+
+
+class Splits:
+    """`column_types` maps TABLE.COLUMN to a kind that overrides the guess."""
+
+    injection: str | None = None
+    injected_share: dict[str, float | None] | None = None
+
+    def __init__(
+        self, dataset: str | Path, task: str | Path, column_types: Mapping[str, str] | None = None
+    ) -> None:
+        started = time.perf_counter()
+        folder = open_folder(dataset)
+        path = folder.find_task(task)
+        in_dataset = folder.hosted or path.parent == folder.path / "tasks"
+        self.reference = str(task) if in_dataset else str(path.resolve())
+        self.task = Task(folder, read_database(folder), path)
+        self.metric = METRICS[self.task.target.task_type]
+        self.labels = {split: self.task.labels(split) for split in SPLITS}
+        self._check_labels()
+        self.task.warn_if_stale(self.labels["val"])
+        self.outline = outline_of(self.task, column_types or {})
+        self.data = Derived(
+            readable(self.task.database, self.task.target, self.task.hidden_columns)
+        )
+        self._unmasked: Splits | None = None
+        self.seconds = time.perf_counter() - started
+
+    def check_injection(self, mechanism: str, rate: float) -> None:
+        plan_injection(self.data.database, mechanism, rate, self.task.hidden_columns)
+
+    def masks(self, mechanism: str, rate: float, seed: int) -> Masks:
+        hidden = self.task.hidden_columns
+        return draw_masks(self.data.database, mechanism, rate, seed, hidden=hidden)
+
+    def injected(self, mechanism: str, rate: float, seed: int) -> Self:
+        """The same task on fewer cells. Labels, links and column kinds stay as they were."""
+        masks, twin = self.masks(mechanism, rate, seed), copy.copy(self)
+        twin.injection = f"{mechanism}:{rate:g}"
+        twin.injected_share = shares_reached(self.data.database, masks, self.task.folder)
+        twin.data, twin._unmasked = Derived(masked(self.data.database, masks)), self
+        return twin
+
+    def schema(self, settings: Settings, cut: int) -> Schema:
+        """What a run with these settings reads, fitted on the rows known before `cut`."""
+
+        def fit() -> Schema:
+            database, outline = self.data.database, self.outline
+            if self._unmasked:
+                kinds = self._unmasked.schema(settings, cut).kinds
+                outline = outline._replace(kinds=outline.kinds | kinds)
+            schema = fit_schema(database, outline, cut, settings)
+            check_database(database, schema)
+            warn_of_gaps(database, schema, outline.target)
+            return schema
+
+        return self.data.keep(("schema", cut, *settings.reading().values()), fit)
+
+    def for_fit(self, settings: Settings, refit: bool = False) -> tuple[Examples, Examples]:
+        """The labelled training and validation examples. For a `refit` the cut is the test's, and
+        the first also hold the second."""
+        task, train, val = self.task, self.labels["train"], self.labels["val"]
+        cut, lags = task.test_time if refit else task.val_time, np.zeros(1, np.int64)
+        if refit:
+            train = train.followed_by(val.select(task.trainable(val)))
+        if settings.protocol == "frozen" and not task.target.autocomplete:
+            lags = (val.times - task.val_time - 1).clip(0)  # as stale as the validation examples
+        output = Output.fit(train.values, task.target, task.coding, settings)
+        basis = Basis(settings, task.target, self.schema(settings, cut), output)
+        asked = Questions(train.rows, train.times, train.times)
+        training, _ = Inputs(self.data, basis, asked, train, cut, lags, True).drawn(0, len(train))
+        validation = self.inputs("val", basis, settings.protocol)
+        validation = replace(validation.select(val.known), kept=True)
+        return Examples(training, train.values), Examples(validation, val.values[val.known])
+
+    def inputs(self, split: str, basis: Basis, protocol: str) -> Inputs:
+        """A split's questions, in the order of its labels. None reads a label of its own period."""
+        labels, past = self.labels[split], self.labels["train"]
+        cut = self.task.test_time if split == "test" else self.task.val_time
+        asked = ask(labels.rows, labels.times, cut if protocol == "frozen" else NEVER)
+        past = past.followed_by(self.labels["val"]) if split == "test" else past
+        return Inputs(
+            self.data, basis, asked, past if basis.schema.past_labels else None, kept=True
+        )
+
+    def _check_labels(self) -> None:
+        for split in ("train", "val"):
+            labels = self.labels[split]
+            values, found = labels.values[labels.known], ""
+            if not len(values):
+                found = "no usable label"
+            elif self.metric == "roc_auc" and score("roc_auc", labels, labels.values) is None:
+                found = f"only the label {values[0]:g}" if values.ndim == 1 else "only one label"
+            elif self.metric == "accuracy" and len(self.task.coding.classes) < 2:
+                found = f"only the label {self.task.coding.classes[0]!r}"
+            if found:
+                raise InputError(
+                    f"Task {self.task.manifest.name!r}: the {split} split has {found}. Change the "
+                    "task, or the data set's split dates."
+                )

@@ -1,0 +1,34 @@
+"""Test predictions as the CSV file that the RelBench leaderboard takes."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import relbench
+from relbench.submit import write_prediction_table
+
+from rdl_pemix.database.times import to_seconds
+from rdl_pemix.outputs import scratch_folder
+from rdl_pemix.study.splits import Splits
+
+
+def prediction_file(
+    dataset: str | Path, task: str | Path, splits: Splits, predictions: np.ndarray
+) -> str:
+    """The file's text, from one prediction for each of the test labels."""
+    target, labels, items = splits.task.target, splits.labels["test"], splits.task.items
+    theirs = relbench.load_dataset(dataset).load_task(task)
+    # RelBench wants its own row order, which is ours only where the labels are stored.
+    table = theirs.get_table("test", mask_input_cols=True).df
+    rows = splits.task.entities.rows_of(pa.array(table[target.entity_col]), target.entity_col)
+    times = to_seconds(pa.array(table[target.time_col]), "The test table's time")
+    ours = pd.Series(range(len(labels)), pd.MultiIndex.from_arrays([labels.rows, labels.times]))
+    predictions = predictions[
+        ours[~ours.index.duplicated()].loc[list(zip(rows, times, strict=True))]
+    ]
+    if items is not None:
+        predictions = np.where(predictions < 0, -1, items.keys_or_numbers.to_numpy()[predictions])
+    with scratch_folder() as scratch:
+        file = write_prediction_table(theirs, predictions, scratch / "predictions.csv")
+        return str(file.read_text())

@@ -1,0 +1,127 @@
+"""One run: fitting a method, and only then its test scores."""
+
+import resource
+import sys
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from rdl_pemix.database.population import activity_of, label_tables
+from rdl_pemix.relational.basis import Basis
+from rdl_pemix.relational.examples import Examples, inputs_of, unpack
+from rdl_pemix.relational.inputs import Inputs
+from rdl_pemix.relational.metrics import Curve, score
+from rdl_pemix.relational.model.model import Model
+from rdl_pemix.relational.model.spec import ModelSpec, Result
+from rdl_pemix.relational.predictors.method import Method, Resources
+from rdl_pemix.relational.settings import PROTOCOLS, Settings, changed_settings
+from rdl_pemix.study.splits import Splits
+
+
+@dataclass
+class Trained:
+    """A fitted method that has seen no test label."""
+
+    method: Method
+    basis: Basis
+    seed: int
+    val: float
+    curve: Curve
+    prepare_s: float
+
+    def predict(self, inputs: Inputs) -> np.ndarray:
+        return np.concatenate([self.method.predict(Examples(part)) for part in inputs.chunks()])
+
+
+def fit_method(
+    splits: Splits, template: Method, settings: Settings, seed: int, resources: Resources
+) -> Trained:
+    """Fit a fresh copy of `template`, and score it on validation before any refit."""
+    method, started = template.fresh(resources), time.perf_counter()
+    train, val = splits.for_fit(settings)
+    ready = time.perf_counter()
+    method.fit(train, val, seed)
+    seconds, (inputs, labels) = time.perf_counter() - ready, unpack(val)
+    prepare_s = splits.seconds + ready - started + method.prepare_s
+    trained = Trained(method, inputs.basis, seed, 0, method.curve, prepare_s)
+    trained.val = score(splits.metric, labels, trained.predict(inputs)) or 0.0
+    if not trained.curve.scores:
+        trained.curve = Curve([trained.val], [seconds])
+    if settings.refit:
+        train, val = splits.for_fit(settings, refit=True)
+        method.refit(train, val, seed)
+        trained.basis = inputs_of(train).basis
+    return trained
+
+
+def score_on_test(
+    splits: Splits, trained: Trained, preset: str
+) -> tuple[Result, dict[str, np.ndarray]]:
+    """The run's result, and its test predictions under each protocol."""
+    task, test, basis, method = splits.task, splits.labels["test"], trained.basis, trained.method
+    rolling = {split: splits.inputs(split, basis, "rolling") for split in splits.labels}
+    predictions = dict.fromkeys(PROTOCOLS, trained.predict(rolling["test"]))
+    if test.times.max() > task.test_time + 1:
+        predictions["frozen"] = trained.predict(splits.inputs("test", basis, "frozen"))
+    scores = {f"test_{p}": score(splits.metric, test, predictions[p]) for p in PROTOCOLS}
+    result = Result(
+        dataset=task.folder.manifest.name,
+        task=task.manifest.name,
+        method=method.name,
+        preset=preset,
+        seed=trained.seed,
+        metric=splits.metric,
+        protocol=basis.settings.protocol,
+        val=trained.val,
+        test_frozen=scores["test_frozen"],
+        test_rolling=scores["test_rolling"],
+        nmae=_nmae(splits, {"val": trained.val, **scores}) if splits.metric == "mae" else None,
+        settings=changed_settings(basis.settings, preset) | method.plain_options,
+        best_epoch=trained.curve.best + 1,
+        val_by_epoch=trained.curve.scores,
+        prepare_s=round(trained.prepare_s, 2),
+        train_epoch_s=round(float(np.median(trained.curve.seconds)), 3),
+        peak_rss_mb=_peak_rss_mb(),
+        column_types={name: dict(kinds) for name, kinds in basis.schema.kinds.items()},
+        injection=splits.injection,
+        injected_share=splits.injected_share,
+        timeless=task.target.time_col is None,
+        **method.details(rolling),
+    )
+    return result, predictions
+
+
+def model_of(splits: Splits, trained: Trained, preset: str) -> Model:
+    """The fitted method with its scores, and with all that it needs to predict elsewhere."""
+    task, basis = splits.task, trained.basis
+    spec = ModelSpec(
+        method=trained.method.name,
+        options=trained.method.plain_options,
+        settings=basis.settings,
+        task=splits.reference,
+        target=basis.target,
+        database=basis.schema,
+        output=basis.output,
+        label_time=int(splits.labels["val"].times[0]),
+        label_tables=label_tables(task.manifest, task.database),
+        activity=activity_of(task.manifest, task.database),
+        result=score_on_test(splits, trained, preset)[0],
+    )
+    return Model(spec, trained.method)
+
+
+def _nmae(splits: Splits, scores: dict[str, float | None]) -> dict[str, float | None]:
+    """RelBench's measure. Its deviation is of all training labels, even those left out here."""
+    labels = splits.task.read("train")
+    values = labels.values[labels.known]
+    deviation = float(values.std(ddof=1)) if len(values) > 1 else 0
+    return {
+        name: mae / deviation if deviation and mae is not None else None
+        for name, mae in scores.items()
+    }
+
+
+def _peak_rss_mb() -> int:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak // (2**20 if sys.platform == "darwin" else 2**10)

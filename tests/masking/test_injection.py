@@ -1,0 +1,203 @@
+import json
+import warnings
+
+import numpy as np
+import pandas as pd
+import pytest
+import relbench
+
+import rdl_pemix
+from tests.shop import TEST, VAL, Prepared, make_shop, prepare
+
+NAMES = ["u-mcar", "u-mcar-fixed", "s-mcar", "rt", "mcar"]
+NAMES += [f"{letter}-{sort}" for letter in "asng" for sort in ("mar", "mnar")]
+FEATURES = {
+    "products": ["price"],
+    "users": ["age", "income", "plan", "born", "tags"],
+    "orders": ["amount", "channel", "paid", "note"],
+}
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    shop = make_shop(users=600, orders=4000, products=200, nulls=0.1)
+    return shop, shop.write(tmp_path_factory.mktemp("large"))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_only_feature_cells_vanish_at_the_rate_reported(large, name):
+    shop, folder = large
+    result = rdl_pemix.inject(folder, name, 0.5, seed=1)
+    tables = result.get_db().table_dict
+
+    assert {table: list(mask) for table, mask in result.mask.items()} == FEATURES
+    lost = had = 0
+    for table, before in shop.tables.items():
+        after = tables[table].df
+        mask = (
+            result.mask.get(table, pd.DataFrame())
+            .reindex(index=before.index, columns=before.columns, fill_value=False)
+            .astype(bool)
+        )
+        assert not (mask & before.isna()).any(axis=None)
+        assert after.isna().equals(before.isna() | mask)
+        plain = before.columns.drop("tags", errors="ignore")
+        pd.testing.assert_frame_equal(
+            after[plain], before[plain].mask(mask[plain]), check_dtype=False
+        )
+        lost, had = (
+            lost + mask.sum().sum(),
+            had + before[FEATURES.get(table, [])].notna().sum().sum(),
+        )
+    assert result.shares["all"] == lost / had == pytest.approx(0.5, abs=0.025)
+
+    orders = shop.tables["orders"]
+    late = orders.placed > TEST  # no user or product is that new
+    assert (
+        result.shares["test"]
+        == result.mask["orders"][late].sum().sum() / orders[late][FEATURES["orders"]].count().sum()
+    )
+
+
+def test_rt_counts_only_the_masked_tables_rows_and_shares_one_region(tmp_path):
+    mask = rdl_pemix.inject(rdl_pemix.write_demo(tmp_path), "rt", 0.25).mask
+    stores = {name: pd.read_parquet(tmp_path / f"db/{name}.parquet").store_id for name in mask}
+    assert mask["stores"].format.sum() == 9
+    assert mask["orders"].amount.sum() == pytest.approx(len(stores["orders"]) / 4, abs=1)
+    by_store = mask["orders"].amount.groupby(stores["orders"]).mean()
+    assert (by_store == 0).mean() > 0.4  # the far side of the ring of stores
+    assert by_store[mask["stores"].format].mean() > 2 * by_store[~mask["stores"].format].mean()
+
+
+def test_neighbours_are_rows_that_share_a_parent(large):
+    shop, folder = large
+    orders = shop.tables["orders"]
+    centred = (orders.amount - orders.amount.mean()).fillna(0)
+    sums, counts = (
+        sum(
+            (values.groupby(orders[key]).transform("sum") - values).fillna(0)
+            for key in ("user", "product")
+        )
+        for values in (centred, centred * 0 + 1)
+    )
+    mask = rdl_pemix.inject(folder, "n-mnar", 0.5, strength=1e4).mask["orders"].amount
+    score, observed = sums / counts.clip(1), orders.amount.notna()
+    assert score[mask].min() > score[observed & ~mask].max() - 0.01
+
+
+def test_a_table_without_parents_finds_neighbours_through_its_children(tmp_path):
+    shop = make_shop(users=200, orders=400, nulls=0, products=100)
+    shop.manifest["tables"]["users"]["fkeys"] = {}
+    orders = shop.tables["orders"]
+    pairs = orders[["user", "product"]].drop_duplicates()
+    shared = (pairs.groupby("product").user.transform("size") - 1).groupby(pairs.user).sum()
+    shared = shared.reindex(range(200), fill_value=0)
+    mask = rdl_pemix.inject(shop.write(tmp_path), "s-mar", 0.5, strength=1e4).mask["users"].age
+    assert shared[mask].min() >= shared[~mask].max()
+
+
+def test_hidden_edges_are_the_siblings_that_come_later(tmp_path):
+    shop = make_shop(nulls=0)
+    orders = shop.tables["orders"]
+    later = sum(orders.groupby(key).cumcount(ascending=False) for key in ("user", "product"))
+    mask = rdl_pemix.inject(shop.write(tmp_path), "s-mnar", 0.5, strength=1e4).mask["orders"].amount
+    assert later[mask].min() >= later[~mask].max()
+
+
+def test_a_category_has_one_seeded_score(large):
+    shop, folder = large
+
+    def favourite(seed):
+        mask = rdl_pemix.inject(folder, "a-mnar", 0.3, seed=seed, strength=50).mask["orders"].paid
+        shares = mask.groupby(shop.tables["orders"].paid).mean()
+        assert shares.max() > 0.7 and shares.min() == 0
+        return shares.idxmax()
+
+    assert len({favourite(seed) for seed in range(6)}) > 1
+
+
+def test_a_saved_copy_has_the_labels_of_the_unmasked_data(shop, tmp_path):
+    shop.task["sql"] = shop.task["sql"].replace("count(o.id)", "count(o.amount)")
+    shop.labels = {}
+    result = rdl_pemix.inject(shop.write(tmp_path / "in"), "u-mcar", 0.9, seed=np.int64(0))
+    result.save(tmp_path / "out")
+    with warnings.catch_warnings(action="error", category=rdl_pemix.DataWarning):
+        prepare(tmp_path / "out")
+    before, after = (relbench.load_dataset(tmp_path / name) for name in ("in", "out"))
+    for split in ("train", "val"):
+        a, b = (dataset.load_task("buys").get_table(split).df for dataset in (before, after))
+        assert a.values.tolist() == b.values.tolist()
+    assert after.get_db(False).table_dict["orders"].df.amount.isna().mean() > 0.85
+    assert pd.read_parquet(tmp_path / "out/mask/orders.parquet").equals(result.mask["orders"])
+
+
+def test_training_refits_statistics_without_the_removed_values(shop, shop_folder):
+    plain = prepare(shop_folder, "paper")
+    injected, orders = (
+        Prepared(plain.splits.injected("a-mnar", 0.5, seed=2), plain.inputs.basis.settings),
+        shop.tables["orders"],
+    )
+    mask = rdl_pemix.inject(shop_folder, "a-mnar", 0.5, seed=2).mask["orders"].amount
+    for prepared, kept in ((plain, True), (injected, ~mask)):
+        amount = next(c for c in prepared.schema.tables["orders"].columns if c.name == "amount")
+        assert amount.mean == pytest.approx(orders.amount[(orders.placed < VAL) & kept].mean())
+
+
+def test_compare_gives_every_method_the_same_mask(cli, shop_folder, tmp_path):
+    options = [
+        "--methods=rdl,rdl-pemix",
+        "--seeds=2",
+        "--epochs=1",
+        "--inject=rt:0.5,n-mnar:0.8,none",
+        "--ensemble=1",
+        f"--out={tmp_path}",
+    ]
+    found = json.loads(cli("compare", shop_folder, "buys", *options, "--json").stdout)
+
+    assert [row["injection"] for row in found["summary"][::2]] == ["rt:0.5", "n-mnar:0.8", "none"]
+    for run in found["runs"][:8]:
+        name, rate = run["injection"].split(":")
+        assert (
+            run["injected_share"]
+            == rdl_pemix.inject(shop_folder, name, float(rate), seed=run["seed"]).shares
+        )
+    assert len({run["val"] for run in found["runs"][::4]}) == 3
+    assert "rt:0.5 removed train" in cli("compare", shop_folder, "buys", *options).stdout
+
+
+@pytest.mark.parametrize(
+    ("injection", "message"),
+    [
+        ("rt", "MECHANISM:RATE"),
+        ("rt:50", "between 0 and 1"),
+        ("cd-mnar:0.5", "no mechanism for a database"),
+        (
+            "rt:0.5,a-mar:0.8",
+            f"highest feasible rate here is {(40 * 4 + 240 * 3) * 1000 // 1172 / 1000}",
+        ),
+    ],
+)
+def test_a_wrong_injection_is_refused_before_training(cli, shop_folder, injection, message):
+    printed = cli("compare", shop_folder, "buys", "--inject", injection, status=2).stderr
+    assert message in printed and "seed 0" not in printed
+
+
+def test_the_audit_sees_rt_as_clustered_and_u_mcar_as_not(real_data, tmp_path):
+    def verdicts(name):
+        rdl_pemix.inject(real_data / "relational" / "rel-f1", name, 0.5).save(tmp_path / name)
+        rows = pd.DataFrame(rdl_pemix.audit(tmp_path / name).to_dict()["clustering"])
+        native = ["number", "position", "milliseconds", "fastestLap", "rank"]
+        rows = rows[(rows.table != "results") | ~rows.column.isin(native)]
+        return rows.groupby(["table", "column"]).clustered.any()
+
+    assert verdicts("rt")[["qualifying", "results", "standings"]].all()
+    assert not verdicts("u-mcar").any()
+
+
+def test_a_tasks_hidden_column_does_not_show_in_the_mask(shop, tmp_path):
+    shop.task["remove_columns"] = [["users", "income"]]
+    honest = prepare(shop.write(tmp_path / "a")).splits
+    shop.tables["users"]["income"] *= -1
+    changed = prepare(shop.write(tmp_path / "b")).splits
+    for seed in range(12):
+        np.testing.assert_equal(honest.masks("a-mar", 0.4, seed), changed.masks("a-mar", 0.4, seed))
