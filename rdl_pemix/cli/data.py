@@ -48,6 +48,12 @@ def import_(
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
+    include: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Also read this view, Parquet folder or .txt file. Repeatable."
+        ),
+    ] = None,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
@@ -59,6 +65,7 @@ def import_(
         encoding=encoding,
         decimal=decimal,
         date_order=date_order,
+        include=include or (),
         overwrite=force,
     )
     options.show(record, as_json, print_import)

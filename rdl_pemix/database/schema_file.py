@@ -16,6 +16,7 @@ ColumnType = Literal[
     "integer", "number", "boolean", "timestamp", "string", "category", "text", "tags"
 ]
 
+_CSV_LAYOUT = {"delimiter", "quote", "escape", "skip_lines"}
 _HEADER = """\
 # Edit this file, and pass it back with: rdl-pemix import SOURCE --schema FILE --out DATASET
 # Anything that you delete is proposed again. To switch a key or time off, set it to null.
@@ -25,7 +26,8 @@ _HEADER = """\
 # drop: columns to leave out; `ignore: true` leaves out a whole table
 # type: integer, number, boolean, timestamp, string, category, text or tags
 # nulls: values to read as NULL, in quotes
-# format: dmy, mdy, unix_s, unix_ms or a pattern like '%Y%m%d'
+# format: dmy, mdy, unix_s, unix_ms, unix_us, unix_ns, julian or a pattern like '%Y%m%d'
+# timezone: of times that give no offset, such as Europe/Paris; by default UTC
 """
 
 
@@ -33,7 +35,9 @@ class ColumnSchema(Strict):
     type: ColumnType | None = None
     nulls: Names | None = None
     format: str | None = None
+    timezone: str | None = None
     decimal: Literal[".", ","] | None = None
+    unit: str | None = Field(default=None, min_length=1)  # such as $, beside each number
     separator: str | None = Field(default=None, min_length=1)
 
 
@@ -50,6 +54,8 @@ def key_columns(primary_key: list[str], foreign_keys: list[ForeignKey]) -> set[s
 class TableSchema(Strict):
     ignore: bool = False
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    quote: Literal['"', "'", ""] | None = None
+    escape: Literal['"', "'", "\\"] | None = None
     skip_lines: NonNegativeInt | None = None
     primary_key: Names = []
     foreign_keys: Annotated[list[ForeignKey], BeforeValidator(lambda v: v or [])] = []
@@ -113,7 +119,7 @@ def write_schema(path: Path, schema: Schema) -> None:
             continue
         columns = content["tables"][name].get("columns", {})
         content["tables"][name] = {
-            **table.model_dump(include={"delimiter", "skip_lines"}, exclude_none=True),
+            **table.model_dump(include=_CSV_LAYOUT, exclude_none=True),
             "primary_key": table.primary_key,
             "foreign_keys": [
                 _Line(k.model_dump(exclude_defaults=True)) for k in table.foreign_keys

@@ -12,6 +12,8 @@ import duckdb
 from rdl_pemix.errors import InputError
 
 _MEMORY_LIMIT = "1GB"  # larger joins and sorts spill to the scratch folder
+_MAX_THREADS = 2  # each holds row groups that cannot spill, so more would exhaust that memory
+_USUAL_LINE_BYTES = 2**22
 
 
 def quote(name: str) -> str:
@@ -30,6 +32,27 @@ def parquet_scan(path: Path) -> str:
     # Parquet statistics leave NaN out. Without can_have_nan, DuckDB concludes that there is none.
     options = "hive_partitioning = false, can_have_nan = true"
     return f"read_parquet({literal(glob.escape(str(path)))}, {options})"
+
+
+def parquet_parts_scan(files: list[Path], partitioned: bool) -> str:
+    """SQL that reads files as one table. If `partitioned`, NAME=VALUE folders are text columns."""
+    paths = literals(glob.escape(str(file)) for file in files)
+    hive = "true, hive_types_autocast = false" if partitioned else "false"
+    options = f"union_by_name = true, can_have_nan = true, hive_partitioning = {hive}"
+    return f"read_parquet([{paths}], {options})"
+
+
+def csv_scan(path: Path, width: int, longest: int, delimiter: str, mark: str, escape: str) -> str:
+    """SQL that reads a headless file as the text columns c0, c1, ..., and guesses nothing.
+
+    `longest` bounds a row's bytes. `mark` is the quote character, or empty if there is none.
+    """
+    columns = ", ".join(f"'c{i}': 'VARCHAR'" for i in range(width))
+    size = max(longest + 2, _USUAL_LINE_BYTES)
+    return f"""read_csv({literal(glob.escape(str(path)))}, auto_detect = false, header = false,
+        delim = {literal(delimiter)}, quote = {literal(mark)}, escape = {literal(escape)},
+        new_line = '\\n', columns = {{{columns}}}, allow_quoted_nulls = false, strict_mode = true,
+        max_line_size = {size}, buffer_size = {2 * size})"""
 
 
 def is_float(kind: str) -> bool:
@@ -61,6 +84,8 @@ class Workspace:
     def __init__(self, connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
         self.connection, self.folder = connection, folder
         self._relations = 0
+        threads = min(self.value("SELECT current_setting('threads')"), _MAX_THREADS)
+        connection.execute(f"SET threads = {threads}")
 
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()
@@ -96,3 +121,9 @@ def workspace() -> Iterator[Workspace]:
                 yield Workspace(connection, Path(scratch))
             except (duckdb.IOException, duckdb.InvalidInputException) as error:
                 raise InputError(f"DuckDB cannot read the data: {error}") from error
+            except duckdb.OutOfMemoryException as error:
+                raise InputError(
+                    f"DuckDB ran out of memory or scratch space: {str(error).splitlines()[0]}. "
+                    "Drop columns with very long values in the schema file, or point TMPDIR at a "
+                    "larger disk."
+                ) from error

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from typing import Any
 
+from rdl_pemix.errors import listed
 from rdl_pemix.report.terminal import print_table, say
 
 
@@ -17,7 +18,8 @@ def print_import(record: dict[str, Any]) -> None:
 
     grouped = defaultdict(list)
     for change in record["changes"]:
-        grouped[change["what"]].append(change)
+        if change["column"] or not change["what"].endswith("left out"):  # those are listed below
+            grouped[change["what"]].append(change)
     rows = []
     for what, changes in grouped.items():
         places = [".".join(filter(None, (c["table"], c["column"]))) for c in changes]
@@ -25,6 +27,8 @@ def print_import(record: dict[str, Any]) -> None:
         rows.append([f"{sum(change['count'] for change in changes):,}", what, where])
     if rows:
         print_table(["count", "change", "where (each is in import.json)"], rows)
+    if skipped := [f"{entry['name']} ({entry['what']})" for entry in record.get("skipped", ())]:
+        say(f"Skipped: {listed(skipped)}.")
     if any(table["time"] or table["time_from"] for table in record["tables"].values()):
         say(f"Validation from {record['val_timestamp']}, test from {record['test_timestamp']}.")
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,13 @@ def import_database(
     encoding: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
+    include: Sequence[str] = (),
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write a RelBench data set, and return the record that is saved as its import.json.
 
     `source` is a folder of CSV or Parquet files, a SQLite or DuckDB file, or a Postgres URL.
+    `include` names views, folders of Parquet parts or .txt files, which are otherwise skipped.
     Replacing an earlier import keeps its tasks, and any other files in its folder.
     """
     target = check_output(out, overwrite, IMPORT_RECORD)
@@ -45,6 +48,8 @@ def import_database(
             f"{source} is inside {out}, which would be replaced. Choose another --out."
         )
     given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
+    for name in [include] if isinstance(include, str) else include:
+        given.table(name).ignore = False
     _protect_edits(target, schema)
     with workspace() as space, staged(out, overwrite, IMPORT_RECORD) as draft:
         record = _write_dataset(open_source(source, space, given), draft)
@@ -115,6 +120,7 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
         "schema_sha256": _digest(folder / SCHEMA_FILE),
         "tables": tables,
         "changes": [change._asdict() for change in source.changes],
+        "skipped": [entry._asdict() for entry in source.skipped],
     }
     (folder / IMPORT_RECORD).write_text(
         json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8"

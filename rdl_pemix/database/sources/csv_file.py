@@ -1,34 +1,51 @@
 """A CSV file as a table of text. Its layout is fixed first, so that a stray row is an error."""
 
 import csv
+import io
 import re
 from collections import Counter
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import duckdb
+import pyarrow as pa
 
+from rdl_pemix.database.schema_file import TableSchema
 from rdl_pemix.database.sources.source import Source, SourceTable, check_columns
-from rdl_pemix.database.sql import literal, quote
-from rdl_pemix.errors import InputError
+from rdl_pemix.database.sql import csv_scan, literal, quote
+from rdl_pemix.errors import InputError, warn
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 200
+_LONGEST_ROW = 2**25  # bytes
 _DATA_CELL = re.compile(r"[+-]?\d[\d.,:/ -]*")
 _SUM_LABEL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
 _BLANKS = literal(" \t\xa0")
 
 
+class _Layout(NamedTuple):
+    copy: Path  # the rows below the header, in UTF-8
+    above: int  # lines of the file that the copy lacks
+    width: int
+    delimiter: str
+
+
 def read_csv(source: Source, name: str, path: Path) -> SourceTable:
+    """Load delimited text, compressed or not, as the table `name`. Every column is text."""
     options, encoding = source.schema.table(name), source.schema.encoding
     # DuckDB reads few encodings and one kind of line end; Python's text mode evens out both.
     copy = source.space.folder / "table.csv"
+    field_limit = csv.field_size_limit(_LONGEST_ROW)
     try:
-        with path.open(encoding=encoding) as text, copy.open("w", encoding="utf-8") as out:
+        with (
+            io.TextIOWrapper(pa.input_stream(path), encoding) as text,
+            copy.open("w", encoding="utf-8") as out,
+        ):
             lines = list(islice(text, _SAMPLE_LINES))
             lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-            delimiter = options.delimiter or _find_delimiter(lines[options.skip_lines :])
-            skipped, body, header = _find_header(path, lines, delimiter, options.skip_lines)
+            delimiter = options.delimiter or _find_delimiter(lines[options.skip_lines :], options)
+            skipped, body, header = _find_header(path, lines, delimiter, options)
             rows = chain(lines[body:], text)
             out.writelines("\n" if line.strip(" ") == "\n" else line for line in rows)
     except (UnicodeError, LookupError) as error:
@@ -38,29 +55,42 @@ def read_csv(source: Source, name: str, path: Path) -> SourceTable:
         ) from error
     except (OSError, csv.Error) as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
+    finally:
+        csv.field_size_limit(field_limit)
     source.note(name, None, "lines above the header skipped", skipped)
 
-    raw = _load(source, path, copy, delimiter, len(header), body)
+    raw = _load(source, name, path, _Layout(copy, body, len(header), delimiter))
     relation = _tidy(source, name, path, raw, header)
     columns = set(source.space.types(relation))
     return SourceTable(relation, columns, decimal="." if delimiter == "," else None)
 
 
-def _find_delimiter(lines: list[str]) -> str:
+def _split(lines: list[str], delimiter: str, options: TableSchema) -> Any:
+    return csv.reader(
+        lines,
+        delimiter=delimiter,
+        skipinitialspace=True,
+        quotechar=options.quote or '"',
+        quoting=csv.QUOTE_NONE if options.quote == "" else csv.QUOTE_MINIMAL,
+    )
+
+
+def _find_delimiter(lines: list[str], options: TableSchema) -> str:
     """The one that splits the most lines into one and the same number of fields."""
 
     def agreement(delimiter: str) -> tuple[int, int]:
-        widths = Counter(len(row) for row in csv.reader(lines, delimiter=delimiter))
+        widths = Counter(len(row) for row in _split(lines, delimiter, options))
         return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
 
     return max(_DELIMITERS, key=agreement)
 
 
 def _find_header(
-    path: Path, lines: list[str], delimiter: str, skip: int | None
+    path: Path, lines: list[str], delimiter: str, options: TableSchema
 ) -> tuple[int, int, list[str]]:
     """The line on which the header starts, the line after it, and its names."""
-    reader = csv.reader(lines[skip:], delimiter=delimiter, skipinitialspace=True)
+    skip = options.skip_lines
+    reader = _split(lines[skip:], delimiter, options)
     rows = [([cell.strip() for cell in row], reader.line_num + (skip or 0)) for row in reader]
     filled = Counter(sum(map(bool, cells)) for cells, _ in rows if any(cells))
     usual = max(filled, key=lambda count: (filled[count], count), default=0)
@@ -85,26 +115,74 @@ def _find_header(
     raise InputError(f"{path} has no header row in its first {_SAMPLE_LINES} lines.")
 
 
-def _load(source: Source, path: Path, copy: Path, delimiter: str, width: int, above: int) -> str:
-    columns = ", ".join(f"'c{i}': 'VARCHAR'" for i in range(width))
-    try:
-        return source.space.create(
-            "TABLE",
-            f"""FROM read_csv({literal(str(copy))}, auto_detect = false, header = false,
-                delim = {literal(delimiter)}, quote = '"', escape = '"', new_line = '\\n',
-                columns = {{{columns}}}, allow_quoted_nulls = false, strict_mode = true)""",
+def _load(source: Source, name: str, path: Path, layout: _Layout) -> str:
+    """With standard quoting if that fits, else with another, which the schema file then records."""
+    options, space = source.schema.table(name), source.space
+    mark = '"' if options.quote is None else options.quote
+    quotings = [(mark, mark and (options.escape or mark))]
+    if mark and not options.escape:
+        quotings.append((mark, "\\"))  # as MySQL writes
+    if options.quote is None and not options.escape and layout.delimiter == "\t":
+        quotings.append(("", ""))  # many programs write TSV without quoting
+
+    longest = min(layout.copy.stat().st_size, _LONGEST_ROW)
+    errors, doubtful = [], None
+    for quoting in quotings:
+        scan = csv_scan(layout.copy, layout.width, longest, layout.delimiter, *quoting)
+        try:
+            raw = space.create("TABLE", f"FROM {scan}")
+        except duckdb.InvalidInputException as error:
+            errors.append(error)
+            continue
+        if options.quote is None and (cell := _swallowed_rows(source, raw, layout)):
+            doubtful = doubtful or (raw, cell)
+            continue
+        if quoting != quotings[0]:
+            options.quote, options.escape = ("", None) if not quoting[0] else (options.quote, "\\")
+            how = "backslash escapes" if quoting[0] else "quotes as plain text"
+            source.note(name, None, f"file read with {how}", 1)
+        return raw
+    if not doubtful:
+        raise _misfit(path, layout, str(errors[0])) from errors[0]
+    warn(
+        f"{path}: the quoted cell that begins {doubtful[1][:40]!r} seems to hold whole rows. If "
+        'its quotes are plain text, set `quote: ""` for the table in the schema file.'
+    )
+    return doubtful[0]
+
+
+def _swallowed_rows(source: Source, raw: str, layout: _Layout) -> str | None:
+    """A cell between two stray quotes holds one row's delimiters for each of its line ends."""
+    if layout.width == 1:
+        return None
+    cells = f"SELECT unnest([*COLUMNS(*)]) AS v FROM {raw}"
+    delimiters, ends = (
+        f"(length(v) - length(replace(v, {literal(mark)}, '')))"
+        for mark in (layout.delimiter, "\n")
+    )
+    fits = f"{delimiters} = {ends} * {layout.width - 1}"
+    cell, every = source.space.row(
+        f"SELECT min(v) FILTER ({fits}), bool_and({fits}) FROM ({cells}) WHERE contains(v, chr(10))"
+    )
+    return cell if every or layout.delimiter == "\t" else None  # prose has commas of its own
+
+
+def _misfit(path: Path, layout: _Layout, error: str) -> InputError:
+    line = re.search(r"Line: (\d+)", error)
+    place = f"{path}, line {int(line[1]) + layout.above}" if line else str(path)
+    if "Maximum line size" in error:
+        return InputError(
+            f"{place} is longer than {_LONGEST_ROW >> 20} MiB. Close its quote if one is left "
+            "open, or save the table as Parquet."
         )
-    except duckdb.Error as error:
-        line = re.search(r"Line: (\d+)", str(error))
-        place = f", line {int(line[1]) + above}" if line else ""
-        cause = re.search(r"Original Line: (.*?)\n\s*Possible", str(error), re.DOTALL)
-        detail = " ".join((cause[1] if cause else str(error)).split())
-        detail = detail if len(detail) < 240 else f"{detail[:120]} ... {detail[-100:]}"
-        raise InputError(
-            f"{path}{place} does not fit the header's {width} columns split at {delimiter!r}: "
-            f"{detail.rstrip('.')}. Mend or remove that line; if the header was misjudged, set the "
-            "table's delimiter or skip_lines in the schema file."
-        ) from error
+    cause = re.search(r"Original Line: (.*?)\n\s*Possible", error, re.DOTALL)
+    detail = " ".join((cause[1] if cause else error).split())
+    detail = detail if len(detail) < 240 else f"{detail[:120]} ... {detail[-100:]}"
+    return InputError(
+        f"{place} does not fit the header's {layout.width} columns split at {layout.delimiter!r}: "
+        f"{detail.rstrip('.')}. Mend or remove that line, or set the table's delimiter, skip_lines "
+        'or quote in the schema file (`quote: ""` if quotes are plain text).'
+    )
 
 
 def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) -> str:
@@ -143,6 +221,12 @@ def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) ->
             values = space.value(f"SELECT count_if({trimmed[i]} <> '') FROM {raw}")
             if not values or i == 0:  # pandas and R write their row numbers first, without a name
                 source.note(name, None, f"values dropped with the unnamed column {i + 1}", values)
+                label = f"SELECT min(c{i}) FROM {raw} WHERE TRY_CAST(c{i} AS BIGINT) IS NULL"
+                if example := values and space.value(label):
+                    warn(
+                        f"{path}: the first column has no name and is dropped, though it holds "
+                        f"values like {example!r}. To keep it, name it in the header."
+                    )
                 continue
             raise InputError(
                 f"{path}: column {i + 1} holds values but has no name. Name it, or, if "

@@ -1,60 +1,139 @@
-"""CSV and Parquet files, one table each, and DuckDB files."""
+"""CSV files, Parquet files and folders of Parquet parts, one table each."""
 
+import re
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rdl_pemix.database.schema_file import ForeignKey
 from rdl_pemix.database.sources.csv_file import read_csv
-from rdl_pemix.database.sources.source import Source, SourceTable, check_columns, check_distinct
-from rdl_pemix.database.sql import Workspace, literal, parquet_scan, quote
+from rdl_pemix.database.sources.source import (
+    Skipped,
+    Source,
+    SourceTable,
+    check_columns,
+    check_distinct,
+)
+from rdl_pemix.database.sql import Workspace, parquet_parts_scan, parquet_scan, quote
 from rdl_pemix.database.times import PER_SECOND, is_text
 from rdl_pemix.errors import InputError, listed, warn
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".parquet")
+_PLAIN = (".csv", ".tsv", ".parquet")
+_SURE_TABLE = re.compile(r"(.+)\.((csv|tsv)(\.(gz|bz2|zst))?|parquet)", re.IGNORECASE)
+_MAYBE_TABLE = re.compile(r"(.+)\.(txt|asc|psv|tab|dat)(\.(gz|bz2|zst))?", re.IGNORECASE)
+_DOCUMENT = re.compile(r"(readme|licen[cs]e|changelog)(\.\w+)?|.*\.(md|ya?ml)", re.IGNORECASE)
+_PART = re.compile(r"(part[-._]?|data_)\d.*\.parquet")
+_DUCKDB_DIGITS = 38
+
+
+def is_table_file(path: Path) -> bool:
+    """Whether the name is that of delimited text, compressed or not, or of a Parquet file."""
+    return bool(_SURE_TABLE.fullmatch(path.name) or _MAYBE_TABLE.fullmatch(path.name))
 
 
 def read_files(source: Source, path: Path) -> None:
+    """Add the tables of a folder, or of one file, to `source`, and list what was passed over."""
+    sure, maybe = _find_tables(source, path)
+    if not sure and not maybe:
+        raise InputError(
+            f"{path} holds no CSV or Parquet file. Passed over: "
+            f"{listed([entry.name for entry in source.skipped])}. Unpack archives, name delimited "
+            "text .csv, or pass a database file itself."
+        )
+    if not sure and all(entry.is_file() for entry in maybe.values()):
+        sure, maybe = maybe, {}
+    on_request = {
+        name: Skipped(entry.name, "folder of Parquet parts" if entry.is_dir() else "file")
+        for name, entry in maybe.items()
+    }
+    for name in source.wanted(sure, on_request):
+        entry = sure.get(name) or maybe[name]
+        is_parquet = entry.is_dir() or entry.suffix.lower() == ".parquet"
+        source.tables[name] = (_read_parquet if is_parquet else read_csv)(source, name, entry)
+
+
+def _find_tables(source: Source, path: Path) -> tuple[dict[str, Path], dict[str, Path]]:
+    """By table name, what is surely a table, and what may be one."""
     entries = sorted(path.iterdir()) if path.is_dir() else [path]
     entries = [entry for entry in entries if not entry.name.startswith((".", "~$"))]
-    files = [e for e in entries if e.suffix.lower() in TABLE_SUFFIXES and e.is_file()]
-    if not files:
-        raise InputError(f"{path} holds no {', '.join(TABLE_SUFFIXES)} file.")
-    unread = [
-        e.name for e in entries if e not in files and e.suffix not in (".md", ".yaml", ".yml")
-    ]
-    if unread:
-        warn(f"Not read, since they are not single CSV or Parquet files: {listed(unread)}.")
-    check_distinct([file.stem for file in files], str(path), "file")
-    by_name = {file.stem: file for file in files}
-    for name in source.wanted(by_name):
-        file = by_name[name]
-        if file.suffix.lower() == ".parquet":
-            source.tables[name] = SourceTable(_read_parquet(source, name, file))
+    data = [entry for entry in entries if not entry.name.startswith("_")]
+    are_parts = all(_PART.fullmatch(e.name) or (e.is_dir() and "=" in e.name) for e in data)
+    if path.is_dir() and data and are_parts and source.schema.tables.keys() <= {source.name}:
+        return {source.name: path}, {}
+
+    plain = [e for e in entries if e.suffix.lower() in _PLAIN and e.is_file()]
+    check_distinct([file.stem for file in plain], str(path), "file")
+    sure, maybe = {file.stem: file for file in plain}, {}
+    for entry in (entry for entry in entries if entry not in plain):
+        packed = entry.is_file() and _SURE_TABLE.fullmatch(entry.name)
+        if entry.is_dir():
+            name = entry.name.removesuffix(".parquet") if _parts(entry) else None
+        elif _DOCUMENT.fullmatch(entry.name):
+            source.skipped.append(Skipped(entry.name, "document"))
+            continue
         else:
-            source.tables[name] = read_csv(source, name, file)
+            match = packed or _MAYBE_TABLE.fullmatch(entry.name)
+            name = match[1] if match else None
+        if name is None or name in sure or name in maybe:
+            source.skipped.append(Skipped(entry.name, "folder" if entry.is_dir() else "file"))
+        else:
+            (sure if packed else maybe)[name] = entry
+    return dict(sorted(sure.items())), maybe
 
 
-def _read_parquet(source: Source, name: str, file: Path) -> str:
+def _parts(folder: Path) -> list[Path]:
+    """Without what writers hide under a leading _ or dot, such as unfinished parts."""
+    return sorted(
+        file
+        for file in folder.rglob("*.parquet")
+        if file.is_file() and not any(step[0] in "._" for step in file.relative_to(folder).parts)
+    )
+
+
+def _read_parquet(source: Source, name: str, path: Path) -> SourceTable:
     """With the columns that only Arrow's metadata explains, as pandas writes them."""
-    parquet_view(source.space, file)  # refuses a damaged file
-    schema, selected = pq.read_schema(file), []
-    for field in schema:
-        cell, title = quote(field.name), field.name
+    files = _parts(path) if path.is_dir() else [path]
+    if not files:
+        raise InputError(f"{path} holds no .parquet file.")
+    if (path / "_delta_log").exists() or any(path.glob("metadata/*.metadata.json")):
+        raise InputError(
+            f"{path} is a Delta or Iceberg table, whose parts include replaced rows. Export its "
+            "current rows to Parquet."
+        )
+    for file in files:
+        parquet_view(source.space, file)  # refuses a damaged file
+    fields = {field.name: field for file in files for field in pq.read_schema(file)}
+    scan, partitions = parquet_scan(path), []
+    if path.is_dir():
+        steps = files[0].relative_to(path).parts[:-1]
+        partitions = [step.split("=")[0] for step in steps if "=" in step]
+        scan = parquet_parts_scan(files, partitioned=bool(partitions))
+
+    selected = []
+    for title, field in fields.items():
+        cell = quote(title)
         if title.startswith("__index_level_"):
             if not is_text(field.type):
-                rows = pq.read_metadata(file).num_rows
+                rows = sum(pq.read_metadata(file).num_rows for file in files)
                 source.note(name, title, "pandas row labels dropped", rows)
                 continue
-            title = title.strip("_") if "id" in map(str.lower, schema.names) else "id"
+            title = title.strip("_") if "id" in map(str.lower, fields) else "id"
         if pa.types.is_duration(field.type):
             cell = f"{cell} / {PER_SECOND[field.type.unit]}"
         elif "pandas.period" in f"{field.type}{field.metadata}":
             warn(f"{name}.{title} holds pandas periods, read as counts. Save them as timestamps.")
+        elif pa.types.is_decimal(field.type) and field.type.precision > _DUCKDB_DIGITS:
+            warn(
+                f"{name}.{title} is rounded to 16 digits. If it is a key or code, save it as text."
+            )
         selected.append(f"{cell} AS {quote(title)}")
-    return source.space.create("VIEW", f"SELECT {', '.join(selected)} FROM {parquet_scan(file)}")
+    selected += [quote(column) for column in partitions if column not in fields]
+    try:
+        view = source.space.create("VIEW", f"SELECT {', '.join(selected)} FROM {scan}")
+    except duckdb.Error as error:
+        raise InputError(f"The parts of {path} do not form one table: {error}") from error
+    return SourceTable(view, untyped=set(partitions))
 
 
 def parquet_view(space: Workspace, file: Path) -> str:
@@ -66,37 +145,3 @@ def parquet_view(space: Workspace, file: Path) -> str:
         )
     except (OSError, pa.ArrowException, duckdb.Error) as error:
         raise InputError(f"{file} is not a readable Parquet file: {error}") from error
-
-
-def read_duckdb(source: Source, path: Path) -> None:
-    space = source.space
-    try:
-        space.connection.execute(f"ATTACH {literal(str(path))} AS origin (READ_ONLY)")
-    except duckdb.Error as error:
-        raise InputError(f"Cannot open {path}: {error}") from error
-
-    def name_of(schema: str, table: str) -> str:
-        return table if schema == "main" else f"{schema}.{table}"
-
-    in_origin = "WHERE database_name = 'origin'"
-    found = space.rows(
-        f"SELECT schema_name, table_name FROM duckdb_tables() {in_origin} ORDER BY ALL"
-    )
-    relations = {name_of(s, t): f"origin.{quote(s)}.{quote(t)}" for s, t in found}
-    for (view,) in space.rows(f"SELECT view_name FROM duckdb_views() {in_origin} AND NOT internal"):
-        source.note(view, None, "view left out", 1)
-    for name in source.wanted(relations):
-        check_columns(list(space.types(relations[name])), f"Table {name!r}")
-        source.tables[name] = SourceTable(relations[name])
-    for schema, table, sort, columns, parent, parent_columns in space.rows(
-        f"""SELECT schema_name, table_name, constraint_type, constraint_column_names,
-            referenced_table, referenced_column_names FROM duckdb_constraints() {in_origin}"""
-    ):
-        if (declared := source.tables.get(name_of(schema, table))) is None:
-            continue
-        if sort == "PRIMARY KEY":
-            declared.primary_key = columns
-        elif sort == "FOREIGN KEY":
-            parent = name_of(schema, parent)
-            key = ForeignKey(columns=columns, parent=parent, parent_columns=parent_columns)
-            declared.foreign_keys.append(key)

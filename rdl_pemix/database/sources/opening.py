@@ -3,17 +3,33 @@
 from pathlib import Path
 
 from rdl_pemix.database.schema_file import Schema
-from rdl_pemix.database.sources.files import TABLE_SUFFIXES, read_duckdb, read_files
+from rdl_pemix.database.sources.duckdb_file import read_duckdb
+from rdl_pemix.database.sources.files import is_table_file, read_files
 from rdl_pemix.database.sources.postgres import read_postgres
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sources.sqlite import read_sqlite
 from rdl_pemix.database.sql import Workspace
-from rdl_pemix.errors import InputError, is_address
+from rdl_pemix.errors import InputError, is_address, listed, warn
 
 _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
 
 
 def open_source(location: str | Path, space: Workspace, schema: Schema) -> Source:
+    """Read the tables at a path or URL into `space`, and warn of data that was passed over."""
+    source = _read(location, space, schema)
+    unread = [entry for entry in source.skipped if entry.what not in ("document", "ignored table")]
+    if unread:
+        message = f"Not read: {listed([f'{entry.name} ({entry.what})' for entry in unread])}."
+        if name := next((entry.include for entry in unread if entry.include), None):
+            message += (
+                f" To read one, such as {name!r}, pass its name to `import --include`, or list it "
+                "under tables in the schema file."
+            )
+        warn(message)
+    return source
+
+
+def _read(location: str | Path, space: Workspace, schema: Schema) -> Source:
     if is_address(location):
         source = Source("database", space, schema)
         read_postgres(source, str(location))
@@ -21,7 +37,7 @@ def open_source(location: str | Path, space: Workspace, schema: Schema) -> Sourc
     path = Path(location).expanduser()
     source = Source(path.resolve().stem, space, schema)
     try:
-        if path.is_dir() or (path.suffix.lower() in TABLE_SUFFIXES and path.exists()):
+        if path.is_dir():
             read_files(source, path)
             return source
         with path.open("rb") as file:
@@ -30,8 +46,10 @@ def open_source(location: str | Path, space: Workspace, schema: Schema) -> Sourc
         raise InputError(f"Cannot read {location}: {error.strerror}. Pass {_SOURCES}.") from error
     if start == b"SQLite format 3\0":
         read_sqlite(source, path)
-    elif start[8:12] == b"DUCK":
+    elif start[8:12] == b"DUCK" and path.suffix.lower() not in (".csv", ".tsv"):
         read_duckdb(source, path)
+    elif is_table_file(path):
+        read_files(source, path)
     else:
-        raise InputError(f"{location} is not {_SOURCES}.")
+        raise InputError(f"{location} is not {_SOURCES}. Name delimited text .csv.")
     return source

@@ -1,14 +1,14 @@
 """What every reader returns."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from rdl_pemix.database.limits import check_limit
 from rdl_pemix.database.schema_file import ForeignKey, Schema
 from rdl_pemix.database.sql import Workspace
-from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.errors import InputError, listed, require_known
 
 
 class Change(NamedTuple):
@@ -20,6 +20,14 @@ class Change(NamedTuple):
     count: int  # type: ignore[assignment]
 
 
+class Skipped(NamedTuple):
+    """A file, folder, view or table that was not read."""
+
+    name: str
+    what: str
+    include: str | None = None  # the table name under which it can be asked for
+
+
 @dataclass
 class SourceTable:
     relation: str
@@ -27,6 +35,8 @@ class SourceTable:
     decimal: str | None = "."  # what to assume of 1.234 if nothing else tells
     primary_key: list[str] = field(default_factory=list)
     foreign_keys: list[ForeignKey] = field(default_factory=list)
+    dates: set[str] = field(default_factory=set)  # declared as dates, however they are stored
+    proposed: set[str] = field(default_factory=set)  # whose type the schema file left open
 
 
 @dataclass
@@ -36,23 +46,37 @@ class Source:
     schema: Schema
     tables: dict[str, SourceTable] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
 
     def note(self, table: str, column: str | None, what: str, count: int) -> None:
         if count:
             self.changes.append(Change(table, column, what, int(count)))
 
-    def wanted(self, names: Iterable[str]) -> list[str]:
-        """The tables to read, checked before any of them is read."""
-        names = list(names)
+    def wanted(
+        self, names: Iterable[str], on_request: Mapping[str, Skipped] | None = None
+    ) -> list[str]:
+        """The tables to read, checked before any of them is read.
+
+        Those `on_request` are read if the schema names them, and are otherwise listed as skipped.
+        """
+        names, on_request = list(names), on_request or {}
         for name in self.schema.tables:
-            require_known(name, names, "table", "The schema file")
+            require_known(name, [*names, *on_request], "table", "The schema file or --include")
+        for name, entry in on_request.items():
+            if name in self.schema.tables:
+                names.append(name)
+            else:
+                self.skipped.append(entry._replace(include=name))
+                self.note(name, None, f"{entry.what} left out", 1)
         kept = [name for name in names if not self.schema.table(name).ignore]
         for name in sorted(set(names) - set(kept)):
+            self.skipped.append(Skipped(name, "ignored table"))
             self.note(name, None, "table left out", 1)
         check_limit("tables", len(kept), self.name)
         check_distinct(kept, self.name, "table")
         if not kept:
-            raise InputError(f"{self.name} holds no table.")
+            offer = f" With --include, it can read: {listed(on_request)}." if on_request else ""
+            raise InputError(f"{self.name} holds no table.{offer}")
         return kept
 
 

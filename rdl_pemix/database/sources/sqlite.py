@@ -1,5 +1,6 @@
 """SQLite files, through the standard library. A column there may hold values of any type."""
 
+import re
 import sqlite3
 from contextlib import closing
 from itertools import groupby
@@ -9,11 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from rdl_pemix.database.schema_file import ForeignKey
-from rdl_pemix.database.sources.source import Source, SourceTable, check_columns
+from rdl_pemix.database.sources.source import Skipped, Source, SourceTable, check_columns
 from rdl_pemix.database.sql import quote
 from rdl_pemix.errors import InputError
 
 _BATCH_ROWS = 50_000
+_SHADOW_SUFFIXES = (  # of the tables in which full-text and R-tree indexes keep their data
+    *("config", "content", "data", "docsize", "idx", "segdir", "segments", "stat"),
+    *("node", "parent", "rowid"),
+)
 _ARROW_TYPES = {
     frozenset({"integer"}): pa.int64(),
     frozenset({"real"}): pa.float64(),
@@ -25,16 +30,30 @@ def read_sqlite(source: Source, path: Path) -> None:
     try:
         with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
             database.execute("BEGIN")  # one snapshot for all tables
-            found = database.execute(
-                "SELECT name, type FROM pragma_table_list WHERE schema = 'main' "
-                "AND type <> 'shadow' AND substr(name, 1, 7) <> 'sqlite_' ORDER BY name"
-            ).fetchall()
-            for name, sort in found:
-                source.note(name, None, f"{sort} left out", sort != "table")
-            for name in source.wanted(name for name, sort in found if sort == "table"):
-                source.tables[name] = _read_table(source, database, name)
+            tables, on_request = _find_tables(database)
+            for name in source.wanted(tables, on_request):
+                try:
+                    source.tables[name] = _read_table(source, database, name)
+                except sqlite3.Error as error:
+                    raise InputError(
+                        f"Cannot read {name!r} in {path}: {str(error)[:200]}. Mend it, or set "
+                        "`ignore: true` for it in the schema file."
+                    ) from error
     except sqlite3.Error as error:
         raise InputError(f"Cannot read the SQLite file {path}: {error}.") from error
+
+
+def _find_tables(database: sqlite3.Connection) -> tuple[list[str], dict[str, Skipped]]:
+    """Ordinary tables, and views and virtual tables. pragma_table_list would need SQLite 3.37."""
+    found = database.execute(
+        "SELECT name, CASE WHEN type = 'table' AND coalesce(rootpage, 0) = 0 THEN 'virtual table' "
+        "ELSE type END FROM sqlite_master WHERE type IN ('table', 'view') "
+        "AND substr(name, 1, 7) <> 'sqlite_' ORDER BY name"
+    ).fetchall()
+    virtual = [name for name, sort in found if sort == "virtual table"]
+    shadows = {f"{name}_{suffix}" for name in virtual for suffix in _SHADOW_SUFFIXES}
+    tables = [name for name, sort in found if sort == "table" and name not in shadows]
+    return tables, {name: Skipped(name, sort) for name, sort in found if sort != "table"}
 
 
 def _read_table(source: Source, database: sqlite3.Connection, name: str) -> SourceTable:
@@ -67,7 +86,8 @@ def _read_table(source: Source, database: sqlite3.Connection, name: str) -> Sour
         space.connection.execute(f"INSERT INTO {relation} FROM batch")
 
     key = [column for column, _, place in sorted(info, key=lambda row: row[2]) if place]
-    return SourceTable(relation, untyped, ".", key, _foreign_keys(database, name))
+    dates = {column for column, declared, _ in info if re.search("(?i)DATE|TIMESTAMP", declared)}
+    return SourceTable(relation, untyped, ".", key, _foreign_keys(database, name), dates)
 
 
 def _is_text(declared: str) -> bool:
