@@ -69,6 +69,10 @@ class TableSchema(Strict):
         ],
     ] = {}
 
+    @property
+    def is_dated(self) -> bool:
+        return bool(self.time or self.time_from)
+
     def gives(self, *fields: str) -> bool:
         return bool(self.model_fields_set.intersection(fields))
 

@@ -12,7 +12,12 @@ from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import literal, literals, quote
 from rdl_pemix.errors import InputError, warn
 
+ZONED_TYPE = "TIMESTAMP WITH TIME ZONE"
 _UNCHANGED = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "tags": "VARCHAR[]"}
+_HINTS = {
+    "timestamp": ", give it a format like '%d/%m/%y' or a timezone like America/Chicago,",
+    "number": ", give it a unit like '$',",
+}
 
 
 class _Steps(NamedTuple):
@@ -51,7 +56,7 @@ def check_conversions(source: Source, name: str) -> None:
                 FROM {relation} s"""
         )
         if converted < unmarked:
-            hint = ", give it a format like '%d/%m/%y'," if spec.type == "timestamp" else ","
+            hint = _HINTS.get(spec.type or "", ",")
             raise InputError(
                 f"{name}.{column} is read as {spec.type}, but {unmarked - converted:,} of its "
                 f"{present:,} values cannot be, such as {example!r}. In the schema file, add that "
@@ -70,6 +75,21 @@ def check_conversions(source: Source, name: str) -> None:
         if spec.type == "category":
             distinct = space.value(f"SELECT count(DISTINCT {step.finite}) FROM {relation} s")
             check_limit("categories", distinct, f"{name}.{column}")
+
+
+def placeholder_dates(source: Source, name: str, column: str) -> list[str]:
+    """How a timestamp column spells its dates in the years 1 and 9999, which stand for none."""
+    date = _plan(source, name)[column].finite
+    found = source.space.rows(
+        f"""SELECT DISTINCT s.{quote(column)}::VARCHAR FROM {source.tables[name].relation} s
+            WHERE NOT {is_real_date(date)} ORDER BY 1"""
+    )
+    return [text for (text,) in found]
+
+
+def is_real_date(date: str) -> str:
+    """SQL that is false for 0001-01-01 and 9999-12-31, in whatever zone they were written."""
+    return f"(year({date}) BETWEEN 2 AND 9998)"
 
 
 def _warn_of_leading_zeros(source: Source, name: str, column: str) -> None:
@@ -93,6 +113,14 @@ def _plan(source: Source, name: str) -> dict[str, _Steps]:
     for column, spec in schema.columns.items():
         if spec.type is None or column in schema.drop:
             continue
+        if spec.timezone and not source.space.rows(
+            f"FROM pg_timezone_names() WHERE name = {literal(spec.timezone)} "
+            "AND (contains(name, '/') OR name = 'UTC')"
+        ):
+            raise InputError(
+                f"{name}.{column}: there is no timezone {spec.timezone!r}. In the schema file, "
+                "name one like America/Chicago."
+            )
         markers = [*(spec.nulls or []), *source.schema.nulls]
         unmarked = _without_markers(f"s.{quote(column)}", types[column], markers)
         converted = finite = _convert(unmarked, types[column], spec, f"{name}.{column}")
@@ -116,6 +144,8 @@ def _convert(value: str, stored: str, spec: ColumnSchema, where: str) -> str:
     text = f"hex({value})" if stored == "BLOB" else f"({value})::VARCHAR"
     if sql.is_float(stored):
         text = rf"regexp_replace(nullif({text}, 'nan'), '\.0$', '')"
+    if spec.type in ("integer", "number"):
+        text = spellings.without_unit(text, spec.unit)
     if spec.type == "integer":
         if sql.is_integer(stored):
             return f"TRY_CAST({value} AS BIGINT)"
@@ -129,8 +159,9 @@ def _convert(value: str, stored: str, spec: ColumnSchema, where: str) -> str:
         return f"TRY_CAST({text} AS BOOLEAN)"
     if spec.type == "timestamp":
         if sql.is_datetime(stored):
-            return f"({value})::TIMESTAMP"
-        return spellings.timestamp(text, spec.format)
+            zone = None if stored == ZONED_TYPE else spec.timezone
+            return spellings.from_zone(f"({value})::TIMESTAMP", zone)
+        return spellings.timestamp(text, spec.format, spec.timezone)
     if spec.type != "tags":
         return text
     if stored.endswith("]"):

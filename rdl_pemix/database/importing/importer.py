@@ -9,6 +9,7 @@ from typing import Any
 
 from rdl_pemix.database.importing.dating import dated_views, settle_split_dates
 from rdl_pemix.database.importing.proposal import linked_views, propose_types
+from rdl_pemix.database.importing.review import review
 from rdl_pemix.database.importing.writer import Writer
 from rdl_pemix.database.manifests import IMPORT_RECORD, MANIFEST, DatasetManifest, write_yaml
 from rdl_pemix.database.schema_file import read_schema, write_schema
@@ -107,6 +108,7 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
                 if spec.type in _MODEL_KINDS and column not in table.drop
             },
         }
+    review(source, writer.numbered)
     manifest = DatasetManifest(
         name=schema.name, val_timestamp=val, test_timestamp=test, tables=manifests
     )

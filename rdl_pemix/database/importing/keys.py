@@ -1,20 +1,21 @@
 """Primary and foreign keys: from the schema file, else as declared, else by name and value."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 from rdl_pemix.database import sql
-from rdl_pemix.database.columns import words
+from rdl_pemix.database.importing.links import KEY_WORDS, Links
+from rdl_pemix.database.importing.names import name_parts, squash, stems
+from rdl_pemix.database.importing.samples import Samples, as_text
 from rdl_pemix.database.schema_file import ForeignKey
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import Workspace, quote
-from rdl_pemix.errors import InputError, listed, require_known, warn
+from rdl_pemix.errors import InputError, require_known, warn
 
-_KEY_WORDS = ("id", "key", "code", "no", "number", "uuid")
 _SURE_KEYS = ("id", "sku", "isbn")
-_LABELS = ("name", "title", "description", "type", "status", "date")  # shared, but no keys
-_SELF_WORDS = ("parent", "manager", "supervisor", "referrer")
-_MIN_FOUND = 0.5  # of a proposed foreign key's values
+_LABELS = {  # shared between tables, but no keys
+    *("name", "title", "description", "type", "status", "date"),
+    *("age", "amount", "count", "price", "quantity", "rank", "score", "total", "value"),
+}
 
 
 def join_condition(space: Workspace, child: str, parent: str, key: ForeignKey) -> str:
@@ -25,13 +26,8 @@ def join_condition(space: Workspace, child: str, parent: str, key: ForeignKey) -
         sides = [(f"c.{quote(column)}", own[column]), (f"p.{quote(target)}", theirs[target])]
         kinds = [kind for _, kind in sides]
         alike = kinds[0] == kinds[1] or all(map(sql.is_integer, kinds))
-        tests.append(" = ".join(value if alike else _as_text(value, kind) for value, kind in sides))
+        tests.append(" = ".join(value if alike else as_text(value, kind) for value, kind in sides))
     return " AND ".join(tests)
-
-
-def _as_text(value: str, kind: str) -> str:
-    text = f"{value}::VARCHAR"
-    return rf"regexp_replace({text}, '\.0$', '')" if sql.is_float(kind) else text
 
 
 class Keys:
@@ -42,32 +38,27 @@ class Keys:
         self.schemas = {name: source.schema.table(name) for name in views}
         self.columns = {name: list(self.space.types(view)) for name, view in views.items()}
 
-    def propose(self) -> None:
+    def propose(self, samples: Samples) -> None:
+        """Complete every key that the schema file leaves open, and warn of the doubtful ones."""
         guessed = [n for n, schema in self.schemas.items() if not schema.gives("foreign_keys")]
+        open_keys = [n for n, schema in self.schemas.items() if not schema.gives("primary_key")]
         for name, schema in self.schemas.items():
-            if not schema.gives("primary_key"):
-                schema.primary_key = self.source.tables[name].primary_key or self._guess_key(name)
+            if name in open_keys:
+                declared = self.source.tables[name].primary_key
+                schema.primary_key = declared or self._guess_key(name, samples)
             self._require_columns(name, schema.primary_key, "primary_key")
+        for name in guessed:
+            self.schemas[name].foreign_keys = self._declared(name)
+        if guessed:
+            unnamed = [
+                name
+                for name in open_keys
+                if not self.schemas[name].primary_key and self._first_may_be_key(name)
+            ]
+            Links(self.source, self.views, samples).propose(guessed, unnamed)
         for name, schema in self.schemas.items():
-            if name in guessed:
-                schema.foreign_keys = self._declared(name)
-                taken = {column for key in schema.foreign_keys for column in key.columns}
-                free = [column for column in self.columns[name] if column not in taken]
-                schema.foreign_keys += filter(None, (self._guess_link(name, c) for c in free))
             for key in schema.foreign_keys:
                 self._complete(name, key)
-        if loose := [
-            f"{name}.{column}"
-            for name in guessed
-            for column in self.columns[name]
-            if words(column)[-1:] in (["id"], ["key"])
-            and column not in self.schemas[name].primary_key
-            and not any(column in key.columns for key in self.schemas[name].foreign_keys)
-        ]:
-            warn(
-                f"Named like keys, but linked to no table: {listed(loose)}. If they are keys, add "
-                "them to foreign_keys in the schema file."
-            )
 
     def verify(self) -> None:
         """A key that is NULL or repeats would give rows the wrong parent."""
@@ -95,23 +86,46 @@ class Keys:
             return f"repeats the value {', '.join(map(repr, row))}"
         return None
 
-    def _guess_key(self, name: str) -> list[str]:
-        own = [stem + word for word in (*_KEY_WORDS, *_SURE_KEYS) for stem in ("", *stems(name))]
-        named = [c for wanted in own for c in self.columns[name] if _squash(c) == wanted]
+    def _guess_key(self, name: str, samples: Samples) -> list[str]:
+        own = [stem + word for word in (*KEY_WORDS, *_SURE_KEYS) for stem in ("", *stems(name))]
+        named = [c for wanted in own for c in self.columns[name] if squash(c) == wanted]
         first = self.columns[name][0]
         for column in dict.fromkeys([*named, first]):
-            surely = _squash(column).endswith(_SURE_KEYS) and column in named
+            surely = squash(column).endswith(_SURE_KEYS) and column in named
             if not (surely or column == first):
                 continue
-            shared = sum(_squash(column) in map(_squash, other) for other in self.columns.values())
-            shared *= _squash(column) not in _LABELS
-            if not (column in named or _squash(column).endswith(_KEY_WORDS) or shared > 1):
+            last = "".join(name_parts(column)[-1:])
+            keylike = column in named or last in KEY_WORDS or last.endswith(("key", "uid"))
+            if not (keylike or self._is_shared(name, column, samples)):
                 continue
             if not (flaw := self._flaw(name, [column])):
                 return [column]
             if surely:
                 warn(f"{name}.{column} is not taken as the primary key, since it {flaw}.")
         return []
+
+    def _is_shared(self, name: str, column: str, samples: Samples) -> bool:
+        """Whether another table has a column of that name, mostly with values of this one."""
+        others = [
+            (other, namesake)
+            for other, columns in self.columns.items()
+            for namesake in columns
+            if other != name and squash(namesake) == squash(column)
+        ]
+        kind = self.schemas[name].columns[column].type
+        if not others or _LABELS.intersection(name_parts(column)[-1:]):
+            return False
+        if kind == "timestamp":  # only a calendar's days are keys
+            return squash(column) == "day"
+        return kind != "boolean" and any(
+            (overlap.table, overlap.column) in others and 2 * overlap.found >= overlap.sampled
+            for overlap in samples.found_in(name, column)
+        )
+
+    def _first_may_be_key(self, name: str) -> bool:
+        first = self.columns[name][0]
+        kind = self.schemas[name].columns[first].type
+        return kind in ("integer", "string") and not self._flaw(name, [first])
 
     def _declared(self, name: str) -> list[ForeignKey]:
         """SQLite keeps names in whatever letter case they were typed, and checks none of them."""
@@ -125,50 +139,6 @@ class Keys:
             else:
                 self.source.note(name, columns[0], f"declared key to {parent} left out", 1)
         return keys
-
-    def _guess_link(self, name: str, column: str) -> ForeignKey | None:
-        ranked = sorted(
-            (-rank, parent) for parent in self.schemas if (rank := self._rank(name, column, parent))
-        )
-        for _, parent in ranked:
-            key = ForeignKey(
-                columns=[column], parent=parent, parent_columns=self.schemas[parent].primary_key
-            )
-            child_view, parent_view = self.views[name], self.views[parent]
-            found = self.space.value(
-                f"""SELECT avg((p.{quote(key.parent_columns[0])} IS NOT NULL)::INT)
-                    FROM {child_view} c LEFT JOIN {parent_view} p
-                    ON {join_condition(self.space, child_view, parent_view, key)}
-                    WHERE c.{quote(column)} IS NOT NULL"""
-            )
-            if found is None or found >= _MIN_FOUND:
-                return key
-            warn(
-                f"{name}.{column} is named like a key to {parent}, but only {found:.0%} of its "
-                "values are there, so it is not linked. To link it, edit the schema file."
-            )
-        return None
-
-    def _rank(self, name: str, column: str, parent: str) -> int:
-        """How strongly a column's name points at a table; 0 for not at all."""
-        if len(self.schemas[parent].primary_key) != 1:
-            return 0
-        is_own_key = self.schemas[name].primary_key == [column]
-        target, parts = _squash(self.schemas[parent].primary_key[0]), words(column)
-        if parent == name and is_own_key:
-            return 0
-        endings = {"".join(parts[i:]) for i in range(1 if is_own_key else len(parts))}
-        titles = {stem + word for stem in stems(parent) for word in ("id", target)}
-        if named := endings & titles:  # owner_user_id; the longest match is the closest
-            return 2 + max(map(len, named))
-        if is_own_key:
-            return 0
-        # TPC-H's style gives each table a prefix: o_custkey refers to c_custkey.
-        first, *rest = words(self.schemas[parent].primary_key[0]) or [""]
-        if endings & ({target, "".join(rest) if len(first) < 3 else ""} - {*_KEY_WORDS}):
-            return 2
-        to_self = parent == name and parts[:1] and parts[0] in _SELF_WORDS and parts[-1] == "id"
-        return int(bool(to_self) or _squash(column) in stems(parent))
 
     def _complete(self, name: str, key: ForeignKey) -> None:
         where = f"The foreign key {name}.{'+'.join(key.columns)}"
@@ -187,18 +157,6 @@ class Keys:
     def _require_columns(self, name: str, columns: Iterable[str], field: str) -> None:
         for column in columns:
             require_known(column, self.columns[name], f"kept column of {name}", field)
-
-
-def _squash(name: str) -> str:
-    return "".join(words(name))
-
-
-def stems(table: str) -> list[str]:
-    """A table's name, and what its singular might be."""
-    name = _squash(re.sub(r"^(.*\.)?((tbl|dim|fact|t)_)?", "", table, flags=re.IGNORECASE))
-    name = name.replace("people", "persons").replace("children", "childs")
-    singulars = [re.sub("ies$", "y", name), name.removesuffix("s"), name.removesuffix("es")]
-    return list(dict.fromkeys([*singulars, name]))
 
 
 def _spelt(name: str, known: Iterable[str]) -> str:

@@ -1,5 +1,7 @@
 """SQL that reads numbers and dates as people write them. What does not fit becomes NULL."""
 
+import re
+
 from rdl_pemix.database.sql import literal, literals
 
 # Never a real value, in any column.
@@ -15,12 +17,32 @@ DATE_LIKE = (
     r"(\pL+,? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
     r"|\d\d?\.?[- ]\pL{3,9}\.?[- ]\d\d(\d\d)?|\pL{3,9}\.? \d\d?,? \d{4})(,?[ T]\d\d?:\d\d.*)?"
 )
+ENDLESS = "-?infinity"  # as Postgres writes an open end
+# Months, quarters, weeks and the spellings of logs, which are read only with a format.
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_YEAR = r"(19|20)\d\d"
+ROUGH_DATE = (
+    rf"{_YEAR}([-/](0[1-9]|1[0-2])|-?[QW]\d\d?|\d{{4}}[T_ -]\d\d:?\d\d.*|(-\d\d){{2}}[-_]\d\d\D.*)"
+    rf"|(\d\d?[-/]|Q\d[- ]){_YEAR}|{_YEAR}[-/ ]{_MONTH}([-/ ]\d\d?.*)?|{_MONTH}-\d\d"
+    rf"|(\pL+,? )?(\d\d?(st|nd|rd|th)?[-/ ]?)?{_MONTH}[-/., \d:sthnrdA-Z]*{_YEAR}([: ,].*)?"
+    rf"|{_YEAR}\x{{5E74}}.*|/Date\(\d+.*"
+)
+UNIT = r"[A-Z]{0,2}\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CAD|AUD"
+ZONED = r".*:\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?( \pL+)?|UTC|GMT.*|[A-Z]{2,3}T|\pL+/.*)"
+# CST, IST and BST each name several zones, of which DuckDB would pick one.
+_ABBREVIATION = r" [A-Z]{2,3}T$"
+_CLEAR_ABBREVIATION = r" (GMT|EST|MST|PST|HST|JST|WET|CET|EET)$"
 
 _NAMED_DAYS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")
-_CLEAR_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%d.%m.%Y", *_NAMED_DAYS)
-_ORDERED_DAYS = {"dmy": ("%d/%m/%Y", "%d-%m-%Y"), "mdy": ("%m/%d/%Y", "%m-%d-%Y")}
+_CLEAR_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", *_NAMED_DAYS)
+_ORDERED_DAYS = {
+    None: ("%d.%m.%Y",),
+    "dmy": ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"),
+    "mdy": ("%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y"),
+}
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
-_UNIX_UNITS = {"unix_s": 1e6, "unix_ms": 1e3}
+_UNIX_UNITS = {"unix_s": 1e6, "unix_ms": 1e3, "unix_us": 1, "unix_ns": 1e-3}
+_JULIAN_1970 = 2440587.5
 
 
 def matches(text: str, pattern: str) -> str:
@@ -37,22 +59,55 @@ def plain_number(text: str, decimal: str) -> str:
     return f"CASE WHEN {matches(text, f'[+-]?({number})')} THEN {bare} END"
 
 
+def without_unit(text: str, unit: str | None) -> str:
+    """The text without a currency or the like, and with an accountant's (3) as -3."""
+    if not unit:
+        return text
+    pattern = literal(rf"\pZ*{re.escape(unit)}\pZ*")
+    bare = f"regexp_replace({text}, {pattern}, '')"
+    return rf"regexp_replace({bare}, '^\((.*)\)$', '-\1')"
+
+
 def whole_number(plain: str) -> str:
     """Exact, and NULL where DuckDB's own cast would round."""
     digits = rf"regexp_extract({plain}, '^([+-]?\d+)(\.0*)?$', 1)"
     return f"TRY_CAST({digits} AS BIGINT)"
 
 
-def timestamp(text: str, format: str | None) -> str:
-    """UTC. Without a format, only spellings that have one meaning are read."""
+def timestamp(text: str, format: str | None, zone: str | None = None) -> str:
+    """UTC. Without a format, only spellings that have one meaning are read, and d.m.Y.
+
+    `zone` is that of the values that give no offset.
+    """
     text = f"trim({text})"
     if format in _UNIX_UNITS:
         return f"TRY(make_timestamp(({text}::DOUBLE * {_UNIX_UNITS[format]})::BIGINT))"
+    if format == "julian":
+        return f"TRY(epoch_ms((({text}::DOUBLE - {_JULIAN_1970}) * 86400000)::BIGINT))"
     if format and format not in _ORDERED_DAYS:
-        return f"try_strptime({text}, {literal(format)})::TIMESTAMP"
-    days = _CLEAR_DAYS + _ORDERED_DAYS.get(format or "", ())
+        parsed = f"try_strptime({text}, {literal(format)})::TIMESTAMP"
+        return parsed if "%z" in format.lower() else from_zone(parsed, zone)
+    if zone:
+        bare = f"regexp_replace({text}, {literal(_ABBREVIATION)}, '')"
+        text = f"CASE WHEN ends_with({text}, ' GMT') THEN {text} ELSE {bare} END"
+        parsed = timestamp(text, format)
+        return f"CASE WHEN {matches(text, ZONED)} THEN {parsed} ELSE {from_zone(parsed, zone)} END"
+    days = _CLEAR_DAYS + _ORDERED_DAYS[format]
     formats = literals(day + clock for day in days for clock in _CLOCKS)
+    # DuckDB takes no space before an offset, and no zone's name after one.
+    tight = rf"regexp_replace({text}, '(:\d\d(?:\.\d+)?) ?([+-]\d\d(?::?\d\d)?)( \pL+)?$', '\1\2')"
+    clear = (
+        f"(NOT regexp_matches({tight}, {literal(_ABBREVIATION)}) "
+        f"OR regexp_matches({text}, {literal(_CLEAR_ABBREVIATION)}))"
+    )
     # DuckDB reads 13/02/23 as a year too, so a year must have four digits.
-    iso, year = matches(text, r"\d{4}-\d\d?-\d\d?([ T].*)?"), r"^\d{4}\D|[^\d:.]\d{4}\b|\.\d{4}\b"
-    return f"""coalesce(CASE WHEN {iso} THEN TRY_CAST({text} AS TIMESTAMPTZ)::TIMESTAMP END, CASE
+    iso = matches(text, rf"\d{{4}}-\d\d?-\d\d?([ T].*)?|{ENDLESS}")
+    year = r"^\d{4}\D|[^\d:.]\d{4}\b|\.\d{4}\b"
+    return f"""coalesce(
+        CASE WHEN {iso} AND {clear} THEN TRY_CAST({tight} AS TIMESTAMPTZ)::TIMESTAMP END, CASE
         WHEN regexp_matches({text}, {literal(year)}) THEN try_strptime({text}, [{formats}]) END)"""
+
+
+def from_zone(local: str, zone: str | None) -> str:
+    """The UTC time of a TIMESTAMP that was read off a clock in `zone`."""
+    return f"timezone({literal(zone)}, {local})::TIMESTAMP" if zone else local

@@ -3,7 +3,6 @@
 import keyword
 import re
 from collections.abc import Collection, Mapping
-from datetime import timedelta
 from pathlib import Path
 
 from rdl_pemix.database.importing.dating import FILE_ORDER, TIME, is_dated, time_key
@@ -115,38 +114,10 @@ class Writer:
                 f"{name}.{column} is outside the years 1678 to 2261 in {extreme:,} rows, which "
                 "stock RelBench misreads. If they stand for 'unknown', list them under nulls."
             )
-        elif schema.time:
-            self._warn_of_stray_times(name, column)
-        self._warn_of_later_dates(name)
         # Stock RelBench takes every time for nanoseconds.
         value = f"c.{TIME}" if extreme else f"c.{TIME}::TIMESTAMP_NS"
         renamed = {column if old == schema.time else old: sql for old, sql in columns.items()}
         return column, renamed | {column: value}
-
-    def _warn_of_stray_times(self, name: str, column: str) -> None:
-        """One mistyped year would move the first training time, or the default time to predict."""
-        query = f"SELECT quantile_disc({TIME}, [0, 0.02, 0.98, 1]) FROM {self.numbered[name]}"
-        if not (quantiles := self.space.value(query)):
-            return
-        first, low, high, last = quantiles
-        margin = max(high - low, timedelta(days=365))
-        for stray in [first] * (low - first > margin) + [last] * (last - high > margin):
-            warn(
-                f"{name}.{column} holds {stray}, far from most of its times ({low:%Y-%m-%d} to "
-                f"{high:%Y-%m-%d}). If that is a mistake, mend it or list it under nulls."
-            )
-
-    def _warn_of_later_dates(self, name: str) -> None:
-        schema = self.source.schema.table(name)
-        for column, spec in schema.columns.items():
-            if spec.type != "timestamp" or column in schema.drop:
-                continue
-            later = f"avg(({quote(column)} > {TIME})::INT)"
-            if (self.space.value(f"SELECT {later} FROM {self.numbered[name]}") or 0) > 0.5:
-                warn(
-                    f"{name}.{column} is mostly later than its row's time. If it is filled in "
-                    "afterwards, it shows a model the future: drop it in the schema file."
-                )
 
 
 def _unused(name: str, taken: Collection[str]) -> str:

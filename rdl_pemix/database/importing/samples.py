@@ -1,0 +1,73 @@
+"""A sample of each column's distinct values, for finding them in other columns."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from rdl_pemix.database import sql
+from rdl_pemix.database.sql import Workspace, literal, quote
+
+_SAMPLED = 1000
+_LONGEST_KEY = 64
+
+
+class Overlap(NamedTuple):
+    """How much of one column's sample stands in another column."""
+
+    table: str
+    column: str
+    sampled: int
+    found: int
+    length: float  # of the values found, on average
+    low: int | None  # the least and greatest of them, if they are all integers
+    high: int | None
+
+
+class Samples:
+    """Of the columns that could be keys or codes: integers, whole floats and short text."""
+
+    def __init__(self, space: Workspace, views: Mapping[str, str]) -> None:
+        self.space, self.views = space, views
+        self.relation = ""
+
+    def _take(self) -> str:
+        relation = self.space.create(
+            "TABLE", "SELECT '' AS tab, '' AS col, '' AS v, 0 AS n LIMIT 0"
+        )
+        for name, view in self.views.items():
+            for column, kind in self.space.types(view).items():
+                if kind not in ("BIGINT", "DOUBLE", "VARCHAR"):
+                    continue
+                cell = f"c.{quote(column)}"
+                short = f"strlen({cell}) <= {_LONGEST_KEY}" if kind == "VARCHAR" else "true"
+                whole = f"SELECT bool_and({cell} % 1 = 0) FROM {view} c"
+                if kind == "DOUBLE" and not self.space.value(whole):
+                    continue
+                distinct = f"SELECT DISTINCT {cell} AS v FROM {view} c WHERE {short}"
+                self.space.connection.execute(
+                    f"""INSERT INTO {relation} SELECT {literal(name)}, {literal(column)},
+                        {as_text("v", kind)}, count(*) OVER ()
+                        FROM (FROM ({distinct}) WHERE v NOTNULL ORDER BY hash(v) LIMIT {_SAMPLED})"""
+                )
+        return relation
+
+    def found_in(self, name: str, column: str) -> list[Overlap]:
+        """The other columns, of any table, that share values with this one."""
+        self.relation = self.relation or self._take()
+        view = self.views[name]
+        value = as_text(f"c.{quote(column)}", self.space.types(view)[column])
+        ends = (
+            f"CASE WHEN count(TRY_CAST(v AS HUGEINT)) = count(*) THEN {end}(TRY_CAST(v AS HUGEINT)) END"
+            for end in ("min", "max")
+        )
+        rows = self.space.rows(
+            f"""SELECT tab, col, min(n), count(*), avg(length(v)), {", ".join(ends)}
+                FROM {self.relation} SEMI JOIN (SELECT {value} AS v FROM {view} c) USING (v)
+                WHERE (tab, col) <> ({literal(name)}, {literal(column)}) GROUP BY ALL ORDER BY ALL"""
+        )
+        return [Overlap(*row) for row in rows]
+
+
+def as_text(value: str, kind: str) -> str:
+    """SQL for a key's value as text, in which 7.0 and 7 agree."""
+    text = f"{value}::VARCHAR"
+    return rf"regexp_replace({text}, '\.0$', '')" if sql.is_float(kind) else text

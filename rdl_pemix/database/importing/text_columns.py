@@ -1,0 +1,234 @@
+"""What a column of text spells: dates, numbers, codes or words."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from rdl_pemix.database.columns import is_code_name
+from rdl_pemix.database.importing import spellings
+from rdl_pemix.database.importing.spellings import CLEAR_MARKERS, LIKELY_MARKERS, matches
+from rdl_pemix.database.sources.source import Source
+from rdl_pemix.database.sql import literal, literals, quote
+from rdl_pemix.errors import InputError, listed, warn
+
+_MOSTLY = 0.5  # above this share of numbers or dates, the exceptions are worth a message
+_SOME = 0.2
+
+
+@dataclass
+class _Conventions:
+    """What a table's unambiguous columns show, and which of its columns need that."""
+
+    shown: set[str] = field(default_factory=set)
+    open: list[tuple["_TextColumn", str]] = field(default_factory=list)  # each with an example
+
+
+def propose_text_types(source: Source, name: str, columns: Mapping[str, bool]) -> None:
+    """Complete the schema entries of a table's text `columns`, each with whether it is a code."""
+    decimals, orders = _Conventions(), _Conventions()
+    texts = [_TextColumn(source, name, column, is_code) for column, is_code in columns.items()]
+    for text in texts:
+        text.propose_type(decimals, orders)
+    _settle_decimals(source, name, decimals)
+    _settle_date_orders(source, orders)
+    for text in texts:
+        text.propose_markers()
+    if empty := [text.where for text in texts if text.keeps_empty]:
+        warn(
+            f"Empty strings are kept as text in {listed(empty)}. If they stand for NULL, list "
+            '"" under nulls in the schema file.'
+        )
+
+
+class _TextColumn:
+    def __init__(self, source: Source, table: str, column: str, is_code: bool) -> None:
+        self.source, self.where, self.is_code = source, f"{table}.{column}", is_code
+        self.spec = source.schema.table(table).columns[column]
+        self.table, self.column, self.keeps_empty = source.tables[table], column, False
+        self.untyped = column in source.tables[table].untyped
+        relation = source.tables[table].relation
+        self.all = f"(FROM (SELECT {quote(column)} AS v FROM {relation}) WHERE v IS NOT NULL)"
+        proposed = CLEAR_MARKERS + LIKELY_MARKERS if self.spec.nulls is None else self.spec.nulls
+        self.markers = [*proposed, *source.schema.nulls]
+        self.real = f"(FROM {self.all} WHERE NOT list_contains([{literals(self.markers)}], v))"
+
+    def propose_type(self, decimals: _Conventions, orders: _Conventions) -> None:
+        spec = self.spec
+        numbers, dates, endless, rough = self._shares_like(
+            spellings.NUMBER_LIKE, spellings.DATE_LIKE, spellings.ENDLESS, spellings.ROUGH_DATE
+        )
+        dates += endless if dates else 0
+        if spec.type == "timestamp" or (
+            not spec.type and (spec.format or (dates > _MOSTLY and self._holds_a_date()))
+        ):
+            spec.type = "timestamp"
+            spec.format = spec.format or self._date_order(orders)
+        elif not spec.type and dates > _MOSTLY:
+            self._warn_of_dates(spellings.DATE_LIKE)
+        elif not spec.type and not self.is_code and (rough > _MOSTLY or dates > _SOME):
+            self._warn_of_dates(f"{spellings.DATE_LIKE}|{spellings.ROUGH_DATE}")
+        elif spec.type in ("integer", "number") or (not spec.type and self.untyped and numbers):
+            self._propose_number(numbers, decimals)
+        elif not spec.type and self.untyped and self._is_boolean():
+            spec.type = "boolean"
+        elif not spec.type and numbers > _MOSTLY and not (self.is_code or is_code_name(self.where)):
+            warn(
+                f"{self.where} looks numeric, but is stored as text and kept so. To read numbers, "
+                "set its type in the schema file."
+            )
+
+    def _holds_a_date(self) -> bool:
+        dmy, mdy = (spellings.timestamp("v", order, self.spec.timezone) for order in ("dmy", "mdy"))
+        return self._examples(f"isfinite(coalesce({dmy}, {mdy}))") != [None]
+
+    def _warn_of_dates(self, pattern: str) -> None:
+        example, zoned = self._examples(matches("trim(v)", pattern), matches("v", spellings.ZONED))
+        zone = ", or a timezone like America/Chicago," if zoned else ""
+        self.table.doubtful_dates.add(self.column)
+        warn(
+            f"{self.where} holds values like {example!r}, which are kept as text, so a model sees "
+            f"them before they have passed. If they are dates, give the column a format like "
+            f"'%d/%m/%y'{zone} in the schema file."
+        )
+
+    def propose_markers(self) -> None:
+        spec = self.spec
+        spec.type = spec.type or "string"
+        is_text = spec.type in ("string", "category", "text", "tags")
+        if spec.nulls is None and (self.untyped or not is_text):
+            markers = literals(CLEAR_MARKERS if is_text else self.markers)
+            found = self.source.space.rows(
+                f"SELECT DISTINCT v FROM {self.all} WHERE v IN ({markers})"
+            )
+            spec.nulls = sorted(value for (value,) in found) or None
+            empty = f"FROM {self.all} WHERE v = '' LIMIT 1"
+            self.keeps_empty = is_text and bool(self.source.space.rows(empty))
+
+    def _shares_like(self, *patterns: str) -> list[float]:
+        """A glance that spares ordinary text the full checks."""
+        shares = ", ".join(f"coalesce(avg({matches('trim(v)', p)}::INT), 0)" for p in patterns)
+        return list(self.source.space.row(f"SELECT {shares} FROM (FROM {self.real} LIMIT 2000)"))
+
+    def _examples(self, *conditions: str) -> list[str | None]:
+        """For each condition, a value that meets it."""
+        firsts = ", ".join(f"min(v) FILTER ({condition})" for condition in conditions)
+        return list(
+            self.source.space.row(f"SELECT {firsts} FROM (SELECT DISTINCT v FROM {self.real})")
+        )
+
+    def _is_boolean(self) -> bool:
+        some, other = self._examples("true", "lower(v) NOT IN ('true', 'false')")
+        return some is not None and other is None
+
+    def _propose_unit(self) -> None:
+        """One currency, which every value has unless the column is known to hold numbers."""
+        unit = f"regexp_extract(v, {literal(spellings.UNIT)})"
+        found = {u for (u,) in self.source.space.rows(f"SELECT DISTINCT {unit} FROM {self.real}")}
+        units = found - {""} if self.spec.type else found
+        self.spec.unit = (units.pop() or None) if len(units) == 1 else None
+
+    def _propose_number(self, share: float, decimals: _Conventions) -> None:
+        spec = self.spec
+        if not spec.unit:
+            self._propose_unit()
+        if spec.unit:
+            self.real = f"(SELECT {spellings.without_unit('v', spec.unit)} AS v FROM {self.real})"
+        point, comma = (spellings.plain_number("v", mark) for mark in ".,")
+        no_point, no_comma, neither, differ, zero, lettered, marked = self._examples(
+            f"{point} IS NULL",
+            f"{comma} IS NULL",
+            f"{point} IS NULL AND {comma} IS NULL",
+            f"{point} <> {comma}",
+            matches("v", r"0\d+([.,]\d+)?|\+\d{8,}"),  # codes and phone numbers
+            matches("v", r"\d+E\d+"),
+            matches("v", r".*[.,].*|.*E[+-].*"),
+        )
+        code = zero or (None if marked else lettered)  # among whole numbers, 12E3 is no 12000
+        if not spec.type and (code or (no_point is not None and no_comma is not None)):
+            spec.unit = None
+            if share > _MOSTLY and not self.is_code:
+                odd = repr(code or neither) if code or neither else f"{no_point!r} and {no_comma!r}"
+                warn(
+                    f"{self.where} looks numeric, but is kept as text because of {odd}. To read "
+                    "numbers, set its type, and its nulls if need be, in the schema file."
+                )
+            return
+        if not spec.type and self.is_code and not self._is_plain_integers():
+            spec.unit = None
+            return
+        if not spec.decimal and (no_point is None) != (no_comma is None):
+            mark = "." if no_point is None else ","
+            decimals.shown.add(mark)
+            spec.decimal = "," if mark == "," else None
+        elif not spec.decimal and differ:
+            decimals.open.append((self, differ))
+            return
+        self.choose_number_type()
+
+    def _is_plain_integers(self) -> bool:
+        """Or all with .0, as pandas writes the integers of a column with NULLs."""
+        patterns = (r"-?\d+", r"-?\d+\.0+", r"[1-9]\d{0,2}([,'\pZ]\d{3})*")
+        return None in self._examples(*(f"NOT {matches('v', pattern)}" for pattern in patterns))
+
+    def choose_number_type(self) -> None:
+        spec = self.spec
+        if not spec.type:
+            plain = spellings.plain_number("v", spec.decimal or ".")
+            inexact = f"{spellings.whole_number(plain)} IS NULL"
+            fraction, huge = self._examples(inexact, f"{inexact} AND {matches('v', '[+-]?[0-9]+')}")
+            spec.type = "string" if huge else "number" if fraction else "integer"
+
+    def _date_order(self, orders: _Conventions) -> str | None:
+        plain, dmy, mdy = (
+            spellings.timestamp("v", order, self.spec.timezone) for order in (None, "dmy", "mdy")
+        )
+        dotted = matches("trim(v)", r"\d\d?\.\d\d?\..*")
+        unread, some_dotted = self._examples(f"{plain} IS NULL", dotted)
+        if unread is None and some_dotted is None:
+            return None
+        no_dmy, no_mdy, differ = self._examples(
+            f"{dmy} IS NULL AND {mdy} IS NOT NULL",
+            f"{mdy} IS NULL AND {dmy} IS NOT NULL",
+            f"{dmy} <> {mdy}",
+        )
+        if no_mdy and unread is None:
+            return "dmy"  # 13.02.2023, which says nothing of columns written with slashes
+        if no_dmy or no_mdy:
+            orders.shown.add(order := "dmy" if no_mdy else "mdy")
+            return self.source.schema.date_order or order
+        if differ:
+            orders.open.append((self, differ))
+        return "dmy"  # either order gives the same, or the conversion names the value that fails
+
+
+def _settle_decimals(source: Source, name: str, decimals: _Conventions) -> None:
+    shown = next(iter(decimals.shown)) if len(decimals.shown) == 1 else None
+    for column, example in decimals.open:
+        assumed = source.tables[name].decimal if "," not in example else None
+        if "," in example and column.spec.unit in ("$", "£"):
+            assumed = "."
+        if not (mark := source.schema.decimal or shown or assumed):
+            raise InputError(
+                f"{column.where} holds {example!r}, which may be a fraction or a number in the "
+                "thousands. Name the decimal mark with --decimal . or --decimal ,"
+            )
+        column.spec.decimal = "," if mark == "," else "."
+        column.choose_number_type()
+
+
+def _settle_date_orders(source: Source, orders: _Conventions) -> None:
+    shown = next(iter(orders.shown)) if len(orders.shown) == 1 else None
+    for column, example in orders.open:
+        order = source.schema.date_order or shown
+        if not order and re.match(r"\s*\d+\.", example):
+            order = "dmy"
+            warn(
+                f"{column.where} holds {example!r}, read with the day first, as is usual with "
+                "dots. If the month comes first, pass --date-order mdy."
+            )
+        if not order:
+            raise InputError(
+                f"{column.where} holds {example!r}, where the day or the month may come first. "
+                "Say which with --date-order dmy or --date-order mdy."
+            )
+        column.spec.format = order
