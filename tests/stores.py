@@ -1,6 +1,16 @@
 """One small schema with declared keys, for every database engine, and what its import must be."""
 
+import sqlite3
+import warnings
+from contextlib import closing
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
 import relbench
+import yaml
+
+import rdl_pemix
 
 # The composite foreign key lists its columns in another order than the table does.
 STORE_SQL = """
@@ -17,6 +27,51 @@ CREATE TABLE lines (
     FOREIGN KEY (b, s) REFERENCES invoices (branch, serial));
 INSERT INTO lines VALUES (2, 1, 12.50), (1, 2, 21.25), (2, 1, NULL);
 """
+
+
+def sqlite_file(path, script):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
+    return path
+
+
+def write_files(folder, **tables):
+    folder.mkdir(exist_ok=True)
+    for name, content in tables.items():
+        if isinstance(content, str):
+            (folder / f"{name}.csv").write_text(content)
+        else:
+            pq.write_table(pa.table(content), folder / f"{name}.parquet")
+    return folder
+
+
+class Imported(NamedTuple):
+    tables: dict  # of columns, as lists
+    record: dict
+    warnings: list
+
+    def told(self, *texts):
+        return any(all(text in warning for text in texts) for warning in self.warnings)
+
+    def links(self, table):
+        return {k["columns"][0]: k["parent"] for k in self.record["tables"][table]["foreign_keys"]}
+
+
+def imported(source, folder, tables=None, **options):
+    """Import into `folder`/out, with `tables` as that part of a schema file."""
+    if tables:
+        options["schema"] = folder / "given.yaml"
+        options["schema"].write_text(yaml.safe_dump({"tables": tables}))
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", rdl_pemix.DataWarning)
+        record = rdl_pemix.import_database(source, folder / "out", overwrite=True, **options)
+    found = {f.stem: pq.read_table(f).to_pydict() for f in (folder / "out" / "db").iterdir()}
+    return Imported(found, record, [str(warning.message) for warning in caught])
+
+
+def csv_text(**columns):
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    return "".join(",".join(map(str, row)) + "\n" for row in rows)
 
 
 def tables_of(folder):

@@ -1,9 +1,7 @@
 """Keys, times and types on the way from a source to a RelBench folder."""
 
 import datetime as dt
-import sqlite3
 import uuid
-from contextlib import closing
 from decimal import Decimal
 
 import duckdb
@@ -20,25 +18,16 @@ import rdl_pemix
 from rdl_pemix import DataWarning, InputError
 from rdl_pemix.database import limits
 from rdl_pemix.database.importing.writer import Writer
-from tests.stores import STORE_SQL, assert_is_the_store, changes_of, tables_of
+from tests.stores import (
+    STORE_SQL,
+    assert_is_the_store,
+    changes_of,
+    sqlite_file,
+    tables_of,
+    write_files,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
-
-
-def sqlite_file(path, script):
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(script)
-    return path
-
-
-def write_files(folder, **tables):
-    folder.mkdir(exist_ok=True)
-    for name, content in tables.items():
-        if isinstance(content, str):
-            (folder / f"{name}.csv").write_text(content)
-        else:
-            pq.write_table(pa.table(content), folder / f"{name}.parquet")
-    return folder
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import rdl_pemix
-from tests.stores import STORE_SQL, assert_is_the_store
+from tests.stores import STORE_SQL, assert_is_the_store, imported
 
 psycopg = pytest.importorskip("psycopg")
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
@@ -101,6 +101,48 @@ def test_types_schemas_and_partitions(server, tmp_path):
         }
     ]
     assert pq.read_table(tmp_path / "db/logs.parquet").to_pydict()["odd"] == [0, None]
+
+
+def test_domains_long_rows_inheritance_and_views(server, tmp_path):
+    script = """
+        CREATE DOMAIN amount AS numeric(8, 2); CREATE DOMAIN price AS amount;
+        CREATE DOMAIN moment AS timestamptz;
+        CREATE TABLE sales (total price, paid moment, note text);
+        CREATE TABLE sales_2020 () INHERITS (sales);
+        CREATE TABLE gifts (wrapped bool) INHERITS (sales);
+        INSERT INTO sales VALUES (1.25, '0001-01-01 00:00+09', repeat('x', 5000000));
+        INSERT INTO sales_2020 VALUES (2.5, '2020-01-01 09:00+09');
+        INSERT INTO gifts VALUES (4);
+        CREATE VIEW v AS SELECT count(*) AS n FROM sales;
+        CREATE MATERIALIZED VIEW m AS SELECT 7 AS n;
+    """
+    url = database(server, "heirs", script)
+    result = imported(url, tmp_path, {"sales": {"time": None}}, include=["m"])
+    assert result.tables["sales"] == {
+        "total": [1.25, 2.5],
+        "paid": [None, dt.datetime(2020, 1, 1)],
+        "note": ["x" * 5_000_000, None],
+    }
+    assert result.tables["gifts"]["total"] == [4] and result.tables["m"] == {"n": [7]}
+    assert len(result.tables) == 3 and result.told("v (view)")
+
+    apart = imported(url, tmp_path, {"sales_2020": {}}, include=["v"]).tables
+    assert (apart["sales"]["total"], apart["sales_2020"]["total"]) == ([1.25], [2.5])
+    assert apart["v"] == {"n": [3]}
+
+
+def test_what_a_role_may_not_see_is_named(server, tmp_path):
+    script = """
+        CREATE TABLE orders AS SELECT generate_series(1, 5) AS n; CREATE TABLE wages (n int);
+        CREATE ROLE bo LOGIN PASSWORD 'other'; GRANT SELECT ON orders TO bo;
+        ALTER TABLE orders ENABLE ROW LEVEL SECURITY; CREATE POLICY few ON orders USING (n < 3);
+    """
+    owner = database(server, "guarded", script)
+    url = owner.replace(f"ann:{PASSWORD}", "bo:other")
+    with pytest.raises(rdl_pemix.InputError, match=r"may not read 'wages'.*ignore"):
+        imported(url, tmp_path)
+    assert imported(url, tmp_path, {"wages": {"ignore": True}}).told("Row security", "orders")
+    assert not imported(owner, tmp_path).told("Row security")
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def propose_categories(source: Source, views: dict[str, str], samples: Samples) 
         for column in source.space.types(view)
         if name_parts(column)[-1:] == ["code"]
         for overlap in samples.found_in(name, column)
-        if overlap.length >= _LONG_CODE and overlap.found >= 0.8 * overlap.sampled
+        if overlap.length >= _LONG_CODE and overlap.found >= 0.5 * overlap.sampled
     }
     for name, column in integers:
         if not (names_a_code(column) or (name, column) in shared):

@@ -27,6 +27,7 @@ def dated_views(source: Source, views: Mapping[str, str]) -> dict[str, str]:
     propose_times(source, views, undecided)
     for name in undecided:
         views[name] = _without_placeholders(source, name, views[name])
+    for name in views:
         warn_of_unread_dates(source, name, views[name])
     if heirs := [f"{n} ({schemas[n].time_from})" for n in undecided if schemas[n].time_from]:
         warn(

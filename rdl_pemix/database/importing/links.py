@@ -127,8 +127,8 @@ class Links:
         ]
         if rivals and self.keys.get(name) != column:
             warn(
-                f"{name}.{column} is linked to {parent}, but fits {listed(rivals)} as well. If that "
-                "is the wrong parent, change it under foreign_keys in the schema file."
+                f"{name}.{column} is linked to {parent}, but fits {listed(rivals)} as well. If "
+                "that is the wrong parent, change it under foreign_keys in the schema file."
             )
 
     def _match(self, name: str, column: str, parent: str) -> _Match:
@@ -173,7 +173,7 @@ class Links:
         return _BARE_NAME if (parent == name and to_self) or is_bare else 0
 
     def _by_values(self, names: list[str]) -> dict[tuple[str, str], list[str]]:
-        """Link the columns whose values can only be keys. Returns the possible parents of others."""
+        """Link the columns whose values can only be keys. Returns others' possible parents."""
         free = {(name, column) for name in names for column in self._features(name)}
         sure: dict[tuple[str, str], list[str]] = {}
         possible: dict[tuple[str, str], list[str]] = {}
@@ -223,7 +223,7 @@ class Links:
             return False
         reach = overlap.high - overlap.low >= 0.9 * (high - low)
         many = overlap.found >= max(8, min(self.rows[parent] / 4, 100))
-        return reach and many and overlap.found >= 0.98 * overlap.sampled
+        return reach and many and overlap.found == overlap.sampled
 
 
 def _schema_of(table: str) -> str:

@@ -77,8 +77,8 @@ def _warn_of_late_parents(source: Source, tables: Mapping[str, str]) -> None:
             parent, time = tables[key.parent], source.schema.table(key.parent).time
             if key.parent == name or not time:
                 continue
-            share = source.space.value(
-                f"SELECT avg((c.{TIME}::DATE < p.{TIME}::DATE)::INT) FROM {rows} c "
+            share = source.space.value(  # a day apart may be one moment, dated in two zones
+                f"SELECT avg((c.{TIME}::DATE + 1 < p.{TIME}::DATE)::INT) FROM {rows} c "
                 f"JOIN {parent} p ON {join_condition(source.space, rows, parent, key)}"
             )
             if (share or 0) > 0.05:
@@ -94,7 +94,8 @@ def _warn_of_stray_times(source: Source, tables: Mapping[str, str]) -> None:
     """One mistyped year would move the first training time, or the default time to predict."""
     spans = {
         name: source.space.value(
-            f"SELECT quantile_disc({TIME}, [0, 0.02, 0.98, 1]) FROM {rows} WHERE {is_real_date(TIME)}"
+            f"SELECT quantile_disc({TIME}, [0, 0.02, 0.98, 1]) FROM {rows} "
+            f"WHERE {is_real_date(TIME)}"
         )
         for name, rows in tables.items()
         if source.schema.table(name).time

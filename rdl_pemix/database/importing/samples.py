@@ -38,15 +38,15 @@ class Samples:
                 if kind not in ("BIGINT", "DOUBLE", "VARCHAR"):
                     continue
                 cell = f"c.{quote(column)}"
-                short = f"strlen({cell}) <= {_LONGEST_KEY}" if kind == "VARCHAR" else "true"
+                usable = f"strlen({cell}::VARCHAR) <= {_LONGEST_KEY}"
                 whole = f"SELECT bool_and({cell} % 1 = 0) FROM {view} c"
                 if kind == "DOUBLE" and not self.space.value(whole):
                     continue
-                distinct = f"SELECT DISTINCT {cell} AS v FROM {view} c WHERE {short}"
+                distinct = f"SELECT DISTINCT {cell} AS v FROM {view} c WHERE {usable}"
                 self.space.connection.execute(
                     f"""INSERT INTO {relation} SELECT {literal(name)}, {literal(column)},
                         {as_text("v", kind)}, count(*) OVER ()
-                        FROM (FROM ({distinct}) WHERE v NOTNULL ORDER BY hash(v) LIMIT {_SAMPLED})"""
+                        FROM (FROM ({distinct}) ORDER BY hash(v) LIMIT {_SAMPLED})"""
                 )
         return relation
 
@@ -55,14 +55,16 @@ class Samples:
         self.relation = self.relation or self._take()
         view = self.views[name]
         value = as_text(f"c.{quote(column)}", self.space.types(view)[column])
+        number = "TRY_CAST(v AS HUGEINT)"
         ends = (
-            f"CASE WHEN count(TRY_CAST(v AS HUGEINT)) = count(*) THEN {end}(TRY_CAST(v AS HUGEINT)) END"
+            f"CASE WHEN count({number}) = count(*) THEN {end}({number}) END"
             for end in ("min", "max")
         )
         rows = self.space.rows(
             f"""SELECT tab, col, min(n), count(*), avg(length(v)), {", ".join(ends)}
                 FROM {self.relation} SEMI JOIN (SELECT {value} AS v FROM {view} c) USING (v)
-                WHERE (tab, col) <> ({literal(name)}, {literal(column)}) GROUP BY ALL ORDER BY ALL"""
+                WHERE (tab, col) <> ({literal(name)}, {literal(column)})
+                GROUP BY ALL ORDER BY ALL"""
         )
         return [Overlap(*row) for row in rows]
 

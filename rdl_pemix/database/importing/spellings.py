@@ -12,21 +12,28 @@ LIKELY_MARKERS = (
     *("-", "--", "\u2013", "\u2014", "?", ".", "0000-00-00", "0000-00-00 00:00:00"),
 )
 
-NUMBER_LIKE = r"[^\pL\pN]{0,3}\d[\d.,'\pZ]*([eE][+-]?\d+)?[^\pL\pN]{0,3}"
-DATE_LIKE = (
-    r"(\pL+,? )?(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
-    r"|\d\d?\.?[- ]\pL{3,9}\.?[- ]\d\d(\d\d)?|\pL{3,9}\.? \d\d?,? \d{4})(,?[ T]\d\d?:\d\d.*)?"
-)
 ENDLESS = "-?infinity"  # as Postgres writes an open end
-# Months, quarters, weeks and the spellings of logs, which are read only with a format.
+
+# These three are matched in Python: DuckDB takes longer to compile them than to scan a sample.
+_WORD = r"[^\W\d_]"
 _MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _YEAR = r"(19|20)\d\d"
-ROUGH_DATE = (
-    rf"{_YEAR}([-/](0[1-9]|1[0-2])|-?[QW]\d\d?|\d{{4}}[T_ -]\d\d:?\d\d.*|(-\d\d){{2}}[-_]\d\d\D.*)"
-    rf"|(\d\d?[-/]|Q\d[- ]){_YEAR}|{_YEAR}[-/ ]{_MONTH}([-/ ]\d\d?.*)?|{_MONTH}-\d\d"
-    rf"|(\pL+,? )?(\d\d?(st|nd|rd|th)?[-/ ]?)?{_MONTH}[-/., \d:sthnrdA-Z]*{_YEAR}([: ,].*)?"
-    rf"|{_YEAR}\x{{5E74}}.*|/Date\(\d+.*"
+NUMBER_LIKE = r"[\W_]{0,3}\d[\d.,'\s]*([eE][+-]?\d+)?[\W_]{0,3}"
+DATE_LIKE = (
+    rf"({_WORD}+,? )?(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+    rf"|\d\d?\.?[- ]{_WORD}{{3,9}}\.?[- ]\d\d(\d\d)?|{_WORD}{{3,9}}\.? \d\d?,? \d{{4}})"
+    r"(,?[ T]\d\d?:\d\d.*)?"
 )
+ROUGH_DATE = "|".join(  # read only with a format
+    [
+        rf"{_YEAR}([-/](0[1-9]|1[0-2])|[- ]?[QW]\d\d?)",  # 2023-01, 2023-Q1
+        rf"(\d\d?[-/]|Q\d[- ]){_YEAR}|{_MONTH}-\d\d",  # 01/2023, Jan-23
+        rf"{_YEAR}(-?\d\d){{2}}[T_ -]\d\d.*",  # 20230101T1030
+        rf"{_YEAR}[-/ ]{_MONTH}([-/ ]\d.*)?|{_YEAR}\u5e74.*|/Date\(\d+.*",
+        rf"({_WORD}+,? )?(\d\d?[a-z]*[-/ ]?)?{_MONTH}[-/., \d:sthnrdA-Z]*{_YEAR}([: ,].*)?",  # logs
+    ]
+)
+
 UNIT = r"[A-Z]{0,2}\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CAD|AUD"
 ZONED = r".*:\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?( \pL+)?|UTC|GMT.*|[A-Z]{2,3}T|\pL+/.*)"
 # CST, IST and BST each name several zones, of which DuckDB would pick one.

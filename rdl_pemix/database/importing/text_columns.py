@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from rdl_pemix.database.columns import is_code_name
 from rdl_pemix.database.importing import spellings
+from rdl_pemix.database.importing.names import name_parts
 from rdl_pemix.database.importing.spellings import CLEAR_MARKERS, LIKELY_MARKERS, matches
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import literal, literals, quote
@@ -51,6 +52,8 @@ class _TextColumn:
         proposed = CLEAR_MARKERS + LIKELY_MARKERS if self.spec.nulls is None else self.spec.nulls
         self.markers = [*proposed, *source.schema.nulls]
         self.real = f"(FROM {self.all} WHERE NOT list_contains([{literals(self.markers)}], v))"
+        glance = source.space.rows(f"SELECT left(trim(v), 100) FROM {self.real} LIMIT 2000")
+        self.glance = [value for (value,) in glance]
 
     def propose_type(self, decimals: _Conventions, orders: _Conventions) -> None:
         spec = self.spec
@@ -82,9 +85,10 @@ class _TextColumn:
         return self._examples(f"isfinite(coalesce({dmy}, {mdy}))") != [None]
 
     def _warn_of_dates(self, pattern: str) -> None:
-        example, zoned = self._examples(matches("trim(v)", pattern), matches("v", spellings.ZONED))
+        example = min(self._glimpsed(pattern))
+        (zoned,) = self._examples(matches("v", spellings.ZONED))
         zone = ", or a timezone like America/Chicago," if zoned else ""
-        self.table.doubtful_dates.add(self.column)
+        self.table.checked_for_dates.add(self.column)
         warn(
             f"{self.where} holds values like {example!r}, which are kept as text, so a model sees "
             f"them before they have passed. If they are dates, give the column a format like "
@@ -106,8 +110,11 @@ class _TextColumn:
 
     def _shares_like(self, *patterns: str) -> list[float]:
         """A glance that spares ordinary text the full checks."""
-        shares = ", ".join(f"coalesce(avg({matches('trim(v)', p)}::INT), 0)" for p in patterns)
-        return list(self.source.space.row(f"SELECT {shares} FROM (FROM {self.real} LIMIT 2000)"))
+        size = max(len(self.glance), 1)
+        return [len(self._glimpsed(pattern)) / size for pattern in patterns]
+
+    def _glimpsed(self, pattern: str) -> list[str]:
+        return list(filter(re.compile(pattern).fullmatch, self.glance))
 
     def _examples(self, *conditions: str) -> list[str | None]:
         """For each condition, a value that meets it."""
@@ -167,7 +174,8 @@ class _TextColumn:
 
     def _is_plain_integers(self) -> bool:
         """Or all with .0, as pandas writes the integers of a column with NULLs."""
-        patterns = (r"-?\d+", r"-?\d+\.0+", r"[1-9]\d{0,2}([,'\pZ]\d{3})*")
+        zeros = "0" if name_parts(self.column)[-1:] == ["code"] else "0+"  # 250.00 is a diagnosis
+        patterns = (r"-?\d+", rf"-?\d+\.{zeros}", r"[1-9]\d{0,2}([,'\pZ]\d{3})*")
         return None in self._examples(*(f"NOT {matches('v', pattern)}" for pattern in patterns))
 
     def choose_number_type(self) -> None:

@@ -162,9 +162,9 @@ def _long_before(source: Source, name: str, key: ForeignKey, views: Mapping[str,
 
 def _lateness(source: Source, view: str, key: ForeignKey, views: Mapping[str, str]) -> float:
     """The mean time of the rows' parents, unless the key would leave many rows undated."""
-    parent = views[key.parent]
+    parent, time = views[key.parent], f"p.{_time(source, key.parent)}"
     found = source.space.value(
-        f"SELECT CASE WHEN count(p.{_time(source, key.parent)}) >= 0.9 * count(*) THEN avg(epoch(p.{_time(source, key.parent)})) END "
+        f"SELECT CASE WHEN count({time}) >= 0.9 * count(*) THEN avg(epoch({time})) END "
         f"FROM {view} c LEFT JOIN {parent} p ON {join_condition(source.space, view, parent, key)}"
     )
     return float("-inf" if found is None else found)

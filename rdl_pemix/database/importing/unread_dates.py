@@ -30,10 +30,11 @@ def warn_of_unread_dates(source: Source, name: str, view: str) -> None:
     table, schema = source.tables[name], source.schema.table(name)
     keys = key_columns(schema.primary_key, schema.foreign_keys)
     for column, kind in source.space.types(view).items():
+        if column in table.checked_for_dates or column not in table.proposed:
+            continue
+        table.checked_for_dates.add(column)
         parts = name_parts(column)
         if kind not in ("BIGINT", "DOUBLE", "VARCHAR") or BIRTHS.intersection(parts):
-            continue
-        if column in table.doubtful_dates or column not in table.proposed:
             continue
         cell = f"c.{quote(column)}"
         if not source.space.value(f"SELECT count({cell}) FROM {view} c"):

@@ -36,7 +36,7 @@ class SourceTable:
     primary_key: list[str] = field(default_factory=list)
     foreign_keys: list[ForeignKey] = field(default_factory=list)
     dates: set[str] = field(default_factory=set)  # declared as dates, however they are stored
-    doubtful_dates: set[str] = field(default_factory=set)  # text that a warning has named
+    checked_for_dates: set[str] = field(default_factory=set)  # so that none is warned of twice
     proposed: set[str] = field(default_factory=set)  # whose type the schema file left open
 
 
