@@ -29,7 +29,7 @@ def times_of(result):
 
 def test_codes_keep_their_spelling_and_money_becomes_numbers(run):
     codes = {"icd_code": ["250.00", "250.0"], "version": ["1.10", "1.1"], "lot": ["12E3", "12000"]}
-    amounts = {"price": ['"$1,200.50"', "($3.00)"], "share": ["12%", "5.5 %"], "paid": [1.5, 2]}
+    amounts = {"price": ['"$1,200.50"', "($3.00)"], "share": ["12%", "5.5 %"], "Madrid": [1.5, 2]}
     others = {"Unnamed: 0": [0, 1], "REASONCODE": [195662009, 7], "mixed": ["$1", "€2"]}
     result = run({"t": {**others, "id": ["1.10", "1.1"], **codes, **amounts}})
 
@@ -39,7 +39,7 @@ def test_codes_keep_their_spelling_and_money_becomes_numbers(run):
         **{name: values[::-1] for name, values in codes.items()},
         "price": [-3, 1200.5],
         "share": [5.5, 12],
-        "paid": [2, 1.5],
+        "Madrid": [2, 1.5],
         "REASONCODE": ["7", "195662009"],
         "mixed": ["€2", "$1"],
     }

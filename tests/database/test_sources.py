@@ -46,6 +46,12 @@ def test_files_are_read_or_listed(tmp_path, cli):
         imported(folder / "e", tmp_path)
 
 
+def test_numbered_files_are_one_table_only_if_their_columns_agree(tmp_path):
+    folder = write_files(tmp_path / "in", part1={"n": [1]}, part2={"n": [2]})
+    assert imported(folder, tmp_path).tables == {"in": {"n": [1, 2]}}
+    assert len(imported(write_files(folder, part2={"m": [2]}), tmp_path).tables) == 2
+
+
 def test_other_names_are_read_where_nothing_else_is_a_table(tmp_path):
     (folder := write_files(tmp_path / "in")).joinpath("a.zip").touch()
     with pytest.raises(InputError, match=r"Passed over: a\.zip"):
@@ -106,4 +112,4 @@ def test_wide_decimals_stay_exact(tmp_path):
 def test_many_cores_do_not_share_out_the_memory_limit(monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "64")
     with workspace() as space:
-        assert space.value("SELECT current_setting('threads')") <= 4
+        assert space.value("SELECT current_setting('threads')") <= 2

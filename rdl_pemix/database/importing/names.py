@@ -30,6 +30,8 @@ def name_parts(name: str) -> list[str]:
 def names_a_code(name: str) -> bool:
     """Whether a column's name says that its digits identify something, and measure nothing."""
     *first, last = name_parts(name) or [""]
+    if last == "id" and words(name)[-1] != "id" and not name.isupper():
+        return False  # Madrid
     return last in _CODE_WORDS or (bool(first) and last in _CODE_ENDINGS)
 
 

@@ -57,14 +57,17 @@ def _find_tables(source: Source, path: Path) -> tuple[dict[str, Path], dict[str,
     """By table name, what is surely a table, and what may be one."""
     entries = sorted(path.iterdir()) if path.is_dir() else [path]
     entries = [entry for entry in entries if not entry.name.startswith((".", "~$"))]
-    data = [entry for entry in entries if not entry.name.startswith("_")]
-    are_parts = all(_PART.fullmatch(e.name) or (e.is_dir() and "=" in e.name) for e in data)
-    if path.is_dir() and data and are_parts and source.schema.tables.keys() <= {source.name}:
+    if (
+        path.is_dir()
+        and source.schema.tables.keys() <= {source.name}
+        and _are_parts(source, entries)
+    ):
         return {source.name: path}, {}
 
     plain = [e for e in entries if e.suffix.lower() in _PLAIN and e.is_file()]
     check_distinct([file.stem for file in plain], str(path), "file")
-    sure, maybe = {file.stem: file for file in plain}, {}
+    sure = {file.stem: file for file in plain}
+    maybe: dict[str, Path] = {}
     for entry in (entry for entry in entries if entry not in plain):
         packed = entry.is_file() and _SURE_TABLE.fullmatch(entry.name)
         if entry.is_dir():
@@ -82,11 +85,21 @@ def _find_tables(source: Source, path: Path) -> tuple[dict[str, Path], dict[str,
     return dict(sorted(sure.items())), maybe
 
 
-def _parts(folder: Path) -> list[Path]:
+def _are_parts(source: Source, entries: list[Path]) -> bool:
+    """Whether a folder's entries are NAME=VALUE folders, or numbered parts with equal columns."""
+    data = [entry for entry in entries if not entry.name.startswith("_")]
+    if data and all(entry.is_dir() and "=" in entry.name for entry in data):
+        return True
+    if len(data) < 2 or not all(_PART.fullmatch(entry.name) and entry.is_file() for entry in data):
+        return False
+    return len({tuple(source.space.types(parquet_view(source.space, file))) for file in data}) == 1
+
+
+def _parts(folder: Path, pattern: str = "*.parquet") -> list[Path]:
     """Without what writers hide under a leading _ or dot, such as unfinished parts."""
     return sorted(
         file
-        for file in folder.rglob("*.parquet")
+        for file in folder.rglob(pattern)
         if file.is_file() and not any(step[0] in "._" for step in file.relative_to(folder).parts)
     )
 
@@ -106,6 +119,8 @@ def _read_parquet(source: Source, name: str, path: Path) -> SourceTable:
     fields = {field.name: field for file in files for field in pq.read_schema(file)}
     scan, partitions = parquet_scan(path), []
     if path.is_dir():
+        for other in sorted(set(_parts(path, "*")) - set(files)):
+            source.skipped.append(Skipped(str(other.relative_to(path.parent)), "file"))
         steps = files[0].relative_to(path).parts[:-1]
         partitions = [step.split("=")[0] for step in steps if "=" in step]
         scan = parquet_parts_scan(files, partitioned=bool(partitions))
