@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rdl_pemix.database.columns import words
-from rdl_pemix.database.importing.names import name_parts, squash, stems
+from rdl_pemix.database.importing.names import name_parts, names_a_code, squash, stems
 from rdl_pemix.database.importing.samples import Overlap, Samples, as_text
 from rdl_pemix.database.schema_file import ForeignKey, key_columns
 from rdl_pemix.database.sources.source import Source
@@ -52,9 +52,7 @@ class Links:
         for name in names:
             for column in self._features(name):
                 parents = possible.get((name, column))
-                named = name_parts(column)[-1:] in (["id"], ["key"]) and self._has_values(
-                    name, column
-                )
+                named = self._is_named_like_a_key(name, column)
                 if (name, column) not in self.doubted and (parents or named):
                     hint = f" (its values fit {' or '.join(parents)})" if parents else ""
                     loose.append(f"{name}.{column}{hint}")
@@ -71,7 +69,11 @@ class Links:
     def _features(self, name: str) -> list[str]:
         return [c for c in self._unlinked(name) if c not in self.schemas[name].primary_key]
 
-    def _has_values(self, name: str, column: str) -> bool:
+    def _is_named_like_a_key(self, name: str, column: str) -> bool:
+        """And has several values, so that a link would tell rows apart."""
+        is_amount = self.types[name][column] == "DOUBLE" and not names_a_code(column)
+        if is_amount or name_parts(column)[-1:] not in (["id"], ["key"]):
+            return False
         query = f"SELECT min(c.{quote(column)}) < max(c.{quote(column)}) FROM {self.views[name]} c"
         return bool(self.space.value(query))
 

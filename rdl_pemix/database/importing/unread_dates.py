@@ -52,7 +52,8 @@ def warn_of_unread_dates(source: Source, name: str, view: str) -> None:
         how = f"`format: {format!r}`" if format else "a format such as '%Y%m%d' or unix_s"
         warn(
             f"{name}.{column} {sign}, but is not read as one, so a model can see it too early. If "
-            f"it is a date, give it `type: timestamp` and {how} in the schema file."
+            f"it is a date, give it `type: timestamp` and {how} in the schema file, and make it "
+            "the `time` if it dates the row."
         )
 
 
