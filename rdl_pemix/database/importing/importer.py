@@ -3,11 +3,13 @@
 import hashlib
 import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from rdl_pemix.database.importing.dating import dated_views, settle_split_dates
 from rdl_pemix.database.importing.proposal import linked_views, propose_types
+from rdl_pemix.database.importing.review import review
 from rdl_pemix.database.importing.writer import Writer
 from rdl_pemix.database.manifests import IMPORT_RECORD, MANIFEST, DatasetManifest, write_yaml
 from rdl_pemix.database.schema_file import read_schema, write_schema
@@ -32,11 +34,13 @@ def import_database(
     encoding: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
+    include: Sequence[str] = (),
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write a RelBench data set, and return the record that is saved as its import.json.
 
     `source` is a folder of CSV or Parquet files, a SQLite or DuckDB file, or a Postgres URL.
+    `include` names views, folders of Parquet parts or .txt files, which are otherwise skipped.
     Replacing an earlier import keeps its tasks, and any other files in its folder.
     """
     target = check_output(out, overwrite, IMPORT_RECORD)
@@ -45,6 +49,8 @@ def import_database(
             f"{source} is inside {out}, which would be replaced. Choose another --out."
         )
     given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
+    for name in [include] if isinstance(include, str) else include:
+        given.table(name).ignore = False
     _protect_edits(target, schema)
     with workspace() as space, staged(out, overwrite, IMPORT_RECORD) as draft:
         record = _write_dataset(open_source(source, space, given), draft)
@@ -102,6 +108,7 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
                 if spec.type in _MODEL_KINDS and column not in table.drop
             },
         }
+    review(source, writer.numbered)
     manifest = DatasetManifest(
         name=schema.name, val_timestamp=val, test_timestamp=test, tables=manifests
     )
@@ -115,6 +122,7 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
         "schema_sha256": _digest(folder / SCHEMA_FILE),
         "tables": tables,
         "changes": [change._asdict() for change in source.changes],
+        "skipped": [entry._asdict() for entry in source.skipped],
     }
     (folder / IMPORT_RECORD).write_text(
         json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8"
