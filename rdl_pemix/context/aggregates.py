@@ -5,14 +5,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from rdl_pemix.context import visibility
 from rdl_pemix.context.columns import Column, category_codes, number_scores
-from rdl_pemix.context.history import Events, History, history
+from rdl_pemix.context.history import Events, History
 from rdl_pemix.context.mapped import new_array
 from rdl_pemix.context.schema import Feature, Route, Schema
 from rdl_pemix.context.visibility import (
     Questions,
     count_visible,
-    last_visible,
     parent_horizons,
     visible_parents,
 )
@@ -98,10 +98,7 @@ def log_days(seconds: np.ndarray) -> np.ndarray:
 
 
 class Aggregator:
-    def __init__(
-        self, database: Database, schema: Schema, target: Target, threads: int | None = None
-    ) -> None:
-        self._threads = threads
+    def __init__(self, database: Database, schema: Schema, target: Target) -> None:
         self._database, self._schema, self._target = database, schema, target
         self._links = {(x.child, x.column): x for x in database.links}
 
@@ -119,11 +116,11 @@ class Aggregator:
                 closed = Questions(past.owners, past.times, past.times)
                 events = past._replace(owners=self._anchors(route, closed))
             owners = self._anchors(route, asked)
-            with history(events, owners, self._threads) as known:
-                chunks = [
-                    self._features(known, route, *(a[i : i + _CHUNK] for a in (owners, *asked[1:])))
-                    for i in range(0, len(owners), _CHUNK)
-                ]
+            known = History(events, owners)
+            chunks = [
+                self._features(known, route, *(a[i : i + _CHUNK] for a in (owners, *asked[1:])))
+                for i in range(0, len(owners), _CHUNK)
+            ]
             parts.append(np.concatenate(chunks))
         whole = new_array((len(asked.rows), sum(part.shape[1] for part in parts)), np.float16)
         return np.concatenate(parts, 1, out=whole)
@@ -139,8 +136,10 @@ class Aggregator:
         """Counts look back from the question. Means look back from the latest event, so that a
         pause does not empty them."""
         spans = [self._schema.window * multiple for multiple in WINDOWS]
-        now = known.until(owners, last_visible(horizons))
-        count_from = [np.minimum(times - span - 1, last_visible(horizons)) for span in spans]
+        now = known.until(owners, visibility.last_visible(horizons))
+        count_from = [
+            np.minimum(times - span - 1, visibility.last_visible(horizons)) for span in spans
+        ]
         mean_from = [now.latest - span - 1 for span in (0, *_mean_spans(route, spans))]
         edges = len(count_from) + len(mean_from)
         then = known.until(np.tile(owners, edges), np.concatenate(count_from + mean_from))

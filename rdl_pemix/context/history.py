@@ -1,15 +1,10 @@
-"""Running totals of each row's events, as of any time, from DuckDB."""
+"""Running totals of each row's events, as of any time."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
 from typing import NamedTuple
 
-import duckdb
 import numpy as np
-import pyarrow as pa
 
-from rdl_pemix.database.sql import silence
+from rdl_pemix.context.mapped import new_array
 
 # Values are summed as integers, so that no total depends on the order of summing.
 _UNIT = 4096
@@ -30,52 +25,29 @@ class Totals(NamedTuple):
 
 
 class History:
-    def __init__(self, connection: duckdb.DuckDBPyConnection, columns: int) -> None:
-        self._connection, self._columns = connection, columns
+    """The events of some `owners`, sorted by owner and time, so any total is two look-ups."""
+
+    def __init__(self, events: Events, owners: np.ndarray) -> None:
+        kept = np.flatnonzero(np.isin(events.owners, owners[owners >= 0]))
+        self._moments, ranks = np.unique(events.times[kept], return_inverse=True)
+        keys = events.owners[kept] * len(self._moments) + ranks
+        order = np.argsort(keys)
+        self._keys, kept = keys[order], kept[order]
+        self._times = np.append(events.times[kept], 0)
+        shape = events.values.shape[1], len(kept) + 1
+        self._sums, self._observed = new_array(shape, np.int64), new_array(shape, np.int32)
+        self._sums[:, 0] = self._observed[:, 0] = 0
+        for j, column in enumerate(events.values.T):
+            values = column[kept]
+            whole = (np.nan_to_num(values) * _UNIT).round().astype(np.int64)
+            np.cumsum(whole, out=self._sums[j, 1:])
+            np.cumsum(~np.isnan(values), out=self._observed[j, 1:])
 
     def until(self, owners: np.ndarray, times: np.ndarray) -> Totals:
         """Each owner's totals over its events up to and including a time."""
-        asked = pa.table({"i": np.arange(len(owners)), "owner": owners, "time": times})
-        self._connection.register("asked", asked)
-        found = self._connection.sql(
-            """SELECT a.i, s.* EXCLUDE (owner) FROM asked a
-               ASOF JOIN steps s ON a.owner = s.owner AND a.time >= s.time"""
-        ).fetchnumpy()
-        totals, at = np.zeros((len(found) - 1, len(owners)), np.int64), found.pop("i")
-        for row, column in zip(totals, found.values(), strict=True):
-            row[at] = column
-        (latest, first, count), sums, observed = np.split(totals, [3, 3 + self._columns])
-        return Totals(count, first, latest, sums.T / _UNIT, observed.T)
-
-
-@cache
-def _engine(threads: int | None) -> duckdb.DuckDBPyConnection:
-    """Starting one takes longer than most histories do."""
-    limit = {"threads": threads} if threads else {}
-    return duckdb.connect(config={"enable_external_access": False, **limit})
-
-
-@contextmanager
-def history(events: Events, owners: np.ndarray, threads: int | None) -> Iterator[History]:
-    """The history of some owners, computed on that many threads, or on all."""
-    kept = np.isin(events.owners, owners[owners >= 0])
-    columns = {"owner": events.owners[kept], "time": events.times[kept]}
-    for j, values in enumerate(events.values.T):
-        whole = (np.nan_to_num(values[kept]) * _UNIT).round().astype(np.int32)
-        columns[f"v{j}"] = pa.array(whole, mask=np.isnan(values[kept]))
-    names = list(columns)[2:]
-    steps = [
-        "count(*)",
-        *(f"coalesce(sum({n}), 0)" for n in names),
-        *(f"count({n})" for n in names),
-    ]
-    running = ", ".join(f"(sum({s}::BIGINT) OVER w)::BIGINT AS t{j}" for j, s in enumerate(steps))
-    with _engine(threads).cursor() as connection:
-        silence(connection).register("events", pa.table(columns))
-        connection.execute(
-            f"""CREATE TEMP TABLE steps AS
-                SELECT owner, time, min(time) OVER w AS first, {running}
-                FROM events GROUP BY owner, time
-                WINDOW w AS (PARTITION BY owner ORDER BY time ROWS UNBOUNDED PRECEDING)"""
-        )
-        yield History(connection, len(names))
+        base = owners * len(self._moments)
+        start = np.searchsorted(self._keys, base)
+        end = np.searchsorted(self._keys, base + np.searchsorted(self._moments, times, "right"))
+        first, latest = (np.where(end > start, self._times[at], 0) for at in (start, end - 1))
+        sums, observed = (t[:, end] - t[:, start] for t in (self._sums, self._observed))
+        return Totals(end - start, first, latest, sums.T / _UNIT, observed.T)

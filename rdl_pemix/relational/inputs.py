@@ -72,9 +72,7 @@ class Inputs:
         basis, events = self.basis, None
 
         def compute() -> np.ndarray:
-            aggregator = Aggregator(
-                self.data.database, basis.schema, basis.target, basis.settings.threads
-            )
+            aggregator = Aggregator(self.data.database, basis.schema, basis.target)
             return aggregator.compute(self.asked, events, lose_columns)
 
         if (past := self._past) is not None and not basis.target.item_table:

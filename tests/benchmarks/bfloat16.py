@@ -6,12 +6,11 @@ The two precisions take turns, seed by seed. Example: bfloat16.py data/rel-f1:dr
 import argparse
 
 import numpy as np
-from rdl_pemix.relational.prepare import Prepared
-from rdl_pemix.relational.training import fit_method
-
-from rdl_pemix.allocator import keep_freed_memory
+from rdl_pemix.relational.predictors.method import Resources
+from rdl_pemix.relational.predictors.named import resolve
 from rdl_pemix.relational.settings import make_settings
-from rdl_pemix.report.progress import Progress
+from rdl_pemix.study.splits import Splits
+from rdl_pemix.study.training import fit_method
 
 
 def main():
@@ -27,10 +26,10 @@ def main():
     print("|---|---|---|---|---|")
     settings = make_settings(args.preset, epochs=args.epochs, ensemble=1)
     for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
-        exact = Prepared(dataset, task, settings)
-        short = exact.under(settings.model_copy(update={"bfloat16": True}))
+        splits, method = Splits(dataset, task), resolve("rdl-pemix")
+        short = settings.model_copy(update={"bfloat16": True})
         pairs = [
-            [fit_method(p, "rdl-pemix", seed, Progress(False)) for p in (exact, short)]
+            [fit_method(splits, method, s, seed, Resources("cpu")) for s in (settings, short)]
             for seed in range(args.seeds)
         ]
         cells = [task]

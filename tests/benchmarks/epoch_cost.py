@@ -14,19 +14,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.nn.products import linear
-from rdl_pemix.relational.devices import isolated
-from rdl_pemix.relational.fitting import Fitting, initial_network, initial_spec
-from rdl_pemix.relational.prepare import Prepared
+from rdl_pemix.relational.network.devices import isolated
+from rdl_pemix.relational.predictors.method import Resources
+from rdl_pemix.relational.predictors.named import resolve
 from rdl_pemix.relational.settings import make_settings
-from rdl_pemix.relational.team import ALONE
+from rdl_pemix.study.splits import Splits
 
 LEFT_OPERAND = {"mm": 0, "bmm": 0, "addmm": 1, "_linear_pointwise": 0}
 
 
-def epoch_runner(prepared, method):
-    torch.manual_seed(0)
-    spec = initial_spec(prepared, method)
-    fitting = Fitting(initial_network(prepared, spec), prepared, spec, 0, ALONE)
+def epoch_runner(train, method):
+    fitting = resolve(method).fresh(Resources("cpu")).prepare(train)(0)
     return lambda epoch: fitting._epoch(fitting.network, epoch, lambda: None)
 
 
@@ -64,9 +62,10 @@ def main():
     print("| Task | `rdl` | `rdl-pemix` | Ratio | Floor | Epoch over floor |")
     print("|---|---|---|---|---|---|")
     for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
-        prepared = Prepared(dataset, task, make_settings(args.preset))
-        with isolated(prepared.device, prepared.settings):
-            runners = [epoch_runner(prepared, method) for method in ("rdl", "rdl-pemix")]
+        settings = make_settings(args.preset)
+        train, _ = Splits(dataset, task).for_fit(settings)
+        with isolated(torch.device("cpu"), settings.threads):
+            runners = [epoch_runner(train, method) for method in ("rdl", "rdl-pemix")]
             floor = multiply_adds(runners[1]) / best_rate()
             times = [[run(epoch) for run in runners] for epoch in range(args.epochs)]
         plain, mixed = np.median(times, 0)

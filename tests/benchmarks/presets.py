@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 from rdl_pemix.masking.injection import parse_injection
-from rdl_pemix.relational.settings import make_settings
+from rdl_pemix.relational.predictors.named import resolve
 from rdl_pemix.study.relational_runs import Run, Source
 
 
@@ -25,15 +25,16 @@ def main():
     args = parser.parse_args()
 
     for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
-        source = Source.find(dataset, task, {}, "cpu")
+        source = Source.find(dataset, task, {})
         for changes in args.vary:
-            settings = make_settings(args.preset, **changes)
-            for method in args.methods:
+            for name in args.methods:
+                method = resolve(name, **changes)
+                settings = method.settings_under(args.preset, {})
                 started, shared = time.perf_counter(), (source, method, args.preset, settings)
                 runs = [Run(*shared, seed, args.inject, "validate") for seed in range(args.seeds)]
                 scores = [run.job().compute()["val"] for run in runs]
                 seconds = (time.perf_counter() - started) / args.seeds
-                cells = [task, json.dumps(changes), method, f"{np.mean(scores):.4f}"]
+                cells = [task, json.dumps(changes), name, f"{np.mean(scores):.4f}"]
                 print(f"| {' | '.join(cells)} | {seconds:.0f} s |", flush=True)
 
 

@@ -10,6 +10,7 @@ import argparse
 import numpy as np
 
 from rdl_pemix.relational.metrics import telling_groups
+from rdl_pemix.relational.predictors.named import resolve
 from rdl_pemix.relational.settings import make_settings
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study.analysis import analyse
@@ -39,15 +40,16 @@ def main():
     args = parser.parse_args()
 
     settings = make_settings("default", epochs=args.epochs, ensemble=1)
+    method = resolve("rdl-pemix")
     designs = [(2, 2), (2, 3), (2, 5), (2, 10), (5, 3), (5, 5)]
     print("| Task |", " | ".join(f"{m} methods, {s} seeds" for m, s in designs), "|")
     with Runner(args.out, None, None, Progress(False)) as runner:
         for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
-            source = Source.find(dataset, task, {}, "cpu")
-            runs = [Run(source, "rdl-pemix", "default", settings, s) for s in range(args.runs)]
+            source = Source.find(dataset, task, {})
+            runs = [Run(source, method, "default", settings, s) for s in range(args.runs)]
             records = runner.results([run.job() for run in runs], task)
-            prepared = source.prepared(settings)
-            groups = telling_groups(prepared.metric, prepared.labels["test"])
+            splits = source.splits()
+            groups = telling_groups(splits.metric, splits.labels["test"])
             rates = [alarm_rate(records, groups, *design, args.trials) for design in designs]
             print(f"| {task} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)
 

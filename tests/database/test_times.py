@@ -73,7 +73,7 @@ def test_prediction_reaches_past_the_test_cut(tmp_path, shop, shop_folder):
     predictions = train_tiny(shop_folder).predict(shop.write(tmp_path))
 
     assert predictions.user.tolist() == [*range(40), 77]
-    assert (predictions.timestamp == days(120) + pd.Timedelta(seconds=1)).all()
+    assert (predictions.timestamp == days(121)).all()  # the shop is dated by the day
     assert predictions.label.between(0, 1).all()
 
 

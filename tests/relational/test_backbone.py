@@ -5,10 +5,11 @@ import copy
 import numpy as np
 import pytest
 import torch
-from relbench.modeling.nn import HeteroEncoder
+from relbench.modeling.nn import HeteroEncoder, HeteroGraphSAGE
 from torch_frame import NAStrategy, stype
 from torch_frame import nn as frame_nn
 
+from rdl_pemix import RDL
 from rdl_pemix.nn.encoders import with_positions
 from rdl_pemix.relational.graph.frames import frame_schema
 from tests.shop import METHODS, make_shop, prepare, randomise, train_tiny, untrained
@@ -172,7 +173,106 @@ def test_no_tensor_is_made_on_the_default_device(shop_folder, preset):
     """Such a tensor would stay on the CPU in a GPU run. Here it is `meta`, and the pass fails."""
     prepared = prepare(shop_folder, preset, fanouts=(3, 2))
     model, examples = untrained(prepared, "rdl-pemix"), examples_of(prepared)
+    graph = prepared.graph("rdl-pemix")
     with torch.device("meta"):
-        loss = model(prepared.graph("rdl-pemix"), examples).sum()
+        loss = model(graph, examples).sum()
         loss.backward()
     assert loss.isfinite()
+
+
+def by_recursion(network, prepared, graph, row, time):
+    """One example's output under the default preset, by the textbook rule and nothing shared."""
+    sage, rows, tables = network.backbone, network.rows, prepared.database.tables
+    fanouts = network.settings.fanouts
+
+    def neighbours(relation, row):
+        child = relation.target if relation.from_parent else relation.source
+        link = next(
+            x for x in prepared.database.links if (x.child, x.column) == (child, relation.column)
+        )
+        source = tables[relation.source]
+        if relation.from_parent:
+            parent = link.parent_rows[row]
+            return [parent] * bool(
+                parent >= 0 and (source.time is None or source.time[parent] < time)
+            )
+        found = np.flatnonzero((link.parent_rows == row) & (source.known_from < time))
+        return sorted(found, key=lambda child: (source.known_from[child], child))
+
+    def state(table, row, layer, depth):
+        name = sage.node_types[table]
+        if not layer:
+            x = rows.table_model(table)(graph.frames[table][[int(row)]])
+            if tables[table].time is None:
+                return x
+            age = torch.tensor([(time - tables[table].time[row]) / 86_400]).float().log1p()
+            return x + rows.ages.lin_dict[name](rows.ages.encoder_dict[name](age))
+        own, total = state(table, row, layer - 1, depth), 0
+        for place, (relation, edge_type) in enumerate(sage.edge_types.items()):
+            if relation.target != table:
+                continue
+            conv, found = sage.sage.convs[layer - 1].convs[edge_type], neighbours(relation, row)
+            latest = [
+                state(relation.source, r, layer - 1, depth + 1) for r in found[-fanouts[depth] :]
+            ]
+            total = (
+                total
+                + conv.lin_l(sum(latest) / len(latest) if latest else 0 * own)
+                + conv.lin_r(own)
+            )
+            if not relation.from_parent:
+                total = total + np.log1p(len(found)) * sage.degree_vectors[layer - 1, place]
+        return sage.sage.norms[layer - 1][name](total).relu()
+
+    return state("users", row, len(fanouts), 0)
+
+
+def test_the_default_backbone_equals_a_recursion_over_each_example(shop_folder):
+    prepared = prepare(shop_folder, fanouts=(3, 2))
+    model, graph = randomise(untrained(prepared, "rdl-mim")).eval(), prepared.graph("rdl-mim")
+    examples = examples_of(prepared)[-8:]
+    pairs = zip(examples.rows.tolist(), examples.times.tolist(), strict=True)
+    states = torch.cat([by_recursion(model, prepared, graph, *pair) for pair in pairs])
+    scores = ((examples.aggregates - model.aggregates.mean) / model.aggregates.scale).nan_to_num()
+    slow = model.head(states + model.blend(torch.cat([states, scores.clamp(-10, 10)], 1)))
+
+    fast = model(graph, examples)
+
+    assert fast.std() > 0.01
+    torch.testing.assert_close(fast, slow, atol=1e-4, rtol=1e-4)
+    assert_close(gradients(model, fast), gradients(model, slow))
+
+
+def test_relbenchs_sage_as_a_users_backbone_equals_the_fused_one(shop_folder):
+    def stock(node_types, edge_types, channels, layers):
+        return HeteroGraphSAGE(node_types, edge_types, channels, "sum", layers)
+
+    prepared = prepare(shop_folder, "paper", fanouts=(4, 3))
+    fused, plain = (untrained(prepared, RDL(backbone=b)).eval() for b in ("sage", stock))
+    weights = randomise(fused).state_dict()
+    plain.load_state_dict(
+        {n.replace("backbone.sage", "backbone.module"): w for n, w in weights.items()}
+    )
+    found = [model(prepared.graph("rdl"), examples_of(prepared)) for model in (fused, plain)]
+    assert found[0].std() > 0.01
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)
+
+
+def test_an_indicator_as_a_users_encoder_equals_mim(shop_folder):
+    class Indicator(torch.nn.Module):
+        def __init__(self, columns, channels):
+            super().__init__()
+            self.vectors = torch.nn.Parameter(torch.zeros(columns, channels))
+
+        def forward(self, tokens, nulls):
+            return tokens + nulls.unsqueeze(2) * self.vectors
+
+    prepared = prepare(shop_folder)
+    ours, theirs = (untrained(prepared, RDL(encoder=e)).eval() for e in ("mim", Indicator))
+    theirs.load_state_dict(randomise(ours).state_dict(), strict=False)
+    for table in prepared.schema.tables:
+        vectors = ours.rows.table_model(table).encoder
+        vectors = torch.cat([vectors.null_vectors[kind.value] for kind in vectors.columns])
+        theirs.rows.table_model(table).encoder.own.vectors.data = vectors.squeeze(1)
+    found = [model(prepared.graph("rdl"), examples_of(prepared)) for model in (ours, theirs)]
+    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-4)

@@ -57,8 +57,11 @@ def predictions_ignore_the_future(path, day, method="rdl-pemix", entity="users")
         return made
 
     before = shop().write(path / "a")
-    model = train_tiny(before, method, fanouts=(4, 3))
-    randomise(model._method.networks)
+    model = train_tiny(
+        before, method, fanouts=(4, 3), **{"leaf_rows": 3} if method == "lightgbm" else {}
+    )
+    if method != "lightgbm":
+        randomise(model._method.networks)
     after = with_another_future(shop(), days(day)).write(path / "b")
     a, b = (model.predict(f, at=days(day)).set_index("user").label for f in (before, after))
     assert a.std() > 1e-3
@@ -73,10 +76,21 @@ def test_rows_after_the_cut_change_no_weight(tmp_path, method, preset):
 
 @pytest.mark.parametrize("day", [30, 60, 66, 85])
 @pytest.mark.parametrize(
-    ("method", "entity"), [("rdl", "users"), ("rdl-pemix", "users"), ("rdl-pemix", "products")]
+    ("method", "entity"),
+    [("rdl", "users"), ("rdl-pemix", "users"), ("rdl-pemix", "products"), ("lightgbm", "users")],
 )
 def test_rows_from_a_time_on_change_no_prediction_at_that_time(tmp_path, day, method, entity):
     assert predictions_ignore_the_future(tmp_path, day, method, entity)
+
+
+def test_rows_after_the_cut_change_no_tree(tmp_path):
+    """Validation stops the trees, so here it has only examples that are at the cut."""
+    trees = []
+    for name, shop in ("a", make_shop()), ("b", with_another_future(make_shop(), VAL)):
+        shop.labels["val"] = shop.labels["val"].query("timestamp == @VAL")
+        model = train_tiny(shop.without_sql().write(tmp_path / name), "lightgbm", leaf_rows=3)
+        trees.append(model._method.state()["trees/0"].tobytes())
+    assert trees[0] == trees[1] and b"split_feature=" in trees[0]
 
 
 def test_a_frozen_prediction_ignores_rows_after_the_test_cut(tmp_path, shop_folder):

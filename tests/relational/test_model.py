@@ -69,7 +69,9 @@ def test_scores_equal_relbenchs_evaluation_of_the_best_epoch(tmp_path, task):
     assert result.val == (max if result.metric == "roc_auc" else min)(result.val_by_epoch)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "method", [*METHODS, "lightgbm", "constant", rdl_pemix.RDL(backbone="attention")]
+)
 def test_a_saved_model_predicts_the_same_without_solving(
     shop_folder, tmp_path, monkeypatch, method
 ):

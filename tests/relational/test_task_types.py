@@ -41,6 +41,15 @@ def test_a_saved_ensemble_predicts_the_same(cli, tmp_path, kind):
         assert text.iloc[:, 2].map(json.loads).tolist() == expected
 
 
+@pytest.mark.parametrize("kind", KINDS)
+def test_saved_trees_and_constants_predict_the_same(tmp_path, kind):
+    folder = shop_with(kind).write(tmp_path / "db")
+    for method in ("lightgbm", "constant"):
+        model = train_tiny(folder, method, refit=True)
+        model.save(tmp_path / method)
+        assert rdl_pemix.load(tmp_path / method).predict(folder).equals(model.predict(folder))
+
+
 def test_a_recommenders_score_is_relbenchs(tmp_path):
     folder = shop_with("recommendation").write(tmp_path)
     rdl_pemix.define_task(folder, "stored", manifest=folder / "tasks" / "buys")

@@ -2,13 +2,14 @@
 
 import json
 
+import pandas as pd
 import pytest
 import yaml
 from relbench.submit import LEADERBOARD_TASKS, evaluate_task
 
 import rdl_pemix
 from rdl_pemix.study import relational_runs
-from tests.shop import TINY
+from tests.shop import TEST, TINY
 from tests.shop_tasks import shop_with
 
 
@@ -61,3 +62,33 @@ def test_a_mistyped_folder_or_task_is_refused_before_anything_is_written(shop_fo
     with pytest.raises(rdl_pemix.InputError, match="no task bys"):
         rdl_pemix.run_study(file, out=out)
     assert not out.exists()
+
+
+def test_an_unexpected_error_costs_a_board_only_its_task(tmp_path, monkeypatch):
+    for name in ("rel-hm/item-sales", "rel-f1/driver-position"):
+        folder = shop_with("regression", nulls=0).write(tmp_path / name.split("/")[0])
+        (folder / "tasks/buys").rename(folder / "tasks" / name.split("/")[1])
+    real = relational_runs.Splits
+    monkeypatch.setattr(
+        relational_runs, "Splits", lambda d, *a: 1 / 0 if "f1" in d.name else real(d, *a)
+    )
+    result = rdl_pemix.run_study(
+        board_file(tmp_path, ["regression"]), data=tmp_path, out=tmp_path / "out"
+    )
+    (board,), (failure,) = result["boards"], result["failures"]
+    assert len(board["runs"]) == 1 and "ZeroDivision" in board["missing"]["rel-f1/driver-position"]
+    assert "1 / 0" in failure["traceback"]
+
+
+def test_a_board_reads_no_entity_that_is_dated_at_its_prediction(cli, tmp_path):
+    files = []
+    for age in (20, 90):
+        shop = shop_with("regression", nulls=0)
+        shop.tables["users"].loc[30:, ["joined", "age"]] = TEST, age
+        folder = shop.write(tmp_path / str(age) / "rel-hm")
+        (folder / "tasks/buys").rename(folder / "tasks/item-sales")
+        words = [board_file(tmp_path, ["regression"]), "--data", folder.parent]
+        assert "it is not read" in cli("run", *words, "--out", folder.parent / "out").stdout
+        files.append(pd.read_csv(folder.parent / "out/predictions/rel-hm__item-sales.csv"))
+    at_the_cut = pd.to_datetime(files[0].timestamp) == TEST
+    assert files[0][at_the_cut].equals(files[1][at_the_cut]) and not files[0].equals(files[1])

@@ -217,3 +217,14 @@ def test_reports_hold_the_areas_and_keep_names_as_text(shop, tmp_path):
 def test_a_scheduler_that_does_not_answer_is_a_clear_error(cli, shop_folder):
     printed = cli("compare", shop_folder, "buys", "--scheduler=nope://127.0.0.1:1", status=2).stderr
     assert "No Dask scheduler answers" in printed
+
+
+def test_another_task_in_the_same_folder_replaces_no_report(shop, tmp_path):
+    options = {"methods": ["constant"], "seeds": 1, "out": tmp_path / "out"}
+    rdl_pemix.compare(shop.write(tmp_path / "a"), "buys", **options)
+    first = {file: file.read_bytes() for file in tmp_path.glob("out/*.*")}
+    shop.task["name"] = "other"
+    with pytest.warns(rdl_pemix.DataWarning, match="holds the reports of shop buys"):
+        rdl_pemix.compare(shop.write(tmp_path / "b"), "buys", **options)
+    assert all(file.read_bytes() == content for file, content in first.items())
+    assert "other" in (tmp_path / "out/reports-shop-other/results.md").read_text()

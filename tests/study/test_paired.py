@@ -91,3 +91,11 @@ def test_few_positives_keep_the_error_rate(positives):
         found = difference(*pair, 1, 1, telling_groups("roc_auc", labels))
         alarms += found["verdict"] in ("better", "worse")
     assert alarms <= 22  # 5% of 300, and two standard errors
+
+
+def test_the_interval_of_a_gap_in_auroc_stays_between_minus_one_and_one():
+    runs = [run for m in "ab" for run in simulated(np.random.default_rng(0), m, 2, (0, 0, 0))]
+    for run, area in zip(runs, (0.5, 0.9, 0.8, 0.6), strict=True):
+        run |= {"metric": "roc_auc", "test_rolling": area}
+    (found,) = analyse(runs, "test_rolling")["differences"]
+    assert (found["low"], found["high"], found["verdict"]) == (-1, 1, "no clear difference")

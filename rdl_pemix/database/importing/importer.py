@@ -54,7 +54,7 @@ def import_database(
     _protect_edits(target, schema)
     with workspace() as space, staged(out, overwrite, IMPORT_RECORD) as draft:
         record = _write_dataset(open_source(source, space, given), draft)
-        _carry_over(target, draft)
+        _renew_tasks(target, draft)
     return record
 
 
@@ -70,11 +70,10 @@ def _digest(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
-def _carry_over(earlier: Path, draft: Path) -> None:
-    """Keep what an import did not write, such as tasks and models."""
-    for entry in earlier.glob("*"):
-        if not (kept := draft / entry.name).exists():
-            (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, kept)
+def _renew_tasks(earlier: Path, draft: Path) -> None:
+    """Keep an earlier import's tasks, with labels that fit the new rows."""
+    if (earlier / "tasks").is_dir():
+        shutil.copytree(earlier / "tasks", draft / "tasks")
     for manifest in draft.glob(f"tasks/*/{MANIFEST}"):
         refresh_labels(draft, manifest.parent)
 

@@ -74,11 +74,11 @@ def _next_time(database: Database, spec: ModelSpec, label_time: int) -> int:
     if not (tables := _event_tables(database, spec)):
         return database.now()
     dates = np.concatenate([_dates(table) for table in tables])
+    step = int(np.gcd.reduce(np.append(dates - label_time, spec.database.window)))
+    if (entities := database.tables[spec.target.entity_table]).time is not None:
+        dates = np.concatenate([dates, _dates(entities)])  # so that each of them is answered for
     happened = dates[dates <= time.time() + DAY]  # and not merely planned
     last = int((happened if len(happened) else dates).max())
-    step = int(np.gcd.reduce(np.append(dates - label_time, spec.database.window)))
-    if (born := database.tables[spec.target.entity_table].time) is not None:
-        last = max(last, int(born[born <= last + DAY].max(initial=last + 1)) - 1)
     moment = last + step - (last - label_time) % step
     later = [
         f"{count:,} of {name}"

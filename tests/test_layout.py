@@ -1,0 +1,61 @@
+"""Imports point one way, and what needs no torch loads none."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+PACKAGE = Path(__file__).parents[1] / "rdl_pemix"
+# A module may import only from its own stage and those before it.
+STAGES = """
+errors allocator carry_over outputs structure report database auditing mechanisms masking context
+nn imputing relational.settings relational.metrics relational.output relational.basis
+relational.inputs relational.graph relational.examples relational.network relational.predictors
+relational.model homogeneous study cli
+""".split()  # noqa: SIM905
+WITHOUT_TORCH = STAGES[: STAGES.index("nn")]
+
+
+def stage_of(module):
+    (stage,) = (s for s in STAGES if f"{module}.".startswith(f"rdl_pemix.{s}."))
+    return stage
+
+
+def imports():
+    for file in PACKAGE.rglob("[!_]*.py"):
+        stage = stage_of(".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts))
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                yield from ((file.name, stage, f"{node.module}.{a.name}") for a in node.names)
+            elif isinstance(node, ast.Import):
+                yield from ((file.name, stage, alias.name) for alias in node.names)
+
+
+def test_imports_point_to_earlier_stages():
+    ours = [
+        (file, stage, stage_of(name)) for file, stage, name in imports() if "rdl_pemix." in name
+    ]
+    assert len(ours) > 500
+    assert not [row for row in ours if STAGES.index(row[2]) > STAGES.index(row[1])]
+    assert not [row for row in ours if row[1] == "homogeneous" and "relational" in row[2]]
+
+
+def test_the_early_stages_import_no_torch():
+    assert not [row for row in imports() if row[1] in WITHOUT_TORCH and row[2].startswith("torch")]
+
+
+def test_lightgbm_trains_predicts_and_compares_without_torch(shop_folder, tmp_path):
+    code = """
+import sys
+from rdl_pemix.cli.main import app
+shop = sys.argv[1]
+for words in (
+    ["train", shop, "buys", "--method=lightgbm", "--out=model"],
+    ["predict", "model", shop, "--out=found.csv"],
+    ["compare", shop, "buys", "--methods=constant,lightgbm", "--seeds=1", "--jobs=1"],
+):
+    assert not app(words, standalone_mode=False)
+sys.exit("torch" in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code, shop_folder], cwd=tmp_path, check=True)
+    assert len((tmp_path / "found.csv").read_text().splitlines()) == 41
