@@ -1,4 +1,4 @@
-# The default preset beside the yardsticks. Data sets are found under --data.
+# The default preset beside LightGBM and a constant. Data sets are found under --data.
 format_version: 1
 title: "The default preset"
 comparisons:

@@ -19,8 +19,8 @@ class InputSettings(SettingGroup):
     compress_tails: bool = False
     hide_future_dates: bool = False  # a date cell is NULL until it has passed
 
-    fanouts: tuple[PositiveInt, ...] = Field((128, 64), min_length=1)
-    window_reach: int = Field(0, ge=0, le=2)  # 1: the entity's events; 2: also its parents'
+    fanouts: tuple[PositiveInt, ...] = Field(default=(128, 64), min_length=1)
+    window_reach: int = Field(default=0, ge=0, le=2)  # 1: the entity's; 2: its parents' too
     past_labels: bool = False
     candidates: PositiveInt = 100  # items that a recommender ranks
 

@@ -20,7 +20,8 @@ def why_not_reused(
         [*_differences(r["inputs"], inputs), *_differences(r["versions"], versions)]
         for r in earlier
     ]
-    return "; ".join(min(differences, key=len, default=[])) or None
+    nearest: list[str] = min(differences, key=len, default=[])
+    return "; ".join(nearest) or None
 
 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> Iterable[str]:

@@ -6,6 +6,8 @@ The two precisions take turns, seed by seed. Example: bfloat16.py data/rel-f1:dr
 import argparse
 
 import numpy as np
+
+from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.relational.predictors.method import Resources
 from rdl_pemix.relational.predictors.named import resolve
 from rdl_pemix.relational.settings import make_settings

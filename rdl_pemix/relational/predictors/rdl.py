@@ -199,7 +199,7 @@ class Networks(Method):
     ) -> list[Curve]:
         resources, settings = self.resources, self._settings(inputs_of(train).basis)
         seeds = [seed, *np.random.default_rng(seed).integers(2**62, size=len(epochs) - 1).tolist()]
-        stage, networks, curves = "" if validate else "refit", [], []
+        stage, networks, curves = "" if validate else "refit", list[Network](), []
         with isolated(self._device, settings.threads, settings.bfloat16):
             started = time.perf_counter()
             with resources.progress.bar("Fitting positions, aggregates and encoders"):
