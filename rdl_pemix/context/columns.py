@@ -38,6 +38,7 @@ class Column(Strict):
     vocabulary: list[str] = []  # rare and unseen values share one further code
     first_year: int = 1970
     median_time: int = 0
+    spread: bool = False  # no column of the database, but one that a repair adds
     late: bool = False  # some date came after its row was known
     dimensions: int = 0
 
@@ -131,7 +132,7 @@ def _vocabulary(strings: pa.Array, where: str) -> list[str]:
 
 def check_columns(table: Table, columns: list[Column]) -> None:
     """Refuse a table whose cells cannot be read as `columns` says, and warn of unusable numbers."""
-    for column in (c for c in columns if c.kind != "ignore"):
+    for column in (c for c in columns if c.kind != "ignore" and not c.spread):
         require_known(column.name, table.data.column_names, "column", f"Table {table.name!r}")
         values, where = table.column(column.name), f"{table.name}.{column.name}"
         if column.kind != "numerical":
@@ -146,6 +147,12 @@ def number_scores(column: Column, values: pa.Array, where: str) -> np.ndarray:
     numbers = to_numbers(values, where)
     scores = (_compress(numbers, column.centre, column.knee) - column.mean) / column.scale
     return scores.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
+
+
+def numbers_of_scores(column: Column, scores: np.ndarray) -> np.ndarray:
+    """The inverse of `number_scores`."""
+    numbers = scores.astype(float) * column.scale + column.mean
+    return numbers if column.knee is None else column.centre + column.knee * np.sinh(numbers)
 
 
 def category_codes(column: Column, values: pa.Array, where: str) -> np.ndarray:

@@ -45,9 +45,22 @@ class History:
 
     def until(self, owners: np.ndarray, times: np.ndarray) -> Totals:
         """Each owner's totals over its events up to and including a time."""
-        base = owners * len(self._moments)
-        start = np.searchsorted(self._keys, base)
-        end = np.searchsorted(self._keys, base + np.searchsorted(self._moments, times, "right"))
+        start, end = self._span(owners, times)
         first, latest = (np.where(end > start, self._times[at], 0) for at in (start, end - 1))
         sums, observed = (t[:, end] - t[:, start] for t in (self._sums, self._observed))
         return Totals(end - start, first, latest, sums.T / _UNIT, observed.T)
+
+    def latest_means(self, owners: np.ndarray, times: np.ndarray, moments: int) -> np.ndarray:
+        """[owners, columns] over each owner's events of its last few times, up to and including a
+        time. NaN where none has a value."""
+        start, end = self._span(owners, times)
+        firsts = np.flatnonzero(np.diff(self._keys, prepend=-1, append=-1))
+        firsts = firsts if len(firsts) else np.zeros(1, int)
+        start = np.maximum(start, firsts[(np.searchsorted(firsts, end) - moments).clip(0)])
+        sums, observed = (t[:, end] - t[:, start] for t in (self._sums, self._observed))
+        return (sums / _UNIT / np.where(observed, observed, np.nan)).T
+
+    def _span(self, owners: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        base = owners * len(self._moments)
+        reach = np.searchsorted(self._moments, times, "right")
+        return np.searchsorted(self._keys, base), np.searchsorted(self._keys, base + reach)

@@ -61,7 +61,10 @@ class Schema(Strict):
 
     @property
     def kinds(self) -> dict[str, dict[str, Kind]]:
-        return {name: {c.name: c.kind for c in found} for name, found in self.columns.items()}
+        return {
+            name: {c.name: c.kind for c in found if not c.spread}
+            for name, found in self.columns.items()
+        }
 
     @property
     def relations(self) -> list[Relation]:

@@ -9,6 +9,7 @@ from rdl_pemix.context.candidates import pair_features
 from rdl_pemix.context.cells import Place, cell_features, places_around
 from rdl_pemix.context.schema import Feature, Schema
 from rdl_pemix.database.labels import Target
+from rdl_pemix.imputing.repair import Repair
 from rdl_pemix.relational.output import Output
 from rdl_pemix.relational.settings import Settings
 
@@ -19,6 +20,7 @@ class Basis:
     target: Target
     schema: Schema
     output: Output
+    repair: Repair | None = None
 
     @cached_property
     def key(self) -> str:

@@ -15,25 +15,67 @@ from rdl_pemix.context.derived import Derived
 from rdl_pemix.context.item_paths import in_time_order
 from rdl_pemix.context.visibility import Questions, is_unborn, parent_horizons
 from rdl_pemix.database.labels import Labels
+from rdl_pemix.masking.injection import masked
+from rdl_pemix.masking.outage import simulate_outages
 from rdl_pemix.relational.basis import Basis
 
 _CHUNK = 200_000
 _RECOMMENDATION_CHUNK = 30_000
+_SIMULATIONS = 1
 _Value = TypeVar("_Value")
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    data: Derived
+    source: Derived  # the database as it is
     basis: Basis
     asked: Questions
     past: Labels | None = None  # labels that may be read once their window has closed
     cut: int = 0  # of training examples: only rows known before it may be fitted on
     lags: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))  # see `drawn`
     kept: bool = False  # whether other runs will ask the same
+    simulation: int | None = None  # which simulated outage the database is seen under
 
     def __len__(self) -> int:
         return len(self.asked.rows)
+
+    @cached_property
+    def data(self) -> Derived:
+        """The database as methods read it: repaired, if the basis has a repair."""
+        if self.simulation is None:
+            return self.source if self.basis.repair is None else self.repaired[0]
+        key = "simulation", self.simulation, self.basis.repair, self.basis.key, self.cut
+        return self.source.keep(key, self._simulate)
+
+    @property
+    def repaired(self) -> tuple[Derived, dict[tuple[str, str], np.ndarray]]:
+        """The repaired database, and the rows that were filled in each table and column."""
+
+        def apply() -> tuple[Derived, dict[tuple[str, str], np.ndarray]]:
+            assert self.basis.repair is not None
+            database, rows = self.basis.repair.apply(self.source.database)
+            return Derived(database), rows
+
+        return self.source.keep(("repaired", self.basis.repair), apply)
+
+    def under_outages(self) -> list[Self]:
+        """Training examples again under each simulated outage, if the settings ask for any."""
+        count = _SIMULATIONS if self.basis.settings.outage_share else 0
+        return [replace(self, simulation=number) for number in range(count)]
+
+    def _simulate(self) -> Derived:
+        database, repair = self.source.database, self.basis.repair
+        columns = {
+            name: [
+                c
+                for c in kinds
+                if kinds[c] != "ignore" and c != database.tables[name].spec.time_col
+            ]
+            for name, kinds in self.basis.schema.kinds.items()
+        }
+        lost = simulate_outages(database, columns, self.cut, self.simulation or 0)
+        database = masked(database, lost)
+        return Derived(repair.apply(database, lost).database if repair else database)
 
     def select(self, index: np.ndarray | slice) -> Self:
         return replace(self, asked=self.asked.select(index), kept=False)

@@ -8,6 +8,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from rdl_pemix.context.settings import InputSettings, SettingGroup
 from rdl_pemix.database.manifests import validated
 from rdl_pemix.errors import require_known, warn
+from rdl_pemix.imputing.settings import FillSettings
 
 # The five methods that are presets of RDL.
 ENCODER_OF = {
@@ -26,6 +27,7 @@ class RunSettings(SettingGroup):
     protocol: Literal["frozen", "rolling"] = "rolling"  # what training and validation imitate
     own_row: bool = True  # a forecast may read an entity whose row is dated at its very time
     refit: bool = False
+    outage_share: float = Field(0, ge=0, le=0.9)  # of training, on simulated outages
     threads: PositiveInt | None = None  # all; the last digits of a result depend on it
 
 
@@ -72,7 +74,13 @@ class TreeSettings(SettingGroup):
 
 
 class Settings(
-    TreeSettings, RunSettings, OutputSettings, TrainingSettings, NetworkSettings, InputSettings
+    FillSettings,
+    TreeSettings,
+    RunSettings,
+    OutputSettings,
+    TrainingSettings,
+    NetworkSettings,
+    InputSettings,
 ):
     """All groups under their flat names, as `--set` takes them and a model stores them."""
 

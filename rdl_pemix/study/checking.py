@@ -58,7 +58,7 @@ def check_predictor(
         inputs = _at_two_times(splits, trained, moment)
         found = trained.predict(inputs)
         early, backwards = inputs.asked.times == moment, np.arange(len(inputs))[::-1]
-        changed = replace(inputs, data=Derived(_with_other_future(splits.data.database, moment)))
+        changed = replace(inputs, source=Derived(_with_other_future(splits.data.database, moment)))
         apart = [trained.predict(inputs.select(part)) for part in np.array_split(backwards, 5)]
         failures = {
             "One seed gave two results. Draw all random numbers from the seed that fit is given.": (

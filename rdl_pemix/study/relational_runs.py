@@ -9,6 +9,7 @@ from typing import Any, Literal, Self
 
 from rdl_pemix.database.folder import Folder, open_folder
 from rdl_pemix.errors import InputError
+from rdl_pemix.imputing.settings import FillSettings
 from rdl_pemix.relational.metrics import influence
 from rdl_pemix.relational.predictors.method import Method, Resources
 from rdl_pemix.relational.settings import Settings
@@ -21,7 +22,13 @@ Condition = tuple[str, float] | None  # a mechanism and its rate
 Goal = Literal["validate", "test", "submit"]  # the first touches no test row
 
 # Settings that format 1 of a study lacked. At their defaults they change no run, and no key.
-_ADDED_SETTINGS = ("hide_future_dates", "own_row", "tree_rows")
+_ADDED_SETTINGS = (
+    "hide_future_dates",
+    "own_row",
+    "tree_rows",
+    "outage_share",
+    *FillSettings.model_fields,
+)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import copy
 import time
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -25,7 +26,10 @@ from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import NEVER
 from rdl_pemix.errors import InputError
+from rdl_pemix.imputing.repair import Repair
+from rdl_pemix.imputing.settings import FillSettings
 from rdl_pemix.masking.injection import Masks, draw_masks, masked, plan_injection, shares_reached
+from rdl_pemix.masking.outage import draw_outage
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.examples import Examples
 from rdl_pemix.relational.inputs import Inputs
@@ -75,6 +79,15 @@ class Splits:
         twin.data, twin._unmasked = Derived(masked(self.data.database, masks)), self
         return twin
 
+    def after_outage(self, mechanism: str, rate: float, seed: int) -> Self:
+        """The same task with cells gone from the validation cut on, to score a fitted method on."""
+        database, twin, task = self.data.database, copy.copy(self), self.task
+        masks = draw_outage(database, mechanism, rate, seed, task.val_time, task.hidden_columns)
+        twin.injection = f"outage {mechanism}:{rate:g}"
+        twin.injected_share = shares_reached(database, masks, task.folder)
+        twin.data = Derived(masked(database, masks))
+        return twin
+
     def schema(self, settings: Settings, cut: int) -> Schema:
         """What a run with these settings reads, fitted on the rows known before `cut`."""
 
@@ -100,7 +113,13 @@ class Splits:
         if settings.protocol == "frozen" and not task.target.autocomplete:
             lags = (val.times - task.val_time - 1).clip(0)  # as stale as the validation examples
         output = Output.fit(train.values, task.target, task.coding, settings)
-        basis = Basis(settings, task.target, self.schema(settings, cut), output)
+        schema, repair = self.schema(settings, cut), None
+        if settings.fill != "none":
+            fit = partial(Repair.fit, self.data.database, schema, task.target, cut, settings)
+            how = settings.model_dump(include=set(FillSettings.model_fields))
+            repair = self.data.keep(("repair", id(schema), *how.values()), fit)
+            schema = repair.with_spreads(schema)
+        basis = Basis(settings, task.target, schema, output, repair)
         asked = Questions(train.rows, train.times, train.times)
         training, _ = Inputs(self.data, basis, asked, train, cut, lags, True).drawn(0, len(train))
         validation = self.inputs("val", basis, settings.protocol)

@@ -34,7 +34,7 @@ class Fitting:
     so every method gets the same batches, and a resumed run the same result."""
 
     network: Network
-    graph: Graph
+    graphs: list[Graph]  # one for each view of the examples
     examples: TrainingSet
     settings: TrainingSettings
     seed: int
@@ -61,7 +61,7 @@ class Fitting:
         checkpoint: Path | None,
     ) -> Curve:
         """Leave the network at the epoch that validates best or, without `validate`, the last."""
-        network, device, curve, kept = self.network, self.graph.sampler.device, Curve(), {}
+        network, device, curve, kept = self.network, self.graphs[0].sampler.device, Curve(), {}
         if checkpoint and (state := read_checkpoint(checkpoint)):
             network.load_state_dict(state["weights"])
             self._optimiser.load_state_dict(state["optimiser"])
@@ -90,20 +90,21 @@ class Fitting:
 
     def _epoch(self, learner: nn.Module, epoch: int, step_done: Callable[[], None]) -> float:
         """Returns the seconds that it took."""
-        settings, device = self.settings, self.graph.sampler.device
-        examples, targets = self.examples.of_epoch(epoch)
+        settings, device = self.settings, self.graphs[0].sampler.device
+        views, targets = self.examples.of_epoch(epoch)
         rng = np.random.default_rng([self.seed, epoch])
         seed_device(device, int(rng.integers(2**62)) + self.team.rank)
         learner.train()
-        started, batches = time.perf_counter(), _batches(examples, self._size, rng)[: self._steps]
+        started, batches = time.perf_counter(), _batches(views[0], self._size, rng)[: self._steps]
         for step, whole in enumerate(batches, epoch * self._steps):
             if settings.decay_learning_rate:
                 left = 1 - step / (self._steps * settings.epochs)
                 self._optimiser.param_groups[0]["lr"] = settings.learning_rate * left
             index, weight = self.team.share(whole)
-            batch = examples[index].to(device)
+            view = self.examples.view_of_step(step, len(views))
+            batch = views[view][index].to(device)
             self._optimiser.zero_grad()
-            outputs = learner(self.graph, batch)
+            outputs = learner(self.graphs[view], batch)
             loss = self.examples.loss(outputs, targets[index].to(device), batch.items)
             (weight * loss).backward()
             self._optimiser.step()

@@ -14,7 +14,7 @@ from rdl_pemix.relational.network.encoders import em_sample, fit_encoder
 from rdl_pemix.relational.network.network import Network
 
 
-def initialise(network: Network, graph: Graph, train: Inputs, first_epoch: Batch) -> None:
+def initialise(network: Network, graph: Graph, train: Inputs, first_epoch: list[Batch]) -> None:
     """Fit the scales of the aggregates, and each table's encoder. EM runs once for all runs."""
     network.fit_scales(first_epoch)
     for name, table in train.basis.schema.tables.items():

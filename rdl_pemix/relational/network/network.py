@@ -79,9 +79,14 @@ class Network(nn.Module):
             nn.Dropout(self.settings.dropout),
         )
 
-    def fit_scales(self, batch: Batch) -> None:
-        self.aggregates.fit(batch.aggregates)
-        self.pairs.fit(batch.pairs[batch.items >= 0])
+    def fit_scales(self, views: list[Batch]) -> None:
+        """From the examples as they are and, for what is constant there, under an outage."""
+        self.aggregates.fit(views[0].aggregates)
+        self.pairs.fit(views[0].pairs[views[0].items >= 0])
+        for view in views[1:2]:
+            other, own = Standardise(len(self.aggregates.scale)), self.aggregates.scale
+            other.fit(view.aggregates)
+            own.copy_(torch.where(own.isinf(), other.scale, own))
 
     def forward(self, graph: Graph, batch: Batch) -> Tensor:
         """[examples, outputs] or, for a recommendation, [examples, candidates]."""

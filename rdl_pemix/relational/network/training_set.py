@@ -22,18 +22,25 @@ class TrainingSet:
         self._output = output = inputs.basis.output
         self.epoch_size = min(len(inputs), inputs.chunk if output.top_k else most)
         self.direction = sign(METRICS[output.task_type])
-        self._latest: tuple[int, Batch, Tensor] | None = None
+        self._latest: tuple[int, list[Batch], Tensor] | None = None
 
-    def of_epoch(self, epoch: int) -> tuple[Batch, Tensor]:
-        """Its examples and their targets: a fresh sample if there are too many."""
+    def of_epoch(self, epoch: int) -> tuple[list[Batch], Tensor]:
+        """Its examples, as they are and under each simulated outage, and their targets. They are
+        a fresh sample if there are too many."""
         draw = epoch
         if self.epoch_size == len(self._inputs):
             draw = epoch % _LAGGED_COPIES if self._inputs.lags.any() else 0
         if self._latest is None or self._latest[0] != draw:
             inputs, index = self._inputs.drawn(draw, self.epoch_size)
-            batch = Batch.of(inputs, self._lose_columns)
-            self._latest = draw, batch, self._targets(self._labels[index], batch.items.numpy())
+            views = [Batch.of(own, self._lose_columns) for own in (inputs, *inputs.under_outages())]
+            self._latest = draw, views, self._targets(self._labels[index], views[0].items.numpy())
         return self._latest[1:]
+
+    def view_of_step(self, step: int, views: int) -> int:
+        """Which of an epoch's views a step trains on. Those under outages are spread evenly."""
+        share = self._inputs.basis.settings.outage_share
+        done = int(step * share)
+        return 1 + done % (views - 1) if int((step + 1) * share) > done else 0
 
     def loss(self, outputs: Tensor, targets: Tensor, items: Tensor) -> Tensor:
         """The mean over a batch, whose candidates are `items`."""

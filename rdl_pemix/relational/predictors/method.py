@@ -14,6 +14,7 @@ import numpy as np
 
 from rdl_pemix.context.settings import InputSettings, SettingGroup
 from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.imputing.settings import FillSettings
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.examples import Examples
 from rdl_pemix.relational.inputs import Inputs
@@ -54,7 +55,7 @@ class Method(ABC):
     examples' basis; `changes` are those that it asks the harness to put there."""
 
     name: str
-    reads: tuple[type[SettingGroup], ...] = (InputSettings, RunSettings)
+    reads: tuple[type[SettingGroup], ...] = (InputSettings, FillSettings, RunSettings)
     defaults: Mapping[str, Any] = {}  # over the preset, and under what the user sets
     search_space: SearchSpace = {}
     resources: Resources  # of a `fresh` copy

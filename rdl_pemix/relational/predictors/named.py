@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from rdl_pemix.context.settings import InputSettings
 from rdl_pemix.errors import InputError, listed
+from rdl_pemix.imputing.settings import FillSettings
 from rdl_pemix.relational.examples import Examples, inputs_of
 from rdl_pemix.relational.predictors.constant import Constant
 from rdl_pemix.relational.predictors.foreign import Foreign
@@ -23,7 +23,20 @@ if TYPE_CHECKING:
 MethodLike = str | Predictor | type | Mapping[str, Any]
 
 _WITHOUT_TORCH: dict[str, type[Method]] = {"constant": Constant, "lightgbm": Trees}
-NAMES = (*ENCODER_OF, *_WITHOUT_TORCH)
+_FITTED_FIRST = {
+    *OutputSettings.model_fields,
+    *FillSettings.model_fields,
+    *RunSettings.model_fields,
+} - {"threads"}
+# `rdl` with these settings, unless the user sets them.
+_AGAINST_OUTAGES: dict[str, dict[str, Any]] = {
+    "rdl-carry": {"fill": "carry"},
+    "rdl-outages": {"outage_share": 0.5},
+    "context-pemix": {"fill": "context", "outage_share": 0.5},
+}
+NAMES = (*ENCODER_OF, *_AGAINST_OUTAGES, *_WITHOUT_TORCH)
+USUAL_LINEUP = (*ENCODER_OF, *_WITHOUT_TORCH)
+OUTAGE_LINEUP = ("rdl", *_AGAINST_OUTAGES)
 
 
 class RDL:
@@ -50,7 +63,7 @@ class RDL:
         run, wanted = inputs_of(train).basis.settings, make_settings("paper", **self.settings)
         changes = {name: getattr(wanted, name) for name in self.settings}
         before, after = (
-            s.reading() | s.model_dump(include={*OutputSettings.model_fields, "protocol", "refit"})
+            s.reading() | s.model_dump(include=_FITTED_FIRST)
             for s in (run, run.model_copy(update=changes))
         )
         if late := [name for name in before if before[name] != after[name]]:
@@ -85,6 +98,10 @@ def resolve(given: MethodLike, **options: Any) -> Method:
         return resolve(
             given["method"], **{n: v for n, v in given.items() if n != "method"} | options
         )
+    if isinstance(given, str) and given in _AGAINST_OUTAGES:
+        method = RDL()._method(**options)
+        method.name, method.defaults = given, _AGAINST_OUTAGES[given]
+        return method
     if isinstance(given, str) and given in ENCODER_OF:
         given = RDL(ENCODER_OF[given])
     elif isinstance(given, str) and given in _WITHOUT_TORCH:
@@ -99,7 +116,7 @@ def resolve(given: MethodLike, **options: Any) -> Method:
     given = RDL() if given is RDL else given
     if type(given) is RDL:
         return given._method(**options)
-    shared = {*InputSettings.model_fields, *RunSettings.model_fields}
+    shared = {name for group in Method.reads for name in group.model_fields}
     arguments = {name: value for name, value in options.items() if name not in shared}
     predictor = _built(given, arguments)
     return Foreign(

@@ -179,14 +179,15 @@ class Networks(Method):
         if self._placed:
             solve = partial(fit_positions, data.database, inputs.cut, settings.positions)
             self._positions = data.keep(("positions", inputs.cut, settings.positions), solve)
-        graph, most = self._graph(inputs), settings.max_steps * settings.batch_size
+        graphs = [self._graph(view) for view in (inputs, *inputs.under_outages())]
+        most = settings.max_steps * settings.batch_size
         examples = TrainingSet(inputs, labels.values, most, self._loses_columns)
 
         def member(seed: int) -> Fitting:
             seed_device(self._device, seed)
             network = Network(inputs.basis, settings, *self._parts.values)
-            initialise(network, graph, inputs, examples.of_epoch(0)[0])
-            return Fitting(network.to(self._device), graph, examples, settings, seed, self._team)
+            initialise(network, graphs[0], inputs, examples.of_epoch(0)[0])
+            return Fitting(network.to(self._device), graphs, examples, settings, seed, self._team)
 
         return member
 
