@@ -67,27 +67,27 @@ def parse_settings(
     pairs: list[str] | None, protocol: str | None, ensemble: int | None, refit: bool
 ) -> dict[str, Any]:
     """The values of --set, under those of the options that are short for one."""
-    from rdl_pemix.relational.settings import Settings, given_settings
+    from rdl_pemix.relational.settings import given_settings
 
     settings: dict[str, Any] = {}
     for name, text in parse_pairs(pairs, "--set").items():
-        if (short := name.rpartition(".")[2]) == "fanouts":
+        try:
+            settings[name] = None if text == "None" else json.loads(text)
+        except ValueError:
+            settings[name] = text
+        if name.rpartition(".")[2] == "fanouts" and not isinstance(settings[name], list):
             settings[name] = text.strip("[]() ").split(",")
-        elif short in Settings.model_fields:  # which know their own types
-            settings[name] = None if text.lower() in ("null", "none") else text
-        else:
-            try:
-                settings[name] = json.loads(text)
-            except ValueError:
-                settings[name] = text
     return given_settings(settings, protocol=protocol, ensemble=ensemble, refit=refit or None)
 
 
 def with_options(method: str, settings: dict[str, Any]) -> dict[str, Any]:
-    """Take out of `settings` what is no setting, as options of the one method of a command."""
+    """Take out of `settings` what belongs to the one method of a command: the arguments of a
+    user's class, and all that is no setting."""
+    from rdl_pemix.relational.predictors.named import argument_names
     from rdl_pemix.relational.settings import Settings
 
-    own = [name for name in settings if name not in Settings.model_fields]
+    shared = Settings.model_fields.keys() - argument_names(method)
+    own = [name for name in settings if name not in shared]
     return {"method": method} | {name: settings.pop(name) for name in own}
 
 

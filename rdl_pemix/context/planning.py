@@ -125,7 +125,7 @@ def _plan_routes(database: Database, entity: str, reach: int, past_labels: bool)
         keys = [(x.child, x.column, x.parent) for x in links]
         warn(
             f"Aggregates follow at most {_MAX_ROUTES} routes, so these have none: "
-            f"{listed([route_name(route, keys) for route in dropped])}. To make room, leave out "
+            f"{_some([route_name(route, keys) for route in dropped])}. To make room, leave out "
             "tables or --hide foreign keys."
         )
     routes = routes[:_MAX_ROUTES]
@@ -136,17 +136,22 @@ def _plan_routes(database: Database, entity: str, reach: int, past_labels: bool)
     return routes
 
 
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+
+
 def warn_of_gaps(database: Database, schema: Schema, target: Target) -> None:
     """Say what a model with this schema cannot see, and what it sees too early."""
     dropped = [
         f"{table}.{column.name if code is None else column.name_of(code)}"
         for table, columns in schema.event_columns.items()
         for column, code in event_values(columns)[MAX_VALUES:]
+        if code is None or column.vocabulary
     ]
     if dropped:
         warn(
             f"Aggregates average at most {MAX_VALUES} values of a table, so these have none: "
-            f"{listed(dropped)}. To make room, use --column-type TABLE.COLUMN=ignore on others."
+            f"{_some(dropped)}. To make room, use --column-type TABLE.COLUMN=ignore on others."
         )
     kinds = {kind for columns in schema.kinds.values() for kind in columns.values()}
     if kinds <= {"ignore"} and not (schema.links or schema.past_labels):

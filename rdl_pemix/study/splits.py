@@ -24,7 +24,7 @@ from rdl_pemix.database.labels import SPLITS
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import NEVER
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, warn
 from rdl_pemix.masking.injection import Masks, draw_masks, masked, plan_injection, shares_reached
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.examples import Examples
@@ -32,6 +32,8 @@ from rdl_pemix.relational.inputs import Inputs
 from rdl_pemix.relational.metrics import METRICS, score
 from rdl_pemix.relational.output import Output
 from rdl_pemix.relational.settings import Settings
+
+_FEWEST_OUTCOMES = 5
 
 
 class Splits:
@@ -117,6 +119,13 @@ class Splits:
             self.data, basis, asked, past if basis.schema.past_labels else None, kept=True
         )
 
+    def _warn_if_rare(self, split: str, values: np.ndarray) -> None:
+        if (rarer := int(min(values.sum(), (1 - values).sum()))) < _FEWEST_OUTCOMES:
+            warn(
+                f"Task {self.task.manifest.name!r}: the {split} split has only {rarer} labels of "
+                "its rarer outcome, so scores will be mostly chance."
+            )
+
     def _check_labels(self) -> None:
         for split in ("train", "val"):
             labels = self.labels[split]
@@ -127,6 +136,8 @@ class Splits:
                 found = f"only the label {values[0]:g}" if values.ndim == 1 else "only one label"
             elif self.metric == "accuracy" and len(self.task.coding.classes) < 2:
                 found = f"only the label {self.task.coding.classes[0]!r}"
+            if not found and self.metric == "roc_auc" and values.ndim == 1:
+                self._warn_if_rare(split, values)
             if found:
                 raise InputError(
                     f"Task {self.task.manifest.name!r}: the {split} split has {found}. Change the "

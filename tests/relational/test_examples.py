@@ -88,7 +88,7 @@ def test_the_caps_name_what_they_drop(shop, tmp_path, monkeypatch):
     with pytest.warns(DataWarning) as caught:
         prepare(shop.write(tmp_path))
     routes, values = (str(w.message) for w in caught if "at most" in str(w.message))
-    assert "latest orders > product > orders" in routes
+    assert "region > users, inviter > users, inviter > orders and 1 more" in routes
     assert re.search(r"none: orders\.paid = \w+, orders\.paid = \w+\. ", values)
 
 

@@ -9,8 +9,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 import yaml
 from distributed import LocalCluster
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import rdl_pemix
 from rdl_pemix import RDL, DataWarning, InputError
@@ -140,6 +144,36 @@ def test_a_class_without_a_file_is_fingerprinted_by_what_it_does():
         == fingerprint(MODULE)
         != fingerprint(MODULE.replace("1 + by", "3 + by"))
     )
+
+
+def test_a_librarys_objects_are_fingerprinted_by_all_that_they_hold():
+    def fingerprint(alpha=1, shift="1", **options):
+        step = FunctionTransformer(
+            eval(f"lambda x: x + {shift}", {"__name__": "__main__"}), **options
+        )
+        return Portable(Answer(make_pipeline(step, Ridge(alpha)))).fingerprint()
+
+    others = fingerprint(alpha=2), fingerprint(shift="2"), fingerprint(kw_args={"a": 1})
+    assert fingerprint() == fingerprint() and len({fingerprint(), *others}) == 4
+
+
+def test_a_model_loads_only_with_its_own_parts_and_arguments(cli, shop_folder, mine):
+    mine(
+        MODULE.replace("by", "epochs") + "    get_state = lambda self: {'sign': float(self.sign)}\n"
+    )
+    cli("train", shop_folder, "buys", "--method=mine:Counts", "--set=epochs=2", "--out=model")
+    expected = rdl_pemix.train(shop_folder, "buys", method=sys.modules["mine"].Counts(2))
+    found = rdl_pemix.load("model", method="mine:Counts").predict(shop_folder)
+    assert found.equals(expected.predict(shop_folder))
+
+    class Same(torch.nn.Identity):
+        def forward(self, tokens, nulls):
+            return tokens
+
+    rdl_pemix.train(shop_folder, "buys", method=RDL(Same), settings=TINY).save("own")
+    rdl_pemix.load("own", method=RDL(Same))
+    with pytest.raises(InputError, match=r"it is of rdl with .*Same, not of rdl\."):
+        rdl_pemix.load("own", method="rdl")
 
 
 def test_a_cluster_runs_and_tunes_a_class_that_its_workers_cannot_import(shop_folder, mine):

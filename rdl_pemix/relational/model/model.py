@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +25,7 @@ from rdl_pemix.relational.model.past_labels import labels_before_split, labels_u
 from rdl_pemix.relational.model.prediction_table import prediction_table
 from rdl_pemix.relational.model.spec import ModelSpec, Result
 from rdl_pemix.relational.predictors.method import Method, Resources
-from rdl_pemix.relational.predictors.named import NAMES, MethodLike, resolve
+from rdl_pemix.relational.predictors.named import NAMES, MethodLike, resolve_again
 from rdl_pemix.relational.settings import PROTOCOLS
 
 
@@ -133,21 +134,24 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
     of your own, pass that `method` again, as you passed it to `train`.
     """
     spec, state = read_model(path)
-    if method is not None:
-        template = resolve(method)
-    elif own := [name for name in _code_names(spec) if ":" in name]:
+    if method is None and (
+        own := [name for name in _code_names(spec.method, spec.options) if ":" in name]
+    ):
         raise InputError(
             f"{path} was trained with {' and '.join(own)}, and loading a model imports no code by "
             "itself. Name the method again: --method, or method= in Python."
         )
-    else:
+    if method is None:
         require_known(spec.method, NAMES, "method", str(path))
-        parts = {name: spec.options[name] for name in _PARTS if name in spec.options}
-        template = resolve(spec.method, **parts)
+    template = resolve_again(spec.method if method is None else method, spec.options)
     fitted = template.fresh(Resources(device))
     try:
-        if _bare(template.name) != _bare(spec.method):
-            raise ValueError(f"it is of {spec.method}, not of {template.name}")
+        then, now = (
+            _code_names(spec.method, spec.options),
+            _code_names(template.name, template.options),
+        )
+        if list(map(_bare, then)) != list(map(_bare, now)):
+            raise ValueError(f"it is of {' with '.join(then)}, not of {' with '.join(now)}")
         fitted.restore(state, spec.basis)
     except InputError:
         raise
@@ -156,11 +160,9 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
     return Model(spec, fitted)
 
 
-_PARTS = ("encoder", "backbone")
-
-
-def _code_names(spec: ModelSpec) -> list[str]:
-    return [spec.method, *(str(spec.options.get(part, "")) for part in _PARTS)]
+def _code_names(method: str, options: dict[str, Any]) -> list[str]:
+    """A user's class or, for one of ours, its name and those of its parts."""
+    return [method] if ":" in method else [method, *map(str, options.values())]
 
 
 def _bare(name: str) -> str:

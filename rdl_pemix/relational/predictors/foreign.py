@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, warn
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.examples import Examples, inputs_of
 from rdl_pemix.relational.predictors.method import Method, Predictor, Resources, State
@@ -21,16 +21,19 @@ class Foreign(Method):
 
     def __init__(self, predictor: Predictor, options: dict[str, Any], **changes: Any) -> None:
         self.name = code_name(predictor)
+        self._template = Portable(predictor)
         super().__init__(**changes)
-        self._template, self.options = Portable(predictor), options
+        self.options = options
         self.search_space = getattr(predictor, "search_space", {})
 
     def identity(self) -> dict[str, Any]:
         return {"code": self._template.fingerprint()}
 
     def setting_names(self) -> list[str]:
-        """All of them, since it may fit an `RDL` inside."""
-        return list(Settings.model_fields)
+        """All of them, if it can fit an `RDL` inside."""
+        if self._template.refers_to("RDL"):
+            return list(Settings.model_fields)
+        return super().setting_names()
 
     def varied(self, settings: Settings, choices: dict[str, Any]) -> tuple[Self, Settings]:
         predictor = copy.deepcopy(self._template.values[0])
@@ -75,6 +78,10 @@ class Foreign(Method):
         if output.top_k:
             items = inputs.data.database.tables[inputs.basis.target.item_table or ""]
             return self._items(values, len(items))
+        if output.task_type != "regression" and not 0 <= values.min() <= values.max() <= 1:
+            warn(
+                f"{self.name} predicts values outside 0 to 1. They rank, but are no probabilities."
+            )
         values[inputs.unborn] = output.shaped(np.array([output.prior]))
         return values
 

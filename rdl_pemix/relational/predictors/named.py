@@ -1,5 +1,6 @@
 """From the ways in which a user can give a method, to the method."""
 
+import inspect
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -99,12 +100,34 @@ def resolve(given: MethodLike, **options: Any) -> Method:
     given = RDL() if given is RDL else given
     if type(given) is RDL:
         return given._method(**options)
-    shared = {*InputSettings.model_fields, *RunSettings.model_fields}
+    shared = {*InputSettings.model_fields, *RunSettings.model_fields} - argument_names(given)
     arguments = {name: value for name, value in options.items() if name not in shared}
     predictor = _built(given, arguments)
-    return Foreign(
-        predictor, arguments, **{name: options[name] for name in options.keys() & shared}
-    )
+    return Foreign(predictor, arguments, **{n: options[n] for n in options.keys() & shared})
+
+
+def resolve_again(given: MethodLike, options: Mapping[str, Any]) -> Method:
+    """As `resolve`, with the `Method.options` of a saved model. None of those imports anything."""
+    given = dict(given) if isinstance(given, Mapping) else {"method": given}
+    method = given.get("method")
+    if isinstance(method, str) and method in NAMES:
+        parts = {n: v for n, v in options.items() if n in ("encoder", "backbone") and ":" not in v}
+        return resolve((parts if method not in _WITHOUT_TORCH else {}) | given)
+    takes = argument_names(method)
+    found = resolve({name: options[name] for name in options.keys() & takes} | given)
+    if isinstance(found, Foreign):  # as a search set them, or on an object that is already built
+        plain = {
+            n: v for n, v in options.items() if n in found.search_space and n not in found.options
+        }
+        found, _ = found.varied(make_settings("default"), plain)
+    return found
+
+
+def argument_names(given: Any) -> set[str]:
+    """Those that a user's class is built with, given as itself or by name. For all else, none."""
+    given = import_code(given) if isinstance(given, str) and ":" in given else given
+    own = isinstance(given, type) and given is not RDL and isinstance(given, Predictor)
+    return set(inspect.signature(given).parameters) if own else set()
 
 
 def _built(given: Any, arguments: dict[str, Any]) -> Predictor:

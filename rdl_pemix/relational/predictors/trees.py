@@ -14,7 +14,7 @@ from rdl_pemix.relational.examples import Examples, inputs_of, unpack
 from rdl_pemix.relational.inputs import Inputs
 from rdl_pemix.relational.output import right_candidates
 from rdl_pemix.relational.predictors.method import Method, State
-from rdl_pemix.relational.settings import TreeSettings
+from rdl_pemix.relational.settings import OutputSettings, TreeSettings
 
 _MOST_TREES = 2000
 _PATIENCE = 50
@@ -31,8 +31,8 @@ class Trees(Method):
     """One booster, or one for each class of a multilabel task, stopped early on validation."""
 
     name = "lightgbm"
-    reads = (*Method.reads, TreeSettings)
-    defaults = {"window_reach": 2}  # without aggregates the trees would see no event
+    reads = (*Method.reads, OutputSettings, TreeSettings)
+    defaults = {"window_reach": 2, "clip_percent": 0}  # without aggregates they would see no event
     search_space = {
         "tree_rate": (0.01, 0.1),
         "leaves": [4, 8, 16, 31, 64, 128],
@@ -81,6 +81,8 @@ class Trees(Method):
             scores = np.zeros(items.shape)
             scores[items >= 0] = found[:, 0]
             return output.predictions(scores, items, inputs.unborn)
+        if output.task_type == "regression":
+            found = found.clip(output.low, output.high)
         found[inputs.unborn] = output.prior
         return output.shaped(found)
 

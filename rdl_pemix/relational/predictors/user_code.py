@@ -1,21 +1,23 @@
 """A user's own classes: finding one by name, telling when it was edited, and sending it away."""
 
+import copyreg
 import hashlib
 import inspect
+import logging
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from importlib import import_module
 from operator import attrgetter
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import cloudpickle
-import joblib
+import numpy as np
 
 from rdl_pemix.errors import InputError
 
@@ -54,6 +56,10 @@ class Portable:
         """Changes with the values, and with any code of the user's that they refer to."""
         return hashlib.sha256(repr(_Survey(self.values).notes).encode()).hexdigest()[:32]
 
+    def refers_to(self, name: str) -> bool:
+        """Whether the user's code or data hold that name."""
+        return name in _Survey(self.values).notes
+
     def __reduce__(self) -> tuple[Any, ...]:
         names = _Survey(self.values).modules - cloudpickle.list_registry_pickle_by_value()
         modules = [sys.modules[name] for name in names & sys.modules.keys()]
@@ -86,12 +92,12 @@ class _Survey:
         if thing is None or isinstance(thing, str | bytes | int | float):
             self.notes.append(thing)
         elif id(thing) not in self._seen or isinstance(thing, tuple):
-            self._seen[id(thing)] = thing
+            self._seen[id(thing)] = len(self.notes), thing  # held, so that its id stays its own
             self.notes.append(type(thing).__name__)
             for part in self._parts(thing):
                 self._visit(part)
         else:
-            self.notes.append(getattr(thing, "__name__", "again"))
+            self.notes.append(self._seen[id(thing)][0])
 
     def _parts(self, thing: Any) -> Iterator[Any]:
         if isinstance(thing, type | FunctionType | ModuleType):
@@ -102,21 +108,39 @@ class _Survey:
                 yield from _definition(thing)
             else:
                 yield module, str(getattr(sys.modules.get(_package(module)), "__version__", ""))
-                yield getattr(thing, "__wrapped__", None)
+                yield getattr(thing, "__qualname__", None), getattr(thing, "__wrapped__", None)
         elif isinstance(thing, CodeType):
             yield thing.co_code, thing.co_consts, thing.co_names
-        elif isinstance(thing, list | tuple | dict):
-            yield from thing.items() if isinstance(thing, dict) else thing
+        elif isinstance(thing, list | tuple | Mapping):
+            yield from thing.items() if isinstance(thing, Mapping) else thing
         elif isinstance(thing, set | frozenset):
             yield from sorted(thing, key=repr)
-        elif self._is_users(type(thing).__module__) and hasattr(thing, "__dict__"):
-            yield type(thing), vars(thing)
-        elif inner := [getattr(thing, n) for n in _WRAPPED if n in dir(thing)]:
-            yield from inner
+        elif isinstance(thing, np.ndarray) and thing.dtype != object:
+            yield str(thing.dtype), thing.shape, hashlib.sha256(thing.tobytes()).digest()
+        elif isinstance(thing, property):
+            yield thing.fget, thing.fset
+        elif isinstance(thing, staticmethod | classmethod | MethodType):
+            yield thing.__func__, getattr(thing, "__self__", None)
+        elif isinstance(thing, cached_property):
+            yield thing.func
+        elif isinstance(thing, logging.Logger):  # it would lead to the state of the whole process
+            yield thing.name
+        elif hasattr(thing, "__wrapped__"):
+            yield thing.__wrapped__
         else:
             yield type(thing)
-            with suppress(pickle.PicklingError, TypeError, AttributeError):  # as for an open file
-                yield joblib.hash(thing)
+            yield from self._contents(thing)
+
+    def _contents(self, thing: Any) -> Iterator[Any]:
+        """What pickle would keep of an object. An open file or a lock has nothing to compare."""
+        try:
+            reduced = copyreg.dispatch_table.get(type(thing), lambda x: x.__reduce_ex__(4))(thing)
+        except TypeError:
+            reduced = (getattr(thing, "__dict__", None),)
+        if isinstance(reduced, str):
+            yield reduced
+        else:
+            yield from (list(part) if isinstance(part, Iterator) else part for part in reduced)
 
     def _is_users(self, module: str) -> bool:
         if _package(module) == "rdl_pemix":
@@ -124,9 +148,6 @@ class _Survey:
         file = getattr(sys.modules.get(module), "__file__", None)
         installed = file is None or file.startswith(_LIBRARY_FOLDERS)
         return not installed or module == "__main__" or _package(module) in self._packages
-
-
-_WRAPPED = ("__wrapped__", "__func__", "fget", "func", "args", "keywords")
 
 
 def _package(name: str) -> str:
