@@ -19,12 +19,12 @@ _JUDGED_ROWS = 4096
 @dataclass
 class CarryFiller:
     scope: Scope
-    choices: dict[str, dict[str, Any]]  # table, column, and its key with its usual share of NULLs
+    choices: dict[str, dict[str, str]]  # for each table and column, the key to follow
 
     @classmethod
     def fit(cls, database: Database, scope: Scope, cut: int, settings: FillSettings) -> Self:
         """Each column follows the key whose last values fit its latest rows before `cut` best."""
-        choices: dict[str, dict[str, Any]] = {}
+        choices: dict[str, dict[str, str]] = {}
         for name, columns in scope.columns.items():
             table, links = database.tables[name], [x for x in database.links if x.child == name]
             rows = table.known_before(cut)[-_JUDGED_ROWS:]
@@ -37,24 +37,21 @@ class CarryFiller:
                     gaps = np.abs(np.nan_to_num(carried) - cells[rows])
                     wrong = gaps if column.kind == "numerical" else carried != cells[rows]
                     errors[link.column] = wrong[~np.isnan(cells[rows])].sum()
-                usual = float(np.isnan(cells[rows]).mean())
-                choices.setdefault(name, {})[column.name] = [
-                    min(errors, key=errors.__getitem__),
-                    usual,
-                ]
+                choices.setdefault(name, {})[column.name] = min(errors, key=errors.__getitem__)
         return cls(scope, choices)
 
     def columns(self) -> dict[str, list[str]]:
         return {name: list(own) for name, own in self.choices.items()}
 
     def fill(self, database: Database, gaps: Mapping[str, Gaps]) -> dict[str, dict[str, Fill]]:
-        links, fills = {(x.child, x.column): x for x in database.links}, {}
+        links = {(x.child, x.column): x for x in database.links}
+        fills: dict[str, dict[str, Fill]] = {}
         for name, found in gaps.items():
             table, fills[name] = database.tables[name], {}
             for column in (c for c in self.scope.columns[name] if c.name in found):
-                key, usual = self.choices[name][column.name]
+                key = self.choices[name][column.name]
                 carried = _last_observed(table, links[name, key], cell_codes(table, column))
-                rows = np.flatnonzero(is_lost(found[column.name], usual) & ~np.isnan(carried))
+                rows = np.flatnonzero(is_lost(*found[column.name]) & ~np.isnan(carried))
                 fills[name][column.name] = Fill(rows, carried[rows], np.zeros(len(rows)))
         return fills
 

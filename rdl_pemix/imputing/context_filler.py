@@ -16,7 +16,7 @@ from rdl_pemix.database.manifests import Strict
 from rdl_pemix.database.tables import Database
 from rdl_pemix.imputing.filler import Fill, Gaps, Scope
 from rdl_pemix.imputing.mixture import FactorMixture
-from rdl_pemix.imputing.native import is_lost
+from rdl_pemix.imputing.native import is_lost, native_chance
 from rdl_pemix.imputing.settings import FillSettings
 
 _EM_ROWS = 4096
@@ -104,13 +104,13 @@ class ContextFiller:
         )
 
     def _fill_table(self, reader: "_Reader", name: str, gaps: Gaps) -> dict[str, Fill]:
-        plan, rows = self.plans[name], np.flatnonzero(np.any(list(gaps.values()), 0))
+        plan, rows = self.plans[name], np.flatnonzero(np.any([gap.rates for gap in gaps.values()], 0))
         parts = []
         for part in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
             own = reader.variables(name)[part]
             for j, variable in enumerate(plan.variables):
                 if variable.sort == "null" and variable.column in gaps:
-                    own[gaps[variable.column][part] > 0, j] = (
+                    own[gaps[variable.column].rates[part] > 0, j] = (
                         np.nan
                     )  # native or not is the question
             evidence = reader.evidence(name, part, reader.sources(name, part))
@@ -118,10 +118,11 @@ class ContextFiller:
             parts.append(self.mixtures[name].conditionals(x, own.shape[1]))
         mean, variance = map(np.concatenate, zip(*parts, strict=True))
         fills = {}
-        for column, rates in gaps.items():
+        for column, (rates, usual) in gaps.items():
             own = {j: v for j, v in enumerate(plan.variables) if v.column == column}
             chances = {j: (v.share + v.deviation * mean[:, j]).clip(0, 1) for j, v in own.items()}
-            native = next((chances[j] for j in own if own[j].sort == "null"), 0.0)
+            flags = (j for j in own if own[j].sort == "null")
+            native = next((native_chance(chances[j], own[j].share, usual) for j in flags), usual)
             lost = np.flatnonzero(is_lost(rates[rows], native))
             places = [j for j in own if own[j].sort != "null"]
             if own[first := places[0]].sort == "number":

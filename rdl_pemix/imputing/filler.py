@@ -8,7 +8,13 @@ import numpy as np
 from rdl_pemix.context.columns import Column
 from rdl_pemix.database.tables import Database, Table
 
-Gaps = Mapping[str, np.ndarray]  # for a column, each cell's `NativeNulls.outage_rate`
+
+class Gap(NamedTuple):
+    rates: np.ndarray  # each cell's `NativeNulls.outage_rate`
+    usual: float  # the column's share of native NULLs
+
+
+Gaps = Mapping[str, Gap]  # by column
 
 
 class Scope(NamedTuple):

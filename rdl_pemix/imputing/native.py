@@ -3,13 +3,14 @@
 from typing import Self
 
 import numpy as np
+from scipy.special import expit, logit
 
 from rdl_pemix.context.visibility import count_visible
 from rdl_pemix.database.manifests import Strict
 from rdl_pemix.database.tables import Table
 
 _KNOTS = 32
-_USUAL_ROWS = 1000
+_USUAL_ROWS = 300
 _RECENT_ROWS = 200
 _ORDINARY_DRIFT = 0.1
 _RARE = 0.02
@@ -49,10 +50,16 @@ class NativeNulls(Strict):
             start = (end - _RECENT_ROWS).clip(count_visible(times, self.knots[-1]))
             totals, own = np.append(0, nulls.cumsum()), horizons[late] <= table.time[late]
             count = end - start + own
-            rate[late] = _excess((totals[end] - totals[start] + own) / count, self.usual, count)
+            rate[late] = _excess((totals[end] - totals[start] + own) / count, self.usual, 1 / (1 / count + 1 / _USUAL_ROWS))
         # In a column that had none, or hardly any, even one new NULL is news.
         surprising = (late & (self.usual < _RARE)) | (not self.shares[-1])
         return np.where(null, np.maximum(rate, _RARE * surprising), 0)
+
+
+def native_chance(chance: np.ndarray, fitted_share: float, usual: float) -> np.ndarray:
+    """A model's `chance` of a native NULL, moved from the share that it was fitted on to today's."""
+    odds = np.clip([fitted_share, usual], 1e-3, 1 - 1e-3)
+    return expit(logit(chance.clip(1e-3, 1 - 1e-3)) + logit(odds[1]) - logit(odds[0]))
 
 
 def is_lost(rate: np.ndarray, native_chance: np.ndarray | float) -> np.ndarray:
@@ -68,5 +75,5 @@ def _shares_before(times: np.ndarray, nulls: np.ndarray, knots: np.ndarray) -> n
 def _excess(now: np.ndarray, then: np.ndarray | float, rows: np.ndarray) -> np.ndarray:
     """The share of the values that are gone, where that is beyond chance and ordinary drift."""
     rate = (now - then) / np.maximum(1 - then, 1e-9)
-    clear = now - then > 3 * np.sqrt(then * (1 - then) / rows.clip(1))
+    clear = now - then > 3 * np.sqrt(then * (1 - then) / np.maximum(rows, 1))
     return np.where(clear & (rate > _ORDINARY_DRIFT), rate, 0)

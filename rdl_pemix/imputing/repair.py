@@ -17,7 +17,7 @@ from rdl_pemix.database.labels import Target
 from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.imputing.carry import CarryFiller
 from rdl_pemix.imputing.context_filler import ContextFiller
-from rdl_pemix.imputing.filler import Fill, Filler, Scope
+from rdl_pemix.imputing.filler import Fill, Filler, Gap, Scope
 from rdl_pemix.imputing.native import NativeNulls
 from rdl_pemix.imputing.settings import FillSettings
 from rdl_pemix.masking.injection import Masks
@@ -80,7 +80,7 @@ class Repair:
 
     def apply(self, database: Database, lost: Masks | None = None) -> Repaired:
         """Fill what seems lost or, to train on a simulated outage, what is known to be `lost`."""
-        gaps: dict[str, dict[str, np.ndarray]] = {}
+        gaps: dict[str, dict[str, Gap]] = {}
         for name, natives in self.natives.items():
             table = database.tables[name]
             for column in (c for c in self.scope.columns[name] if c.name in natives):
@@ -90,7 +90,7 @@ class Repair:
                 else:  # a rate above 1 outweighs any chance of a native NULL
                     rates = 1e9 * lost.get(name, {}).get(column.name, np.zeros(len(table)))
                 if rates.any():
-                    gaps.setdefault(name, {})[column.name] = rates
+                    gaps.setdefault(name, {})[column.name] = Gap(rates, natives[column.name].usual)
         fills = self.filler.fill(database, gaps)
         tables = {n: self._filled(database.tables[n], fills.get(n, {})) for n in self.natives}
         rows = {(n, c): fill.rows for n, own in fills.items() for c, fill in own.items()}
