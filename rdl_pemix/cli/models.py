@@ -15,7 +15,10 @@ from rdl_pemix.report.comparisons import print_comparison
 from rdl_pemix.report.scores import print_run
 from rdl_pemix.report.terminal import say
 
-_METHODS = "rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, constant, lightgbm or package.module:Class"
+_METHODS = (
+    "rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, rdl-carry, rdl-outages, context-pemix, constant, "
+    "lightgbm or package.module:Class"
+)
 
 
 def demo(
@@ -110,6 +113,9 @@ def compare(
     inject: Annotated[
         str, typer.Option(help="Remove cells first, as in rt:0.5,n-mnar:0.8,none.")
     ] = "none",
+    outage: Annotated[
+        str, typer.Option(help="Remove cells after training, as in columns:0.5,u-mcar:0.7.")
+    ] = "",
     preset: options.Preset = "default",
     epochs: options.Epochs = None,
     protocol: options.Protocol = None,
@@ -133,10 +139,11 @@ def compare(
     comparison = rdl_pemix.compare(
         dataset,
         task,
-        methods=options.labelled_methods(methods, given),
+        methods=options.labelled_methods(methods, given, bool(outage)),
         baseline=baseline,
         seeds=seeds,
         inject=inject.split(","),
+        outage=outage.split(",") if outage else (),
         out=out,
         scheduler=scheduler,
         preset=preset,
@@ -169,6 +176,9 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Refuse if a column has drifted since training.")
+    ] = False,
     method: Annotated[
         str | None, typer.Option(help="For a model of your own class: its package.module:Class.")
     ] = None,
@@ -191,7 +201,7 @@ def predict(
     loaded, sizes, moments = rdl_pemix.load(model, device=device, method=own), [], set[str]()
 
     def parts() -> Iterator[Any]:
-        for part in loaded._tables(dataset, split, at, protocol, task, probabilities):
+        for part in loaded._tables(dataset, split, at, protocol, task, probabilities, strict):
             sizes.append(len(part))
             times = part.select_dtypes("datetime").iloc[:, -1].dropna()
             moments.update(map(str, times.agg(["min", "max"]) if len(times) else []))

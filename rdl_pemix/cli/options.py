@@ -91,12 +91,13 @@ def with_options(method: str, settings: dict[str, Any]) -> dict[str, Any]:
     return {"method": method} | {name: settings.pop(name) for name in own}
 
 
-def labelled_methods(methods: str, settings: dict[str, Any]) -> dict[str, Any]:
+def labelled_methods(methods: str, settings: dict[str, Any], outages: bool) -> dict[str, Any]:
     """From [LABEL=]METHOD,... Takes each LABEL.NAME out of `settings`, for that method alone."""
-    from rdl_pemix.relational.predictors.named import NAMES
+    from rdl_pemix.relational.predictors.named import OUTAGE_LINEUP, USUAL_LINEUP
 
     labelled: dict[str, Any] = {}
-    for entry in dict.fromkeys(NAMES if methods == "all" else map(str.strip, methods.split(","))):
+    usual = OUTAGE_LINEUP if outages else USUAL_LINEUP
+    for entry in dict.fromkeys(usual if methods == "all" else map(str.strip, methods.split(","))):
         label, _, method = (part.strip() for part in entry.rpartition("="))
         if (label := label or method) in labelled:
             raise InputError(f"--methods has two methods labelled {label!r}.")

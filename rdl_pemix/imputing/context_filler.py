@@ -21,6 +21,7 @@ from rdl_pemix.imputing.settings import FillSettings
 
 _EM_ROWS = 4096
 _MAX_EVIDENCE = 48
+_PASSES = 2
 _POSITIONS = 8
 _ROWS_AT_ONCE = 200_000
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
@@ -80,8 +81,13 @@ class ContextFiller:
         }
 
     def fill(self, database: Database, gaps: Mapping[str, Gaps]) -> dict[str, dict[str, Fill]]:
+        """A mean of the few siblings that survived is noisier than the mixture expects. So each
+        pass after the first reads the context with the fills of the pass before."""
         reader = _Reader(self, database)
-        return {name: self._fill_table(reader, name, found) for name, found in gaps.items()}
+        for _ in range(_PASSES):
+            found = {name: self._fill_table(reader, name, own) for name, own in gaps.items()}
+            reader.expected = {name: expected for name, (_, expected) in found.items()}
+        return {name: fills for name, (fills, _) in found.items()}
 
     def state(self) -> dict[str, object]:
         state: dict[str, object] = {"plan": _Plan(tables=self.plans).model_dump(mode="json")}
@@ -103,8 +109,12 @@ class ContextFiller:
             {name: FittedPositions(**own) for name, own in parts["positions"].items()},
         )
 
-    def _fill_table(self, reader: "_Reader", name: str, gaps: Gaps) -> dict[str, Fill]:
-        plan, rows = self.plans[name], np.flatnonzero(np.any([gap.rates for gap in gaps.values()], 0))
+    def _fill_table(self, reader: "_Reader", name: str, gaps: Gaps) -> tuple[dict[str, Fill], np.ndarray]:
+        """The fills, and the table's variables with their means in the filled cells."""
+        plan, rows = (
+            self.plans[name],
+            np.flatnonzero(np.any([gap.rates for gap in gaps.values()], 0)),
+        )
         parts = []
         for part in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
             own = reader.variables(name)[part]
@@ -117,7 +127,7 @@ class ContextFiller:
             x = np.concatenate([own, (evidence - plan.means) / plan.scales], 1)
             parts.append(self.mixtures[name].conditionals(x, own.shape[1]))
         mean, variance = map(np.concatenate, zip(*parts, strict=True))
-        fills = {}
+        fills, expected = {}, reader.variables(name).copy()
         for column, (rates, usual) in gaps.items():
             own = {j: v for j, v in enumerate(plan.variables) if v.column == column}
             chances = {j: (v.share + v.deviation * mean[:, j]).clip(0, 1) for j, v in own.items()}
@@ -131,7 +141,8 @@ class ContextFiller:
                 odds = np.stack([chances[j][lost] for j in places], 1)
                 found = np.array([own[j].code for j in places])[odds.argmax(1)], 1 - odds.max(1)
             fills[column] = Fill(rows[lost], *found)
-        return fills
+            expected[np.ix_(rows[lost], places)] = mean[np.ix_(lost, places)]
+        return fills, expected
 
 
 class _Reader:
@@ -140,6 +151,7 @@ class _Reader:
     def __init__(self, filler: ContextFiller, database: Database) -> None:
         self._filler, self._database = filler, database
         self.variables = cache(self._variables)
+        self.expected: dict[str, np.ndarray] = {}  # stands in for `variables` in the context
         self._placed = cache(lambda: place_rows(database, filler.positions))
 
     def _variables(self, name: str) -> np.ndarray:
@@ -154,7 +166,7 @@ class _Reader:
         parts = [np.empty((len(rows), 0), np.float32)]
         for source in self._filler.plans[name].sources:
             cells = [v.sort != "null" for v in self._filler.plans[source.table].variables]
-            values = self.variables(source.table)[:, cells]
+            values = self.expected.get(source.table, self.variables(source.table))[:, cells]
             parts.append(read_source(self._database, name, source, values, rows, horizons))
         return np.concatenate(parts, 1, dtype=np.float32)
 

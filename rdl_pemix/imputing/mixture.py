@@ -58,7 +58,7 @@ class FactorMixture:
         return logsumexp(self._infer(x, _Patterns.of(x)).log_joint, 1)
 
     def conditionals(self, x: np.ndarray, columns: int) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and variance of the first `columns` values of each row, given all it observes."""
+        """The mean and variance of each row's first `columns` values, given all it observes."""
         mean, variance = np.empty((2, len(x), columns))
         loadings = self.loadings[:, :columns]
         outer = (loadings[..., None] * loadings[..., None, :]).reshape(*loadings.shape[:2], -1)

@@ -50,14 +50,18 @@ class NativeNulls(Strict):
             start = (end - _RECENT_ROWS).clip(count_visible(times, self.knots[-1]))
             totals, own = np.append(0, nulls.cumsum()), horizons[late] <= table.time[late]
             count = end - start + own
-            rate[late] = _excess((totals[end] - totals[start] + own) / count, self.usual, 1 / (1 / count + 1 / _USUAL_ROWS))
+            rate[late] = _excess(
+                (totals[end] - totals[start] + own) / count,
+                self.usual,
+                1 / (1 / count + 1 / _USUAL_ROWS),
+            )
         # In a column that had none, or hardly any, even one new NULL is news.
         surprising = (late & (self.usual < _RARE)) | (not self.shares[-1])
         return np.where(null, np.maximum(rate, _RARE * surprising), 0)
 
 
 def native_chance(chance: np.ndarray, fitted_share: float, usual: float) -> np.ndarray:
-    """A model's `chance` of a native NULL, moved from the share that it was fitted on to today's."""
+    """A model's `chance` of a native NULL, moved from the share it was fitted on to the usual."""
     odds = np.clip([fitted_share, usual], 1e-3, 1 - 1e-3)
     return expit(logit(chance.clip(1e-3, 1 - 1e-3)) + logit(odds[1]) - logit(odds[0]))
 

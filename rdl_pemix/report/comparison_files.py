@@ -1,13 +1,14 @@
 """Comparisons as CSV, Markdown, LaTeX and HTML."""
 
 import base64
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from rdl_pemix.report.comparison_plots import intervals, robustness_curves
+from rdl_pemix.report.comparison_plots import intervals, outage_plot, robustness_curves
 from rdl_pemix.report.comparisons import comparison_sections, failure_sections
 from rdl_pemix.report.sections import Section, latex, markdown
 from rdl_pemix.report.table_files import csv_text
@@ -15,15 +16,20 @@ from rdl_pemix.report.table_files import csv_text
 _RUN_COLUMNS = ["injection", "method", "seed", "val", "test_frozen", "test_rolling", "best_epoch"]
 
 
-def comparison_files(comparisons: Sequence[dict[str, Any]], title: str) -> dict[str, str | None]:
+def comparison_files(
+    comparisons: Sequence[dict[str, Any]], title: str
+) -> dict[str, str | bytes | None]:
     """Each file's content, or None where there is nothing to write."""
     sections = [section for one in comparisons for section in _sections(one)]
-    files: dict[str, str | None] = {
+    files: dict[str, str | bytes | None] = {
         "results.md": markdown(title, sections),
         "results.tex": latex(sections),
         "report.html": comparison_html(comparisons, title) if comparisons else None,
     }
-    for part in ("summary", "differences", "areas", "runs"):
+    for one in (one for one in comparisons if one["recoveries"]):
+        name = re.sub(r"\W+", "-", one["task"])
+        files[f"outages-{name}.png"] = outage_plot(one, "png")
+    for part in ("summary", "differences", "areas", "recoveries", "runs"):
         rows = [
             {name: one[name] for name in ("dataset", "task", "metric")}
             | ({name: row[name] for name in _RUN_COLUMNS} if part == "runs" else row)
@@ -39,7 +45,11 @@ def comparison_html(
 ) -> str:
     shown = []
     for one in comparisons:
-        pictures = {"area": robustness_curves(one), "gap": intervals(one)}
+        pictures = {
+            "area": robustness_curves(one),
+            "gap": intervals(one),
+            "won back": outage_plot(one),
+        }
         for section in _sections(one):
             svg = next((pictures[name] for name in section.headers if name in pictures), None)
             shown.append((section, svg and base64.b64encode(svg).decode()))

@@ -16,6 +16,9 @@ _STYLES: dict[str, dict[str, Any]] = {
     "rdl-mim": {"color": "#009e73", "marker": "s"},
     "rdl-gmm": {"color": "#e69f00", "marker": "^"},
     "rdl-pemix": {"color": "#d55e00", "marker": "D"},
+    "rdl-carry": {"color": "#999999", "marker": "s"},
+    "rdl-outages": {"color": "#009e73", "marker": "^"},
+    "context-pemix": {"color": "#d55e00", "marker": "*"},
     "constant": {"color": "black", "linestyle": ":"},
     "lightgbm": {"color": "#cc79a7", "linestyle": "--"},
 }
@@ -56,7 +59,51 @@ def robustness_curves(comparison: Mapping[str, Any]) -> bytes | None:
         axes.legend(title="Area", frameon=False, fontsize=8, title_fontsize=8, **place)
     name = shown_scores(comparison["runs"]).get(score, "test")
     grid[0, 0].set_ylabel(f"{METRICS[comparison['metric']]}\n({name})")
-    return _svg(figure)
+    return _picture(figure)
+
+
+def outage_plot(comparison: Mapping[str, Any], form: str = "svg") -> bytes | None:
+    """Each method's score under each outage, beside the baseline's without one."""
+    if not (found := comparison["recoveries"]):
+        return None
+    score, baseline = comparison["score"], found[0]["baseline"]
+    summary = {
+        (row["injection"], row["method"]): row[f"{score}_mean"] for row in comparison["summary"]
+    }
+    shares = {(row["injection"], row["method"]): row["won_back"] for row in found}
+    outages, methods = (
+        list(dict.fromkeys(row[n] for row in found)) for n in ("injection", "method")
+    )
+    methods, clean = [baseline, *methods], summary["none", baseline]
+    lines = -(-len(outages) // 3)
+    figure = Figure(figsize=(9, lines * (1.1 + 0.38 * len(methods))), layout="constrained")
+    grid = figure.subplots(lines, min(len(outages), 3), sharex=True, sharey=True, squeeze=False)
+    for axes in grid.flat[len(outages) :]:
+        axes.set_visible(False)
+    for axes, outage in zip(grid.flat, outages, strict=False):
+        for place, method in enumerate(methods):
+            if (value := summary.get((outage, method))) is not None:
+                bar = axes.barh(
+                    place, value - clean, 0.62, clean, color=_style(method, comparison)["color"]
+                )
+                share = shares.get((outage, method))
+                axes.bar_label(
+                    bar,
+                    [f"{value:.3f}" + ("" if share is None else f" ({share:.0%})")],
+                    padding=3,
+                    fontsize=8,
+                )
+        axes.axvline(clean, color="black", linewidth=0.8)
+        axes.set_yticks(range(len(methods)), list(map(_plain, methods)))
+        axes.set(title=outage.removeprefix("outage "), ylim=(len(methods) - 0.4, -0.6))
+        axes.margins(x=0.6)
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.supxlabel(
+        f"{METRICS[comparison['metric']]}. The line is {_plain(baseline)} without an "
+        "outage; in brackets is the share of its loss won back.",
+        fontsize=9,
+    )
+    return _picture(figure, form)
 
 
 def intervals(comparison: Mapping[str, Any]) -> bytes | None:
@@ -79,7 +126,7 @@ def intervals(comparison: Mapping[str, Any]) -> bytes | None:
         ylim=(len(rows) - 0.3, -0.7), xlabel=f"Difference in {name} (grey: no clear difference)"
     )
     axes.spines[["top", "right"]].set_visible(False)
-    return _svg(figure)
+    return _picture(figure)
 
 
 def _plain(label: str) -> str:
@@ -98,6 +145,6 @@ def _style(method: str, comparison: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _svg(figure: Figure) -> bytes:
-    figure.savefig(picture := io.BytesIO(), format="svg", metadata={"Date": None})
+def _picture(figure: Figure, form: str = "svg") -> bytes:
+    figure.savefig(picture := io.BytesIO(), format=form, dpi=110, metadata={"Date": None})
     return picture.getvalue()

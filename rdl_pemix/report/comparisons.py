@@ -47,6 +47,14 @@ def comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
         rows = [[*keys(r), format_settings(chosen[r["injection"], r["method"]])] for r in summary]
         title = f"{task}: chosen on validation, in {comparison['tune']} trials each"
         yield Section(title, [*headers, "settings"], rows)
+    if found := comparison["recoveries"]:
+        rows = [[*keys(row), f"{row['loss']:.3f}", *_won_back(row)] for row in found]
+        note = (
+            "Each method was trained once, on the data as they are. 100% would be the baseline's "
+            "score without the outage. Each interval holds by itself with 95% confidence."
+        )
+        title = f"{task}: what each method wins back of {found[0]['baseline']}'s loss in {score}"
+        yield Section(title, [*headers, "loss", "won back", "interval"], rows, [note])
     if comparison["areas"]:
         rows = [
             [
@@ -76,6 +84,13 @@ def failure_sections(failures: Iterable[Mapping[str, str]]) -> list[Section]:
     rows = [[failure["run"], failure["error"]] for failure in failures]
     note = "These are left out above. Running the study again tries them again."
     return [Section("Failed runs", ["run", "error"], rows, [note])] * bool(rows)
+
+
+def _won_back(row: Mapping[str, Any]) -> tuple[str, str]:
+    share = "-" if row["won_back"] is None else f"{row['won_back']:.0%}"
+    return share, "no clear loss" if row[
+        "low"
+    ] is None else f"{row['low']:.0%} to {row['high']:.0%}"
 
 
 def _interval(row: Mapping[str, Any]) -> tuple[str, str]:

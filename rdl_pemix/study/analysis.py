@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from rdl_pemix.relational.metrics import sign
-from rdl_pemix.study.paired import ERROR_RATE, Scores, difference
+from rdl_pemix.study.paired import ERROR_RATE, difference
+from rdl_pemix.study.recovery import paired_scores, recoveries
 
 _SCORES = ("val", "test_frozen", "test_rolling")
 _BASELINE = "rdl"
-_RIVALS = ("rdl-pemix", "rdl-mim")
+_RIVALS = (("rdl-pemix", "rdl-mim"), ("context-pemix", "rdl-carry"))
 _BySeed = dict[int, tuple[float, np.ndarray]]
 
 
@@ -36,7 +37,11 @@ def analyse(
     metric = records[0]["metric"] if records else "mae"
     # Other scores lie between 0 and 1, so no gap is wider than that, or than an area's rates.
     widest = {name: x[-1] - x[0] for name, x in rates.items()}
-    differences = _differences(cells | areas, sign(metric), telling, baseline)
+    methods = list(dict.fromkeys(method for _, method in cells))
+    baseline = baseline or (_BASELINE if _BASELINE in methods or not methods else methods[0])
+    # The area under one outage says nothing new, and would widen every other interval.
+    told = {k: v for k, v in areas.items() if "outage " not in k[0] or len(rates[k[0]]) > 2}
+    differences = _differences(cells | told, sign(metric), telling, baseline)
     for row in differences if metric != "mae" else ():
         if row["low"] is not None:
             limit = widest.get(row["injection"], 1.0)
@@ -51,6 +56,7 @@ def analyse(
             for (name, method), by_seed in areas.items()
         ],
         "differences": differences,
+        "recoveries": recoveries(cells, baseline, sign(metric), telling),
         "runs": [{k: v for k, v in r.items() if k != "influence"} for r in records],
     }
 
@@ -95,25 +101,20 @@ def _areas(
 
 
 def _differences(
-    cells: dict[tuple[str, str], _BySeed], direction: int, telling: int | None, baseline: str | None
+    cells: dict[tuple[str, str], _BySeed], direction: int, telling: int | None, baseline: str
 ) -> list[dict[str, Any]]:
-    """Every method against the baseline, and `rdl-pemix` against `rdl-mim`."""
+    """Every method against the baseline, and each mixture against its plain rival."""
     methods = list(dict.fromkeys(method for _, method in cells))
-    baseline = baseline or (_BASELINE if _BASELINE in methods or not methods else methods[0])
     pairs = [(method, baseline) for method in methods if method != baseline]
-    pairs += [_RIVALS] * (baseline not in _RIVALS)
+    pairs += [pair for pair in _RIVALS if baseline not in pair]
     planned = [
-        (condition, pair, seeds)
+        (condition, pair, scores)
         for condition in dict.fromkeys(condition for condition, _ in cells)
         for pair in pairs
-        if (seeds := sorted(set.intersection(*(set(cells.get((condition, m), ())) for m in pair))))
+        if (scores := paired_scores(cells, *((condition, method) for method in pair)))
     ]
-    rows = []
-    for condition, pair, seeds in planned:
-        ours, theirs = (
-            Scores(*map(np.array, zip(*(cells[condition, m][s] for s in seeds), strict=True)))
-            for m in pair
-        )
-        row = {"injection": condition, "method": pair[0], "baseline": pair[1], "seeds": len(seeds)}
-        rows.append(row | difference(ours, theirs, direction, len(planned), telling))
-    return rows
+    return [
+        {"injection": condition, "method": pair[0], "baseline": pair[1], "seeds": len(ours.values)}
+        | difference(ours, theirs, direction, len(planned), telling)
+        for condition, pair, (ours, theirs) in planned
+    ]

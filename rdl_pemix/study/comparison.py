@@ -10,10 +10,12 @@ import pandas as pd
 
 from rdl_pemix.context.planning import has_future_dates
 from rdl_pemix.database.manifests import validated
-from rdl_pemix.errors import require_known
+from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.masking.injection import parse_injection
+from rdl_pemix.masking.outage import parse_outage
 from rdl_pemix.relational.metrics import telling_groups
 from rdl_pemix.relational.model.spec import Result
+from rdl_pemix.relational.predictors.named import OUTAGE_LINEUP
 from rdl_pemix.relational.settings import changed_settings, given_settings
 from rdl_pemix.report.comparison_files import comparison_files, comparison_html
 from rdl_pemix.report.progress import Progress
@@ -51,6 +53,10 @@ class Comparison:
         """Paired differences in the test score, with simultaneous intervals and a verdict."""
         return pd.DataFrame(self._content["differences"])
 
+    def recoveries(self) -> pd.DataFrame:
+        """For each outage and method, the share of the baseline's loss that it wins back."""
+        return pd.DataFrame(self._content["recoveries"])
+
     def to_dict(self) -> dict[str, Any]:
         return dict(self._content)
 
@@ -66,6 +72,7 @@ def compare(
     baseline: str | None = None,
     seeds: int = 3,
     inject: Sequence[str] = (),
+    outage: Sequence[str] = (),
     preset: str = "default",
     epochs: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -80,9 +87,10 @@ def compare(
 ) -> Comparison:
     """Train each method with the seeds 0 to `seeds` - 1. Each run equals the one `train` gives.
 
-    `methods` maps labels to methods as `train` takes them, or lists them; by default, all that
-    have a name. Each is compared with the one labelled `baseline`: by default "rdl", or the first.
-    `inject` holds conditions like "rt:0.5", or "none" for the data as they are. With `out`,
+    `methods` maps labels to methods as `train` takes them, or lists them; by default, the five
+    networks, a constant and LightGBM. Each is compared with the one labelled `baseline`: by default "rdl", or the first.
+    `inject` holds conditions like "rt:0.5", or "none" for the data as they are. `outage` holds
+    such conditions, or "columns:0.5", that begin only after training. With `out`,
     finished runs and the reports are kept there, and a second call resumes. Runs spread over
     `jobs` local processes, or over the Dask cluster at `scheduler`.
     """
@@ -94,6 +102,7 @@ def compare(
         "baseline": baseline,
         "seeds": seeds,
         "inject": [inject] if isinstance(inject, str) else inject or ["none"],
+        "outage": [outage] if isinstance(outage, str) else outage,
         "preset": preset,
         "settings": given_settings(settings, epochs=epochs, text_model=text_model),
         "tune": tune,
@@ -115,10 +124,18 @@ def compare(
 
 def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Condition]]:
     """Refuse a grid that cannot run. Returns its methods by label, and its conditions."""
-    entries = line_up(grid.methods, grid.preset, grid.settings)
+    entries = line_up(
+        OUTAGE_LINEUP if grid.outage and grid.methods is None else grid.methods,
+        grid.preset,
+        grid.settings,
+    )
     if grid.baseline is not None:
         require_known(grid.baseline, entries, "method", "The baseline")
     tuning.check_tuning(grid.tune)
+    if list(map(parse_outage, grid.outage)) and grid.inject != ["none"]:
+        raise InputError("Give --inject or --outage, not both. An outage follows clean training.")
+    if grid.outage and any(entry.settings.refit for entry in entries.values()):
+        raise InputError("--outage begins at the validation cut, so it cannot go with --refit.")
     conditions = (None if t.strip() == "none" else parse_injection(t) for t in grid.inject)
     return entries, list(dict.fromkeys(conditions))
 
@@ -128,6 +145,7 @@ class Plan:
 
     def __init__(self, grid: Grid, dataset: str | Path, device: str, remote: bool) -> None:
         self._grid, (self._entries, self._conditions) = grid, check_grid(grid)
+        self._outages = tuple(dict.fromkeys(map(parse_outage, grid.outage)))
         # A cluster's workers may have a GPU where this machine has none.
         self.devices = {
             label: device if remote and device != "auto" else entry.method.device_for(device)
@@ -142,6 +160,8 @@ class Plan:
             task, train = splits.task, splits.labels["train"]
             for mechanism, rate in filter(None, self._conditions):
                 splits.check_injection(mechanism, rate)
+            for mechanism, rate in self._outages:
+                splits.check_injection("u-mcar" if mechanism == "columns" else mechanism, rate)
             for entry in self._entries.values():
                 splits.schema(entry.settings, task.val_time)
         # Tuning may read further tables, and the frozen protocol looks further back.
@@ -164,7 +184,10 @@ class Plan:
         queue = sorted(runs, key=lambda run: (self._conditions.index(run.condition), run.seed))
         task = self._names["task"]
         by_run = dict(zip(queue, runner.results([r.job() for r in queue], task, task), strict=True))
-        records = [_as_asked(record, run) for run in runs if (record := by_run[run])]
+        done = [(record, run) for run in runs if (record := by_run[run])]
+        records = [_as_asked(record, run) for record, run in done]
+        for place in range(len(self._outages)):
+            records += [_as_asked(record["outages"][place], run) for record, run in done]
         protocols = {entry.settings.protocol for entry in self._entries.values()}
         score = f"test_{grid.score or max(protocols)}"  # rolling, if any was trained for that
         return {
@@ -180,10 +203,11 @@ class Plan:
     def _run(self, label: str, condition: Condition, goal: Goal) -> Run:
         method, settings, _ = self._entries[label]
         shared = self.source, method, self._grid.preset, settings, 0, condition, goal
-        return Run(*shared, self.devices[label], label, self._future_dates)
+        return Run(*shared, self.devices[label], label, self._outages, self._future_dates)
 
 
 def _as_asked(record: dict[str, Any], run: Run) -> dict[str, Any]:
     """A stored run may have been made under another label."""
     settings = changed_settings(run.settings, run.preset) | run.method.plain_options
-    return record | {"method": run.label, "settings": settings}
+    own = {name: value for name, value in record.items() if name != "outages"}
+    return own | {"method": run.label, "settings": settings}

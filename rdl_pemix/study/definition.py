@@ -64,6 +64,7 @@ class Grid(_Training):
     baseline: str | None = None
     seeds: int = Field(3, ge=1, le=1000)
     inject: list[str] = Field(["none"], min_length=1)
+    outage: list[str] = []
     score: Literal["frozen", "rolling"] | None = None  # by default, the protocol trained for
     column_types: dict[str, str] = {}
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.relational.predictors.method import Method
-from rdl_pemix.relational.predictors.named import NAMES, MethodLike, resolve
+from rdl_pemix.relational.predictors.named import USUAL_LINEUP, MethodLike, resolve
 from rdl_pemix.relational.settings import Settings
 
 Methods = MethodLike | Sequence[MethodLike] | Mapping[str, MethodLike]
@@ -18,12 +18,12 @@ class Entry(NamedTuple):
 
 
 def line_up(methods: Methods | None, preset: str, given: Mapping[str, Any]) -> dict[str, Entry]:
-    """By label. In a sequence, the label is the method's name. None stands for all named ones."""
+    """By label. In a sequence, the label is the method's name. None is the usual line-up."""
     if isinstance(methods, Mapping):
         resolved = {str(label): resolve(method) for label, method in methods.items()}
     else:
         resolved, several = {}, isinstance(methods, Sequence) and not isinstance(methods, str)
-        given_methods: Any = NAMES if methods is None else methods if several else [methods]
+        given_methods: Any = USUAL_LINEUP if methods is None else methods if several else [methods]
         for place, one in enumerate(given_methods):
             method = resolve(one)
             if method.name in resolved and one not in given_methods[:place]:

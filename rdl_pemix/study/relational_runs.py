@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -16,7 +16,7 @@ from rdl_pemix.relational.settings import Settings
 from rdl_pemix.study.jobs import Job, recent
 from rdl_pemix.study.splits import Splits
 from rdl_pemix.study.submission import prediction_file
-from rdl_pemix.study.training import fit_method, score_on_test
+from rdl_pemix.study.training import Trained, fit_method, score_on_test, score_on_validation
 
 Condition = tuple[str, float] | None  # a mechanism and its rate
 Goal = Literal["validate", "test", "submit"]  # the first touches no test row
@@ -86,6 +86,7 @@ class Run:
     goal: Goal = "test"
     device: str = "cpu"
     label: str = ""  # the method's name in reports, if not its own
+    outages: tuple[tuple[str, float], ...] = ()  # to score the fitted method under, as well
     future_dates: bool = True  # False where the database has none, so hiding them changes nothing
 
     def job(self) -> Job:
@@ -103,6 +104,7 @@ class Run:
             "method": self.method.name,
             **{n: getattr(self, n) for n in ("device", "preset", "seed", "condition", "goal")},
             **self.method.identity(),
+            **({"outages": self.outages} if self.outages else {}),
         }
         words = [Path(source.task).name, condition_name(self.condition) if self.condition else ""]
         words += [self.label or self.method.name, f"seed {self.seed}"]
@@ -128,6 +130,15 @@ def _compute(run: Run) -> dict[str, Any]:
     trained = fit_method(splits, run.method, run.settings, run.seed, Resources(run.device))
     if run.goal == "validate":
         return {"val": trained.val}
+    record = _record(run, splits, trained)
+    for outage in run.outages:
+        broken = splits.after_outage(*outage, run.seed)
+        later = replace(trained, val=score_on_validation(broken, trained))
+        record.setdefault("outages", []).append(_record(run, broken, later))
+    return record
+
+
+def _record(run: Run, splits: Splits, trained: Trained) -> dict[str, Any]:
     result, predictions = score_on_test(splits, trained, run.preset)
     record = result.model_dump(mode="json")
     record["influence"] = {

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rdl_pemix.context.drift import watch_columns
 from rdl_pemix.database.population import activity_of, label_tables
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.examples import Examples, inputs_of, unpack
@@ -55,6 +56,12 @@ def fit_method(
     return trained
 
 
+def score_on_validation(splits: Splits, trained: Trained) -> float:
+    """Of a fitted method on other data, as after an outage."""
+    inputs = splits.inputs("val", trained.basis, trained.basis.settings.protocol)
+    return score(splits.metric, splits.labels["val"], trained.predict(inputs)) or 0.0
+
+
 def score_on_test(
     splits: Splits, trained: Trained, preset: str
 ) -> tuple[Result, dict[str, np.ndarray]]:
@@ -95,6 +102,7 @@ def score_on_test(
 def model_of(splits: Splits, trained: Trained, preset: str) -> Model:
     """The fitted method with its scores, and with all that it needs to predict elsewhere."""
     task, basis = splits.task, trained.basis
+    cut = task.test_time if basis.settings.refit else task.val_time
     spec = ModelSpec(
         method=trained.method.name,
         options=trained.method.plain_options,
@@ -106,9 +114,10 @@ def model_of(splits: Splits, trained: Trained, preset: str) -> Model:
         label_time=int(splits.labels["val"].times[0]),
         label_tables=label_tables(task.manifest, task.database),
         activity=activity_of(task.manifest, task.database),
+        watches=watch_columns(splits.data.database, basis.schema, cut),
         result=score_on_test(splits, trained, preset)[0],
     )
-    return Model(spec, trained.method)
+    return Model(spec, trained.method, basis.repair)
 
 
 def _nmae(splits: Splits, scores: dict[str, float | None]) -> dict[str, float | None]:

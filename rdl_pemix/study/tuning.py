@@ -85,4 +85,4 @@ class _Search:
     def trial_run(self, changes: dict[str, Any]) -> Run:
         run = self.varied(changes)
         settings = run.settings.model_copy(update={"ensemble": 1, "refit": False})
-        return replace(run, settings=settings, seed=_SEED, goal="validate")
+        return replace(run, settings=settings, seed=_SEED, goal="validate", outages=())

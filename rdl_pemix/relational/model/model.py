@@ -1,6 +1,7 @@
 """A trained model: its predictions, and its files."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -17,9 +18,11 @@ from rdl_pemix.database.tables import Database, read_database
 from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import NEVER
 from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.imputing.repair import Repair
 from rdl_pemix.relational.examples import Examples
 from rdl_pemix.relational.inputs import Inputs
 from rdl_pemix.relational.model.files import read_model, write_model
+from rdl_pemix.relational.model.guard import guard
 from rdl_pemix.relational.model.open_rows import open_rows
 from rdl_pemix.relational.model.past_labels import labels_before_split, labels_until
 from rdl_pemix.relational.model.prediction_table import prediction_table
@@ -28,12 +31,15 @@ from rdl_pemix.relational.predictors.method import Method, Resources
 from rdl_pemix.relational.predictors.named import NAMES, MethodLike, resolve_again
 from rdl_pemix.relational.settings import PROTOCOLS
 
+_REPAIR = "repair/"
+
 
 class Model:
     """A trained model, as `train` and `load` return it."""
 
-    def __init__(self, spec: ModelSpec, method: Method) -> None:
+    def __init__(self, spec: ModelSpec, method: Method, repair: Repair | None) -> None:
         self._spec, self._method = spec, method
+        self._basis = replace(spec.basis, repair=repair)
 
     def __repr__(self) -> str:
         return f"<Model {self._spec.method} for {self._spec.task}>"
@@ -46,7 +52,9 @@ class Model:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder of safetensors and JSON."""
-        write_model(path, overwrite, self._spec, self._method.state())
+        repair = self._basis.repair.state() if self._basis.repair else {}
+        state = self._method.state() | {_REPAIR + name: value for name, value in repair.items()}
+        write_model(path, overwrite, self._spec, state)
 
     def predict(
         self,
@@ -57,6 +65,7 @@ class Model:
         protocol: str = "rolling",
         task: str | Path | None = None,
         probabilities: bool = False,
+        strict: bool = False,
     ) -> pd.DataFrame:
         """A table of entity, time and prediction. `probabilities` adds a column for each class.
 
@@ -64,8 +73,9 @@ class Model:
         is if it has moved. Otherwise they are all entities that exist `at` a time, by default the
         first one after the latest event or, to autocomplete, the rows whose cell is NULL.
         The `frozen` protocol hides rows after the test cut, or after the validation cut for `val`.
+        A column that has drifted since training is warned of, or with `strict` refused.
         """
-        parts = self._tables(dataset, split, at, protocol, task, probabilities)
+        parts = self._tables(dataset, split, at, protocol, task, probabilities, strict)
         return pd.concat(parts, ignore_index=True)
 
     def _tables(
@@ -76,6 +86,7 @@ class Model:
         protocol: str,
         reference: str | Path | None,
         probabilities: bool,
+        strict: bool,
     ) -> Iterator[pd.DataFrame]:
         """The predictions, a chunk at a time."""
         spec, target = self._spec, self._spec.target
@@ -108,7 +119,9 @@ class Model:
         if spec.database.past_labels:
             last = int(asked.horizons.max())
             past = labels_before_split(task, split) if split else labels_until(task, last)
-        for inputs in Inputs(Derived(database), spec.basis, asked, past).chunks():
+        everything = Inputs(Derived(database), self._basis, asked, past)
+        guard(spec, everything, strict)
+        for inputs in everything.chunks():
             found = self._method.predict(Examples(inputs))
             if not np.isfinite(found).all():
                 raise InputError(
@@ -152,12 +165,19 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
         )
         if list(map(_bare, then)) != list(map(_bare, now)):
             raise ValueError(f"it is of {' with '.join(then)}, not of {' with '.join(now)}")
+        own = {
+            name.removeprefix(_REPAIR): state.pop(name)
+            for name in list(state)
+            if name.startswith(_REPAIR)
+        }
+        fill = spec.settings.fill
+        repair = None if fill == "none" else Repair.restore(own, spec.database, spec.target, fill)
         fitted.restore(state, spec.basis)
     except InputError:
         raise
     except (KeyError, ValueError) as error:
         raise InputError(f"The weights in {path} do not belong to its method: {error}.") from error
-    return Model(spec, fitted)
+    return Model(spec, fitted, repair)
 
 
 def _code_names(method: str, options: dict[str, Any]) -> list[str]:

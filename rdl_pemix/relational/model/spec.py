@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rdl_pemix.context.drift import Watch
 from rdl_pemix.context.schema import Feature, Schema
 from rdl_pemix.database.labels import Target
 from rdl_pemix.database.manifests import Strict
@@ -55,6 +56,7 @@ class ModelSpec(Strict):
     label_time: int | None = None  # one of the times that the model was validated at
     label_tables: list[str] = []  # the dated tables that its labels came from
     activity: Activity | None = None  # who was labelled
+    watches: list[Watch] | None = None  # format 1 had none
     result: Result | None = None
 
     @property
