@@ -6,7 +6,7 @@ from typing import TypeVar
 import numpy as np
 
 from rdl_pemix.context import visibility
-from rdl_pemix.context.columns import Column, category_codes, number_scores
+from rdl_pemix.context.columns import SPREAD, Column, category_codes, number_scores
 from rdl_pemix.context.history import Events, History
 from rdl_pemix.context.mapped import new_array
 from rdl_pemix.context.schema import Feature, Route, Schema
@@ -17,12 +17,14 @@ from rdl_pemix.context.visibility import (
     visible_parents,
 )
 from rdl_pemix.database.labels import Labels, Target
-from rdl_pemix.database.tables import Database, Link
+from rdl_pemix.database.tables import Database, Link, Table
 from rdl_pemix.database.times import DAY
 
 WINDOWS = (1, 3, 12)  # in multiples of the task's own window
 MAX_VALUES = 24
 _CATEGORIES = 3
+_FULL_WEIGHT = 256
+_HALF_WEIGHT_SPREAD = 0.3
 _CHUNK = 50_000
 _CENTURY = 36_500 * DAY
 _Span = TypeVar("_Span")
@@ -153,9 +155,12 @@ class Aggregator:
         return np.concatenate(features, 1).astype(np.float16)
 
     def _events(self, link: Link, lose_columns: bool) -> Events:
-        table, values = self._database.tables[link.child], []
+        table, values, weights = self._database.tables[link.child], [], []
+        repaired = any(name.endswith(SPREAD) for name in table.data.column_names)
         for column, code in event_values(self._schema.event_columns[link.child])[:MAX_VALUES]:
             cells, where = table.column(column.name), f"{table.name}.{column.name}"
+            if repaired:
+                weights.append(_weights(table, column))
             if code is None:
                 lost = lose_columns and column.incomplete
                 values.append(number_scores(column, cells, where) + (np.nan if lost else 0))
@@ -164,7 +169,9 @@ class Aggregator:
                 codes = category_codes(column, cells, where)
             values.append(np.where(codes < 0, np.nan, codes == code))
         stacked = np.array(values, np.float32).reshape(len(values), len(table)).T
-        return Events(link.parent_rows, table.known_from, stacked)
+        return Events(
+            link.parent_rows, table.known_from, stacked, np.array(weights).T if weights else None
+        )
 
     def _anchors(self, route: Route, asked: Questions) -> np.ndarray:
         """The row whose events the route counts, or -1."""
@@ -186,6 +193,14 @@ class Aggregator:
         older = count_visible(child.known_from[order], asked.horizons)
         found = keys[np.searchsorted(keys, asked.rows * size + older) - 1]
         return np.where(found // size == asked.rows, np.append(order, -1)[found % size], -1)
+
+
+def _weights(table: Table, column: Column) -> np.ndarray:
+    """A fill counts for less the wider its spread, since it lies nearer the mean than the truth."""
+    spreads = np.zeros(len(table))
+    if column.name + SPREAD in table.data.column_names:
+        spreads = table.column(column.name + SPREAD).to_numpy()
+    return np.ceil(_FULL_WEIGHT / (1 + (spreads / _HALF_WEIGHT_SPREAD) ** 2)).astype(np.int16)
 
 
 def past_label_events(labels: Labels, values: np.ndarray, window: int) -> Events:

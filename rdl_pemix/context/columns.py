@@ -18,6 +18,7 @@ from rdl_pemix.database.times import ALWAYS, DAY, NEVER, null_mask, to_datetimes
 from rdl_pemix.errors import require_known, warn
 
 MAX_DEVIATIONS = 10.0
+SPREAD = " (spread of its fill)"  # ends the name of a column that a repair adds
 CALENDAR_FIELDS = ("year", "month", "day", "weekday", "hour", "minute", "second")
 _MAX_VOCABULARY = 10_000
 _WORDS_IN_A_NAME = 3

@@ -14,6 +14,7 @@ class Events(NamedTuple):
     owners: np.ndarray  # -1 for none
     times: np.ndarray
     values: np.ndarray  # [events, columns], NaN for NULL
+    weights: np.ndarray | None = None  # like the values: how many observations each is worth
 
 
 class Totals(NamedTuple):
@@ -35,13 +36,14 @@ class History:
         self._keys, kept = keys[order], kept[order]
         self._times = np.append(events.times[kept], 0)
         shape = events.values.shape[1], len(kept) + 1
-        self._sums, self._observed = new_array(shape, np.int64), new_array(shape, np.int32)
+        self._sums, self._observed = new_array(shape, np.int64), new_array(shape, np.int64)
         self._sums[:, 0] = self._observed[:, 0] = 0
         for j, column in enumerate(events.values.T):
             values = column[kept]
-            whole = (np.nan_to_num(values) * _UNIT).round().astype(np.int64)
+            weights = ~np.isnan(values) * (1 if events.weights is None else events.weights[kept, j])
+            whole = (np.nan_to_num(values) * _UNIT).round().astype(np.int64) * weights
             np.cumsum(whole, out=self._sums[j, 1:])
-            np.cumsum(~np.isnan(values), out=self._observed[j, 1:])
+            np.cumsum(weights, out=self._observed[j, 1:])
 
     def until(self, owners: np.ndarray, times: np.ndarray) -> Totals:
         """Each owner's totals over its events up to and including a time."""

@@ -81,13 +81,8 @@ class ContextFiller:
         }
 
     def fill(self, database: Database, gaps: Mapping[str, Gaps]) -> dict[str, dict[str, Fill]]:
-        """A mean of the few siblings that survived is noisier than the mixture expects. So each
-        pass after the first reads the context with the fills of the pass before."""
         reader = _Reader(self, database)
-        for _ in range(_PASSES):
-            found = {name: self._fill_table(reader, name, own) for name, own in gaps.items()}
-            reader.expected = {name: expected for name, (_, expected) in found.items()}
-        return {name: fills for name, (fills, _) in found.items()}
+        return {name: self._fill_table(reader, name, found) for name, found in gaps.items()}
 
     def state(self) -> dict[str, object]:
         state: dict[str, object] = {"plan": _Plan(tables=self.plans).model_dump(mode="json")}
@@ -109,7 +104,9 @@ class ContextFiller:
             {name: FittedPositions(**own) for name, own in parts["positions"].items()},
         )
 
-    def _fill_table(self, reader: "_Reader", name: str, gaps: Gaps) -> tuple[dict[str, Fill], np.ndarray]:
+    def _fill_table(
+        self, reader: "_Reader", name: str, gaps: Gaps
+    ) -> tuple[dict[str, Fill], np.ndarray]:
         """The fills, and the table's variables with their means in the filled cells."""
         plan, rows = (
             self.plans[name],

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rdl_pemix.context.columns import Column, numbers_of_scores
+from rdl_pemix.context.columns import SPREAD, Column, numbers_of_scores
 from rdl_pemix.context.schema import Schema, TableSpec
 from rdl_pemix.context.variables import cell_codes
 from rdl_pemix.database.columns import to_numbers, to_strings
@@ -137,7 +137,7 @@ def _scope(schema: Schema, target: Target) -> Scope:
 
 
 def _spread_name(column: str) -> str:
-    return f"{column} (spread of its fill)"
+    return column + SPREAD
 
 
 def _nulls(table: Table, column: Column) -> np.ndarray:
