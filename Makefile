@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# Nothing is compiled at install time, so each module must be kept once it is.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint check-install constraints
 
 demo: $(VENV)/.package
 	$(BIN)/rdl-pemix demo
 
 test: $(VENV)/.development
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .
@@ -18,13 +21,18 @@ lint: $(VENV)/.development
 # As a user installs: without the pins, outside the checkout. Narrow it with VERSIONS= and FROM=.
 VERSIONS ?= newest lowest
 FROM ?= git wheel
-check-install: $(VENV)/.development
+UV := build/uv/bin/uv
+check-install: $(UV)
 	for versions in $(VERSIONS); do for from in $(FROM); do \
-	    UV=$(abspath $(BIN))/uv .ci/check-install $$versions $$from || exit; done; done
+	    UV=$(abspath $(UV)) .ci/check-install $$versions $$from || exit; done; done
 
 # Pin what is installed now. A local suffix such as +cpu would not resolve elsewhere.
 constraints: $(VENV)/.development
 	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+
+$(UV):
+	$(PYTHON) -m venv build/uv
+	build/uv/bin/pip install --quiet "uv>=0.9,<1"
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

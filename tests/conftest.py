@@ -4,8 +4,11 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.cli.main import app
 from tests.shop import make_shop
+
+keep_freed_memory()
 
 
 @pytest.fixture(autouse=True, scope="session")

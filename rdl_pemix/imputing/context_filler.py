@@ -21,7 +21,6 @@ from rdl_pemix.imputing.settings import FillSettings
 
 _EM_ROWS = 4096
 _MAX_EVIDENCE = 48
-_PASSES = 2
 _POSITIONS = 8
 _ROWS_AT_ONCE = 200_000
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
@@ -104,10 +103,7 @@ class ContextFiller:
             {name: FittedPositions(**own) for name, own in parts["positions"].items()},
         )
 
-    def _fill_table(
-        self, reader: "_Reader", name: str, gaps: Gaps
-    ) -> tuple[dict[str, Fill], np.ndarray]:
-        """The fills, and the table's variables with their means in the filled cells."""
+    def _fill_table(self, reader: "_Reader", name: str, gaps: Gaps) -> dict[str, Fill]:
         plan, rows = (
             self.plans[name],
             np.flatnonzero(np.any([gap.rates for gap in gaps.values()], 0)),
@@ -124,7 +120,7 @@ class ContextFiller:
             x = np.concatenate([own, (evidence - plan.means) / plan.scales], 1)
             parts.append(self.mixtures[name].conditionals(x, own.shape[1]))
         mean, variance = map(np.concatenate, zip(*parts, strict=True))
-        fills, expected = {}, reader.variables(name).copy()
+        fills = {}
         for column, (rates, usual) in gaps.items():
             own = {j: v for j, v in enumerate(plan.variables) if v.column == column}
             chances = {j: (v.share + v.deviation * mean[:, j]).clip(0, 1) for j, v in own.items()}
@@ -138,8 +134,7 @@ class ContextFiller:
                 odds = np.stack([chances[j][lost] for j in places], 1)
                 found = np.array([own[j].code for j in places])[odds.argmax(1)], 1 - odds.max(1)
             fills[column] = Fill(rows[lost], *found)
-            expected[np.ix_(rows[lost], places)] = mean[np.ix_(lost, places)]
-        return fills, expected
+        return fills
 
 
 class _Reader:
@@ -148,7 +143,6 @@ class _Reader:
     def __init__(self, filler: ContextFiller, database: Database) -> None:
         self._filler, self._database = filler, database
         self.variables = cache(self._variables)
-        self.expected: dict[str, np.ndarray] = {}  # stands in for `variables` in the context
         self._placed = cache(lambda: place_rows(database, filler.positions))
 
     def _variables(self, name: str) -> np.ndarray:
@@ -163,7 +157,7 @@ class _Reader:
         parts = [np.empty((len(rows), 0), np.float32)]
         for source in self._filler.plans[name].sources:
             cells = [v.sort != "null" for v in self._filler.plans[source.table].variables]
-            values = self.expected.get(source.table, self.variables(source.table))[:, cells]
+            values = self.variables(source.table)[:, cells]
             parts.append(read_source(self._database, name, source, values, rows, horizons))
         return np.concatenate(parts, 1, dtype=np.float32)
 

@@ -9,7 +9,7 @@ from rdl_pemix.context.settings import SettingGroup
 
 class FillSettings(SettingGroup):
     fill: Literal["none", "context", "carry"] = "none"  # what stands in for a lost cell
-    fill_components: PositiveInt = 3
-    fill_rank: int = Field(default=12, ge=0, le=64)  # 0 makes the components diagonal
+    fill_components: PositiveInt = 2
+    fill_rank: int = Field(default=20, ge=0, le=64)  # 0 makes the components diagonal
     fill_context: bool = True
     fill_positions: bool = True

@@ -88,11 +88,11 @@ def compare(
     """Train each method with the seeds 0 to `seeds` - 1. Each run equals the one `train` gives.
 
     `methods` maps labels to methods as `train` takes them, or lists them; by default, the five
-    networks, a constant and LightGBM. Each is compared with the one labelled `baseline`: by default "rdl", or the first.
-    `inject` holds conditions like "rt:0.5", or "none" for the data as they are. `outage` holds
-    such conditions, or "columns:0.5", that begin only after training. With `out`,
-    finished runs and the reports are kept there, and a second call resumes. Runs spread over
-    `jobs` local processes, or over the Dask cluster at `scheduler`.
+    networks, a constant and LightGBM. Each is compared with the one labelled `baseline`: by
+    default "rdl", or the first. `inject` holds conditions like "rt:0.5", or "none" for the data as
+    they are. `outage` holds such conditions, or "columns:0.5", that begin only after training.
+    With `out`, finished runs and the reports are kept there, and a second call resumes. Runs
+    spread over `jobs` local processes, or over the Dask cluster at `scheduler`.
     """
     several = isinstance(methods, Mapping | Iterable) and not isinstance(methods, str)
     fields = {

@@ -120,7 +120,8 @@ class Splits:
             fit = partial(Repair.fit, self.data.database, schema, task.target, cut, settings)
             how = settings.model_dump(include=set(FillSettings.model_fields))
             repair = self.data.keep(("repair", id(schema), *how.values()), fit)
-            schema = repair.with_spreads(schema)
+            if settings.outage_share:  # otherwise training meets no spread to learn from
+                schema = repair.with_spreads(schema)
         basis = Basis(settings, task.target, schema, output, repair)
         asked = Questions(train.rows, train.times, train.times)
         training, _ = Inputs(self.data, basis, asked, train, cut, lags, True).drawn(0, len(train))

@@ -56,7 +56,7 @@ def test_a_model_follows_ids_into_a_fresh_import_of_a_grown_database(cli, tmp_pa
     )
     assert after.index.tolist() == ["k-005", *before.index]
     np.testing.assert_allclose(after["any"][1:], before["any"], atol=1e-6)
-    assert now.timestamp["k0077"] == "2020-05-31 00:00:01" and 0 < now["any"]["k0077"] < 1
+    assert now.timestamp["k0077"] == "2020-06-01 00:00:00" and 0 < now["any"]["k0077"] < 1
 
 
 def test_a_composite_id_is_written_whole_and_schema_types_reach_the_model(cli, tmp_path):

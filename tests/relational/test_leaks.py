@@ -68,7 +68,7 @@ def predictions_ignore_the_future(path, day, method="rdl-pemix", entity="users")
     return np.allclose(a, b[a.index], atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [*METHODS, "context-pemix"])
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_rows_after_the_cut_change_no_weight(tmp_path, method, preset):
     assert weights_ignore_the_future(tmp_path, method, preset)
@@ -81,6 +81,25 @@ def test_rows_after_the_cut_change_no_weight(tmp_path, method, preset):
 )
 def test_rows_from_a_time_on_change_no_prediction_at_that_time(tmp_path, day, method, entity):
     assert predictions_ignore_the_future(tmp_path, day, method, entity)
+
+
+@pytest.mark.parametrize("day", [66, 85])
+@pytest.mark.parametrize("method", ["context-pemix", "rdl-carry"])
+def test_during_an_outage_later_rows_change_no_prediction(tmp_path, method, day):
+    def shop():
+        made = make_shop(orders=900, nulls=0.05).without_sql()
+        users, orders = made.tables["users"], made.tables["orders"]
+        orders.loc[(orders.placed >= VAL) & (orders.id % 4 > 0), ["amount", "paid"]] = None
+        users.loc[34:, ["joined", "age", "plan"]] = days(day), None, None
+        return made
+
+    before = shop().write(tmp_path / "a")
+    model = train_tiny(before, method, fanouts=(4, 3))
+    randomise(model._method.networks)
+    after = with_another_future(shop(), days(day)).write(tmp_path / "b")
+    with pytest.warns(rdl_pemix.DataWarning, match="[Ff]illed"):
+        a, b = (model.predict(folder, at=days(day)).label for folder in (before, after))
+    assert a.std() > 1e-3 and np.allclose(a, b, atol=1e-6, rtol=0)
 
 
 def test_rows_after_the_cut_change_no_tree(tmp_path):

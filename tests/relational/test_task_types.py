@@ -50,6 +50,17 @@ def test_saved_trees_and_constants_predict_the_same(tmp_path, kind):
         assert rdl_pemix.load(tmp_path / method).predict(folder).equals(model.predict(folder))
 
 
+@pytest.mark.parametrize("kind", ["recommendation", "fill-class", "fill-timeless"])
+def test_networks_and_trees_are_scored_under_an_outage(tmp_path, kind):
+    methods = {
+        "net": "context-pemix",
+        "trees": {"method": "lightgbm", "fill": "context", "outage_share": 0.5},
+    }
+    options = {"methods": methods, "outage": ["u-mcar:0.5"], "seeds": 1, "settings": TINY}
+    found = rdl_pemix.compare(shop_with(kind).write(tmp_path), "buys", **options)
+    assert len(found.runs) == 4 and not found.failures
+
+
 def test_a_recommenders_score_is_relbenchs(tmp_path):
     folder = shop_with("recommendation").write(tmp_path)
     rdl_pemix.define_task(folder, "stored", manifest=folder / "tasks" / "buys")

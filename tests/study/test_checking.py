@@ -39,7 +39,15 @@ class Centred(CountsOrders):
 
 
 @pytest.mark.parametrize(
-    "method", ["rdl-pemix", "lightgbm", "constant", RDL(backbone="attention"), CountsOrders(0)]
+    "method",
+    [
+        "rdl-pemix",
+        "context-pemix",
+        "lightgbm",
+        "constant",
+        RDL(backbone="attention"),
+        CountsOrders(0),
+    ],
 )
 def test_an_honest_method_passes(method):
     check_predictor(method, task_type="regression")

@@ -33,7 +33,7 @@ _FITTED_FIRST = {
 _AGAINST_OUTAGES: dict[str, dict[str, Any]] = {
     "rdl-carry": {"fill": "carry"},
     "rdl-outages": {"outage_share": 0.5},
-    "context-pemix": {"fill": "context", "outage_share": 0.5},
+    "context-pemix": {"fill": "context"},
 }
 NAMES = (*ENCODER_OF, *_AGAINST_OUTAGES, *_WITHOUT_TORCH)
 USUAL_LINEUP = (*ENCODER_OF, *_WITHOUT_TORCH)

@@ -1,0 +1,67 @@
+"""`compare --outage`: one fit, scored again on each broken copy."""
+
+import json
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import rdl_pemix
+from rdl_pemix.study import relational_runs
+from rdl_pemix.study.recovery import recoveries
+from rdl_pemix.study.splits import Splits
+from tests.shop import TINY, train_tiny
+
+
+@pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
+def test_each_score_is_that_of_predict_on_the_broken_database(
+    cli, shop, shop_folder, tmp_path, monkeypatch
+):
+    fits, real = [], relational_runs.fit_method
+    monkeypatch.setattr(relational_runs, "fit_method", lambda *a: fits.append(1) or real(*a))
+    words = ["--outage=columns:0.5,u-mcar:0.7", "--seeds=1", "--json", "--out", tmp_path / "out"]
+    words += [f"--set={name}={value}" for name, value in TINY.items()]
+    found = json.loads(cli("compare", shop_folder, "buys", *words).stdout)
+    scores = {(run["injection"], run["method"]): run["test_rolling"] for run in found["runs"]}
+    assert (len(fits), len(scores), len(found["recoveries"])) == (4, 12, 6)
+    assert (tmp_path / "out/outages-buys.png").exists()
+
+    broken = shop.write(tmp_path / "broken")
+    for name, table in (
+        Splits(shop_folder, "buys").after_outage("u-mcar", 0.7, 0).data.database.tables.items()
+    ):
+        pq.write_table(table.data, broken / "db" / f"{name}.parquet")
+    for method in ("rdl", "context-pemix"):
+        predictions = train_tiny(shop_folder, method).predict(broken, split="test").label
+        expected = roc_auc_score(shop.labels["test"].label, predictions)
+        assert scores["outage u-mcar:0.7", method] == pytest.approx(expected)
+        assert expected != scores[None, method]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"outage": ["columns:2"]}, "between 0 and 1"),
+        ({"outage": ["rows:0.5"]}, "not columns:SHARE"),
+        ({"outage": ["rt:0.5"], "inject": ["rt:0.5"]}, "not both"),
+        ({"outage": ["rt:0.5"], "settings": {"refit": True}}, "cannot go with --refit"),
+    ],
+)
+def test_a_wrong_outage_is_refused(shop_folder, options, message):
+    with pytest.raises(rdl_pemix.InputError, match=message):
+        rdl_pemix.compare(shop_folder, "buys", **options)
+
+
+def test_the_interval_of_a_share_covers_the_true_one():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(25):
+        means = {("none", "rdl"): 2, ("outage rt:0.5", "rdl"): 3, ("outage rt:0.5", "ours"): 2.3}
+        cells = {
+            key: {s: (rng.normal(mean, 0.1), np.zeros(9)) for s in range(5)}
+            for key, mean in means.items()
+        }
+        (row,) = recoveries(cells, "rdl", -1, None)
+        assert row["clear_loss"] and row["low"] < row["won_back"] < row["high"] < row["low"] + 0.7
+        covered.append(row["low"] <= 0.7 <= row["high"])
+    assert sum(covered) >= 22
