@@ -45,6 +45,7 @@ def test_each_task_type_predicts_the_same_on_the_cpu(tmp_path, kind):
         {"expected_relu": True},
         {"refit": True, "past_labels": True, "ensemble": 2},
         {"protocol": "frozen"},
+        {"fill": "context", "outage_share": 0.5},
     ],
 )
 def test_each_option_predicts_the_same_on_the_cpu(shop_folder, tmp_path, settings):

@@ -74,7 +74,7 @@ def read_variables(table: Table, columns: list[Column], variables: list[Variable
     for j, variable in enumerate(variables):
         own = cells[variable.column]
         if variable.sort == "number":
-            knots, counts = np.unique(np.float32(variable.quantiles), return_counts=True)
+            knots, counts = np.unique(np.array(variable.quantiles, np.float32), return_counts=True)
             middles = (counts.cumsum() - counts / 2) / counts.sum()
             values[:, j] = np.where(np.isnan(own), np.nan, np.interp(own, knots, ndtri(middles)))
             continue

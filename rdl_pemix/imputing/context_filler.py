@@ -110,15 +110,15 @@ class ContextFiller:
         )
         parts = []
         for part in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
-            own = reader.variables(name)[part]
+            cells = reader.variables(name)[part]
             for j, variable in enumerate(plan.variables):
                 if variable.sort == "null" and variable.column in gaps:
-                    own[gaps[variable.column].rates[part] > 0, j] = (
+                    cells[gaps[variable.column].rates[part] > 0, j] = (
                         np.nan
                     )  # native or not is the question
             evidence = reader.evidence(name, part, reader.sources(name, part))
-            x = np.concatenate([own, (evidence - plan.means) / plan.scales], 1)
-            parts.append(self.mixtures[name].conditionals(x, own.shape[1]))
+            x = np.concatenate([cells, (evidence - plan.means) / plan.scales], 1)
+            parts.append(self.mixtures[name].conditionals(x, cells.shape[1]))
         mean, variance = map(np.concatenate, zip(*parts, strict=True))
         fills = {}
         for column, (rates, usual) in gaps.items():

@@ -57,9 +57,7 @@ def draw_outage(
     return masks
 
 
-def simulate_outages(
-    database: Database, columns: dict[str, list[str]], cut: int, draw: int
-) -> Masks:
+def simulate_outages(database: Database, columns: dict[str, list[str]], cut: int) -> Masks:
     """Outages to train on, among the rows known before `cut`.
 
     Time is cut into spells. In each, a table loses some whole columns or scattered cells, at a
@@ -67,7 +65,7 @@ def simulate_outages(
     """
     masks = {}
     for place, (name, own) in enumerate(columns.items()):
-        table, rng = database.tables[name], np.random.default_rng([draw, place])
+        table, rng = database.tables[name], np.random.default_rng([0, place])
         lost = np.zeros((len(table), len(own)), bool)
         for rows in np.array_split(table.known_before(cut), _SPELLS):
             rate = rng.uniform(0.1, 0.9)

@@ -21,7 +21,6 @@ from rdl_pemix.relational.basis import Basis
 
 _CHUNK = 200_000
 _RECOMMENDATION_CHUNK = 30_000
-_SIMULATIONS = 1
 _Value = TypeVar("_Value")
 
 
@@ -34,7 +33,7 @@ class Inputs:
     cut: int = 0  # of training examples: only rows known before it may be fitted on
     lags: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))  # see `drawn`
     kept: bool = False  # whether other runs will ask the same
-    simulation: int | None = None  # which simulated outage the database is seen under
+    simulated: bool = False  # whether the database is seen under simulated outages
 
     def __len__(self) -> int:
         return len(self.asked.rows)
@@ -42,9 +41,9 @@ class Inputs:
     @cached_property
     def data(self) -> Derived:
         """The database as methods read it: repaired, if the basis has a repair."""
-        if self.simulation is None:
+        if not self.simulated:
             return self.source if self.basis.repair is None else self.repaired[0]
-        key = "simulation", self.simulation, self.basis.repair, self.basis.key, self.cut
+        key = "simulated", self.basis.repair, self.basis.key, self.cut
         return self.source.keep(key, self._simulate)
 
     @property
@@ -59,9 +58,8 @@ class Inputs:
         return self.source.keep(("repaired", self.basis.repair), apply)
 
     def under_outages(self) -> list[Self]:
-        """Training examples again under each simulated outage, if the settings ask for any."""
-        count = _SIMULATIONS if self.basis.settings.outage_share else 0
-        return [replace(self, simulation=number) for number in range(count)]
+        """These training examples under simulated outages, or nothing if the settings want none."""
+        return [replace(self, simulated=True)] if self.basis.settings.outage_share else []
 
     def _simulate(self) -> Derived:
         database, repair = self.source.database, self.basis.repair
@@ -73,7 +71,7 @@ class Inputs:
             ]
             for name, kinds in self.basis.schema.kinds.items()
         }
-        lost = simulate_outages(database, columns, self.cut, self.simulation or 0)
+        lost = simulate_outages(database, columns, self.cut)
         database = masked(database, lost)
         return Derived(repair.apply(database, lost).database if repair else database)
 

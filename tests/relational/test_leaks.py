@@ -68,7 +68,7 @@ def predictions_ignore_the_future(path, day, method="rdl-pemix", entity="users")
     return np.allclose(a, b[a.index], atol=1e-6, rtol=0)
 
 
-@pytest.mark.parametrize("method", [*METHODS, "context-pemix"])
+@pytest.mark.parametrize("method", [*METHODS, "context-pemix", "rdl-outages"])
 @pytest.mark.parametrize("preset", ["default", "paper"])
 def test_rows_after_the_cut_change_no_weight(tmp_path, method, preset):
     assert weights_ignore_the_future(tmp_path, method, preset)
@@ -100,6 +100,15 @@ def test_during_an_outage_later_rows_change_no_prediction(tmp_path, method, day)
     with pytest.warns(rdl_pemix.DataWarning, match="[Ff]illed"):
         a, b = (model.predict(folder, at=days(day)).label for folder in (before, after))
     assert a.std() > 1e-3 and np.allclose(a, b, atol=1e-6, rtol=0)
+
+
+def test_rows_after_the_cut_change_no_context_mixture(tmp_path):
+    shops = make_shop(), with_another_future(make_shop(), VAL)
+    folders = (shop.without_sql().write(tmp_path / str(i)) for i, shop in enumerate(shops))
+    a, b = (prepare_shop(f, fill="context").inputs.basis.repair.filler.mixtures for f in folders)
+    assert list(a) == list(b) and len(a) > 2
+    for name in a:
+        np.testing.assert_allclose(a[name].loadings, b[name].loadings, atol=1e-6)
 
 
 def test_rows_after_the_cut_change_no_tree(tmp_path):

@@ -53,7 +53,7 @@ def test_saved_trees_and_constants_predict_the_same(tmp_path, kind):
 @pytest.mark.parametrize("kind", ["recommendation", "fill-class", "fill-timeless"])
 def test_networks_and_trees_are_scored_under_an_outage(tmp_path, kind):
     methods = {
-        "net": "context-pemix",
+        "net": {"method": "context-pemix", "outage_share": 0.5},
         "trees": {"method": "lightgbm", "fill": "context", "outage_share": 0.5},
     }
     options = {"methods": methods, "outage": ["u-mcar:0.5"], "seeds": 1, "settings": TINY}

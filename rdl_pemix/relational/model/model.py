@@ -165,13 +165,15 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
         )
         if list(map(_bare, then)) != list(map(_bare, now)):
             raise ValueError(f"it is of {' with '.join(then)}, not of {' with '.join(now)}")
-        own = {
+        of_repair = {
             name.removeprefix(_REPAIR): state.pop(name)
             for name in list(state)
             if name.startswith(_REPAIR)
         }
         fill = spec.settings.fill
-        repair = None if fill == "none" else Repair.restore(own, spec.database, spec.target, fill)
+        repair = (
+            None if fill == "none" else Repair.restore(of_repair, spec.database, spec.target, fill)
+        )
         fitted.restore(state, spec.basis)
     except InputError:
         raise

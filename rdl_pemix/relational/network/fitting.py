@@ -101,7 +101,7 @@ class Fitting:
                 left = 1 - step / (self._steps * settings.epochs)
                 self._optimiser.param_groups[0]["lr"] = settings.learning_rate * left
             index, weight = self.team.share(whole)
-            view = self.examples.view_of_step(step, len(views))
+            view = self.examples.view_of_step(step)
             batch = views[view][index].to(device)
             self._optimiser.zero_grad()
             outputs = learner(self.graphs[view], batch)

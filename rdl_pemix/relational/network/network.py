@@ -83,7 +83,7 @@ class Network(nn.Module):
         """From the examples as they are and, for what is constant there, under an outage."""
         self.aggregates.fit(views[0].aggregates)
         self.pairs.fit(views[0].pairs[views[0].items >= 0])
-        for view in views[1:2]:
+        for view in views[1:]:
             other, own = Standardise(len(self.aggregates.scale)), self.aggregates.scale
             other.fit(view.aggregates)
             own.copy_(torch.where(own.isinf(), other.scale, own))

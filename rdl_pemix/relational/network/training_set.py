@@ -25,7 +25,7 @@ class TrainingSet:
         self._latest: tuple[int, list[Batch], Tensor] | None = None
 
     def of_epoch(self, epoch: int) -> tuple[list[Batch], Tensor]:
-        """Its examples, as they are and under each simulated outage, and their targets. They are
+        """Its examples, as they are and under any simulated outages, and their targets. They are
         a fresh sample if there are too many."""
         draw = epoch
         if self.epoch_size == len(self._inputs):
@@ -36,11 +36,10 @@ class TrainingSet:
             self._latest = draw, views, self._targets(self._labels[index], views[0].items.numpy())
         return self._latest[1:]
 
-    def view_of_step(self, step: int, views: int) -> int:
-        """Which of an epoch's views a step trains on. Those under outages are spread evenly."""
+    def view_of_step(self, step: int) -> int:
+        """0 for a step on the examples as they are, and 1 for one under outages, spread evenly."""
         share = self._inputs.basis.settings.outage_share
-        done = int(step * share)
-        return 1 + done % (views - 1) if int((step + 1) * share) > done else 0
+        return int((step + 1) * share) - int(step * share)
 
     def loss(self, outputs: Tensor, targets: Tensor, items: Tensor) -> Tensor:
         """The mean over a batch, whose candidates are `items`."""

@@ -105,7 +105,7 @@ class Trees(Method):
             )
         inputs, index = inputs.drawn(0, most)
         x, y = _table(inputs, labels.values[index])
-        for view in inputs.under_outages()[:1]:
+        for view in inputs.under_outages():
             rows = np.random.default_rng(0).random(len(x)) < settings.outage_share
             x[rows] = _table(view, labels.values[index])[0][rows]
         exclusive = train.task_type == "multiclass_classification"
