@@ -8,7 +8,7 @@ import numpy as np
 from rdl_pemix.study.paired import Scores, difference
 
 Cells = Mapping[tuple[str, str], Mapping[int, tuple[float, np.ndarray]]]  # by condition and method
-_SHARES = np.linspace(-3, 3, 601)
+_SHARES = np.arange(-300, 301) / 100
 
 
 def paired_scores(cells: Cells, *keys: tuple[str, str]) -> list[Scores]:
