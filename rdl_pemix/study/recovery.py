@@ -34,7 +34,7 @@ def recoveries(
             continue
         clean, hit, ours = found
         loss, gain = (difference(other, hit, direction, 1, telling) for other in (clean, ours))
-        row = {
+        row: dict[str, Any] = {
             "injection": outage,
             "method": method,
             "baseline": baseline,
