@@ -1,6 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+UV := build/uv/bin/uv
+# uv does not read pip's folders of local wheels by itself.
+INSTALL := $(UV) pip install --quiet --python $(VENV) --constraint constraints.txt \
+    $(addprefix --find-links ,$(PIP_FIND_LINKS)) --editable
 
 # Nothing is compiled at install time, so each module must be kept once it is.
 unexport PYTHONDONTWRITEBYTECODE
@@ -21,26 +25,25 @@ lint: $(VENV)/.development
 # As a user installs: without the pins, outside the checkout. Narrow it with VERSIONS= and FROM=.
 VERSIONS ?= newest lowest
 FROM ?= git wheel
-UV := build/uv/bin/uv
 check-install: $(UV)
 	for versions in $(VERSIONS); do for from in $(FROM); do \
 	    UV=$(abspath $(UV)) .ci/check-install $$versions $$from || exit; done; done
 
 # Pin what is installed now. A local suffix such as +cpu would not resolve elsewhere.
 constraints: $(VENV)/.development
-	$(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//' > constraints.txt
+	$(UV) pip freeze --quiet --python $(VENV) --exclude-editable | sed 's/+cpu$$//' > constraints.txt
 
 $(UV):
 	$(PYTHON) -m venv build/uv
 	build/uv/bin/pip install --quiet "uv>=0.9,<1"
 
-$(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+$(BIN)/python: | $(UV)
+	$(UV) venv --quiet --python $(PYTHON) $(VENV)
 
-$(VENV)/.package: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable .
+$(VENV)/.package: pyproject.toml constraints.txt | $(UV) $(BIN)/python
+	$(INSTALL) .
 	touch $@
 
-$(VENV)/.development: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dask,dev,postgres,sensors,text,transport,tune]'
+$(VENV)/.development: pyproject.toml constraints.txt | $(UV) $(BIN)/python
+	$(INSTALL) '.[dask,dev,postgres,sensors,text,transport,tune]'
 	touch $@

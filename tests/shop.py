@@ -178,7 +178,7 @@ class Prepared:
         return resolve(method).fresh(Resources("cpu")).prepare(self.train)(seed)
 
     def graph(self, method):
-        return self.fitting(method).graph
+        return self.fitting(method).graphs[0]
 
     def batch(self):
         return Batch.of(self.inputs)

@@ -114,7 +114,8 @@ def test_an_unreachable_hub_says_how_to_pass_a_folder(tmp_path):
             "HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}",
             "HF_HOME": str(tmp_path),
         }
-        result = in_new_process("-m", "rdl_pemix", "train", "rel-f1", "driver-top3", **hub)
+        words = ["train", "rel-f1", "driver-top3", "--method=constant"]
+        result = in_new_process("-m", "rdl_pemix", *words, **hub)
     assert result.returncode == 2
     assert "Hub may be unreachable" in result.stderr and "path of a folder" in result.stderr
     assert "Traceback" not in result.stderr
