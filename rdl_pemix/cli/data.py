@@ -8,7 +8,7 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.outputs import check_output
-from rdl_pemix.report.datasets import print_import, print_imputation, print_task
+from rdl_pemix.report.datasets import print_import, print_task
 
 _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
 
@@ -123,16 +123,3 @@ def task(
         overwrite=force,
     )
     options.show(summary, as_json, print_task)
-
-
-def impute(
-    dataset: options.Dataset,
-    out: Annotated[Path, typer.Option(help="The folder of the filled copy.")],
-    seed: Annotated[int, typer.Option(min=0, help="Picks the cells that are hidden.")] = 0,
-    force: options.Force = False,
-    as_json: options.Json = False,
-) -> None:
-    """Copy a data set with NULL numbers and categories filled, and measure the error."""
-    record = rdl_pemix.impute(dataset, out, seed=seed, overwrite=force, progress=True)
-    options.show(record, as_json, print_imputation)
-    typer.echo(f"Wrote {out}", err=True)

@@ -2,7 +2,7 @@
 
 import typer
 
-from rdl_pemix.cli import data, graphs, models
+from rdl_pemix.cli import data, graphs, impute, models
 from rdl_pemix.cli.options import user_facing
 
 app = typer.Typer(
@@ -19,7 +19,7 @@ for command in (
     models.train,
     models.compare,
     models.predict,
-    data.impute,
+    impute.impute,
     graphs.graph,
     graphs.run,
 ):
