@@ -8,7 +8,8 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.outputs import check_output
-from rdl_pemix.report.datasets import print_import, print_task
+from rdl_pemix.report.datasets import print_import
+from rdl_pemix.report.task_report import print_task
 
 _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
 
@@ -79,16 +80,33 @@ def task(
     entity: Annotated[str | None, typer.Option(help="The table to predict for.")] = None,
     events: Annotated[str | None, typer.Option(help="The dated table to look ahead in.")] = None,
     days: Annotated[int | None, typer.Option(min=1, help="How far to look ahead.")] = None,
-    predict: Annotated[str, typer.Option(help="any, count, sum or mean.")] = "any",
+    predict: Annotated[
+        str, typer.Option(help="any, none (churn), count, sum, mean, min, max or items.")
+    ] = "any",
     column: Annotated[
-        str | None, typer.Option(help="The events' column to sum or average.")
+        str | None, typer.Option(help="The events' column, for sum, mean, min and max.")
     ] = None,
+    threshold: Annotated[
+        str | None, typer.Option(help="Makes a number yes or no: 3 for at least 3, or '<0.5'.")
+    ] = None,
+    items: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="What --predict items recommends.")
+    ] = None,
+    top_k: Annotated[int | None, typer.Option(min=1, help="How many items. Default: 10.")] = None,
     where: Annotated[
-        list[str] | None, typer.Option(help="Count only events like 'status=paid'. Repeatable.")
+        list[str] | None,
+        typer.Option(help="Count only events that meet status=paid, or SQL. Repeatable."),
     ] = None,
+    entity_where: Annotated[
+        list[str] | None, typer.Option(help="Ask only about entities that meet it. Repeatable.")
+    ] = None,
+    label: Annotated[str | None, typer.Option(help="The name of the labels' column.")] = None,
     via: Annotated[str | None, typer.Option(help="The foreign key, if there are several.")] = None,
     active_days: Annotated[
         int | None, typer.Option(min=1, help="Label only entities with an event this recently.")
+    ] = None,
+    labels: Annotated[
+        Path | None, typer.Option(help="Instead of --events: a file of ids, dates and labels.")
     ] = None,
     autocomplete: Annotated[
         str | None, typer.Option(metavar="TABLE.COLUMN", help="Instead: a column to fill in.")
@@ -104,7 +122,7 @@ def task(
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
-    """Define what to predict, and print each split's size and label balance."""
+    """Define what to predict, and print the question with its labels' count and balance."""
     summary = rdl_pemix.define_task(
         dataset,
         name,
@@ -116,6 +134,12 @@ def task(
         where=where or (),
         via=via,
         active_days=active_days,
+        entity_where=entity_where or (),
+        threshold=threshold,
+        items=items,
+        top_k=top_k,
+        label=label,
+        labels=labels,
         autocomplete=autocomplete,
         manifest=manifest,
         hide=hide or (),

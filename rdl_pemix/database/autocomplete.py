@@ -52,14 +52,19 @@ def autocomplete_manifest(
     )
 
 
+def split_by_hash(table: Table) -> np.ndarray:
+    """For each row of a timeless `table`, the place of its split in SPLITS."""
+    ids = pd.Series(range(len(table))) if table.ids is None else table.ids.to_pandas()
+    share = pd.util.hash_pandas_object(ids, index=False).to_numpy() % 100
+    return np.searchsorted(_TIMELESS_SPLIT, share, side="right")
+
+
 def autocomplete_table(target: Target, folder: Folder, table: Table, split: str) -> pa.Table:
     """The split's rows that have a value: by date or, in a timeless table, by a hash of the key."""
     order = table.time_order()
     order = order[~null_mask(table.column(target.target_col))[order]]
     if table.time is None:
-        ids = pd.Series(range(len(table))) if table.ids is None else table.ids.to_pandas()
-        share = pd.util.hash_pandas_object(ids, index=False).to_numpy() % 100
-        period = np.searchsorted(_TIMELESS_SPLIT, share, side="right")
+        period = split_by_hash(table)
     else:
         period = np.searchsorted([folder.val_time, folder.test_time, NEVER - 1], table.time)
     order = order[period[order] == SPLITS.index(split)]

@@ -1,49 +1,147 @@
-"""The conditions of `task --where`, as SQL on the events table."""
+"""The conditions of `task`: COLUMN=VALUE without quotes, or SQL on a row and its parents."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
+from rdl_pemix.database.ancestors import Ancestors, Cell
 from rdl_pemix.database.columns import is_number
-from rdl_pemix.database.tables import Table
-from rdl_pemix.database.task_sql import sql_name, sql_text
+from rdl_pemix.database.expressions import (
+    Node,
+    UnparsedError,
+    expression_sql,
+    nodes,
+    parse_expression,
+    text_of,
+)
+from rdl_pemix.database.tables import Database, Table
+from rdl_pemix.database.task_sql import run_sql, sql_name, sql_text, with_plain_texts
 from rdl_pemix.database.times import is_text
-from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.errors import InputError, listed, require_known, warn
 
 _COMPARISON = r"\s*(<=|>=|!=|<>|==?|<|>)\s*(['\"]?)(.*)\3"
+_EQUALITIES = ("=", "==", "!=", "<>")
+_EQUALITY_NODES = ("COMPARE_EQUAL", "COMPARE_NOTEQUAL", "COMPARE_IN", "COMPARE_NOT_IN")
 
 
 class Condition(NamedTuple):
-    column: str
-    operator: str
-    value: str
+    sql: str  # on j0 and the joins of its `Ancestors`
+    cells: list[Cell]  # what it reads
+    is_short: bool  # written as COLUMN=VALUE
 
 
-def parse_condition(events: Table, text: str) -> Condition:
-    """Split `text` after the longest column name that fits, since a name may hold an operator."""
-    names = sorted(events.feature_columns, key=len, reverse=True)
-    pattern = f"({'|'.join([*map(re.escape, names), '.+?'])}){_COMPARISON}"
-    if not (parts := re.fullmatch(pattern, text.strip(), re.DOTALL)):
-        raise InputError(f"--where takes COLUMN=VALUE, or != < <= > >= for =, but got {text!r}.")
-    column, operator, _, value = parts.groups()
-    require_known(column, events.feature_columns, f"feature column of {events.name}", "--where")
-    return Condition(column, operator, value)
-
-
-def condition_sql(events: Table, condition: Condition) -> str:
-    """The `condition` on a row of `events`, which the query calls j0."""
-    column, operator, value = condition
-    kind, cell = events.data.schema.field(column).type, f"j0.{sql_name(column)}"
-    if not is_number(kind) or pa.types.is_decimal(kind):
-        if (is_text(kind) or pa.types.is_dictionary(kind)) and operator in ("=", "==", "!=", "<>"):
-            present = events.column(column).drop_null().unique().to_pylist()
-            require_known(value, list(map(str, present)), f"value of {column}", "--where")
-        return f"{cell} {operator} {sql_text(value)}"
+def read_condition(row: Ancestors, text: str, option: str) -> Condition:
+    """The condition that `text` puts on a `row`. Errors and warnings name the `option`."""
+    names = sorted(row.table.feature_columns, key=len, reverse=True)  # one may hold an operator
+    parts = re.fullmatch(f"({'|'.join(map(re.escape, names))}){_COMPARISON}", text.strip(), re.S)
+    if not (names and parts):
+        return _from_sql(row, text, option)
+    column, operator, mark, value = parts.groups()
+    one_value = bool(mark) and mark not in value
+    if not (one_value or value in _texts(row.table, column)) and _is_compound(text, option):
+        return _from_sql(row, text, option)
     try:
-        number = repr(int(value) if value.lstrip("+-").isdigit() else float(value))
-    except ValueError:
-        raise InputError(f"--where: {column} is numeric, but {value!r} is no number.") from None
-    if pa.types.is_floating(kind):
-        return f"nullif({cell}, 'NaN') {operator} {sql_text(number)}"
-    return f"{cell} {operator} {number}"
+        return _short(row, column, operator, value, option)
+    except InputError:
+        # Such as shipped > placed, or a value with a doubled quote.
+        if not (one_value and mark == "'") and value.upper() != "NULL":
+            with suppress(InputError):
+                return _from_sql(row, text, option)
+        raise
+
+
+def outcomes(row: Ancestors, condition: str, option: str) -> tuple[int, int]:
+    """How many rows meet the SQL of a `condition`, and for how many a NULL leaves it open."""
+    query = f"""SELECT count(*) FILTER (met), count(*) FILTER (met IS NULL) FROM (
+        SELECT {condition} AS met FROM {sql_name(row.table.name)} j0{row.joins})"""
+    met, undecided = (column[0].as_py() for column in run_sql(query, row.database, option).columns)
+    return met, undecided
+
+
+def keys_query(row: Ancestors, conditions: Sequence[Condition]) -> str:
+    """SQL for the primary keys of the rows that meet all `conditions`."""
+    key, met = sql_name(row.table.spec.pkey or ""), " AND ".join(c.sql for c in conditions)
+    return f"SELECT j0.{key} FROM {sql_name(row.table.name)} j0{row.joins}\n  WHERE {met}"
+
+
+def rows_that_meet(database: Database, table: str, texts: Sequence[str]) -> np.ndarray:
+    """For each row of `table`, whether it meets the `texts` of a task's --entity-where."""
+    row, option = Ancestors(database, table), "The task's --entity-where"
+    query = keys_query(row, [read_condition(row, text, option) for text in texts])
+    keys = run_sql(query, database, option).column(0).combine_chunks()
+    return np.bincount(row.table.rows_of(keys, option), minlength=len(row.table)) > 0
+
+
+def _is_compound(text: str, option: str) -> bool:
+    """Whether what follows the operator is SQL, and not the spelling of one value."""
+    try:
+        tree = parse_expression(text, option)
+    except UnparsedError:
+        return False
+    calls = [n for n in nodes(tree) if n["class"] == "FUNCTION" and not n.get("is_operator")]
+    quotes = any(text_of(node) is not None for node in nodes(tree))
+    return bool(calls) or quotes or tree["class"] != "COMPARISON"
+
+
+def _texts(table: Table, column: str) -> list[str]:
+    """The distinct values of a text column, and none for any other."""
+    if not _holds_text(table, column):
+        return []
+    return list(map(str, table.column(column).drop_null().unique().to_pylist()))
+
+
+def _holds_text(table: Table, column: str) -> bool:
+    kind = table.data.schema.field(column).type
+    return is_text(kind) or pa.types.is_dictionary(kind)
+
+
+def _short(row: Ancestors, column: str, operator: str, value: str, option: str) -> Condition:
+    cell, kind = row.cell([column], option), row.table.data.schema.field(column).type
+    constant = sql_text(value)
+    if _holds_text(row.table, column):
+        if operator in _EQUALITIES:
+            require_known(value, _texts(row.table, column), f"value of {column}", option)
+    elif is_number(kind) and not pa.types.is_decimal(kind):
+        try:
+            number = repr(int(value) if value.lstrip("+-").isdigit() else float(value))
+        except ValueError:
+            raise InputError(
+                f"{option}: {column} is numeric, but {value!r} is no number."
+            ) from None
+        constant = sql_text(number) if pa.types.is_floating(kind) else number
+    else:
+        outcomes(row, f"{cell.sql} {operator} {constant}", option)  # fails on another type
+    return Condition(f"{cell.sql} {operator} {constant}", [cell], is_short=True)
+
+
+def _from_sql(row: Ancestors, text: str, option: str) -> Condition:
+    tree = parse_expression(text, option)
+    names = [node["column_names"] for node in nodes(tree) if node["class"] == "COLUMN_REF"]
+    cells = [row.cell(parts, option) for parts in names]
+    sql = with_plain_texts(expression_sql(tree, lambda parts: row.cell(parts, option).sql))
+    query = f"SELECT {sql} FROM {sql_name(row.table.name)} j0{row.joins} LIMIT 0"
+    if not pa.types.is_boolean(run_sql(query, row.database, option).schema.field(0).type):
+        raise InputError(
+            f"{option} takes a condition that is true or false, like status=paid or "
+            f"\"status IN ('paid', 'sent')\", but got {text!r}."
+        )
+    _warn_of_absent_values(row, tree, option)
+    return Condition(f"({sql})", cells, is_short=False)
+
+
+def _warn_of_absent_values(row: Ancestors, tree: Node, option: str) -> None:
+    """A misspelt value in a list would only make the labels a little rarer."""
+    for node in (node for node in nodes(tree) if node["type"] in _EQUALITY_NODES):
+        first, *others = node.get("children") or (node["left"], node["right"])
+        if first["class"] == "COLUMN_REF":
+            table, column, _ = row.cell(first["column_names"], option)
+            asked = {text for other in others if (text := text_of(other)) is not None}
+            if (present := _texts(table, column)) and (absent := asked.difference(present)):
+                warn(
+                    f"{option}: {table.name}.{column} is never "
+                    f"{' or '.join(map(repr, sorted(absent)))}. It holds: {listed(present)}."
+                )

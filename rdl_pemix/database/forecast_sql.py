@@ -1,105 +1,170 @@
 """The manifest of a forecast that a user describes without SQL."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
+from rdl_pemix.database.ancestors import MAX_HOPS, Ancestors, routes
 from rdl_pemix.database.columns import is_number
-from rdl_pemix.database.conditions import condition_sql, parse_condition
+from rdl_pemix.database.conditions import Condition, keys_query, outcomes, read_condition
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.manifests import TaskManifest
-from rdl_pemix.database.tables import Database, Link, Table
+from rdl_pemix.database.question import Question
+from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.task_sql import sql_name
-from rdl_pemix.database.times import DAY, NEVER, format_moment, null_mask
+from rdl_pemix.database.times import DAY, NEVER, format_moment, is_moment, null_mask
 from rdl_pemix.database.written_forecast import KNOWN_SUM, RECORDED_TIMES
 from rdl_pemix.errors import InputError, listed, require_known, warn
 
-AGGREGATES = ("any", "count", "sum", "mean")
-
-_MAX_HOPS = 3
+_LABELS = {
+    "any": "(count(x.entity) > 0)::INTEGER",
+    "none": "(count(x.entity) = 0)::INTEGER",
+    "count": "count(x.entity)",
+    "sum": "coalesce(sum(x.amount), 0)",
+    "mean": "avg(x.amount)",
+    "min": "min(x.amount)",
+    "max": "max(x.amount)",
+    "items": "list_sort(list_distinct(list(x.amount)))",
+}
 _MAX_EVALUATION_WINDOWS = 40
 _MAX_CANDIDATE_LABELS = 200_000_000
 _LONG_SILENCE = 2 * 365 * DAY
 
 
 def forecast_manifest(
-    name: str,
-    folder: Folder,
-    database: Database,
-    *,
-    entity: str,
-    events: str,
-    days: int,
-    predict: str,
-    column: str | None,
-    where: Sequence[str],
-    via: str | None,
-    active_days: int | None,
+    name: str, folder: Folder, database: Database, question: Question, label: str | None
 ) -> TaskManifest:
-    """The manifest for the options of `define_task`. `written_forecast` parses its SQL."""
-    require_known(predict, AGGREGATES, "kind of prediction")
-    require_known(entity, database.tables, "table", "--entity")
-    require_known(events, database.tables, "table", "--events")
-    entities, source = database.tables[entity], database.tables[events]
-    if source.spec.time_col is None:
-        raise InputError(f"{events} has no time. Give it one in the schema file, and import again.")
-    if days < 1 or (active_days is not None and active_days < 1):
-        raise InputError("A number of days must be 1 or more.")
-    joins, owner = _path_to_entity(database, events, entity, via)
+    """The manifest of a `question`, with its answer in the column `label`.
+
+    `written_forecast` parses its SQL.
+    """
+    require_known(question.entity, database.tables, "table", "--entity")
+    require_known(question.events, database.tables, "table", "--events")
+    entities, events = database.tables[question.entity], database.tables[question.events]
+    if events.spec.time_col is None:
+        raise InputError(
+            f"{events.name} has no time. Give it one in the schema file, and import again."
+        )
+    joins, owner = _path_to_entity(database, events.name, entities.name, question.via)
     assert entities.spec.pkey is not None
-    windows = _training_windows(folder, source, days * DAY)
-    if not active_days and windows * len(entities) > _MAX_CANDIDATE_LABELS:
+    window = question.days * DAY
+    windows = _training_windows(folder, events, window)
+    if not question.active_days and windows * len(entities) > _MAX_CANDIDATE_LABELS:
         raise InputError(
             f"{windows:,} windows for {len(entities):,} entities pass the limit of "
             f"{_MAX_CANDIDATE_LABELS:,} labels. Use more --days, or --active-days."
         )
 
-    key = entities.spec.pkey
-    entity_col = key.replace("{timedelta}", "timedelta")  # an alias that RelBench leaves alone
-    time_name, target_name = (n + "_" * (n == key.lower()) for n in ("timestamp", predict))
-    conditions = [parse_condition(source, text) for text in where]
-    counted = " AND ".join(condition_sql(source, condition) for condition in conditions) or "true"
-    amount = _amount(source, predict, column)
-    _warn_of_nulls(source, predict, column, {condition.column for condition in conditions})
-    label = {
-        "any": "(count(x.entity) > 0)::INTEGER",
-        "count": "count(x.entity)",
-        "sum": "coalesce(sum(x.amount), 0)",
-        "mean": "avg(x.amount)",
-    }[predict]
-    known = {"sum": KNOWN_SUM, "mean": "HAVING count(x.amount) > 0"}.get(predict, "")
+    event = Ancestors(database, events.name)
+    conditions = _conditions(event, question.where, "--where")
+    counted = " AND ".join(condition.sql for condition in conditions) or "true"
+    items, amount = None, _amount(events, question.column)
+    if question.items:
+        items, amount = event.key(question.items, "--items")
+    _warn_of_null_amounts(events, question, conditions)
+    answer, known = _answer(question)
+    usual_label = items.spec.pkey if items else question.predict
+    time_name, entity_col, target_name = _column_names(entities.spec.pkey, label, usual_label or "")
     linked, seeds = (_unlike_tables(word, database) for word in ("linked", "seeds"))
     sql = f"""\
 WITH {linked} AS (
-  SELECT {owner} AS entity, j0.{sql_name(source.spec.time_col)} AS moment,
+  SELECT {owner} AS entity, j0.{sql_name(events.spec.time_col)} AS moment,
     {amount} AS amount, {counted} AS counted
-  FROM {joins}
+  FROM {joins}{event.joins}
 ), {seeds} AS (
-  {_seeds(entities, active_days, linked)}
+  {_seeds(entities, question.active_days, linked)}{_entity_filter(database, question)}
 )
 SELECT s.timestamp AS {sql_name(time_name)}, s.entity AS {sql_name(entity_col)},
-  {label} AS {sql_name(target_name)}
+  {answer} AS {sql_name(target_name)}
 FROM {seeds} s
 LEFT JOIN (FROM {linked} WHERE counted) x ON x.entity = s.entity
   AND x.moment > s.timestamp AND x.moment <= s.timestamp + INTERVAL '{{timedelta}}'
 GROUP BY s.timestamp, s.entity
 {known}"""
 
-    subject = f"{events}.{column}" if column else events
-    condition = f" where {' and '.join(where)}" if where else ""
-    return TaskManifest(
+    manifest = TaskManifest(
         name=name,
         kind="forecast",
-        task_type="binary_classification" if predict == "any" else "regression",
-        description=f"For each row of {entity}: {predict} of {subject}{condition} in {days} days.",
-        entity_table=entity,
-        entity_col=entity_col,
+        task_type=question.task_type,
+        description=question.in_words(),
         time_col=time_name,
-        target_col=target_name,
-        timedelta=f"{days} days",
-        num_eval_timestamps=_evaluation_windows(folder, database, source, days * DAY),
+        timedelta=f"{question.days} days",
+        num_eval_timestamps=_evaluation_windows(folder, database, events, window),
         sql=sql,
+        entity_where=list(question.entity_where),
     )
+    if items is None:
+        manifest.entity_table, manifest.entity_col = entities.name, entity_col
+        manifest.target_col = target_name
+    else:
+        manifest.src_entity_table, manifest.src_entity_col = entities.name, entity_col
+        manifest.dst_entity_table, manifest.dst_entity_col = items.name, target_name
+        manifest.eval_k = question.list_length
+        manifest.num_eval_timestamps = 1  # RelBench loads no recommendation with more
+    return manifest
+
+
+def _answer(question: Question) -> tuple[str, str]:
+    """The label's aggregate, and the clause that leaves out the windows that have none."""
+    answer, known = _LABELS[question.predict], ""
+    if question.bound:
+        answer = f"({answer} {question.bound[0]} '{question.bound[1]!r}'::DOUBLE)::INTEGER"
+    if question.column or question.items:
+        known = KNOWN_SUM if question.predict == "sum" else "HAVING count(x.amount) > 0"
+    return answer, known
+
+
+def _column_names(key: str, label: str | None, usual_label: str) -> tuple[str, str, str]:
+    """Of the time, the entity and the label. RelBench would replace {timedelta} in them."""
+    entity, usual_label = (n.replace("{timedelta}", "timedelta") for n in (key, usual_label))
+    time = "timestamp" + "_" * (key.lower() == "timestamp")
+    taken = (time, entity.lower())
+    if label is None:
+        return time, entity, usual_label + "_" * (usual_label.lower() in taken)
+    if not label.strip() or label.lower() in taken or "{timedelta}" in label:
+        raise InputError(f"--label cannot be {label!r}. The other columns are {time} and {entity}.")
+    return time, entity, label
+
+
+def _conditions(row: Ancestors, texts: Sequence[str], option: str) -> list[Condition]:
+    """Warns of the rows that a NULL leaves out, and of conditions that no row meets."""
+    conditions = [read_condition(row, text, option) for text in texts]
+    name, rows = row.table.name, len(row.table)
+    for text, condition in zip(texts, conditions, strict=True):
+        met, undecided = outcomes(row, condition.sql, option)
+        if not met:
+            warn(f"No row of {name} meets {option} {text!r}.")
+        if undecided and condition.is_short:
+            warn(
+                f"{name}.{condition.cells[0].column} is NULL in {undecided:,} of {rows:,} rows. "
+                "They meet no condition, and are not counted."
+            )
+        elif undecided:
+            warn(
+                f"A NULL leaves {text!r} undecided in {undecided:,} of {rows:,} rows of {name}. "
+                "They are not counted; to count them, test for IS NULL."
+            )
+    return conditions
+
+
+def _entity_filter(database: Database, question: Question) -> str:
+    """The clause that keeps the chosen entities, which the query calls e."""
+    row = Ancestors(database, question.entity)
+    if not (conditions := _conditions(row, question.entity_where, "--entity-where")):
+        return ""
+    dates = {
+        f"{table.name}.{column}": None
+        for condition in conditions
+        for table, column, _ in condition.cells
+        if is_moment(table.data.schema.field(column).type) and column != table.spec.time_col
+    }
+    if dates:
+        warn(
+            f"--entity-where reads {listed(dates)} as it is today. If it was filled in later, as a "
+            "date of leaving is, then the future chooses who is labelled, and scores mislead."
+        )
+    key = sql_name(row.table.spec.pkey or "")
+    return f"\n  WHERE e.{key} IN ({keys_query(row, conditions)})"
 
 
 def _unlike_tables(name: str, database: Database) -> str:
@@ -128,16 +193,16 @@ def _training_windows(folder: Folder, events: Table, window: int) -> int:
     return int(span // window)
 
 
-def _warn_of_nulls(events: Table, predict: str, column: str | None, compared: set[str]) -> None:
-    effects = dict.fromkeys(sorted(compared), "They meet no condition, and are not counted.")
-    if column:
-        effects[column] = effects.get(column) or (
-            f"The {predict} is of the other rows, and a window that has only such rows gets no "
-            "label."
+def _warn_of_null_amounts(events: Table, question: Question, conditions: list[Condition]) -> None:
+    compared = {c.cells[0].column for c in conditions if c.is_short}  # those are not counted
+    if question.column is None or question.column in compared:
+        return
+    if nulls := null_mask(events.column(question.column)).sum():
+        warn(
+            f"{events.name}.{question.column} is NULL in {nulls:,} of {len(events):,} rows. The "
+            f"{question.predict} is of the other rows, and a window that has only such rows gets "
+            "no label."
         )
-    for name, effect in effects.items():
-        if nulls := null_mask(events.column(name)).sum():
-            warn(f"{events.name}.{name} is NULL in {nulls:,} of {len(events):,} rows. {effect}")
 
 
 def _evaluation_windows(folder: Folder, database: Database, events: Table, window: int) -> int:
@@ -173,9 +238,7 @@ def _seeds(entities: Table, active_days: int | None, linked: str) -> str:
   JOIN {sql_name(entities.name)} e ON {key} = x.entity AND {exists}"""
 
 
-def _amount(events: Table, predict: str, column: str | None) -> str:
-    if (predict in ("sum", "mean")) != (column is not None):
-        raise InputError("--column goes with --predict sum or mean, and those need it.")
+def _amount(events: Table, column: str | None) -> str:
     if column is None:
         return "NULL"
     numeric = [c for c in events.feature_columns if is_number(events.data.schema.field(c).type)]
@@ -187,31 +250,23 @@ def _path_to_entity(
     database: Database, events: str, entity: str, via: str | None
 ) -> tuple[str, str]:
     """The FROM clause along the shortest chain of foreign keys, and the entity's key in it."""
-
-    def chains(table: str, hops: int) -> Iterator[list[Link]]:
-        for link in (link for link in database.links if link.child == table):
-            if hops > 1:
-                yield from ([link, *rest] for rest in chains(link.parent, hops - 1))
-            elif link.parent == entity:
-                yield [link]
-
-    for hops in range(1, _MAX_HOPS + 1):
-        found = [c for c in chains(events, hops) if via in (None, *(link.column for link in c))]
-        if len(found) > 1:
-            routes = listed([" > ".join(link.column for link in chain) for chain in found])
-            raise InputError(
-                f"{events} reaches {entity} in several ways: {routes}. Pick one with --via."
-            )
-        if found:
-            break
-    else:
+    found = [
+        route for route, end in routes(database, events) if end == entity and via in (None, *route)
+    ]
+    if not found:
         through = f" through {via!r}" if via else ""
         raise InputError(
-            f"No chain of up to {_MAX_HOPS} foreign keys leads from {events} to {entity}{through}."
+            f"No chain of up to {MAX_HOPS} foreign keys leads from {events} to {entity}{through}."
             " Add the missing one to foreign_keys in the schema file, and import again."
         )
-    joins = f"{sql_name(events)} j0"
-    for i, link in enumerate(found[0][:-1]):
-        parent, key = sql_name(link.parent), sql_name(database.tables[link.parent].spec.pkey or "")
-        joins += f"\n  JOIN {parent} j{i + 1} ON j{i + 1}.{key} = j{i}.{sql_name(link.column)}"
-    return joins, f"j{hops - 1}.{sql_name(found[0][-1].column)}"
+    shortest = [route for route in found if len(route) == min(map(len, found))]
+    if len(shortest) > 1:
+        ways = listed([" > ".join(route) for route in shortest])
+        raise InputError(f"{events} reaches {entity} in several ways: {ways}. Pick one with --via.")
+    *steps, last = shortest[0]
+    joins, table = f"{sql_name(events)} j0", database.tables[events]
+    for i, column in enumerate(steps):
+        table = database.tables[table.spec.fkeys[column]]
+        parent, key = sql_name(table.name), sql_name(table.spec.pkey or "")
+        joins += f"\n  JOIN {parent} j{i + 1} ON j{i + 1}.{key} = j{i}.{sql_name(column)}"
+    return joins, f"j{len(steps)}.{sql_name(last)}"

@@ -20,9 +20,8 @@ def follows_imports(manifest: TaskManifest, folder: Folder, path: Path) -> bool:
 
     Stored labels name rows by number, and an import renews only those inside its data set.
     """
-    can_be_made = bool(manifest.sql) or manifest.kind == "autocomplete"
     masked = (folder.path / INJECTION_RECORD).exists()
-    return can_be_made and not masked and _is_outside_import(folder, path)
+    return manifest.can_make_labels and not masked and _is_outside_import(folder, path)
 
 
 def renewal(manifest: TaskManifest, path: Path) -> str:

@@ -13,6 +13,7 @@ from rdl_pemix.errors import InputError, explain_invalid
 MANIFEST = "manifest.yaml"
 IMPORT_RECORD = "import.json"
 INJECTION_RECORD = "injection.json"
+GIVEN_LABELS = "given-labels.parquet"  # in a task's folder, and named in its `extra_files`
 ORIGINAL = "__original"  # ends the name of a column that holds part of a row's original key
 
 TaskType = Literal[
@@ -61,10 +62,16 @@ class TaskManifest(Strict):
     num_eval_timestamps: PositiveInt = 1
     remove_columns: list[tuple[str, str]] = []
     sql: str | None = None
+    entity_where: list[str] = []  # ours: the conditions on the entity that `sql` holds
     evaluator: str | None = None
     extra_files: list[str] = []
     metrics: Any = None  # written by older RelBench releases, and unused
     manifest_version: int = 1
+
+    @property
+    def can_make_labels(self) -> bool:
+        """Whether its labels can be made again, after an import has numbered the rows anew."""
+        return bool(self.sql) or self.kind == "autocomplete" or GIVEN_LABELS in self.extra_files
 
 
 Parsed = TypeVar("Parsed", bound=BaseModel)

@@ -1,6 +1,7 @@
 """Labels from a task's SQL, at the times and on the rows that RelBench would use."""
 
 import json
+import re
 from typing import Any
 
 import duckdb
@@ -12,7 +13,7 @@ from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.manifests import TaskManifest
 from rdl_pemix.database.sql import literal, quote, silence
 from rdl_pemix.database.tables import Database
-from rdl_pemix.database.times import format_moment, to_datetimes, to_timestamps
+from rdl_pemix.database.times import NEVER, format_moment, to_datetimes, to_timestamps
 from rdl_pemix.errors import InputError
 from rdl_pemix.outputs import scratch_folder
 
@@ -28,6 +29,16 @@ def sql_name(name: str) -> str:
 def sql_text(text: str) -> str:
     """`text` as a constant in task SQL."""
     return "(" + literal(text).replace(_WINDOW, "{' || '" + _WINDOW[1:]) + ")"
+
+
+def with_plain_texts(sql: str) -> str:
+    """`sql` with each constant in quotes spelt so that RelBench replaces nothing in it."""
+
+    def respelt(token: re.Match[str]) -> str:
+        is_text = token[0].startswith("'") and _WINDOW in token[0]
+        return sql_text(token[0][1:-1].replace("''", "'")) if is_text else token[0]
+
+    return re.sub(r""" "[^"]*" | '(?:[^']|'')*' """, respelt, sql, flags=re.VERBOSE)
 
 
 def window_seconds(task: TaskManifest) -> int:
@@ -74,6 +85,14 @@ def run_label_sql(
     task: TaskManifest, database: Database, times: np.ndarray, until: int
 ) -> pa.Table:
     """Run the SQL on the rows dated up to `until`. It sees `remove_columns` too, and no files."""
+    subject = f"The SQL of task {task.name!r}"
+    return run_sql(_runnable(task, database), database, subject, times, until)
+
+
+def run_sql(
+    sql: str, database: Database, subject: str, times: np.ndarray | None = None, until: int = NEVER
+) -> pa.Table:
+    """The result of `sql`, with `times` as the table timestamps. An error names its `subject`."""
     if "timestamps" in map(str.lower, database.tables):
         raise InputError("RelBench's task SQL reserves the table name 'timestamps'. Rename it.")
     with (
@@ -89,12 +108,13 @@ def run_label_sql(
                 data = data.set_column(data.column_names.index(column), column, stamps)
                 data = data.filter(table.time <= until)
             connection.register(name, data)
-        stamps = to_datetimes(times).astype("datetime64[us]")
-        connection.register("timestamps", pa.table({"timestamp": stamps}))
+        if times is not None:
+            stamps = to_datetimes(times).astype("datetime64[us]")
+            connection.register("timestamps", pa.table({"timestamp": stamps}))
         try:
-            return connection.sql(_runnable(task, database)).to_arrow_table()
+            return connection.sql(sql).to_arrow_table()
         except duckdb.Error as error:
-            raise InputError(f"The SQL of task {task.name!r} failed: {error}") from error
+            raise InputError(f"{subject} failed: {error}") from error
 
 
 def tables_read(task: TaskManifest, database: Database) -> list[str]:

@@ -6,19 +6,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_manifest
-from rdl_pemix.database.folder import Folder, open_folder
+from rdl_pemix.database.folder import Folder, open_folder, read_parquet
 from rdl_pemix.database.forecast_sql import forecast_manifest
-from rdl_pemix.database.labels import SPLITS, Classes, Labels, Target, class_codes, sorted_classes
-from rdl_pemix.database.manifests import MANIFEST, TaskManifest, read_yaml, write_yaml
+from rdl_pemix.database.given_labels import given_labels, keep_labels
+from rdl_pemix.database.importing.one_table import read_one_table
+from rdl_pemix.database.label_summary import describe, describe_periods
+from rdl_pemix.database.labels import SPLITS, Classes, class_codes, sorted_classes
+from rdl_pemix.database.manifests import GIVEN_LABELS, MANIFEST, TaskManifest, read_yaml, write_yaml
+from rdl_pemix.database.question import Question
 from rdl_pemix.database.tables import Database, Table, read_database
 from rdl_pemix.database.task_checks import check_hidden_columns
 from rdl_pemix.database.tasks import Task
-from rdl_pemix.database.times import format_moment, to_datetimes
+from rdl_pemix.database.times import to_datetimes
 from rdl_pemix.database.written_forecast import corrected
 from rdl_pemix.errors import InputError, require_known, warn
 from rdl_pemix.outputs import check_output, staged
@@ -36,22 +40,51 @@ def define_task(
     where: Sequence[str] = (),
     via: str | None = None,
     active_days: int | None = None,
+    entity_where: Sequence[str] = (),
+    threshold: str | float | None = None,
+    items: str | None = None,
+    top_k: int | None = None,
+    label: str | None = None,
+    labels: str | Path | pd.DataFrame | None = None,
     autocomplete: str | None = None,
     manifest: str | Path | None = None,
     hide: Sequence[str] = (),
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Add a task to a data set, or write it to `out`. Returns each split's size and balance.
+    """Add a task to a data set, or write it to `out`. Returns its question, and the labels' count
+    and balance by split and by period.
 
-    Give one of three definitions. A forecast asks, for each row of `entity`, for `any`, the
-    `count`, or the `sum` or `mean` of `column`, of its `events` in the next `days`.
-    `autocomplete` names a TABLE.COLUMN to fill in. `manifest` is a RelBench task manifest.
+    Give one of four definitions:
+
+    - A forecast asks about each row of `entity` and its `events` in the next `days`. `predict` is
+      "any", "none" or "count"; the "sum", "mean", "min" or "max" of a `column`; or the `top_k`
+      "items" of the table `items`. A `threshold` like ">100" makes a number a yes or no. `where`
+      and `entity_where` hold SQL conditions on the events and on the entities, and `active_days`
+      keeps the entities with a recent event. `label` names the answer's column.
+    - `labels` is your own table of ids of `entity`, dates and labels, as a DataFrame or a file.
+      `label` says which column is the label, and `days` how long it takes to become known.
+    - `autocomplete` names a TABLE.COLUMN to fill in.
+    - `manifest` is a RelBench task manifest.
+
+    `hide` names each TABLE.COLUMN that models must not see.
     """
-    forecast = (entity, events, days, column, via, active_days, where or None)
-    chosen = [any(v is not None for v in forecast), autocomplete is not None, manifest is not None]
-    if sum(chosen) != 1 or (chosen[0] and None in forecast[:3]):
-        raise InputError("Give --entity, --events and --days; or --autocomplete; or --manifest.")
+    where, entity_where, hide = (
+        [texts] if isinstance(texts, str) else list(texts or ())
+        for texts in (where, entity_where, hide)
+    )
+    asked = (events, column, via, active_days, threshold, items, top_k, *where, *entity_where)
+    is_forecast = any(option is not None for option in asked)
+    chosen = [is_forecast, labels is not None, autocomplete is not None, manifest is not None]
+    if is_forecast or labels is not None:
+        complete = None not in ((entity, events, days) if is_forecast else (entity,))
+    else:
+        complete = (entity, days, label) == (None, None, None)
+    if sum(chosen) != 1 or not complete:
+        raise InputError(
+            "Give --entity, --events and --days; or --entity and --labels; or only --autocomplete; "
+            "or only --manifest."
+        )
     if not re.fullmatch(r"\w[\w. -]*", name):
         raise InputError(f"A task's name is letters, digits, '-', '_' and '.', not {name!r}.")
     folder = open_folder(dataset)
@@ -64,30 +97,39 @@ def define_task(
         raise InputError(f"{out} is a data set, not a task folder. Choose another --out.")
     database = read_database(folder)
 
+    kept = None
     if manifest is not None:
         file = Path(manifest).expanduser()
-        task = corrected(read_yaml(file / MANIFEST if file.is_dir() else file, TaskManifest))
+        file = file / MANIFEST if file.is_dir() else file
+        task = corrected(read_yaml(file, TaskManifest))
         task.name = name
+        if GIVEN_LABELS in task.extra_files:
+            kept = read_parquet(file.with_name(GIVEN_LABELS))
     elif autocomplete is not None:
         task = autocomplete_manifest(name, folder, database, autocomplete)
+    elif labels is not None:
+        given = read_one_table(labels, "--labels")
+        task, kept = given_labels(name, database, given, entity or "", label, days)
     else:
         assert entity is not None and events is not None and days is not None
-        task = forecast_manifest(
-            name,
-            folder,
-            database,
+        question = Question(
             entity=entity,
             events=events,
             days=days,
             predict=predict,
             column=column,
-            where=[where] if isinstance(where, str) else where,
+            where=where,
+            entity_where=entity_where,
             via=via,
             active_days=active_days,
+            threshold=threshold,
+            items=items,
+            top_k=top_k,
         )
+        task = forecast_manifest(name, folder, database, question, label)
     keys = {f"{x.child}.{x.column}": (x.child, x.column) for x in database.links}
     features = database.feature_names() | keys
-    for hidden in [hide] if isinstance(hide, str) else hide:
+    for hidden in hide:
         require_known(hidden, features, "feature column or foreign key", "--hide")
         task.remove_columns = [*task.remove_columns, features[hidden]]
     check_hidden_columns(task, database)
@@ -95,6 +137,8 @@ def define_task(
         _warn_if_keyless(database.tables.get(task.entity_table or ""))
 
     with staged(path, overwrite, MANIFEST) as draft:
+        if kept is not None:
+            keep_labels(kept, draft)
         summary = _write_task(task, folder, database, draft)
     return summary | {"path": str(out or folder.path / "tasks" / name)}
 
@@ -119,12 +163,12 @@ def refresh_labels(dataset: Path, path: Path) -> None:
             "of only NULLs, no longer get a label of 0."
         )
     for file in filter(Path.exists, (path / f"{split}.parquet" for split in SPLITS)):
-        if task.sql or task.kind == "autocomplete":
+        if task.can_make_labels:
             file.unlink()  # RelBench and `train` run the SQL when there is no file
         else:
             file.replace(file.with_suffix(".stale"))
             warn(f"The labels of task {task.name!r} name old row numbers. They now end in .stale.")
-    if task.kind == "autocomplete":
+    if task.can_make_labels and not task.sql:
         folder = open_folder(dataset)
         store_labels(folder, read_database(folder), path)
 
@@ -151,7 +195,7 @@ def _write_task(
         classes = sorted_classes(task.entities.column(target.target_col), target.target_col)
         (draft / CLASSES_FILE).write_text(json.dumps(classes))
 
-    splits = {}
+    splits, periods = {}, []
     for split in SPLITS:
         labels, (column, _) = task.read(split), task.label_column(split)
         used = task.worth_storing(split, labels)
@@ -169,27 +213,9 @@ def _write_task(
         columns[target.entity_col] = task.entities.keys_or_numbers.take(labels.rows)
         columns[target.target_col] = column
         pq.write_table(pa.table(columns), draft / f"{split}.parquet")
-        splits[split] = _describe(labels, target)
+        splits[split] = describe(labels, target)
+        periods += describe_periods(split, labels, target)
         if not pa.types.is_nested(column.type) and len(column.unique()) == 1:
             warn(f"Every label of the {split} split is {column[0]}. Check the definition.")
     summary = manifest.model_dump(include={"name", "kind", "task_type", "description"})
-    return summary | {"classes": classes, "splits": splits}
-
-
-def _describe(labels: Labels, target: Target) -> dict[str, Any]:
-    values = labels.values
-    if target.task_type == "regression":
-        balance = {"mean": values.mean(), "sd": values.std(), "zero_share": (values == 0).mean()}
-    elif target.task_type == "multiclass_classification":
-        balance = {"commonest_share": np.bincount(values + 1).max() / len(values)}
-    elif target.task_type == "recommendation":
-        balance = {"items": np.mean([len(items) for items in values])}
-    else:
-        balance = {"positive_share": values.mean()}
-    return {
-        "rows": len(labels),
-        "entities": len(np.unique(labels.rows)),
-        "first": format_moment(labels.times.min()) if target.time_col else None,
-        "last": format_moment(labels.times.max()) if target.time_col else None,
-        "balance": {name: float(value) for name, value in balance.items()},
-    }
+    return summary | {"classes": classes, "splits": splits, "periods": periods}

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_table
 from rdl_pemix.database.folder import Folder, read_parquet
+from rdl_pemix.database.given_labels import given_split
 from rdl_pemix.database.label_doubts import (
     follows_imports,
     renewal,
@@ -18,6 +19,7 @@ from rdl_pemix.database.label_doubts import (
 )
 from rdl_pemix.database.labels import Coding, Labels, fit_coding, read_values
 from rdl_pemix.database.manifests import (
+    GIVEN_LABELS,
     INJECTION_RECORD,
     MANIFEST,
     TaskManifest,
@@ -180,6 +182,9 @@ class Task:
             elif self.target.autocomplete:
                 table = autocomplete_table(self.target, self.folder, self.entities, split)
                 found = table, f"Table {self.entities.name!r}"
+            elif GIVEN_LABELS in self.manifest.extra_files:
+                table = given_split(self.manifest, self.path, self.folder, self.entities, split)
+                found = table, f"The labels of task {self.manifest.name!r}"
             elif self.manifest.sql:
                 times = label_times(self.manifest, split, self.folder, self.database)
                 found = self._run_sql(split, times)

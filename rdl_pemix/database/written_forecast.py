@@ -14,11 +14,13 @@ KNOWN_SUM = "HAVING count(x.amount) > 0 OR count(x.entity) = 0"
 _NAME = r'"(?:[^"]|"")*"'
 _SQL = r"""(?:'[^']*'|"[^"]*"|[^'"])*?"""  # never ends inside a name or a text
 _JOIN = rf"\n  JOIN {_NAME} j\d ON j\d\.{_NAME} = j\d\.({_NAME})"
+_LEFT_JOIN = rf"\n  LEFT JOIN {_NAME} p\d+ ON p\d+\.{_NAME} = [jp]\d+\.{_NAME}"
+_AMOUNT = rf"NULL|p\d+\.{_NAME}|nullif\(j0\.(?P<amount>{_NAME})::DOUBLE, 'NaN'\)"
 _FORECAST = re.compile(
     rf"""WITH (?P<linked>linked_*) AS \(
   SELECT j\d\.(?P<key>{_NAME}) AS entity, j0\.{_NAME} AS moment,
-    (?:NULL|nullif\(j0\.(?P<amount>{_NAME})::DOUBLE, 'NaN'\)) AS amount, {_SQL} AS counted
-  FROM (?P<events>{_NAME}) j0(?P<joins>(?:{_JOIN})*)
+    (?:{_AMOUNT}) AS amount, {_SQL} AS counted
+  FROM (?P<events>{_NAME}) j0(?P<joins>(?:{_JOIN})*)(?:{_LEFT_JOIN})*
 \), seeds_* AS \(
   SELECT (?:DISTINCT )?t\.timestamp, (?:x\.entity|e\.{_NAME} AS entity) FROM (?P<times>.*)
 (?:  JOIN linked_* x ON .*

@@ -33,37 +33,6 @@ def print_import(record: dict[str, Any]) -> None:
         say(f"Validation from {record['val_timestamp']}, test from {record['test_timestamp']}.")
 
 
-def print_task(task: dict[str, Any]) -> None:
-    say(f"{task['name']}: {task['task_type'].replace('_', ' ')}", style="bold")
-    say(task["description"] or "")
-
-    def balance(measures: dict[str, float]) -> str:
-        return ", ".join(
-            f"{value:.1%} {name.removesuffix('_share')}"
-            if "share" in name
-            else f"{name} {value:.4g}"
-            for name, value in measures.items()
-        )
-
-    print_table(
-        ["split", "rows", "entities", "from", "to", "labels"],
-        [
-            [
-                n,
-                f"{s['rows']:,}",
-                f"{s['entities']:,}",
-                s["first"] or "-",
-                s["last"] or "-",
-                balance(s["balance"]),
-            ]
-            for n, s in task["splits"].items()
-        ],
-    )
-    if len(task["classes"]) == 2:
-        say(f"The positive class is {task['classes'][1]!r}.")
-    say(f"Wrote {task['path']}")
-
-
 def print_imputation(record: dict[str, Any]) -> None:
     def error(value: float | None, column: dict[str, Any]) -> str:
         if value is None:

@@ -114,6 +114,7 @@ def model_of(splits: Splits, trained: Trained, preset: str) -> Model:
         label_time=int(splits.labels["val"].times[0]),
         label_tables=label_tables(task.manifest, task.database),
         activity=activity_of(task.manifest, task.database),
+        entity_where=task.manifest.entity_where,
         watches=watch_columns(splits.data.database, basis.schema, cut),
         result=score_on_test(splits, trained, preset)[0],
     )

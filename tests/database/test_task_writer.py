@@ -27,6 +27,13 @@ def between(orders, start, end):
     [
         ({}, lambda o: len(o) > 0),
         ({"predict": "count"}, len),
+        ({"predict": "none", "label": "churn"}, lambda o: len(o) == 0),
+        ({"predict": "min", "column": "amount"}, lambda o: o.amount.min()),
+        ({"predict": "count", "threshold": 2}, lambda o: len(o) >= 2),
+        (
+            {"predict": "max", "column": "amount", "threshold": "<20"},
+            lambda o: o.amount.max() < 20 if o.amount.count() else None,
+        ),
         ({"predict": "sum", "column": "amount"}, lambda o: o.amount.sum(min_count=min(len(o), 1))),
         ({"predict": "mean", "column": "amount"}, lambda o: o.amount.mean()),
         (
@@ -121,9 +128,15 @@ def test_autocomplete_labels_are_the_columns_known_values(shop, tmp_path, column
         (BUYS | {"predict": "sum", "column": "paid"}, "no numeric column of orders 'paid'"),
         (BUYS | {"where": ["paid=Cash"]}, "no value of paid 'Cash'. Choose from"),
         (BUYS | {"where": ["paid"]}, "--where takes"),
-        (BUYS | {"where": ["amount>1 OR true"]}, "is no number"),
+        (BUYS | {"where": ["amount>much"]}, "is no number"),
         (BUYS | {"days": 30}, "no window of 30 days fits in the val period"),
         (BUYS | {"hide": ["orders.amont"]}, "or foreign key 'orders.amont'"),
+        (BUYS | {"threshold": 2}, "--threshold goes with"),
+        (BUYS | {"predict": "count", "threshold": "=>2"}, "--threshold takes"),
+        (BUYS | {"predict": "items"}, "needs --items"),
+        (BUYS | {"predict": "items", "items": "orders"}, "refers to no table 'orders'"),
+        (BUYS | {"label": "ID"}, "--label cannot be"),
+        ({"autocomplete": "orders.paid", "label": "x"}, "Give --entity"),
         ({"autocomplete": "orders.note"}, "Only numbers, categories and tags"),
     ],
 )

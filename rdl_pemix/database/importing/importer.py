@@ -44,7 +44,8 @@ def import_database(
     Replacing an earlier import keeps its tasks, and any other files in its folder.
     """
     target = check_output(out, overwrite, IMPORT_RECORD)
-    if not is_address(source) and Path(source).expanduser().resolve().is_relative_to(target):
+    on_disk = isinstance(source, str | Path) and not is_address(source)
+    if on_disk and Path(source).expanduser().resolve().is_relative_to(target):
         raise InputError(
             f"{source} is inside {out}, which would be replaced. Choose another --out."
         )

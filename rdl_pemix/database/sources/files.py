@@ -50,7 +50,7 @@ def read_files(source: Source, path: Path) -> None:
     for name in source.wanted(sure, on_request):
         entry = sure.get(name) or maybe[name]
         is_parquet = entry.is_dir() or entry.suffix.lower() == ".parquet"
-        source.tables[name] = (_read_parquet if is_parquet else read_csv)(source, name, entry)
+        source.tables[name] = (read_parquet_table if is_parquet else read_csv)(source, name, entry)
 
 
 def _find_tables(source: Source, path: Path) -> tuple[dict[str, Path], dict[str, Path]]:
@@ -104,7 +104,7 @@ def _parts(folder: Path, pattern: str = "*.parquet") -> list[Path]:
     )
 
 
-def _read_parquet(source: Source, name: str, path: Path) -> SourceTable:
+def read_parquet_table(source: Source, name: str, path: Path) -> SourceTable:
     """With the columns that only Arrow's metadata explains, as pandas writes them."""
     files = _parts(path) if path.is_dir() else [path]
     if not files:

@@ -1,10 +1,12 @@
 """Choosing the reader for a source."""
 
+from os import PathLike
 from pathlib import Path
 
 from rdl_pemix.database.schema_file import Schema
 from rdl_pemix.database.sources.duckdb_file import read_duckdb
 from rdl_pemix.database.sources.files import is_table_file, read_files
+from rdl_pemix.database.sources.frames import Frames, read_frames
 from rdl_pemix.database.sources.postgres import read_postgres
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sources.sqlite import read_sqlite
@@ -14,8 +16,8 @@ from rdl_pemix.errors import InputError, is_address, listed, warn
 _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
 
 
-def open_source(location: str | Path, space: Workspace, schema: Schema) -> Source:
-    """Read the tables at a path or URL into `space`, and warn of data that was passed over."""
+def open_source(location: str | Path | Frames, space: Workspace, schema: Schema) -> Source:
+    """Read the tables at a path, at a URL or in memory into `space`, and warn of any left out."""
     source = _read(location, space, schema)
     unread = [entry for entry in source.skipped if entry.what not in ("document", "ignored table")]
     if unread:
@@ -29,7 +31,11 @@ def open_source(location: str | Path, space: Workspace, schema: Schema) -> Sourc
     return source
 
 
-def _read(location: str | Path, space: Workspace, schema: Schema) -> Source:
+def _read(location: str | Path | Frames, space: Workspace, schema: Schema) -> Source:
+    if not isinstance(location, str | PathLike):
+        source = Source("tables", space, schema)
+        read_frames(source, location)
+        return source
     if is_address(location):
         source = Source("database", space, schema)
         read_postgres(source, str(location))

@@ -6,6 +6,7 @@ from datetime import date
 import numpy as np
 
 from rdl_pemix.context.visibility import is_visible
+from rdl_pemix.database.conditions import rows_that_meet
 from rdl_pemix.database.population import active_rows
 from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.times import DAY, NEVER, format_moment, null_mask, parse_moment
@@ -32,6 +33,9 @@ def open_rows(
     if target.autocomplete and target.target_col in entities.data.column_names:
         wanted = null_mask(entities.column(target.target_col))
         lacking = f"NULL in {target.target_col}"
+    if spec.entity_where:
+        wanted = rows_that_meet(database, entities.name, spec.entity_where)
+        lacking = f"row where {' and '.join(spec.entity_where)}"
     if entities.time is not None:
         if target.autocomplete and (undated := (wanted & (entities.time == NEVER)).sum()):
             warn(f"{undated:,} rows of {entities.name} have no time, and get no prediction.")

@@ -56,6 +56,7 @@ class ModelSpec(Strict):
     label_time: int | None = None  # one of the times that the model was validated at
     label_tables: list[str] = []  # the dated tables that its labels came from
     activity: Activity | None = None  # who was labelled
+    entity_where: list[str] = []  # the conditions that they met
     watches: list[Watch] | None = None  # format 1 had none
     result: Result | None = None
 
