@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rdl_pemix.auditing.subject import Subject, Table
-from rdl_pemix.database.folder import Folder
+from rdl_pemix.database.folder import Folder, TaskLike
 from rdl_pemix.database.importing.dating import TIME
 from rdl_pemix.database.label_doubts import follows_imports
 from rdl_pemix.database.manifests import MANIFEST, TaskManifest, read_yaml
@@ -22,7 +22,7 @@ _ROW = "__row__"
 
 
 def label_relations(
-    subject: Subject, folder: Folder, reference: str | Path, counts: dict
+    subject: Subject, folder: Folder, reference: TaskLike, counts: dict
 ) -> dict[str, Any]:
     """The NULL share of each column of the entity or its children, against the label.
 

@@ -4,6 +4,8 @@ import copy
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from rdl_pemix.auditing.clustering import clustering
 from rdl_pemix.auditing.counts import broken_keys, count_nulls, null_patterns, share
 from rdl_pemix.auditing.disguises import disguised_nulls
@@ -12,9 +14,11 @@ from rdl_pemix.auditing.labels import label_relations
 from rdl_pemix.auditing.subject import Subject, from_folder, from_source
 from rdl_pemix.database import sql
 from rdl_pemix.database.columns import is_code_name
-from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.folder import DatasetLike, TaskLike, open_folder
+from rdl_pemix.database.in_memory import dataset_location
 from rdl_pemix.database.manifests import MANIFEST
-from rdl_pemix.database.schema_file import read_schema
+from rdl_pemix.database.schema_file import SchemaLike, read_schema
+from rdl_pemix.database.sources.frames import is_frames
 from rdl_pemix.database.times import format_moment
 from rdl_pemix.errors import InputError, is_address
 from rdl_pemix.outputs import staged
@@ -32,6 +36,15 @@ class AuditReport:
     @property
     def findings(self) -> list[str]:
         return list(self._content["findings"])
+
+    def columns(self) -> pd.DataFrame:
+        """One row for each column of each table, with its count and share of NULLs."""
+        rows = [
+            (name, column, table["rows"], found["nulls"], share(found["nulls"], table["rows"]))
+            for name, table in self._content["tables"].items()
+            for column, found in table["columns"].items()
+        ]
+        return pd.DataFrame(rows, columns=["table", "column", "rows", "nulls", "null_share"])
 
     def to_dict(self) -> dict[str, Any]:
         return copy.deepcopy(self._content)
@@ -54,10 +67,10 @@ class AuditReport:
 
 
 def audit(
-    source: str | Path,
+    source: DatasetLike,
     *,
-    task: str | Path | None = None,
-    schema: str | Path | None = None,
+    task: TaskLike | None = None,
+    schema: SchemaLike = None,
     encoding: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
@@ -66,10 +79,11 @@ def audit(
 
     A data set's counts cover its rows up to the test cut; a raw source's cover all rows.
     """
-    path, options = Path(source).expanduser(), (schema, encoding, decimal, date_order)
-    on_hub = isinstance(source, str) and not (is_address(source) or path.exists() or path.suffix)
+    options = (schema, encoding, decimal, date_order)
+    if task is not None or not is_frames(source):
+        source = dataset_location(source, task)
     with sql.workspace() as space:
-        if not on_hub and not (path / MANIFEST).is_file():
+        if not _is_dataset(source):
             if task is not None:
                 raise InputError("--task needs a data set. Import this source first.")
             given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
@@ -82,6 +96,14 @@ def audit(
             if task is not None:
                 content["task"] = label_relations(subject, folder, task, content["tables"])
     return AuditReport(content | {"findings": findings(content)})
+
+
+def _is_dataset(source: DatasetLike) -> bool:
+    if not isinstance(source, str | Path):
+        return False
+    path = Path(source).expanduser()
+    on_hub = isinstance(source, str) and not (is_address(source) or path.exists() or path.suffix)
+    return on_hub or (path / MANIFEST).is_file()
 
 
 def _measure(subject: Subject) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from rdl_pemix.database.importing.proposal import linked_views, propose_types
 from rdl_pemix.database.manifests import ORIGINAL
 from rdl_pemix.database.schema_file import ForeignKey, Schema, key_columns
 from rdl_pemix.database.sources.files import parquet_view
+from rdl_pemix.database.sources.frames import Frames
 from rdl_pemix.database.sources.opening import open_source
 from rdl_pemix.database.sql import Workspace, quote
 from rdl_pemix.errors import InputError, require_known
@@ -89,7 +90,7 @@ def _time(where: str, column: str | None, types: dict[str, str]) -> str:
     return f"{quote(column)}::TIMESTAMP"
 
 
-def from_source(location: str | Path, space: Workspace, schema: Schema) -> Subject:
+def from_source(location: str | Path | Frames, space: Workspace, schema: Schema) -> Subject:
     """The source at `location`, with the types, NULLs, keys and times that an import gives it."""
     source = open_source(location, space, schema)
     propose_types(source, keep_all=True)

@@ -55,6 +55,14 @@ def import_(
             metavar="NAME", help="Also read this view, Parquet folder or .txt file. Repeatable."
         ),
     ] = None,
+    entity: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAME=]COLUMN", help="Give an id column a table. Repeatable."),
+    ] = None,
+    time: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Date a table by it, even if a number. Repeatable."),
+    ] = None,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
@@ -67,10 +75,13 @@ def import_(
         decimal=decimal,
         date_order=date_order,
         include=include or (),
+        entities=entity or (),
+        times=time or (),
         overwrite=force,
     )
     options.show(record, as_json, print_import)
     file = out / "schema.yaml"
+    typer.echo(f"The schema is drawn in {out / 'schema.svg'}.", err=True)
     typer.echo(f"Wrote {out}. To change it, edit {file} and add: --schema {file} --force", err=True)
 
 

@@ -1,8 +1,10 @@
 """Finding a RelBench data set and its tasks, on disk or on the Hugging Face Hub."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal, TypeAlias, Union
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,8 +12,18 @@ import pyarrow.parquet as pq
 from rdl_pemix.database.columns import Kind
 from rdl_pemix.database.limits import check_limit
 from rdl_pemix.database.manifests import IMPORT_RECORD, MANIFEST, DatasetManifest, Strict, read_yaml
+from rdl_pemix.database.session import is_temporary
 from rdl_pemix.database.times import parse_moment
 from rdl_pemix.errors import InputError, is_address, listed
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+    from relbench.base import BaseTask, Database, Dataset
+
+DatasetLike: TypeAlias = Union[
+    str, PathLike[str], Mapping[str, "DataFrame"], "DataFrame", "Dataset", "Database"
+]
+TaskLike: TypeAlias = Union[str, PathLike[str], "BaseTask"]
 
 
 class _ImportedTable(Strict):
@@ -40,7 +52,12 @@ class Folder:
         tables = read_yaml(record, _ImportRecord, strict=False).tables if record.is_file() else {}
         return {n: tables[n].column_types if n in tables else {} for n in self.manifest.tables}
 
-    def find_task(self, task: str | Path) -> Path:
+    def find_task(self, task: TaskLike) -> Path:
+        """The folder of a `task`, given by its name, as a folder or as an object."""
+        if not isinstance(task, str | Path):
+            from rdl_pemix.database.in_memory import located  # which imports this module
+
+            _, task = located(self.path, task)
         for candidate in (self.path / "tasks" / task, Path(task).expanduser()):
             if (candidate / MANIFEST).is_file():
                 return candidate
@@ -52,14 +69,26 @@ class Folder:
             if found:
                 return found
         names = sorted(file.parent.name for file in self.path.glob(f"tasks/*/{MANIFEST}"))
+        if is_temporary(self.path):
+            raise InputError(
+                f"These tables have no task {str(task)!r}. A task on tables in memory lasts as "
+                f"long as the process: call define_task. Defined so far: {listed(names)}."
+            )
         raise InputError(
             f"{self.manifest.name} has no task {str(task)!r}, and that is not a folder with a "
             f"{MANIFEST}. Its tasks: {listed(names)}."
         )
 
 
-def open_folder(dataset: str | Path) -> Folder:
-    """Open what `relbench.load_dataset` takes: a folder, a name or a Hub path."""
+def open_folder(dataset: DatasetLike, task: TaskLike | None = None) -> Folder:
+    """Open a folder, a name or a Hub path as `relbench.load_dataset` does, or tables in memory.
+
+    RelBench's Database has no split dates, and takes those of a RelBench `task`.
+    """
+    if not isinstance(dataset, str | Path):
+        from rdl_pemix.database.in_memory import dataset_location  # which imports this module
+
+        dataset = dataset_location(dataset, task)
     if is_address(dataset):
         raise InputError("A database URL is not a data set. Run `rdl-pemix import` on it first.")
     path = Path(dataset).expanduser()

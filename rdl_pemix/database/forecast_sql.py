@@ -1,6 +1,7 @@
 """The manifest of a forecast that a user describes without SQL."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,8 +39,9 @@ def forecast_manifest(
 
     `written_forecast` parses its SQL.
     """
-    require_known(question.entity, database.tables, "table", "--entity")
     require_known(question.events, database.tables, "table", "--events")
+    if (table := _entity_table(database, question)) != question.entity:
+        question = replace(question, entity=table, via=question.via or question.entity)
     entities, events = database.tables[question.entity], database.tables[question.events]
     if events.spec.time_col is None:
         raise InputError(
@@ -102,6 +104,19 @@ GROUP BY s.timestamp, s.entity
         manifest.eval_k = question.list_length
         manifest.num_eval_timestamps = 1  # RelBench loads no recommendation with more
     return manifest
+
+
+def _entity_table(database: Database, question: Question) -> str:
+    """The entity may also be named by the events' key to it."""
+    name, events = question.entity, database.tables[question.events]
+    if name not in database.tables and name in events.feature_columns:
+        raise InputError(
+            f"{name} is a column of {events.name}, and has no table. To give it one, import again "
+            f"with --entity {name}, or in Python with entities=[{name!r}]."
+        )
+    table = name if name in database.tables else events.spec.fkeys.get(name, name)
+    require_known(table, database.tables, "table", "--entity")
+    return table
 
 
 def _answer(question: Question) -> tuple[str, str]:

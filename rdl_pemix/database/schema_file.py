@@ -1,8 +1,9 @@
 """The editable schema file. Whatever it leaves out is proposed from the data."""
 
+from collections.abc import Mapping
 from datetime import date, datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeAlias
 
 import yaml
 from pydantic import BeforeValidator, Field, NonNegativeInt
@@ -15,12 +16,14 @@ Names = Annotated[
 ColumnType = Literal[
     "integer", "number", "boolean", "timestamp", "string", "category", "text", "tags"
 ]
+SchemaLike: TypeAlias = str | Path | Mapping[str, Any] | None
 
 _CSV_LAYOUT = {"delimiter", "quote", "escape", "skip_lines"}
 _HEADER = """\
 # Edit this file, and pass it back with: rdl-pemix import SOURCE --schema FILE --out DATASET
 # Anything that you delete is proposed again. To switch a key or time off, set it to null.
 #
+# entities: new tables, each made of the ids in some TABLE.COLUMN
 # time: the column that says when a row became known
 # time_from: a foreign-key column, whose parent's time the row takes instead
 # drop: columns to leave out; `ignore: true` leaves out a whole table
@@ -86,15 +89,19 @@ class Schema(Strict):
     decimal: Literal[".", ","] | None = None
     date_order: Literal["dmy", "mdy"] | None = None
     nulls: Names = []  # markers for every column
+    entities: dict[str, Names] = {}  # a new table, and each TABLE.COLUMN that holds its ids
     tables: dict[str, TableSchema] = {}
 
     def table(self, name: str) -> TableSchema:
         return self.tables.setdefault(name, TableSchema())
 
 
-def read_schema(path: str | Path | None, **options: str | None) -> Schema:
-    """The file's content, if there is a file, with command-line options laid over it."""
-    schema = read_yaml(Path(path).expanduser(), Schema) if path else Schema()
+def read_schema(content: SchemaLike, **options: str | None) -> Schema:
+    """A schema file or its `content` as a dict, if any, with command-line options laid over it."""
+    if isinstance(content, Mapping):
+        schema = validated(Schema, content, "schema")
+    else:
+        schema = read_yaml(Path(content).expanduser(), Schema) if content else Schema()
     given = {name: value for name, value in options.items() if value is not None}
     return validated(Schema, schema.model_dump(exclude_unset=True) | given, "Options")
 
@@ -118,6 +125,9 @@ _Dumper.add_representer(list, _Dumper.represent_line)
 def write_schema(path: Path, schema: Schema) -> None:
     content = {"format_version": 1, **schema.model_dump(mode="json", exclude_defaults=True)}
     for name, table in schema.tables.items():
+        if name in schema.entities:
+            del content["tables"][name]
+            continue
         if table.ignore:
             content["tables"][name] = {"ignore": True}
             continue

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_manifest
-from rdl_pemix.database.folder import Folder, open_folder, read_parquet
+from rdl_pemix.database.folder import DatasetLike, Folder, open_folder, read_parquet
 from rdl_pemix.database.forecast_sql import forecast_manifest
 from rdl_pemix.database.given_labels import given_labels, keep_labels
 from rdl_pemix.database.importing.one_table import read_one_table
@@ -19,6 +19,8 @@ from rdl_pemix.database.label_summary import describe, describe_periods
 from rdl_pemix.database.labels import SPLITS, Classes, class_codes, sorted_classes
 from rdl_pemix.database.manifests import GIVEN_LABELS, MANIFEST, TaskManifest, read_yaml, write_yaml
 from rdl_pemix.database.question import Question
+from rdl_pemix.database.session import is_temporary
+from rdl_pemix.database.summaries import TaskSummary
 from rdl_pemix.database.tables import Database, Table, read_database
 from rdl_pemix.database.task_checks import check_hidden_columns
 from rdl_pemix.database.tasks import Task
@@ -29,7 +31,7 @@ from rdl_pemix.outputs import check_output, staged
 
 
 def define_task(
-    dataset: str | Path,
+    dataset: DatasetLike,
     name: str,
     *,
     entity: str | None = None,
@@ -51,9 +53,11 @@ def define_task(
     hide: Sequence[str] = (),
     out: str | Path | None = None,
     overwrite: bool = False,
-) -> dict[str, Any]:
-    """Add a task to a data set, or write it to `out`. Returns its question, and the labels' count
-    and balance by split and by period.
+) -> TaskSummary:
+    """Add a task to a data set, or write it to `out`. Returns a dict of its question, and the
+    labels' count and balance by split and by period. That dict, or `name`, stands for the task in
+    later calls. On tables in memory, a task lasts as long as the process, and replaces any of its
+    name.
 
     Give one of four definitions:
 
@@ -90,9 +94,13 @@ def define_task(
     folder = open_folder(dataset)
     if out is None and folder.hosted:
         raise InputError(
-            f"{dataset} is on the Hub and cannot be added to. Name a folder with --out."
+            f"{folder.manifest.name} is on the Hub, and cannot be added to. Name a folder with "
+            "--out."
         )
-    path = check_output(out or folder.path / "tasks" / name, overwrite, MANIFEST)
+    place = out or folder.path / "tasks" / name
+    in_memory = is_temporary(Path(place))
+    overwrite |= in_memory  # as a notebook's cell is run again
+    path = check_output(place, overwrite, MANIFEST)
     if (path / "db").exists():
         raise InputError(f"{out} is a data set, not a task folder. Choose another --out.")
     database = read_database(folder)
@@ -140,7 +148,10 @@ def define_task(
         if kept is not None:
             keep_labels(kept, draft)
         summary = _write_task(task, folder, database, draft)
-    return summary | {"path": str(out or folder.path / "tasks" / name)}
+        for split in SPLITS if in_memory else ():  # it serves other rows too, numbered otherwise
+            (draft / f"{split}.parquet").unlink()
+    origin = dataset if folder.hosted and isinstance(dataset, str) else folder.path.resolve()
+    return TaskSummary(summary | {"path": str(place)}, origin, path)
 
 
 def _warn_if_keyless(table: Table | None) -> None:

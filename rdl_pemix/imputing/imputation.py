@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 from rdl_pemix.context.columns import MAX_DEVIATIONS
 from rdl_pemix.context.positions import fit_positions, place_rows
 from rdl_pemix.database.columns import Kind, guess_kind, is_number, to_strings, words
-from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.folder import DatasetLike, open_folder
 from rdl_pemix.database.manifests import MANIFEST
 from rdl_pemix.database.tables import Database, Table, read_database
 from rdl_pemix.database.times import NEVER, null_mask
@@ -31,7 +31,7 @@ _FLAG, _UNCERTAINTY = "__was_null", "__uncertainty"
 
 
 def impute(
-    dataset: str | Path,
+    dataset: DatasetLike,
     out: str | Path,
     *,
     seed: int = 0,

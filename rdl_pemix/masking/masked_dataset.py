@@ -9,8 +9,9 @@ import pyarrow.parquet as pq
 from relbench.base import Database as RelBenchDatabase
 from relbench.base import Table as RelBenchTable
 
-from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.folder import DatasetLike, open_folder
 from rdl_pemix.database.manifests import IMPORT_RECORD, INJECTION_RECORD, MANIFEST
+from rdl_pemix.database.session import is_temporary
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.task_writer import store_labels
 from rdl_pemix.masking.injection import draw_masks, masked, shares_reached
@@ -23,12 +24,13 @@ class MaskedDataset:
     """What `inject` returns.
 
     `mask` has a boolean table for each table with features, True where a value was removed.
+    For tables in memory, it is indexed by their primary keys.
     `shares` is the share of observed feature cells removed: in `all`, `train`, `val` and `test`.
     """
 
     def __init__(
         self,
-        dataset: str | Path,
+        dataset: DatasetLike,
         mechanism: str,
         rate: float,
         seed: int,
@@ -47,6 +49,9 @@ class MaskedDataset:
         masks = draw_masks(self._original, mechanism, rate, seed, strength, hops)
         self._masked = masked(self._original, masks)
         self.mask = {name: pd.DataFrame(columns) for name, columns in masks.items()}
+        for name, mask in self.mask.items() if is_temporary(self._folder.path) else ():
+            if (ids := self._original.tables[name].ids) is not None:  # an import reorders rows
+                mask.index = ids.to_pandas().set_index(ids.column_names).index
         self.shares = shares_reached(self._original, masks, self._folder)
 
     def get_db(self) -> RelBenchDatabase:
@@ -68,7 +73,7 @@ class MaskedDataset:
             for name, table in self._masked.tables.items():
                 pq.write_table(table.data, draft / "db" / f"{name}.parquet")
             for name, mask in self.mask.items():
-                mask.to_parquet(draft / "mask" / f"{name}.parquet")
+                mask.reset_index(drop=True).to_parquet(draft / "mask" / f"{name}.parquet")
             for file in [
                 source / MANIFEST,
                 *source.glob(IMPORT_RECORD),
@@ -84,7 +89,7 @@ class MaskedDataset:
 
 
 def inject(
-    dataset: str | Path,
+    dataset: DatasetLike,
     mechanism: str,
     rate: float,
     *,

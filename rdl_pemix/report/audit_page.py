@@ -4,11 +4,10 @@ import base64
 import warnings
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from rdl_pemix.errors import printable
 from rdl_pemix.report.audit_plots import draw_all
 from rdl_pemix.report.audit_sections import Section, headline, sections
+from rdl_pemix.report.pages import render
 
 
 def audit_html(audit: dict[str, Any], whole_page: bool) -> str:
@@ -21,10 +20,8 @@ def audit_html(audit: dict[str, Any], whole_page: bool) -> str:
     if "time" in pictures:
         note = "Each step holds about as many rows. Dotted lines mark the two cuts."
         shown.insert(2, Section("time", "NULL share over time", note, [], []))
-    environment = Environment(
-        loader=PackageLoader("rdl_pemix.report"), autoescape=True, undefined=StrictUndefined
-    )
-    return environment.get_template("audit.html").render(
+    return render(
+        "audit.html",
         whole_page=whole_page,
         name=audit["name"],
         headline=headline(audit),

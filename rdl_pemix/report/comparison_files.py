@@ -1,15 +1,14 @@
 """Comparisons as CSV, Markdown, LaTeX and HTML."""
 
-import base64
 import re
 from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rdl_pemix.report.comparison_plots import intervals, outage_plot, robustness_curves
 from rdl_pemix.report.comparisons import comparison_sections, failure_sections
+from rdl_pemix.report.pages import sections_html
 from rdl_pemix.report.sections import Section, latex, markdown
 from rdl_pemix.report.table_files import csv_text
 
@@ -52,12 +51,8 @@ def comparison_html(
         }
         for section in _sections(one):
             svg = next((pictures[name] for name in section.headers if name in pictures), None)
-            shown.append((section, svg and base64.b64encode(svg).decode()))
-    environment = Environment(
-        loader=PackageLoader("rdl_pemix.report"), autoescape=True, undefined=StrictUndefined
-    )
-    template = environment.get_template("comparison.html")
-    return template.render(title=title, sections=shown, whole_page=whole_page)
+            shown.append((section, svg))
+    return sections_html(title, shown, whole_page)
 
 
 def _sections(comparison: dict[str, Any]) -> list[Section]:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from rdl_pemix.report.pages import sections_html
 from rdl_pemix.report.sections import Section, print_sections
-from rdl_pemix.report.terminal import print_table
 
 METRICS = {
     "roc_auc": "AUROC, higher is better",
@@ -26,12 +26,23 @@ def shown_scores(runs: Iterable[Mapping[str, Any]]) -> dict[str, str]:
 
 
 def print_run(run: Mapping[str, Any]) -> None:
+    print_sections(_run_sections(run))
+
+
+def run_html(run: Mapping[str, Any]) -> str:
+    """A run for a notebook: its scores, then the columns that it read."""
+    columns, *scores = _run_sections(run)
+    shown = [*scores, columns._replace(title="Columns", headers=["table", "columns by type"])]
+    return sections_html(f"{run['method']} for {run['task']}", [(part, None) for part in shown])
+
+
+def _run_sections(run: Mapping[str, Any]) -> list[Section]:
     rows = []
     for table, columns in run["column_types"].items():
         kinds = dict.fromkeys(columns.values())
         groups = (f"{k}: {', '.join(c for c in columns if columns[c] == k)}" for k in kinds)
         rows.append([table, "\n".join(groups) or "keys only"])
-    print_table(["table", "columns (change with --column-type TABLE.COLUMN=TYPE)"], rows)
+    types = Section("", ["table", "columns (change with --column-type TABLE.COLUMN=TYPE)"], rows)
     scores = shown_scores([run])
     rows = [[run["method"], *(format_score(run[score]) for score in scores)]]
     if run["nmae"]:
@@ -47,7 +58,7 @@ def print_run(run: Mapping[str, Any]) -> None:
         *run_notes([run]),
     ]
     title = f"{run_title(run)}; seed {run['seed']}"
-    print_sections([Section(title, ["method", *scores.values()], rows, notes)])
+    return [types, Section(title, ["method", *scores.values()], rows, notes)]
 
 
 def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:

@@ -9,6 +9,8 @@ from typing import Any
 import pandas as pd
 
 from rdl_pemix.context.planning import has_future_dates
+from rdl_pemix.database.folder import DatasetLike, TaskLike
+from rdl_pemix.database.in_memory import located
 from rdl_pemix.database.manifests import validated
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.masking.injection import parse_injection
@@ -65,8 +67,8 @@ class Comparison:
 
 
 def compare(
-    dataset: str | Path,
-    task: str | Path,
+    dataset: DatasetLike,
+    task: TaskLike,
     *,
     methods: Methods | None = None,
     baseline: str | None = None,
@@ -94,6 +96,7 @@ def compare(
     With `out`, finished runs and the reports are kept there, and a second call resumes. Runs
     spread over `jobs` local processes, or over the Dask cluster at `scheduler`.
     """
+    dataset, task = located(dataset, task)
     several = isinstance(methods, Mapping | Iterable) and not isinstance(methods, str)
     fields = {
         "dataset": str(dataset),

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from rdl_pemix.database.folder import DatasetLike, TaskLike
+from rdl_pemix.database.in_memory import located
 from rdl_pemix.errors import InputError
 from rdl_pemix.relational.model.model import Model
 from rdl_pemix.relational.predictors.method import Resources
@@ -21,8 +23,8 @@ from rdl_pemix.study.training import fit_method, model_of
 
 
 def train(
-    dataset: str | Path,
-    task: str | Path,
+    dataset: DatasetLike,
+    task: TaskLike,
     *,
     method: MethodLike = "rdl-pemix",
     preset: str = "default",
@@ -39,7 +41,8 @@ def train(
 ) -> Model:
     """Train one method on one task. The scores are in the model's `result`.
 
-    `dataset` is a RelBench folder, name or Hub path, and `task` a name or a task folder.
+    `dataset` is a RelBench folder, name, Hub path or object, or a dict of DataFrames. `task` is a
+    name, a folder, a RelBench task, or what `define_task` returned.
     `method` is a name, an `RDL`, your own `Predictor`, or its "package.module:Class".
     `settings` changes the preset, as in `{"ensemble": 5}`. `tune` searches the other settings
     with that many trials, in `jobs` processes. `column_types` overrides guessed types, as in
@@ -56,6 +59,7 @@ def train(
     check_store(checkpoints)
     display, folder = Progress(progress and not rank), None
     with display.bar("Reading the database"):
+        dataset, task = located(dataset, task)
         splits = Splits(dataset, task, column_types)
         splits.schema(chosen, splits.task.val_time)  # so that its faults come before any trial
     if tune or checkpoints:

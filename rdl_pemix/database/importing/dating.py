@@ -16,7 +16,7 @@ from rdl_pemix.errors import InputError, listed, require_known, warn
 TIME = quote("__time__")
 FILE_ORDER = quote("__order__")
 
-_SPLIT_QUANTILES = (0.7, 0.85)
+SPLIT_QUANTILES = (0.7, 0.85)
 
 
 def dated_views(source: Source, views: Mapping[str, str]) -> dict[str, str]:
@@ -110,7 +110,7 @@ def settle_split_dates(source: Source, views: Mapping[str, str]) -> tuple[int, i
         )
         days = f"SELECT floor(t / {DAY}) AS day, count(t) AS n FROM ({times}) GROUP BY day"
         shares = f"SELECT day, sum(n) OVER (ORDER BY day) / sum(n) OVER () AS share FROM ({days})"
-        firsts = ", ".join(f"min(day) FILTER (share >= {q})" for q in _SPLIT_QUANTILES)
+        firsts = ", ".join(f"min(day) FILTER (share >= {q})" for q in SPLIT_QUANTILES)
         val, test = source.space.row(f"SELECT {firsts} FROM ({shares})")
         if val is None:
             return None

@@ -59,7 +59,8 @@ class Links:
         if loose:
             warn(
                 f"These look like keys, but are linked to no table: {listed(loose)}. If they are "
-                "keys, add them to foreign_keys in the schema file."
+                "keys, add them to foreign_keys in the schema file, or give them a table of their "
+                "own with `import --entity COLUMN`."
             )
 
     def _unlinked(self, name: str) -> list[str]:

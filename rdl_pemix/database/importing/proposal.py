@@ -5,6 +5,7 @@ import re
 from rdl_pemix.database.importing.codes import propose_categories
 from rdl_pemix.database.importing.column_types import propose_column_types
 from rdl_pemix.database.importing.conversions import check_conversions, typed_view
+from rdl_pemix.database.importing.entity_tables import entity_views
 from rdl_pemix.database.importing.keys import Keys
 from rdl_pemix.database.importing.samples import Samples
 from rdl_pemix.database.schema_file import key_columns
@@ -40,6 +41,7 @@ def linked_views(source: Source) -> tuple[dict[str, str], Keys]:
         check_conversions(source, name)
         if table.untyped:  # parse text once, not in every later query
             views[name] = source.space.create("TABLE", f"FROM {views[name]}")
+    views |= entity_views(source, views)
     samples = Samples(source.space, views)
     keys = Keys(source, views)
     keys.propose(samples)

@@ -54,6 +54,8 @@ def warn_of_unread_dates(source: Source, name: str, view: str) -> None:
             f"{name}.{column} {sign}, but is not read as one, so a model can see it too early. If "
             f"it is a date, give it `type: timestamp` and {how} in the schema file, and make it "
             "the `time` if it dates the row."
+            + f" `import --time {name}.{column}` does both."
+            * bool(format)
         )
 
 

@@ -1,5 +1,6 @@
 """Tables in memory: DataFrames or Arrow tables, by name."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -45,7 +46,16 @@ def read_frames(source: Source, frames: Frames) -> None:
         source.tables[name] = read_parquet_table(source, name, file)
 
 
-def write_table(name: str, table: pa.Table, file: Path) -> None:
+def digest(tables: Mapping[str, pa.Table]) -> str:
+    """A text that differs whenever the names, types or values of the `tables` do."""
+    found = hashlib.sha256(repr(list(tables)).encode())
+    for name, table in tables.items():
+        write_table(name, table, content := pa.BufferOutputStream())
+        found.update(content.getvalue())
+    return found.hexdigest()
+
+
+def write_table(name: str, table: pa.Table, file: Path | pa.NativeFile) -> None:
     """Write the `table` as Parquet, or say under its `name` why that cannot be done."""
     if not table.column_names:
         raise InputError(f"The table {name!r} has no column.")

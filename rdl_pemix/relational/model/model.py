@@ -12,7 +12,7 @@ import pandas as pd
 from rdl_pemix.context.derived import Derived
 from rdl_pemix.context.planning import check_database, readable
 from rdl_pemix.context.visibility import ask
-from rdl_pemix.database.folder import Folder, open_folder
+from rdl_pemix.database.folder import DatasetLike, Folder, TaskLike, open_folder
 from rdl_pemix.database.labels import SPLITS, Coding
 from rdl_pemix.database.tables import Database, read_database
 from rdl_pemix.database.tasks import Task
@@ -30,6 +30,7 @@ from rdl_pemix.relational.model.spec import ModelSpec, Result
 from rdl_pemix.relational.predictors.method import Method, Resources
 from rdl_pemix.relational.predictors.named import NAMES, MethodLike, resolve_again
 from rdl_pemix.relational.settings import PROTOCOLS
+from rdl_pemix.report.scores import run_html
 
 _REPAIR = "repair/"
 
@@ -43,6 +44,9 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<Model {self._spec.method} for {self._spec.task}>"
+
+    def _repr_html_(self) -> str:
+        return run_html(self.result.model_dump())
 
     @property
     def result(self) -> Result:
@@ -58,12 +62,12 @@ class Model:
 
     def predict(
         self,
-        dataset: str | Path,
+        dataset: DatasetLike,
         *,
         split: str | None = None,
         at: str | date | None = None,
         protocol: str = "rolling",
-        task: str | Path | None = None,
+        task: TaskLike | None = None,
         probabilities: bool = False,
         strict: bool = False,
     ) -> pd.DataFrame:
@@ -80,11 +84,11 @@ class Model:
 
     def _tables(
         self,
-        dataset: str | Path,
+        dataset: DatasetLike,
         split: str | None,
         at: str | date | None,
         protocol: str,
-        reference: str | Path | None,
+        reference: TaskLike | None,
         probabilities: bool,
         strict: bool,
     ) -> Iterator[pd.DataFrame]:
@@ -97,7 +101,7 @@ class Model:
             require_known(split, SPLITS, "split")
         if probabilities and not spec.output.classes:
             raise InputError("--probabilities is for tasks with named classes.")
-        folder = open_folder(dataset)
+        folder = open_folder(dataset, reference)
         whole = read_database(folder)
         database = readable(whole, target, spec.database.hidden_keys)
         check_database(database, spec.database)
@@ -129,7 +133,7 @@ class Model:
                 )
             yield prediction_table(database, spec, inputs.asked, found, probabilities)
 
-    def _task(self, folder: Folder, database: Database, reference: str | Path | None) -> Task:
+    def _task(self, folder: Folder, database: Database, reference: TaskLike | None) -> Task:
         task = Task(folder, database, folder.find_task(reference or self._spec.task))
         if task.target != self._spec.target:
             raise InputError(

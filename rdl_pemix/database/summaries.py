@@ -1,0 +1,74 @@
+"""What `import_database` and `define_task` return: dicts that stand for their folders."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.tables import Table, read_database
+from rdl_pemix.database.tasks import Task
+from rdl_pemix.database.times import to_datetimes
+from rdl_pemix.report.datasets import import_sections
+from rdl_pemix.report.pages import Record, sections_html
+from rdl_pemix.report.schema_picture import schema_svg
+from rdl_pemix.report.task_report import task_sections, task_title
+
+
+class ImportRecord(Record):
+    """The content of import.json. Pass it wherever a data set is asked for."""
+
+    def __init__(self, content: dict[str, Any], folder: Path) -> None:
+        super().__init__(content)
+        self._folder = folder
+
+    def __fspath__(self) -> str:
+        return str(self._folder)
+
+    def _repr_html_(self) -> str:
+        tables, *others = import_sections(self)
+        shown = [(tables, schema_svg(self).encode()), *((section, None) for section in others)]
+        return sections_html(f"Imported {self['name']}", shown)
+
+
+class TaskSummary(Record):
+    """A task's question and label counts. Pass it wherever a task is asked for."""
+
+    def __init__(self, content: dict[str, Any], dataset: str | Path, folder: Path) -> None:
+        super().__init__(content)
+        self._dataset, self._folder = dataset, folder
+
+    def __fspath__(self) -> str:
+        return str(self._folder)
+
+    def labels(self) -> pd.DataFrame:
+        """Every label under your own ids, with its time and its split."""
+        folder = open_folder(self._dataset)
+        task = Task(folder, read_database(folder), self._folder)
+        return pd.concat([_label_table(task, split) for split in SPLITS], ignore_index=True)
+
+    def _repr_html_(self) -> str:
+        return sections_html(task_title(self), [(section, None) for section in task_sections(self)])
+
+
+def _label_table(task: Task, split: str) -> pd.DataFrame:
+    target, labels = task.target, task.read(split)
+    used = task.worth_storing(split, labels)
+    labels, values = labels.select(used), task.label_column(split)[0].filter(used).to_pandas()
+    if target.task_type in ("regression", "binary_classification") and not task.coding.classes:
+        values = labels.values.astype(float if target.task_type == "regression" else int)
+    elif task.items is not None:
+        items = _ids(task.items, target.target_col)
+        names = items.iloc[:, 0].tolist() if items.shape[1] == 1 else items.to_dict("records")
+        values = [[names[row] for row in rows] for rows in labels.values]
+    table = _ids(task.entities, target.entity_col).iloc[labels.rows].reset_index(drop=True)
+    if target.time_col:
+        table[target.time_col] = to_datetimes(labels.times)
+    table[target.target_col] = values
+    table["split" + "_" * ("split" in table)] = split
+    return table
+
+
+def _ids(table: Table, name: str) -> pd.DataFrame:
+    return pd.DataFrame({name: range(len(table))}) if table.ids is None else table.ids.to_pandas()

@@ -1,0 +1,124 @@
+"""An imported schema as SVG: a box for each table, and an arrow from each key to its parent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import fmean
+from typing import Any
+from unicodedata import east_asian_width
+
+from rdl_pemix.errors import printable
+from rdl_pemix.report.pages import render
+
+_LINE, _LETTER, _PADDING = 19, 7.3, 9  # in pixels, for a monospaced font of 12
+_GAP, _LANE, _MARGIN = 56, 16, 34
+_LEAST_WIDTH = 760  # of the legend
+_COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#882255", "#56b4e9", "#999933", "#332288", "#44aa99")
+
+
+@dataclass(eq=False)
+class _Box:
+    """A table or, without lines, a lane in which arrows pass between the tables of a column."""
+
+    lines: list[tuple[str, str]] = field(default_factory=list)  # each with its CSS class
+    dating: str = ""
+    parents: list["_Box"] = field(default_factory=list)  # in the column to its left
+    x: float = 0
+    y: float = 0
+    width: float = 0
+
+    @property
+    def height(self) -> float:
+        return len(self.lines) * _LINE + 6 * bool(self.lines)
+
+    def level(self, line: int = 0) -> float:
+        return self.y + (line + 0.5) * _LINE * bool(self.lines)
+
+
+def schema_svg(record: Mapping[str, Any]) -> str:
+    """The picture of the `record` of an import. Parents stand to the left of their children."""
+    tables = record["tables"]
+    depths = _depths(tables)
+    boxes = {name: _box(name, table) for name, table in tables.items()}
+    columns = [
+        [boxes[n] for n in tables if depths[n] == d] for d in range(max(depths.values()) + 1)
+    ]
+    lanes: dict[tuple[str, int], _Box] = {}
+    keys = []
+    for name, table in tables.items():
+        for line, key in enumerate(table["foreign_keys"], 3):
+            parent, stops = key["parent"], [boxes[name]]
+            for depth in range(depths[name] - 1, depths[parent], -1):
+                if (parent, depth) not in lanes:
+                    columns[depth].append(lanes.setdefault((parent, depth), _Box()))
+                stops.append(lanes[parent, depth])
+            stops.append(boxes[parent])
+            for child, stop in pairwise(stops) if depths[parent] < depths[name] else ():
+                child.parents.append(stop)
+            keys.append((parent, line, stops))
+    width, height = _place(columns)
+    colours = dict(zip(dict.fromkeys(k[0] for k in keys), _COLOURS * len(tables), strict=False))
+    return render(
+        "schema.svg",
+        boxes=boxes.values(),
+        arrows=[(_path(line, stops), colours[parent], stops[-1]) for parent, line, stops in keys],
+        width=max(width, _LEAST_WIDTH),
+        height=height,
+        line=_LINE,
+        padding=_PADDING,
+        margin=_MARGIN,
+    )
+
+
+def _depths(tables: Mapping[str, Any]) -> dict[str, int]:
+    """The longest chain of parents above each table. A key that closes a circle is not followed."""
+    depths: dict[str, int] = {}
+    waiting = {n: {k["parent"] for k in t["foreign_keys"]} - {n} for n, t in tables.items()}
+    while waiting:
+        name = min(waiting, key=lambda n: len(waiting[n] - depths.keys()))
+        depths[name] = max((depths[p] + 1 for p in waiting.pop(name) if p in depths), default=0)
+    return depths
+
+
+def _box(name: str, table: Mapping[str, Any]) -> _Box:
+    dating = "own" if table["time"] else "inherited" if table["time_from"] else "timeless"
+    time = table["time"] or (table["time_from"] and f"from {table['time_from']}")
+    lines = [
+        (f"{name} ({table['rows']:,})", "name"),
+        (f"key: {'+'.join(table['primary_key']) or 'none'}", "fact"),
+        (f"time: {time or 'none'}", "fact"),
+        *((f"{'+'.join(k['columns'])} → {k['parent']}", "link") for k in table["foreign_keys"]),
+    ]
+    lines = [(printable(text), sort) for text, sort in lines]
+    letters = max(sum(1 + (east_asian_width(c) in "WF") for c in text) for text, _ in lines)
+    return _Box(lines, dating, width=letters * _LETTER + 2 * _PADDING)
+
+
+def _place(columns: list[list[_Box]]) -> tuple[float, float]:
+    """Set each box near its parents, so that few arrows cross. Returns the picture's size."""
+    heights = [sum(box.height + _LANE for box in column) for column in columns]
+    x = float(_MARGIN)
+    for column, height in zip(columns, heights, strict=True):
+        column.sort(key=lambda box: fmean([parent.level() for parent in box.parents] or [0]))
+        y, width = _LANE + (max(heights) - height) / 2, max(box.width for box in column)
+        for box in column:
+            box.x, box.y, box.width = x, y, width
+            y += box.height + _LANE
+        x += width + _GAP
+    return x - _GAP + _MARGIN, max(heights) + 2 * _LANE + _LINE
+
+
+def _path(line: int, stops: list[_Box]) -> str:
+    """From a `line` of the first box, along the lanes, to the right edge of the last."""
+    child, *lanes, parent = stops
+    x, y = child.x, child.level(line)
+    if parent.x >= child.x:  # itself, or a table in a circle of keys
+        x, end = x + child.width, parent.x + parent.width
+        return f"M{x} {y} C{x + 34} {y} {end + 34} {parent.level()} {end} {parent.level()}"
+    path = f"M{x} {y}"
+    for stop in (*lanes, parent):
+        end, level = stop.x + stop.width, stop.level()
+        path += f" C{x - _GAP / 2} {y} {end + _GAP / 2} {level} {end} {level}"
+        x, y = stop.x, level
+        path += f" H{x}" * (stop is not parent)
+    return path
