@@ -1,5 +1,5 @@
 # Train once, then lose cells from the validation cut on. Data sets are found under --data.
-title: Outages on rel-f1
+title: Outages
 comparisons:
 - &outages
   dataset: rel-f1
@@ -10,3 +10,6 @@ comparisons:
   settings: {ensemble: 1}
 - {<<: *outages, task: driver-top3}
 - {<<: *outages, task: driver-dnf}
+# The two larger databases get shorter runs.
+- {<<: *outages, dataset: stack-stats, task: posts-score, settings: &short {ensemble: 1, epochs: 3}}
+- {<<: *outages, dataset: trial-oncology, task: study-enrollment, settings: *short}

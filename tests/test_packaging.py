@@ -26,4 +26,4 @@ def test_a_wheel_holds_the_whole_package_and_runs_outside_the_checkout(tmp_path)
     demo = [sys.executable, "-m", "rdl_pemix", "demo", "--seeds=1", "--epochs=1"]
     environment = os.environ | {"PYTHONPATH": str(site)}
     result = subprocess.run(demo, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert "rdl-pemix " in result.stdout, result.stderr
+    assert "context-pemix " in result.stdout, result.stderr

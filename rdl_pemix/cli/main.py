@@ -2,7 +2,7 @@
 
 import typer
 
-from rdl_pemix.cli import data, graphs, impute, models
+from rdl_pemix.cli import data, demo, graphs, impute, models
 from rdl_pemix.cli.options import user_facing
 
 app = typer.Typer(
@@ -12,7 +12,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
-    models.demo,
+    demo.demo,
     data.audit,
     data.import_,
     data.task,

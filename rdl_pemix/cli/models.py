@@ -10,7 +10,7 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError, listed
-from rdl_pemix.outputs import MODEL_MARKER, check_output, scratch_folder
+from rdl_pemix.outputs import MODEL_MARKER, check_output
 from rdl_pemix.report.comparisons import print_comparison
 from rdl_pemix.report.scores import print_run
 from rdl_pemix.report.terminal import say
@@ -19,31 +19,6 @@ _METHODS = (
     "rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, rdl-carry, rdl-outages, context-pemix, constant, "
     "lightgbm or package.module:Class"
 )
-
-
-def demo(
-    seeds: options.Seeds = 3,
-    epochs: options.Epochs = 5,
-    out: Annotated[Path | None, typer.Option(help="Keep the data set in this folder.")] = None,
-    force: options.Force = False,
-    as_json: options.Json = False,
-) -> None:
-    """Compare the five methods on a small synthetic database."""
-    from rdl_pemix.database.demo import DEMO_TASK
-    from rdl_pemix.relational.settings import ENCODER_OF
-
-    typer.echo(
-        "Synthetic data: a generated shop in which neighbouring stores lost most customer details."
-        "\nIt shows how the tool works, and says nothing about real databases.",
-        err=True,
-    )
-    with scratch_folder() as scratch:
-        dataset = rdl_pemix.write_demo(out or scratch, overwrite=force)
-        short = {"epochs": epochs, "ensemble": 1}
-        comparison = rdl_pemix.compare(
-            dataset, DEMO_TASK, methods=[*ENCODER_OF], seeds=seeds, settings=short, progress=True
-        )
-    options.show(comparison.to_dict(), as_json, print_comparison)
 
 
 def train(

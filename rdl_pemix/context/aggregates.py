@@ -112,7 +112,8 @@ class Aggregator:
         parts = [np.empty((len(asked.rows), 0), np.float16)]
         for route in self._schema.routes:
             if route.events:
-                events = self._events(self._links[route.events], lose_columns)
+                link = self._links[route.events]
+                events = read_events(self._database, self._schema, link, lose_columns)
             else:
                 assert past is not None
                 closed = Questions(past.owners, past.times, past.times)
@@ -154,25 +155,6 @@ class Aggregator:
             features.append((now.sums - older_sum) / np.where(seen > 0, seen, np.nan))
         return np.concatenate(features, 1).astype(np.float16)
 
-    def _events(self, link: Link, lose_columns: bool) -> Events:
-        table, values, weights = self._database.tables[link.child], [], []
-        repaired = any(name.endswith(SPREAD) for name in table.data.column_names)
-        for column, code in event_values(self._schema.event_columns[link.child])[:MAX_VALUES]:
-            cells, where = table.column(column.name), f"{table.name}.{column.name}"
-            if repaired:
-                weights.append(_weights(table, column))
-            if code is None:
-                lost = lose_columns and column.incomplete
-                values.append(number_scores(column, cells, where) + (np.nan if lost else 0))
-                continue
-            if not code:
-                codes = category_codes(column, cells, where)
-            values.append(np.where(codes < 0, np.nan, codes == code))
-        stacked = np.array(values, np.float32).reshape(len(values), len(table)).T
-        return Events(
-            link.parent_rows, table.known_from, stacked, np.array(weights).T if weights else None
-        )
-
     def _anchors(self, route: Route, asked: Questions) -> np.ndarray:
         """The row whose events the route counts, or -1."""
         table, rows, horizons = self._target.entity_table, asked.rows, asked.horizons
@@ -193,6 +175,27 @@ class Aggregator:
         older = count_visible(child.known_from[order], asked.horizons)
         found = keys[np.searchsorted(keys, asked.rows * size + older) - 1]
         return np.where(found // size == asked.rows, np.append(order, -1)[found % size], -1)
+
+
+def read_events(database: Database, schema: Schema, link: Link, lose_columns: bool) -> Events:
+    """The rows of the link's child table, with their first MAX_VALUES `event_values`."""
+    table, values, weights = database.tables[link.child], [], []
+    repaired = any(name.endswith(SPREAD) for name in table.data.column_names)
+    for column, code in event_values(schema.event_columns[link.child])[:MAX_VALUES]:
+        cells, where = table.column(column.name), f"{table.name}.{column.name}"
+        if repaired:
+            weights.append(_weights(table, column))
+        if code is None:
+            lost = lose_columns and column.incomplete
+            values.append(number_scores(column, cells, where) + (np.nan if lost else 0))
+            continue
+        if not code:
+            codes = category_codes(column, cells, where)
+        values.append(np.where(codes < 0, np.nan, codes == code))
+    stacked = np.array(values, np.float32).reshape(len(values), len(table)).T
+    return Events(
+        link.parent_rows, table.known_from, stacked, np.array(weights).T if weights else None
+    )
 
 
 def _weights(table: Table, column: Column) -> np.ndarray:

@@ -34,6 +34,7 @@ class History:
         keys = events.owners[kept] * len(self._moments) + ranks
         order = np.argsort(keys)
         self._keys, kept = keys[order], kept[order]
+        self._kept = kept
         self._times = np.append(events.times[kept], 0)
         shape = events.values.shape[1], len(kept) + 1
         self._sums, self._observed = new_array(shape, np.int64), new_array(shape, np.int64)
@@ -61,6 +62,18 @@ class History:
         start = np.maximum(start, firsts[(np.searchsorted(firsts, end) - moments).clip(0)])
         sums, observed = (t[:, end] - t[:, start] for t in (self._sums, self._observed))
         return (sums / _UNIT / np.where(observed, observed, np.nan)).T
+
+    def extremes(
+        self, values: np.ndarray, owners: np.ndarray, after: np.ndarray, times: np.ndarray
+    ) -> np.ndarray:
+        """[2, owners, columns] the least and the greatest of the events' `values`, over those later
+        than `after`, up to and including a time. NaN where none has a value."""
+        spans = np.stack([self._span(owners, edge)[1] for edge in (after, times)], 1)
+        spans, of_owner = np.unique(spans, axis=0, return_inverse=True)
+        values = np.concatenate([values[self._kept], np.full((1, values.shape[1]), np.nan)])
+        found = np.stack([f.reduceat(values, spans.ravel())[::2] for f in (np.fmin, np.fmax)])
+        found[:, spans[:, 0] >= spans[:, 1]] = np.nan
+        return found[:, of_owner.ravel()]
 
     def _span(self, owners: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         base = owners * len(self._moments)

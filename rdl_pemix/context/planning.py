@@ -96,6 +96,7 @@ def fit_schema(database: Database, task: Outline, cut: int, settings: InputSetti
         routes=routes,
         event_columns={name: found for name, found in columns.items() if name in counted},
         past_labels=past_labels,
+        task_features=settings.task_features,
         item_paths=paths,
         candidates=max(settings.candidates, task.target.top_k or 0) if item else 0,
     )

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 from rdl_pemix.context.columns import Column
 from rdl_pemix.database.columns import Kind
-from rdl_pemix.database.manifests import Strict
+from rdl_pemix.database.labels import Coding
+from rdl_pemix.database.manifests import Strict, TaskManifest
 
 
 class Relation(NamedTuple):
@@ -38,8 +39,15 @@ class Feature(Strict):
     """One number that a method reads for each example, and where it comes from."""
 
     name: str
-    table: str | None  # None for past labels
+    table: str | None  # None for past labels and the season
     column: str | None = None  # None for a count or an age
+
+
+class LabelQuery(Strict):
+    """All that is needed to make a forecast's labels at any time."""
+
+    manifest: TaskManifest
+    coding: Coding
 
 
 class Schema(Strict):
@@ -53,6 +61,8 @@ class Schema(Strict):
     past_labels: bool
     item_paths: list[list[Relation]]
     candidates: int
+    task_features: bool = False
+    label_query: LabelQuery | None = None  # for the lagged labels among those
 
     @property
     def columns(self) -> dict[str, list[Column]]:

@@ -22,6 +22,7 @@ class InputSettings(SettingGroup):
     fanouts: tuple[PositiveInt, ...] = Field(default=(128, 64), min_length=1)
     window_reach: int = Field(default=0, ge=0, le=2)  # 1: the entity's; 2: its parents' too
     past_labels: bool = False
+    task_features: bool = False  # lagged labels, the season, extremes, trends and NULL shares
     candidates: PositiveInt = 100  # items that a recommender ranks
 
     def reading(self) -> dict[str, object]:

@@ -14,7 +14,7 @@ from rdl_pemix.database.manifests import (
 )
 from rdl_pemix.outputs import staged
 
-DEMO_TASK = "customer-returns"
+DEMO_TASK = "customer-spend"
 
 _START = pd.Timestamp("2022-01-01")
 _DAYS = 730
@@ -36,8 +36,8 @@ LEFT JOIN orders AS o
 GROUP BY ALL
 """
 _TASKS = {
-    DEMO_TASK: ("binary_classification", "returns", "(count(o.order_id) > 0)::INTEGER"),
-    "customer-spend": ("regression", "spend", "coalesce(sum(o.amount), 0)"),
+    "customer-returns": ("binary_classification", "returns", "(count(o.order_id) > 0)::INTEGER"),
+    DEMO_TASK: ("regression", "spend", "coalesce(sum(o.amount), 0)"),
 }
 
 
@@ -46,8 +46,9 @@ def write_demo(
 ) -> Path:
     """Write the synthetic data set, with the tasks customer-returns and customer-spend.
 
-    Stores stand on a ring, and customers shop near home. Along two stretches of the ring, most
-    details of customers and orders were never recorded.
+    Stores stand on a ring, in richer and poorer districts, and customers shop near home. Richer
+    ones fill larger baskets, and dissatisfied ones give low ratings and leave sooner. Along two
+    stretches of the ring, most details of customers and orders were never recorded.
     """
     rng = np.random.default_rng(seed)
     people = _customers(rng, customers)
@@ -94,7 +95,7 @@ def _stores(rng: np.random.Generator) -> pd.DataFrame:
 def _customers(rng: np.random.Generator, count: int) -> pd.DataFrame:
     store = rng.integers(_STORES, size=count)
     wealth = np.sin(2 * np.pi * store / _STORES) + rng.normal(0, 0.6, count)
-    joined = _START + pd.to_timedelta(np.sort(rng.integers(_DAYS // 2 + 90, size=count)), "D")
+    joined = _START + pd.to_timedelta(np.sort(rng.integers(-_DAYS // 4, _DAYS, count).clip(0)), "D")
     hobbies = ["cooking", "garden", "music", "sport"]
     return pd.DataFrame(
         {
@@ -112,11 +113,14 @@ def _customers(rng: np.random.Generator, count: int) -> pd.DataFrame:
 
 def _orders(rng: np.random.Generator, customers: pd.DataFrame) -> pd.DataFrame:
     wealth = (customers.income.to_numpy() - 50_000) / 15_000
-    orders_a_year = 3 * np.exp(0.8 * wealth - 0.2 * (customers.distance_km.to_numpy() - 6))
+    count, plus = len(customers), (customers.plan == "plus").to_numpy()
+    orders_a_year = 10 * np.exp(0.2 * wealth - 0.08 * (customers.distance_km.to_numpy() - 6))
+    basket = np.exp(3.5 + 0.5 * wealth + 0.3 * plus + rng.normal(0, 0.3, count))
+    mood = rng.normal(0, 0.5, _STORES)[customers.store_id] + rng.normal(0, 0.7, count)
     first_day = (customers.joined - _START).dt.days.to_numpy()
-    counts = rng.poisson(orders_a_year.clip(max=20) * (_DAYS - first_day) / 365)
-    buyer = np.repeat(np.arange(len(customers)), counts)
-    hours = (24 * rng.uniform(first_day[buyer], _DAYS + 1)).astype(int)
+    last_day = (first_day + rng.exponential(900 * np.exp(mood))).clip(max=_DAYS + 1)
+    buyer = np.repeat(np.arange(count), rng.poisson(orders_a_year * (last_day - first_day) / 365))
+    hours = (24 * rng.uniform(first_day[buyer], last_day[buyer])).astype(int)
     order = np.argsort(hours, kind="stable")
     buyer, hours, count = buyer[order], hours[order], len(order)
     words = ["gift", "wrap", "leave", "at", "the", "door", "call", "first", "after", "noon"]
@@ -127,8 +131,8 @@ def _orders(rng: np.random.Generator, customers: pd.DataFrame) -> pd.DataFrame:
             "store_id": (customers.store_id.to_numpy()[buyer] + rng.integers(-1, 2, count))
             % _STORES,
             "placed": _START + pd.to_timedelta(hours, "h"),
-            "amount": rng.lognormal(3.5, 0.5, count).round(2),
-            "rating": (3 + rng.normal(0, 1, count)).round().clip(1, 5),
+            "amount": (basket[buyer] * rng.lognormal(0, 0.35, count)).round(2),
+            "rating": (3.5 + mood[buyer] + rng.normal(0, 0.7, count)).round().clip(1, 5),
             "note": [" ".join(note) for note in rng.choice(words, (count, 4))],
         }
     )

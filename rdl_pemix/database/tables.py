@@ -59,6 +59,12 @@ class Table:
             return pa.table({name.removesuffix(ORIGINAL): self.column(name) for name in names})
         return None if self.keys is None else pa.table({self.spec.pkey: self.keys})
 
+    def holding(self, data: pa.Table) -> "Table":
+        """A copy with other cells in the same rows."""
+        twin = copy.copy(self)
+        twin.data = data
+        return twin
+
     def without(self, cells: Mapping[str, np.ndarray]) -> "Table":
         """A copy in which the marked cells of some columns are NULL."""
         twin = copy.copy(self)

@@ -142,7 +142,7 @@ class Task:
             stored = self._parse(table, where, *_column(table, self.target.target_col, where))
         except InputError:
             return False
-        return _agree(*(x.select(self.worth_storing(split, x)) for x in (made, stored)))
+        return agree(*(x.select(self.worth_storing(split, x)) for x in (made, stored)))
 
     def _compare_with_cells(self, stored: Labels) -> None:
         if self.coding.classes and not (self.path / CLASSES_FILE).is_file():
@@ -150,7 +150,7 @@ class Task:
         cells = self.entities.column(self.target.target_col).take(stored.rows)
         found = read_values(self.target, self.coding, cells, None, self.target.target_col)
         fresh = Labels(stored.rows, stored.times, *found)
-        if not _agree(*(x.select(fresh.known & stored.known) for x in (fresh, stored))):
+        if not agree(*(x.select(fresh.known & stored.known) for x in (fresh, stored))):
             warn(
                 f"The labels stored in {self.path} differ from the column that they fill in. The "
                 "stored ones are used; delete the .parquet files there to use the column."
@@ -167,7 +167,7 @@ class Task:
         except InputError as error:
             warn(f"{error}\nThe stored labels are used, unchecked.")
             return
-        if not _agree(fresh, stored):
+        if not agree(fresh, stored):
             warn(
                 f"The labels stored in {self.path} differ from what the task's SQL gives. The "
                 "stored ones are used; delete the .parquet files there to use the SQL."
@@ -261,7 +261,8 @@ def _column(table: pa.Table, name: str, where: str) -> tuple[pa.Array, str]:
     return plain(table[name]), f"{where}: column {name!r}"
 
 
-def _agree(one: Labels, other: Labels) -> bool:
+def agree(one: Labels, other: Labels) -> bool:
+    """Whether they hold the same labels in the same order."""
     if not (np.array_equal(one.rows, other.rows) and np.array_equal(one.times, other.times)):
         return False
     if one.values.dtype == object:

@@ -22,6 +22,7 @@ from rdl_pemix.imputing.settings import FillSettings
 _EM_ROWS = 4096
 _MAX_EVIDENCE = 48
 _POSITIONS = 8
+_SMALL_GRAPH = 100_000  # rows; a larger one's positions take as long as a network's training
 _ROWS_AT_ONCE = 200_000
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
 
@@ -52,11 +53,16 @@ class ContextFiller:
         rows = {n: database.tables[n].known_before(cut)[-_EM_ROWS:] for n in scope.columns}
         found = {n: fit_variables(database.tables[n], scope.columns[n], rows[n]) for n in rows}
         plans = {name: _TablePlan(variables=own) for name, own in found.items() if own}
+        wanted = settings.fill_positions
+        if wanted is None:
+            wanted = (
+                sum((t.known_from < cut).sum() for t in database.tables.values()) <= _SMALL_GRAPH
+            )
         for name, plan in plans.items():
             plan.sources = plan_sources(database, name, plans) if settings.fill_context else []
             # A later row's position comes from rows of its own time, which a strict one cannot see.
             dated = database.tables[name].time is not None
-            plan.placed = settings.fill_positions and dated and name not in scope.strict
+            plan.placed = bool(wanted) and dated and name not in scope.strict
         placed = any(plan.placed for plan in plans.values())
         filler = cls(scope, plans, {}, fit_positions(database, cut, _POSITIONS) if placed else {})
         reader = _Reader(filler, database)

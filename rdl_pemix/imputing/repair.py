@@ -1,6 +1,5 @@
 """A database with the cells that an outage took filled in, and its native NULLs left alone."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -124,9 +123,7 @@ class Repair:
                 spread[fill.rows] = fill.spreads
             columns[_spread_name(column.name)] = spread
             total += spread / len(self.natives[table.name])
-        twin = copy.copy(table)
-        twin.data = pa.table(columns | {_ROW_SPREAD: total})
-        return twin
+        return table.holding(pa.table(columns | {_ROW_SPREAD: total}))
 
 
 def _scope(schema: Schema, target: Target) -> Scope:

@@ -12,4 +12,4 @@ class FillSettings(SettingGroup):
     fill_components: PositiveInt = 2
     fill_rank: int = Field(default=20, ge=0, le=64)  # 0 makes the components diagonal
     fill_context: bool = True
-    fill_positions: bool = True
+    fill_positions: bool | None = None  # None: where the graph is small, and they cost little

@@ -7,6 +7,8 @@ from functools import cached_property
 from rdl_pemix.context.aggregates import aggregate_features
 from rdl_pemix.context.candidates import pair_features
 from rdl_pemix.context.cells import Place, cell_features, places_around
+from rdl_pemix.context.lags import lag_features, season_features
+from rdl_pemix.context.ranges import range_features
 from rdl_pemix.context.schema import Feature, Schema
 from rdl_pemix.database.labels import Target
 from rdl_pemix.imputing.repair import Repair
@@ -31,7 +33,24 @@ class Basis:
 
     @cached_property
     def aggregates(self) -> list[Feature]:
-        return aggregate_features(self.schema, self.output.scaled_names())
+        """Window aggregates and, after them, any task features."""
+        schema, labels = self.schema, self.output.scaled_names()
+        features = aggregate_features(schema, labels)
+        if schema.task_features:
+            features += range_features(schema)
+            features += season_features(schema.window) if self.is_forecast else []
+        if self.reads_lags:
+            features += lag_features(schema.window, labels, self.target.task_type == "regression")
+        return features
+
+    @property
+    def is_forecast(self) -> bool:
+        return bool(self.target.time_col) and not self.target.autocomplete
+
+    @property
+    def reads_lags(self) -> bool:
+        """A recommender has the same in its pairs."""
+        return self.schema.label_query is not None and not self.target.item_table
 
     @cached_property
     def cells(self) -> list[Feature]:

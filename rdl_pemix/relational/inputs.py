@@ -13,6 +13,16 @@ from rdl_pemix.context.candidates import Candidates
 from rdl_pemix.context.cells import CellReader, places_around
 from rdl_pemix.context.derived import Derived
 from rdl_pemix.context.item_paths import in_time_order
+from rdl_pemix.context.lags import (
+    LabelHistory,
+    Lagged,
+    lag_values,
+    lagged,
+    season_values,
+    with_numbers_of,
+)
+from rdl_pemix.context.ranges import range_values
+from rdl_pemix.context.schema import LabelQuery
 from rdl_pemix.context.visibility import Questions, is_unborn, parent_horizons
 from rdl_pemix.database.labels import Labels
 from rdl_pemix.masking.injection import masked
@@ -113,11 +123,41 @@ class Inputs:
 
         def compute() -> np.ndarray:
             aggregator = Aggregator(self.data.database, basis.schema, basis.target)
-            return aggregator.compute(self.asked, events, lose_columns)
+            found = aggregator.compute(self.asked, events, lose_columns)
+            if not basis.schema.task_features:
+                return found
+            return np.concatenate([found, *self._task_features()], 1, dtype=np.float16)
 
         if (past := self._past) is not None and not basis.target.item_table:
             events = past_label_events(past, basis.output.scaled(past.values), self._label_delay)
         return self._keep(f"aggregates {lose_columns}", compute)
+
+    def _task_features(self) -> Iterator[np.ndarray]:
+        basis, output = self.basis, self.basis.output
+        yield range_values(self.data.database, basis.schema, self.asked)
+        if basis.is_forecast:
+            yield season_values(self.asked.times, basis.schema.window)
+        if basis.reads_lags:
+            assert basis.schema.label_query is not None
+            past = self.lagged(basis.schema.label_query)
+            scaled = map(output.scaled_vectors, (past.own, past.everyone[:, -1]))
+            yield lag_values(past, *scaled, regression=output.task_type == "regression")
+
+    def lagged(self, query: LabelQuery) -> Lagged:
+        """The labels of earlier windows, in their own units."""
+        width, window = self.basis.output.width, self.basis.schema.window
+        return lagged(self.label_history(query), self.asked, window, width)
+
+    def label_history(self, query: LabelQuery) -> LabelHistory:
+        """Of the database as methods read it, so that an outage takes lagged labels too."""
+
+        def make() -> LabelHistory:
+            database = self.data.database
+            if self.basis.repair is not None:
+                database = with_numbers_of(self.source.database, database)
+            return LabelHistory(database, query, self.basis.target)
+
+        return self.data.keep(("label history", query.model_dump_json()), make)
 
     def candidates(self) -> tuple[np.ndarray, np.ndarray]:
         """[questions, candidates] item rows padded with -1, and their `Basis.pairs`."""

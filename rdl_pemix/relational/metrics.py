@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 from rdl_pemix.database.labels import Labels
 
-Metric = Literal["roc_auc", "mae", "map", "accuracy"]
+Metric = Literal["roc_auc", "mae", "rmse", "map", "accuracy"]
 METRICS: dict[str, Metric] = {
     "binary_classification": "roc_auc",
     "multilabel_classification": "roc_auc",  # the mean over classes that have both outcomes
@@ -31,7 +31,7 @@ class Curve:
 
 def sign(metric: str) -> int:
     """1 where higher is better, else -1."""
-    return -1 if metric == "mae" else 1
+    return -1 if metric in ("mae", "rmse") else 1
 
 
 def score(metric: Metric, labels: Labels, predictions: np.ndarray) -> float | None:
@@ -40,7 +40,8 @@ def score(metric: Metric, labels: Labels, predictions: np.ndarray) -> float | No
     if not len(values):
         return None
     if metric != "roc_auc":
-        return float(_row_scores(metric, values, predictions).mean())
+        mean = float(_row_scores(metric, values, predictions).mean())
+        return mean**0.5 if metric == "rmse" else mean
     areas = [roc_auc_score(*pair) for pair in _two_sided_columns(values, predictions)]
     return float(np.mean(areas)) if areas else None
 
@@ -57,6 +58,8 @@ def influence(metric: Metric, labels: Labels, predictions: np.ndarray) -> np.nda
     else:
         rows = _row_scores(metric, values, predictions)
         pulls = (rows - rows.mean()) / len(rows)
+        if metric == "rmse":
+            pulls /= 2 * np.sqrt(rows.mean()) or 1
     return np.bincount(_groups(labels), pulls)
 
 
@@ -76,6 +79,8 @@ def _groups(labels: Labels) -> np.ndarray:
 def _row_scores(metric: Metric, values: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     if metric == "mae":
         return np.abs(values - predictions)
+    if metric == "rmse":
+        return (values - predictions) ** 2
     if metric == "accuracy":
         return (predictions.argmax(1) == values).astype(float)
     hits, top_k = np.stack(list(map(np.isin, predictions, values))), predictions.shape[1]

@@ -1,14 +1,19 @@
 """What the training labels say of any prediction, and how raw outputs become one."""
 
+from typing import Any, Literal
+
 import numpy as np
 from scipy.special import expit, logit, softmax
 
 from rdl_pemix.database.labels import Classes, Coding, Target
 from rdl_pemix.database.manifests import Strict, TaskType
+from rdl_pemix.errors import InputError
+from rdl_pemix.relational.metrics import METRICS, Metric
 from rdl_pemix.relational.settings import OutputSettings
 
 _RAREST = 1e-4
 _FEW_CLASSES = 8
+_LARGEST_LOG = 80.0
 
 
 class Output(Strict):
@@ -21,16 +26,24 @@ class Output(Strict):
     spread: float = 1.0  # of a regression's labels
     low: float = 0.0
     high: float = 1.0
+    loss: Literal["median", "mean", "poisson"] = "median"
 
     @classmethod
     def fit(
         cls, labels: np.ndarray, target: Target, coding: Coding, settings: OutputSettings
     ) -> "Output":
         output = cls(task_type=target.task_type, classes=coding.classes, top_k=target.top_k or 0)
+        if settings.loss != "median" and target.task_type != "regression":
+            raise InputError(f"The loss {settings.loss!r} is for regression tasks.")
+        if settings.loss == "poisson" and (labels.min() < 0 or not labels.any()):
+            raise InputError("A Poisson loss needs labels of 0 or more, and some above 0.")
         if target.task_type == "recommendation":
             return output
         if target.task_type == "regression":
-            prior = offset = np.median(labels, keepdims=True)
+            output.loss = settings.loss
+            centre: Any = np.median if settings.loss == "median" else np.mean
+            prior = centre(labels, keepdims=True)
+            offset = np.log(prior) if settings.loss == "poisson" else prior
             output.spread = float(np.abs(labels - prior).mean() or 1.0)
             ends = np.percentile(labels, [settings.clip_percent, 100 - settings.clip_percent])
             output.low, output.high = ends.tolist()
@@ -41,8 +54,15 @@ class Output(Strict):
             prior = labels.reshape(len(labels), -1).mean(0)
             offset = logit(prior.clip(_RAREST, 1 - _RAREST))
         output.prior, output.offset = prior.tolist(), (offset * settings.start_at_prior).tolist()
-        output.scale = output.spread if settings.start_at_prior else 1.0
+        output.scale = (
+            output.spread if settings.start_at_prior and output.loss != "poisson" else 1.0
+        )
         return output
+
+    @property
+    def criterion(self) -> Metric:
+        """What choices on validation go by. The MAE would pull a mean towards the median."""
+        return METRICS[self.task_type] if self.loss == "median" else "rmse"
 
     @property
     def width(self) -> int:
@@ -55,6 +75,12 @@ class Output(Strict):
         if self.task_type == "multiclass_classification":
             return (labels[:, None] == self._commonest).astype(float)
         return labels.reshape(len(labels), -1).astype(float)
+
+    def scaled_vectors(self, labels: np.ndarray) -> np.ndarray:
+        """As `scaled`, of [..., width] labels in which a class is a 0/1 vector."""
+        if self.task_type == "regression":
+            return np.arcsinh((labels - self.prior) / self.spread)
+        return labels[..., self._commonest] if self.task_type.startswith("multiclass") else labels
 
     def scaled_names(self) -> list[str]:
         """What follows "past labels" in the name of each of `scaled`'s columns."""
@@ -73,6 +99,7 @@ class Output(Strict):
             return top_items(np.where(unborn[:, None], 0, outputs), items, self.top_k)
         values = self.offset + self.scale * outputs.astype(np.float64)
         if self.task_type == "regression":
+            values = np.exp(values.clip(max=_LARGEST_LOG)) if self.loss == "poisson" else values
             values = values.clip(self.low, self.high)
         else:
             exclusive = self.task_type == "multiclass_classification"

@@ -27,6 +27,7 @@ class RunSettings(SettingGroup):
     protocol: Literal["frozen", "rolling"] = "rolling"  # what training and validation imitate
     own_row: bool = True  # a forecast may read an entity whose row is dated at its very time
     refit: bool = False
+    calibrate: bool = False  # probabilities, on validation
     outage_share: float = Field(0, ge=0, le=0.9)  # of training, on simulated outages
     threads: PositiveInt | None = None  # all; the last digits of a result depend on it
 
@@ -34,6 +35,7 @@ class RunSettings(SettingGroup):
 class OutputSettings(SettingGroup):
     start_at_prior: bool = False  # the head starts at the labels' median or base rate
     clip_percent: float = Field(2, ge=0, lt=50)  # of the training labels, at each end
+    loss: Literal["median", "mean", "poisson"] = "median"  # what a regression aims at
 
 
 class NetworkSettings(SettingGroup):
@@ -70,6 +72,7 @@ class TreeSettings(SettingGroup):
     leaves: int = Field(31, ge=2, le=4096)
     leaf_rows: PositiveInt = 40
     tree_features: float = Field(0.5, gt=0, le=1)
+    relative: bool | None = None  # to each entity's own level; None lets validation choose
     tree_rows: PositiveInt = 5_000_000  # examples, or pairs of example and candidate
 
 

@@ -17,6 +17,11 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
     print_sections([*comparison_sections(comparison), *failure_sections(comparison["failures"])])
 
 
+def print_recoveries(comparison: Mapping[str, Any]) -> None:
+    """Of a comparison under outages, only what was lost and won back."""
+    print_sections([*_recovery_sections(comparison), *failure_sections(comparison["failures"])])
+
+
 def comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
     summary, runs = comparison["summary"], comparison["runs"]
     scores = shown_scores(runs)
@@ -47,14 +52,7 @@ def comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
         rows = [[*keys(r), format_settings(chosen[r["injection"], r["method"]])] for r in summary]
         title = f"{task}: chosen on validation, in {comparison['tune']} trials each"
         yield Section(title, [*headers, "settings"], rows)
-    if found := comparison["recoveries"]:
-        rows = [[*keys(row), f"{row['loss']:.3f}", *_won_back(row)] for row in found]
-        note = (
-            "Each method was trained once, on the data as they are. 100% would be the baseline's "
-            "score without the outage. Each interval holds by itself with 95% confidence."
-        )
-        title = f"{task}: what each method wins back of {found[0]['baseline']}'s loss in {score}"
-        yield Section(title, [*headers, "loss", "won back", "interval"], rows, [note])
+    yield from _recovery_sections(comparison)
     if comparison["areas"]:
         rows = [
             [
@@ -86,11 +84,33 @@ def failure_sections(failures: Iterable[Mapping[str, str]]) -> list[Section]:
     return [Section("Failed runs", ["run", "error"], rows, [note])] * bool(rows)
 
 
+def _recovery_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
+    if not (found := comparison["recoveries"]):
+        return
+    score, baseline = comparison["score"], found[0]["baseline"]
+    means = {(r["injection"], r["method"]): r[f"{score}_mean"] for r in comparison["summary"]}
+    rows = [["none", baseline, format_score(means["none", baseline]), "", ""]]
+    for outage in dict.fromkeys(row["injection"] for row in found):
+        own, name = [r for r in found if r["injection"] == outage], outage.removeprefix("outage ")
+        rows.append([name, baseline, format_score(means[outage, baseline]), "", ""])
+        rows += [
+            ["", row["method"], format_score(means[outage, row["method"]]), *_won_back(row)]
+            for row in own
+        ]
+    note = (
+        "Each method was trained once, on the data as they are. 100% would be the baseline's "
+        "score without the outage. Each interval holds by itself with 95% confidence."
+    )
+    title = f"{run_title(comparison)}; what each method wins back of {baseline}'s loss"
+    name = shown_scores(comparison["runs"]).get(score, "test")
+    yield Section(title, ["outage", "method", name, "won back", "interval"], rows, [note])
+
+
 def _won_back(row: Mapping[str, Any]) -> tuple[str, str]:
     share = "-" if row["won_back"] is None else f"{row['won_back']:.0%}"
-    return share, "no clear loss" if row[
-        "low"
-    ] is None else f"{row['low']:.0%} to {row['high']:.0%}"
+    if row["low"] is None:
+        return share, "no clear loss"
+    return share, f"{row['low']:.0%} to {row['high']:.0%}"
 
 
 def _interval(row: Mapping[str, Any]) -> tuple[str, str]:

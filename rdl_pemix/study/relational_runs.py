@@ -27,6 +27,10 @@ _ADDED_SETTINGS = (
     "own_row",
     "tree_rows",
     "outage_share",
+    "task_features",
+    "relative",
+    "loss",
+    "calibrate",
     *FillSettings.model_fields,
 )
 

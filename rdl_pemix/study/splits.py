@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 
 from rdl_pemix.context.derived import Derived
+from rdl_pemix.context.label_query import label_query
 from rdl_pemix.context.planning import (
     check_database,
     fit_schema,
@@ -18,7 +19,7 @@ from rdl_pemix.context.planning import (
     readable,
     warn_of_gaps,
 )
-from rdl_pemix.context.schema import Schema
+from rdl_pemix.context.schema import LabelQuery, Schema
 from rdl_pemix.context.visibility import Questions, ask
 from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.labels import SPLITS
@@ -66,6 +67,12 @@ class Splits:
         self._unmasked: Splits | None = None
         self.seconds = time.perf_counter() - started
 
+    @property
+    def label_query(self) -> LabelQuery | None:
+        """The task's query, if it can give lagged labels."""
+        make = partial(label_query, self.task, self.labels["train"])
+        return self._unmasked.label_query if self._unmasked else self.data.keep("query", make)
+
     def check_injection(self, mechanism: str, rate: float) -> None:
         plan_injection(self.data.database, mechanism, rate, self.task.hidden_columns)
 
@@ -99,6 +106,8 @@ class Splits:
                 kinds = self._unmasked.schema(settings, cut).kinds
                 outline = outline._replace(kinds=outline.kinds | kinds)
             schema = fit_schema(database, outline, cut, settings)
+            if settings.task_features:
+                schema.label_query = self.label_query
             check_database(database, schema)
             warn_of_gaps(database, schema, outline.target)
             return schema

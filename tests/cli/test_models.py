@@ -49,12 +49,13 @@ def test_compare_summarises_the_runs_that_train_would_give(cli, shop_folder, tmp
     assert json.loads((tmp_path / "study" / "comparison.json").read_text()) == found
 
 
-def test_the_demo_is_labelled_synthetic_and_shows_every_method(cli):
+def test_the_demo_is_labelled_synthetic_and_shows_every_method(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     result = cli("demo", "--seeds=1", "--epochs=1")
     assert "synthetic-shop" in result.stdout
-    assert all(
-        f"{name} " in result.stdout for name in ("rdl-stock", "rdl-mim", "rdl-gmm", "rdl-pemix")
-    )
+    assert "Synthetic" in result.stderr
+    assert all(f"{name} " in result.stdout for name in ("rdl-carry", "context-pemix", "won back"))
+    assert (tmp_path / "rdl-pemix-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_names_are_printed_as_they_are_and_warnings_go_to_stderr(cli, shop, tmp_path):

@@ -3,11 +3,17 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, l1_loss
+from torch.nn.functional import (
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    l1_loss,
+    mse_loss,
+    poisson_nll_loss,
+)
 
 from rdl_pemix.relational.graph.batches import Batch
 from rdl_pemix.relational.inputs import Inputs
-from rdl_pemix.relational.metrics import METRICS, sign
+from rdl_pemix.relational.metrics import sign
 from rdl_pemix.relational.output import right_candidates
 
 _LAGGED_COPIES = 5
@@ -21,7 +27,7 @@ class TrainingSet:
         self._inputs, self._labels, self._lose_columns = inputs, labels, lose_columns
         self._output = output = inputs.basis.output
         self.epoch_size = min(len(inputs), inputs.chunk if output.top_k else most)
-        self.direction = sign(METRICS[output.task_type])
+        self.direction = sign(output.criterion)
         self._latest: tuple[int, list[Batch], Tensor] | None = None
 
     def of_epoch(self, epoch: int) -> tuple[list[Batch], Tensor]:
@@ -45,7 +51,9 @@ class TrainingSet:
         """The mean over a batch, whose candidates are `items`."""
         task_type = self._output.task_type
         if task_type == "regression":
-            return l1_loss(outputs, targets)
+            if self._output.loss == "poisson":
+                return poisson_nll_loss(outputs + self._output.offset[0], targets)
+            return (l1_loss if self._output.loss == "median" else mse_loss)(outputs, targets)
         if task_type == "recommendation":
             shares = targets / targets.sum(1, keepdim=True).clamp(min=1)
             return cross_entropy(outputs.masked_fill(items < 0, _PADDING), shares)
@@ -58,7 +66,7 @@ class TrainingSet:
         output = self._output
         if output.task_type == "recommendation":
             return torch.from_numpy(right_candidates(items, labels))
-        if output.task_type == "regression":
+        if output.task_type == "regression" and output.loss != "poisson":
             labels = (labels - output.offset) / output.scale
         if output.task_type == "multiclass_classification":
             return torch.from_numpy(labels)

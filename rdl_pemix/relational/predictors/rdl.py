@@ -17,7 +17,7 @@ from rdl_pemix.relational.examples import Examples, inputs_of, unpack
 from rdl_pemix.relational.graph.batches import Batch
 from rdl_pemix.relational.graph.tensors import Graph, Positions, graph_of
 from rdl_pemix.relational.inputs import Inputs
-from rdl_pemix.relational.metrics import METRICS, Curve, score
+from rdl_pemix.relational.metrics import Curve, score
 from rdl_pemix.relational.network.backbones import BACKBONES, Backbone
 from rdl_pemix.relational.network.devices import choose_device, isolated, seed_device
 from rdl_pemix.relational.network.encoders import Encoder
@@ -99,7 +99,7 @@ class Networks(Method):
 
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
         inputs, labels = unpack(val)
-        metric = METRICS[val.task_type]
+        metric = inputs.basis.output.criterion
 
         def validate(network: Network) -> float:
             found = np.concatenate([self._predict([network], part) for part in inputs.chunks()])

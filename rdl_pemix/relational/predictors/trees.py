@@ -1,6 +1,7 @@
 """LightGBM on the window aggregates and on the cells of the entity and its parents."""
 
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -12,6 +13,7 @@ from rdl_pemix.errors import InputError, warn
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.examples import Examples, inputs_of, unpack
 from rdl_pemix.relational.inputs import Inputs
+from rdl_pemix.relational.metrics import score
 from rdl_pemix.relational.output import right_candidates
 from rdl_pemix.relational.predictors.method import Method, State
 from rdl_pemix.relational.settings import OutputSettings, TreeSettings
@@ -19,7 +21,9 @@ from rdl_pemix.relational.settings import OutputSettings, TreeSettings
 _MOST_TREES = 2000
 _PATIENCE = 50
 _OBJECTIVES = {
-    "regression": {"objective": "l1", "metric": "l1"},
+    "median": {"objective": "l1", "metric": "l1"},
+    "mean": {"objective": "l2", "metric": "l2"},
+    "poisson": {"objective": "poisson", "metric": "poisson"},
     "multiclass_classification": {"objective": "multiclass", "metric": "multi_logloss"},
     "binary_classification": {"objective": "binary", "metric": "auc"},
     "multilabel_classification": {"objective": "binary", "metric": "binary_logloss"},
@@ -28,11 +32,15 @@ _OBJECTIVES = {
 
 
 class Trees(Method):
-    """One booster, or one for each class of a multilabel task, stopped early on validation."""
+    """One booster, or one for each class of a multilabel task, stopped early on validation.
+
+    A regression's trees may be `relative`: they then predict each label over its entity's level.
+    """
 
     name = "lightgbm"
     reads = (*Method.reads, OutputSettings, TreeSettings)
-    defaults = {"window_reach": 2, "clip_percent": 0}  # without aggregates they would see no event
+    # Without aggregates they would see no event.
+    defaults = {"window_reach": 2, "clip_percent": 0, "task_features": True}
     search_space = {
         "tree_rate": (0.01, 0.1),
         "leaves": [4, 8, 16, 31, 64, 128],
@@ -42,7 +50,7 @@ class Trees(Method):
     }
 
     def identity(self) -> dict[str, Any]:
-        return {"lightgbm": version("lightgbm"), "revision": 2}
+        return {"lightgbm": version("lightgbm"), "revision": 3}
 
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
         lightgbm, (inputs, labels) = _lightgbm(), unpack(val)
@@ -57,15 +65,25 @@ class Trees(Method):
             spread = np.arange(most) * len(inputs) // most
             inputs, labels = inputs.select(spread), labels.select(spread)
         x, y = _table(inputs, labels.values)
-        options, sets = self._training_sets(train, seed)
-        self._boosters = []
-        for data, column in zip(sets, y.T, strict=True):
-            stop = [lightgbm.early_stopping(_PATIENCE, verbose=False)]
-            check = [data.create_valid(x, column)]
-            self._boosters.append(lightgbm.train(options, data, _MOST_TREES, check, callbacks=stop))
+        fits = []
+        for self._relative in _relative_choices(inputs):
+            options, sets = self._training_sets(train, seed, self._relative)
+            self._boosters = []
+            for data, column in zip(sets, y.T, strict=True):
+                stop = [lightgbm.early_stopping(_PATIENCE, verbose=False)]
+                check = [data.create_valid(x, **_targets(inputs, column, self._relative))]
+                booster = lightgbm.train(options, data, _MOST_TREES, check, callbacks=stop)
+                self._boosters.append(booster)
+            fits.append((self._relative, self._boosters))
+        if len(fits) > 1:
+            errors = []
+            for self._relative, self._boosters in fits:
+                found = self.predict(Examples(inputs))
+                errors.append(score(inputs.basis.output.criterion, labels, found) or 0)
+            self._relative, self._boosters = fits[np.argmin(errors)]
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
-        options, sets = self._training_sets(train, seed)
+        options, sets = self._training_sets(train, seed, self._relative)
         self._boosters = [
             _lightgbm().train(options, data, booster.best_iteration)
             for data, booster in zip(sets, self._boosters, strict=True)
@@ -82,20 +100,26 @@ class Trees(Method):
             scores[items >= 0] = found[:, 0]
             return output.predictions(scores, items, inputs.unborn)
         if output.task_type == "regression":
-            found = found.clip(output.low, output.high)
+            levels = _levels(inputs)[:, None] if self._relative else 1
+            # Labels may outgrow those of training, and relative trees can follow them.
+            found = (found * levels).clip(output.low, None if self._relative else output.high)
         found[inputs.unborn] = output.prior
         return output.shaped(found)
 
     def state(self) -> State:
         texts = (booster.model_to_string().encode() for booster in self._boosters)
-        return {f"trees/{j}": np.frombuffer(text, np.uint8) for j, text in enumerate(texts)}
+        arrays = {f"trees/{j}": np.frombuffer(text, np.uint8) for j, text in enumerate(texts)}
+        return arrays | {"relative": self._relative}
 
     def restore(self, state: State, basis: Basis) -> None:
         count = basis.output.width if basis.target.task_type.startswith("multilabel") else 1
         texts = (state[f"trees/{j}"].tobytes().decode() for j in range(count))
+        self._relative = state["relative"]
         self._boosters = [_lightgbm().Booster(model_str=text) for text in texts]
 
-    def _training_sets(self, train: Examples, seed: int) -> tuple[dict[str, Any], Iterator[Any]]:
+    def _training_sets(
+        self, train: Examples, seed: int, relative: bool
+    ) -> tuple[dict[str, Any], Iterator[Any]]:
         inputs, labels = unpack(train)
         basis, settings = inputs.basis, inputs.basis.settings
         if len(inputs) > (most := _most_examples(basis)):
@@ -109,7 +133,8 @@ class Trees(Method):
             rows = np.random.default_rng(0).random(len(x)) < settings.outage_share
             x[rows] = _table(view, labels.values[index])[0][rows]
         exclusive = train.task_type == "multiclass_classification"
-        options = _OBJECTIVES[train.task_type] | {
+        aim = basis.output.loss if train.task_type == "regression" else train.task_type
+        options = _OBJECTIVES[aim] | {
             "num_class": basis.output.width if exclusive else 1,
             "learning_rate": settings.tree_rate,
             "num_leaves": settings.leaves,
@@ -124,7 +149,8 @@ class Trees(Method):
             "verbose": -1,
         }
         coded = _category_places(basis)
-        return options, (_lightgbm().Dataset(x, c, categorical_feature=coded) for c in y.T)
+        make = partial(_lightgbm().Dataset, x, categorical_feature=coded)
+        return options, (make(**_targets(inputs, column, relative)) for column in y.T)
 
 
 def _lightgbm() -> Any:
@@ -135,6 +161,28 @@ def _lightgbm() -> Any:
             f"LightGBM cannot start ({error}). It needs OpenMP: on Debian, the package libgomp1."
         ) from error
     return lightgbm
+
+
+def _relative_choices(inputs: Inputs) -> list[bool]:
+    basis, wanted = inputs.basis, inputs.basis.settings.relative
+    possible = basis.reads_lags and basis.target.task_type == "regression" and basis.output.low >= 0
+    if wanted and not possible:
+        raise InputError("relative needs a regression with lagged labels, none of them below 0.")
+    return [False, True] if possible and wanted is None else [bool(wanted)]
+
+
+def _levels(inputs: Inputs) -> np.ndarray:
+    query = inputs.basis.schema.label_query
+    assert query is not None
+    return np.nan_to_num(inputs.lagged(query).level(), nan=inputs.basis.output.spread)
+
+
+def _targets(inputs: Inputs, labels: np.ndarray, relative: bool) -> dict[str, np.ndarray]:
+    """Relative labels are weighted by their level, so that an error counts in the label's units."""
+    if not relative:
+        return {"label": labels}
+    levels = _levels(inputs)
+    return {"label": labels / levels, "weight": levels / levels.mean()}
 
 
 def _most_examples(basis: Basis) -> int:

@@ -1,0 +1,171 @@
+"""The task's own past: its label query, run for windows that closed before a question."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rdl_pemix.context.aggregates import MAX_VALUES, span_name
+from rdl_pemix.context.schema import Feature, LabelQuery
+from rdl_pemix.context.visibility import Questions, last_visible
+from rdl_pemix.database.labels import Labels, Target, read_values
+from rdl_pemix.database.tables import Database, plain
+from rdl_pemix.database.task_sql import run_label_sql
+from rdl_pemix.database.times import DAY, NEVER, to_seconds
+
+YEAR = 365 * DAY
+_RECENT = 3
+_MOST_WINDOWS = 12
+_TIMES_AT_ONCE = 64
+_LEVEL_FLOOR = 0.1  # of everyone's level
+
+
+class Lagged(NamedTuple):
+    """[questions, windows, values], NaN where a window has no label. The latest window comes first,
+    and the one of a year before comes last."""
+
+    own: np.ndarray
+    everyone: np.ndarray  # the mean over all entities with a label
+
+    def level(self) -> np.ndarray:
+        """[questions] the usual size of each entity's label in the recent windows, or else of
+        everyone's. It is positive, or NaN if all of those labels were 0."""
+        own, everyone = (_mean(np.abs(part[:, :-1, 0])) for part in self)
+        level = np.where(np.isnan(own), everyone, own) + _LEVEL_FLOOR * everyone
+        return np.where(level > 0, level, np.nan)
+
+
+class LabelHistory:
+    """Runs the query once for each time that is asked for."""
+
+    def __init__(self, database: Database, query: LabelQuery, target: Target) -> None:
+        self._database, self._query, self._target = database, query, target
+        self._by_time: dict[int, Labels] = {}
+
+    def at(self, times: np.ndarray) -> list[Labels]:
+        """For each of the times, the labels of the window that starts there, sorted by entity."""
+        new = np.array([t for t in np.unique(times) if t not in self._by_time], np.int64)
+        for start in range(0, len(new), _TIMES_AT_ONCE):
+            part = new[start : start + _TIMES_AT_ONCE]
+            found = self.run(part, NEVER - 1)
+            ends = np.searchsorted(found.times, [part, part + 1]).T
+            self._by_time |= {
+                t: found.select(np.arange(*e)) for t, e in zip(part, ends, strict=True)
+            }
+        return [self._by_time[t] for t in times]
+
+    def run(self, times: np.ndarray, until: int) -> Labels:
+        """The labels at `times` from the rows dated up to `until`, by time and entity."""
+        target, tables, where = self._target, self._database.tables, "The task's SQL"
+        table = run_label_sql(self._query.manifest, self._database, times, until)
+        rows = tables[target.entity_table].rows_of(plain(table[target.entity_col]), where)
+        column, items = plain(table[target.target_col]), tables.get(target.item_table or "")
+        values = read_values(target, self._query.coding, column, items, where)
+        found = Labels(rows, to_seconds(plain(table[target.time_col]), where), *values)
+        order = np.lexsort((found.rows, found.times))
+        return found.select(order[(found.known & (rows >= 0))[order]])
+
+    def of(
+        self, rows: np.ndarray, starts: np.ndarray
+    ) -> tuple[list[Labels], np.ndarray, np.ndarray]:
+        """The labels of each distinct start; each question's place among those starts; and its
+        label's place among all of those labels in a row, or -1."""
+        times, window = np.unique(starts, return_inverse=True)
+        parts, size = self.at(times), len(self._database.tables[self._target.entity_table])
+        keys = np.concatenate([*(i * size + p.rows for i, p in enumerate(parts)), [NEVER]])
+        places = np.searchsorted(keys, wanted := window * size + rows)
+        return parts, window, np.where(keys[places] == wanted, places, -1)
+
+
+def window_count(window: int) -> int:
+    """How many windows make the recent past: a year of them, within bounds."""
+    return int(np.clip(round(YEAR / window), _RECENT, _MOST_WINDOWS))
+
+
+def window_starts(asked: Questions, window: int) -> np.ndarray:
+    """[questions, windows] as in `Lagged`. Each closes by the last second that is visible."""
+    latest = last_visible(asked.horizons) - window
+    years = np.maximum(-((latest - last_visible(asked.times)) // YEAR), 1)
+    recent = latest[:, None] - window * np.arange(window_count(window))
+    return np.column_stack([recent, last_visible(asked.times) - years * YEAR])
+
+
+def lagged(history: LabelHistory, asked: Questions, window: int, width: int) -> Lagged:
+    """Of any task but a recommendation. A class is a 0/1 vector of `width`."""
+    starts = window_starts(asked, window)
+    parts, of_start, places = history.of(np.repeat(asked.rows, starts.shape[1]), starts.ravel())
+    values = [_vectors(part.values, width) for part in parts]
+    means = np.array([_mean(part.T) for part in values]).reshape(-1, width)
+    own = np.concatenate([*values, np.full((1, width), np.nan)])[places]
+    return Lagged(*(part.reshape(*starts.shape, width) for part in (own, means[of_start])))
+
+
+def lag_features(window: int, values: list[str], regression: bool) -> list[Feature]:
+    """The names of `lag_values`' columns. `values` names those of a label."""
+    span, recent = span_name(window), f"last {window_count(window)} windows"
+    own = [f"last {span}", "2 windows ago", "3 windows ago", "a year before", f"mean of {recent}"]
+    names = [f"label{value}: {when}" for when in [*own, "latest"] for value in values[:MAX_VALUES]]
+    names += [f"everyone's label{value}: a year before" for value in values[:MAX_VALUES]]
+    names += [f"label: share of {recent} with one", "label: 1 if it had one a year before"]
+    if regression:
+        names += [f"label over its level: {when}" for when in own[:4]]
+        names += ["everyone's label over its level: a year before", "label's level over everyone's"]
+    return [Feature(name=name, table=None) for name in names]
+
+
+def lag_values(past: Lagged, scaled: np.ndarray, year: np.ndarray, regression: bool) -> np.ndarray:
+    """[questions, `lag_features`]. `scaled` is `past.own` at about unit size, and `year` is
+    everyone's of a year before."""
+    scaled, year = scaled[..., :MAX_VALUES], year[..., :MAX_VALUES]
+    there = ~np.isnan(scaled[..., 0])
+    latest = scaled[np.arange(len(scaled)), there[:, :-1].argmax(1)]
+    parts = [*(scaled[:, k] for k in (*range(_RECENT), -1)), _mean(scaled[:, :-1].mT), latest, year]
+    parts += [there[:, :-1].mean(1), there[:, -1]]
+    if regression:
+        level, common = past.level(), Lagged(past.everyone, past.everyone).level()
+        ratios = [past.own[:, k, 0] / level for k in (*range(_RECENT), -1)]
+        parts += map(np.arcsinh, [*ratios, past.everyone[:, -1, 0] / common, level / common])
+    return np.column_stack(parts)
+
+
+def season_features(window: int) -> list[Feature]:
+    """The names of `season_values`' columns."""
+    names = (f"time of the {name}: {f}" for name in _cycles(window) for f in ("sine", "cosine"))
+    return [Feature(name=name, table=None) for name in names]
+
+
+def season_values(times: np.ndarray, window: int) -> np.ndarray:
+    """Where each time lies in the cycles that a window does not average out."""
+    angles = [2 * np.pi * (times % span) / span for span in _cycles(window).values()]
+    return np.column_stack(
+        [times[:, None][:, :0], *(f(a) for a in angles for f in (np.sin, np.cos))]
+    )
+
+
+def with_numbers_of(source: Database, repaired: Database) -> Database:
+    """`source` with the repair's numbers. Its categories are text, which the query may not take."""
+    tables = {}
+    for name, table in source.tables.items():
+        data, theirs = table.data, repaired.tables[name].data
+        for place, column in enumerate(data.column_names):
+            if pa.types.is_floating(theirs[column].type):
+                data = data.set_column(place, column, theirs[column])
+        tables[name] = table.holding(data)
+    return Database(tables, source.links)
+
+
+def _cycles(window: int) -> dict[str, int]:
+    spans = {"year": YEAR + DAY // 4, "week": 7 * DAY, "day": DAY}
+    return {name: span for name, span in spans.items() if window < 0.9 * span}
+
+
+def _vectors(values: np.ndarray, width: int) -> np.ndarray:
+    if values.dtype == np.int64:
+        return (values[:, None] == np.arange(width)).astype(float)
+    return values.reshape(len(values), width).astype(float)
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Along the last axis, without NaNs. NaN where there is nothing else."""
+    counts = (~np.isnan(values)).sum(-1)
+    return np.nansum(values, -1) / np.where(counts, counts, np.nan)
