@@ -16,21 +16,27 @@ from rdl_pemix.report.scores import print_run
 from rdl_pemix.report.terminal import say
 
 _METHODS = (
-    "rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, rdl-carry, rdl-outages, context-pemix, constant, "
-    "lightgbm or package.module:Class"
+    "blend, rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, rdl-carry, rdl-outages, context-pemix, "
+    "constant, lightgbm or package.module:Class"
 )
 
 
 def train(
     dataset: options.Dataset,
     task: options.Task,
-    method: Annotated[str, typer.Option(help=f"{_METHODS}.")] = "rdl-pemix",
+    method: Annotated[str, typer.Option(help=f"{_METHODS}.")] = "blend",
     preset: options.Preset = "default",
     seed: Annotated[int, typer.Option(min=0, help="One seed gives one result.")] = 0,
     epochs: options.Epochs = None,
     protocol: options.Protocol = None,
     ensemble: options.Ensemble = None,
     refit: options.Refit = False,
+    final: Annotated[
+        bool, typer.Option("--final", help="Once scored, learn again from all labels to the end.")
+    ] = False,
+    loss: Annotated[
+        str | None, typer.Option(help="A regression aims at the median, the mean, or is poisson.")
+    ] = None,
     tune: options.Tune = 0,
     settings: options.Settings = None,
     jobs: options.Jobs = None,
@@ -44,9 +50,11 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train one method on one task, and report its scores."""
+    from rdl_pemix.relational.settings import given_settings
     from rdl_pemix.study.single import launched_processes
 
     checkpoints, given = None, options.parse_settings(settings, protocol, ensemble, refit)
+    given = given_settings(given, loss=loss)
     if out:
         target = check_output(out, force, MODEL_MARKER)
         checkpoints = target.with_name(f"{target.name}.checkpoints")
@@ -64,6 +72,7 @@ def train(
         text_model=text_model,
         column_types=options.parse_pairs(column_types, "--column-type"),
         checkpoints=checkpoints,
+        final=final,
         progress=True,
     )
     if launched_processes()[0]:  # under torchrun, the first process speaks for all

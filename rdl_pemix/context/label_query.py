@@ -17,9 +17,7 @@ def label_query(task: Task, train: Labels) -> LabelQuery | None:
 
     At some training times, it must give the same labels when all rows after the window are gone.
     """
-    if not (task.manifest.sql and task.manifest.timedelta and task.target.time_col):
-        return None
-    if task.target.autocomplete:
+    if not task.has_query:
         return None
     query, tables = LabelQuery(manifest=task.manifest, coding=task.coding), task.database.tables
     shown = {

@@ -90,10 +90,12 @@ def window_starts(asked: Questions, window: int) -> np.ndarray:
     return np.column_stack([recent, last_visible(asked.times) - years * YEAR])
 
 
-def lagged(history: LabelHistory, asked: Questions, window: int, width: int) -> Lagged:
-    """Of any task but a recommendation. A class is a 0/1 vector of `width`."""
-    starts = window_starts(asked, window)
-    parts, of_start, places = history.of(np.repeat(asked.rows, starts.shape[1]), starts.ravel())
+def lagged(history: LabelHistory, rows: np.ndarray, starts: np.ndarray, width: int) -> Lagged:
+    """The `rows`' labels at their `window_starts`, in any task but a recommendation.
+
+    A class is a 0/1 vector of `width`.
+    """
+    parts, of_start, places = history.of(np.repeat(rows, starts.shape[1]), starts.ravel())
     values = [_vectors(part.values, width) for part in parts]
     means = np.array([_mean(part.T) for part in values]).reshape(-1, width)
     own = np.concatenate([*values, np.full((1, width), np.nan)])[places]

@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import PositiveInt
 
 from rdl_pemix.database.manifests import Strict, TaskManifest
-from rdl_pemix.database.tables import Database
+from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.task_sql import tables_read
-from rdl_pemix.database.times import DAY
+from rdl_pemix.database.times import DAY, NEVER
 from rdl_pemix.database.written_forecast import written_forecast
 from rdl_pemix.errors import InputError, require_known
 
@@ -55,6 +55,19 @@ def label_tables(manifest: TaskManifest, database: Database) -> list[str]:
     """The dated tables that the task's SQL reads, the entity's too. Empty without SQL."""
     read = tables_read(manifest, database) if manifest.sql else []
     return [name for name in read if database.tables[name].time is not None]
+
+
+def event_tables(database: Database, entity_table: str, labelling: list[str]) -> list[Table]:
+    """The dated tables below the entity, and of those the ones that the labels came from."""
+    below = {entity_table}
+    for _ in database.tables:
+        below |= {link.child for link in database.links if link.parent in below}
+    below -= {entity_table}
+    dated = [n for n, t in database.tables.items() if t.time is not None and (t.time < NEVER).any()]
+    for names in (below & set(labelling), below, labelling, dated):
+        if found := [database.tables[name] for name in dated if name in names]:
+            return found
+    return []
 
 
 def _parent(database: Database, table: str, column: str) -> str:

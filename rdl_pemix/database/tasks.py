@@ -1,6 +1,7 @@
 """A task of any type, and its checked labels."""
 
 import json
+import time
 from functools import cached_property
 from pathlib import Path
 
@@ -25,10 +26,11 @@ from rdl_pemix.database.manifests import (
     TaskManifest,
     read_yaml,
 )
+from rdl_pemix.database.population import event_tables, label_tables
 from rdl_pemix.database.tables import Database, plain
 from rdl_pemix.database.task_checks import checked_target
 from rdl_pemix.database.task_sql import label_times, run_label_sql, window_seconds
-from rdl_pemix.database.times import DAY, NEVER, format_moment, to_seconds
+from rdl_pemix.database.times import ALWAYS, DAY, NEVER, format_moment, to_seconds
 from rdl_pemix.errors import InputError, require_known, warn
 
 _DEFAULT_WINDOW = 30 * DAY
@@ -64,6 +66,15 @@ class Task:
         """Whether it is certain when a label becomes known."""
         return bool(self.manifest.timedelta or self.target.autocomplete or not self.target.time_col)
 
+    @property
+    def has_query(self) -> bool:
+        """Whether it is a forecast whose labels can be made at any time."""
+        manifest, target = self.manifest, self.target
+        return (
+            bool(manifest.sql and manifest.timedelta and target.time_col)
+            and not target.autocomplete
+        )
+
     @cached_property
     def coding(self) -> Coding:
         return fit_coding(self.target, *self.label_column("train"))
@@ -84,6 +95,16 @@ class Task:
         table = run_label_sql(self.manifest, self.database, times, NEVER - 1)
         where = f"The result of the SQL of task {self.manifest.name!r}"
         return self._parse(table, where, *_column(table, self.target.target_col, where))
+
+    def closed_windows(self, first: int) -> np.ndarray:
+        """The times from `first` on, a window apart, whose windows end before the events do.
+
+        Rows that are merely planned do not count.
+        """
+        names = label_tables(self.manifest, self.database)
+        dates = [t.known_from for t in event_tables(self.database, self.entities.name, names)]
+        end = max((own[own <= time.time() + DAY].max(initial=ALWAYS) for own in dates), default=0)
+        return np.arange(first, max(first, end - self.window + 1), self.window)
 
     def trainable(self, labels: Labels) -> np.ndarray:
         unseen = self.target.task_type == "multiclass_classification" and labels.values < 0

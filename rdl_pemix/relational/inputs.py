@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from rdl_pemix.context.lags import (
     lag_values,
     lagged,
     season_values,
+    window_starts,
     with_numbers_of,
 )
 from rdl_pemix.context.ranges import range_values
@@ -44,6 +45,7 @@ class Inputs:
     lags: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))  # see `drawn`
     kept: bool = False  # whether other runs will ask the same
     simulated: bool = False  # whether the database is seen under simulated outages
+    own_arrays: dict[Any, Any] | None = None  # see `remembering`
 
     def __len__(self) -> int:
         return len(self.asked.rows)
@@ -87,6 +89,10 @@ class Inputs:
 
     def select(self, index: np.ndarray | slice) -> Self:
         return replace(self, asked=self.asked.select(index), kept=False)
+
+    def remembering(self) -> Self:
+        """The same questions, with arrays that are computed once and go when the copy does."""
+        return replace(self, own_arrays={})
 
     @property
     def chunk(self) -> int:
@@ -143,10 +149,10 @@ class Inputs:
             scaled = map(output.scaled_vectors, (past.own, past.everyone[:, -1]))
             yield lag_values(past, *scaled, regression=output.task_type == "regression")
 
-    def lagged(self, query: LabelQuery) -> Lagged:
-        """The labels of earlier windows, in their own units."""
-        width, window = self.basis.output.width, self.basis.schema.window
-        return lagged(self.label_history(query), self.asked, window, width)
+    def lagged(self, query: LabelQuery, windows: list[int] | slice = slice(None)) -> Lagged:
+        """The labels of all earlier `windows` or of some, in their own units."""
+        starts = window_starts(self.asked, self.basis.schema.window)[:, windows]
+        return lagged(self.label_history(query), self.asked.rows, starts, self.basis.output.width)
 
     def label_history(self, query: LabelQuery) -> LabelHistory:
         """Of the database as methods read it, so that an outage takes lagged labels too."""
@@ -218,4 +224,9 @@ class Inputs:
         return self.basis.key, digest, 0 if self.past is None else len(self.past)
 
     def _keep(self, name: str, compute: Callable[[], _Value]) -> _Value:
-        return self.data.keep((name, self._key), compute) if self.kept else compute()
+        if self.kept:
+            return self.data.keep((name, self._key), compute)
+        arrays = {} if self.own_arrays is None else self.own_arrays
+        if (key := (name, self._key)) not in arrays:
+            arrays[key] = compute()
+        return arrays[key]

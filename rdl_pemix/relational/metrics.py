@@ -5,7 +5,6 @@ from typing import Literal
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.metrics import roc_auc_score
 
 from rdl_pemix.database.labels import Labels
 
@@ -42,7 +41,7 @@ def score(metric: Metric, labels: Labels, predictions: np.ndarray) -> float | No
     if metric != "roc_auc":
         mean = float(_row_scores(metric, values, predictions).mean())
         return mean**0.5 if metric == "rmse" else mean
-    areas = [roc_auc_score(*pair) for pair in _two_sided_columns(values, predictions)]
+    areas = [_area(*pair) for pair in _two_sided_columns(values, predictions)]
     return float(np.mean(areas)) if areas else None
 
 
@@ -93,6 +92,12 @@ def _two_sided_columns(
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     columns = zip(*(a.reshape(len(a), -1).T for a in (values, predictions)), strict=True)
     return [(truth == 1, scores) for truth, scores in columns if truth.min() != truth.max()]
+
+
+def _area(positive: np.ndarray, scores: np.ndarray) -> float:
+    """Under the ROC curve, as Mann and Whitney's U."""
+    count = int(positive.sum())
+    return (rankdata(scores)[positive].mean() - (count + 1) / 2) / (len(scores) - count)
 
 
 def _delong(positive: np.ndarray, scores: np.ndarray) -> np.ndarray:

@@ -12,11 +12,20 @@ METRICS = {
     "map": "MAP, higher is better",
     "accuracy": "accuracy, higher is better",
 }
+METRIC_NAMES = {metric: words.partition(",")[0] for metric, words in METRICS.items()}
 SCORES = {"val": "validation", "test_frozen": "test, frozen", "test_rolling": "test, rolling"}
 _PROTOCOLS = {
     "frozen": "Frozen sees the database as of the test cut.",
     "rolling": "Rolling sees all rows before each prediction.",
 }
+
+
+def baseline_name(key: str) -> str:
+    """
+    >>> baseline_name("last_window")
+    'last window'
+    """
+    return key.replace("_", " ")
 
 
 def shown_scores(runs: Iterable[Mapping[str, Any]]) -> dict[str, str]:
@@ -47,7 +56,9 @@ def _run_sections(run: Mapping[str, Any]) -> list[Section]:
     rows = [[run["method"], *(format_score(run[score]) for score in scores)]]
     if run["nmae"]:
         rows.append(["as RelBench's nmae", *(format_score(run["nmae"][score]) for score in scores)])
-    epochs = len(run["val_by_epoch"])
+    for name, own in run["baselines"].items():
+        rows.append([f"baseline: {baseline_name(name)}", *(format_score(own[s]) for s in scores)])
+    epochs, weights = len(run["val_by_epoch"]), (run["weights"] or {}).items()
     notes = [
         f"Kept epoch {run['best_epoch']} of {epochs}. "
         * (epochs > 1)
@@ -55,6 +66,9 @@ def _run_sections(run: Mapping[str, Any]) -> list[Section]:
         f"{run['train_epoch_s']:.2f} s; "
         f"peak memory was {run['peak_rss_mb']:,} MB.",
         *[f"Beside the preset: {format_settings(run['settings'])}."] * bool(run["settings"]),
+        *[f"The blend is {' and '.join(f'{w:.0%} {n}' for n, w in weights)}."] * bool(weights),
+        *[f"After scoring, it learned again from all labels up to {run['final']}."]
+        * bool(run["final"]),
         *run_notes([run]),
     ]
     title = f"{run_title(run)}; seed {run['seed']}"

@@ -71,7 +71,7 @@ class Grid(_Training):
 
 class Board(_Training):
     board: Literal["classification", "regression", "recommendation"]
-    method: str | dict[str, Any] = "rdl-pemix"
+    method: str | dict[str, Any] = "blend"
 
 
 class Study(Strict):

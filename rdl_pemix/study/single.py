@@ -14,6 +14,7 @@ from rdl_pemix.relational.predictors.named import MethodLike
 from rdl_pemix.relational.settings import given_settings
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study import tuning
+from rdl_pemix.study.giveaways import warn_of_giveaways
 from rdl_pemix.study.lineup import line_up
 from rdl_pemix.study.relational_runs import Run, Source, jobs_for
 from rdl_pemix.study.runner import Runner
@@ -26,7 +27,7 @@ def train(
     dataset: DatasetLike,
     task: TaskLike,
     *,
-    method: MethodLike = "rdl-pemix",
+    method: MethodLike = "blend",
     preset: str = "default",
     seed: int = 0,
     epochs: int | None = None,
@@ -38,6 +39,7 @@ def train(
     column_types: Mapping[str, str] | None = None,
     checkpoints: str | Path | None = None,
     progress: bool = False,
+    final: bool = False,
 ) -> Model:
     """Train one method on one task. The scores are in the model's `result`.
 
@@ -47,6 +49,7 @@ def train(
     `settings` changes the preset, as in `{"ensemble": 5}`. `tune` searches the other settings
     with that many trials, in `jobs` processes. `column_types` overrides guessed types, as in
     `{"results.grid": "categorical"}`. With a folder for `checkpoints`, a killed run resumes.
+    A `final` model is scored, and then learns again from all labels up to the end of the data.
     """
     given = given_settings(settings, epochs=epochs, text_model=text_model)
     ((template, chosen, fixed),) = line_up([method], preset, given).values()
@@ -71,7 +74,8 @@ def train(
         template, chosen, store = best.method, best.settings, runner.store
         folder = store.folder and store.folder / store.key(best.job().inputs | {"team": processes})
     resources = Resources(place, display, f"{template.name} seed {seed}", folder, rank, processes)
-    return model_of(splits, fit_method(splits, template, chosen, seed, resources), preset)
+    warn_of_giveaways(*splits.for_fit(chosen))
+    return model_of(splits, fit_method(splits, template, chosen, seed, resources), preset, final)
 
 
 def launched_processes() -> tuple[int, int]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from rdl_pemix.context.planning import (
 from rdl_pemix.context.schema import LabelQuery, Schema
 from rdl_pemix.context.visibility import Questions, ask
 from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.labels import SPLITS, Labels
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import NEVER
@@ -114,13 +114,18 @@ class Splits:
 
         return self.data.keep(("schema", cut, *settings.reading().values()), fit)
 
-    def for_fit(self, settings: Settings, refit: bool = False) -> tuple[Examples, Examples]:
-        """The labelled training and validation examples. For a `refit` the cut is the test's, and
-        the first also hold the second."""
+    def for_fit(
+        self, settings: Settings, until: Literal["val", "test", "end"] = "val"
+    ) -> tuple[Examples, Examples]:
+        """The labelled training and validation examples. The first hold all labels `until` a
+        split's cut, or the end of the data."""
         task, train, val = self.task, self.labels["train"], self.labels["val"]
-        cut, lags = task.test_time if refit else task.val_time, np.zeros(1, np.int64)
-        if refit:
-            train = train.followed_by(val.select(task.trainable(val)))
+        cut, lags = task.val_time, np.zeros(1, np.int64)
+        if until != "val":
+            later, cut = val, task.test_time
+            if until == "end":
+                later, cut = self._labels_after_training(), task.database.now()
+            train = train.followed_by(later.select(task.trainable(later)))
         if settings.protocol == "frozen" and not task.target.autocomplete:
             lags = (val.times - task.val_time - 1).clip(0)  # as stale as the validation examples
         output = Output.fit(train.values, task.target, task.coding, settings)
@@ -147,6 +152,12 @@ class Splits:
         return Inputs(
             self.data, basis, asked, past if basis.schema.past_labels else None, kept=True
         )
+
+    def _labels_after_training(self) -> Labels:
+        if not self.task.has_query:
+            return self.labels["val"].followed_by(self.labels["test"])
+        times = self.task.closed_windows(self.task.val_time)
+        return self.task.labels_at(times) if len(times) else self.labels["val"]
 
     def _warn_if_rare(self, split: str, values: np.ndarray) -> None:
         if (rarer := int(min(values.sum(), (1 - values).sum()))) < _FEWEST_OUTCOMES:

@@ -9,14 +9,19 @@ import numpy as np
 
 from rdl_pemix.context.drift import watch_columns
 from rdl_pemix.database.population import activity_of, label_tables
+from rdl_pemix.database.times import format_moment
+from rdl_pemix.errors import warn
+from rdl_pemix.relational.baselines import baseline_predictions
 from rdl_pemix.relational.basis import Basis
+from rdl_pemix.relational.calibration import Calibration, Errors
 from rdl_pemix.relational.examples import Examples, inputs_of, unpack
 from rdl_pemix.relational.inputs import Inputs
-from rdl_pemix.relational.metrics import Curve, score
+from rdl_pemix.relational.metrics import Curve, score, sign
 from rdl_pemix.relational.model.model import Model
 from rdl_pemix.relational.model.spec import ModelSpec, Result
 from rdl_pemix.relational.predictors.method import Method, Resources
 from rdl_pemix.relational.settings import PROTOCOLS, Settings, changed_settings
+from rdl_pemix.report.scores import METRIC_NAMES, baseline_name
 from rdl_pemix.study.splits import Splits
 
 
@@ -30,9 +35,12 @@ class Trained:
     val: float
     curve: Curve
     prepare_s: float
+    calibration: Calibration | None = None
+    errors: Errors | None = None
 
     def predict(self, inputs: Inputs) -> np.ndarray:
-        return np.concatenate([self.method.predict(Examples(part)) for part in inputs.chunks()])
+        found = np.concatenate([self.method.predict(Examples(part)) for part in inputs.chunks()])
+        return self.calibration.apply(found) if self.calibration else found
 
 
 def fit_method(
@@ -46,11 +54,15 @@ def fit_method(
     seconds, (inputs, labels) = time.perf_counter() - ready, unpack(val)
     prepare_s = splits.seconds + ready - started + method.prepare_s
     trained = Trained(method, inputs.basis, seed, 0, method.curve, prepare_s)
-    trained.val = score(splits.metric, labels, trained.predict(inputs)) or 0.0
+    found, output = trained.predict(inputs), inputs.basis.output
+    trained.val = score(splits.metric, labels, found) or 0.0
+    trained.errors = Errors.fit(output, labels.values, found)
+    if settings.calibrate:
+        trained.calibration = Calibration.fit(output, labels.values, found)
     if not trained.curve.scores:
         trained.curve = Curve([trained.val], [seconds])
     if settings.refit:
-        train, val = splits.for_fit(settings, refit=True)
+        train, val = splits.for_fit(settings, until="test")
         method.refit(train, val, seed)
         trained.basis = inputs_of(train).basis
     return trained
@@ -99,10 +111,21 @@ def score_on_test(
     return result, predictions
 
 
-def model_of(splits: Splits, trained: Trained, preset: str) -> Model:
-    """The fitted method with its scores, and with all that it needs to predict elsewhere."""
+def model_of(splits: Splits, trained: Trained, preset: str, final: bool = False) -> Model:
+    """The fitted method with its scores, and with all that it needs to predict elsewhere.
+
+    Once it is scored, a `final` one learns again from all labels up to the end of the data.
+    """
     task, basis = splits.task, trained.basis
+    result = score_on_test(splits, trained, preset)[0]
+    result.baselines = _baseline_scores(splits, basis)
+    _warn_if_beaten(result)
     cut = task.test_time if basis.settings.refit else task.val_time
+    if final:
+        train, val = splits.for_fit(basis.settings, until="end")
+        trained.method.refit(train, val, trained.seed)
+        inputs = inputs_of(train)
+        basis, cut, result.final = inputs.basis, inputs.cut, format_moment(inputs.asked.times.max())
     spec = ModelSpec(
         method=trained.method.name,
         options=trained.method.plain_options,
@@ -116,9 +139,39 @@ def model_of(splits: Splits, trained: Trained, preset: str) -> Model:
         activity=activity_of(task.manifest, task.database),
         entity_where=task.manifest.entity_where,
         watches=watch_columns(splits.data.database, basis.schema, cut),
-        result=score_on_test(splits, trained, preset)[0],
+        calibration=trained.calibration,
+        errors=trained.errors,
+        data_until=task.database.now(),
+        result=result,
     )
     return Model(spec, trained.method, basis.repair)
+
+
+def _baseline_scores(splits: Splits, basis: Basis) -> dict[str, dict[str, float | None]]:
+    scores: dict[str, dict[str, float | None]] = {}
+    for key, split, protocol in (
+        ("val", "val", basis.settings.protocol),
+        ("test_frozen", "test", "frozen"),
+        ("test_rolling", "test", "rolling"),
+    ):
+        inputs, labels = splits.inputs(split, basis, protocol), splits.labels[split]
+        found = baseline_predictions(inputs, splits.label_query, splits.labels["train"])
+        for name in list(scores) or found:  # those that apply on validation
+            values = found.get(name, found["constant"])
+            scores.setdefault(name, {})[key] = score(splits.metric, labels, values)
+    return scores
+
+
+def _warn_if_beaten(result: Result) -> None:
+    direction = sign(result.metric)
+    scores = {name: own["val"] or 0.0 for name, own in result.baselines.items()}
+    best = max(scores, key=lambda name: direction * scores[name])
+    if direction * (result.val - scores[best]) <= 0 and result.method != "constant":
+        warn(
+            f"The model does not beat the baseline {baseline_name(best)!r} on validation: "
+            f"{METRIC_NAMES[result.metric]} {result.val:.3f} against {scores[best]:.3f}. Prefer "
+            "that rule, or give the model more labels or better columns."
+        )
 
 
 def _nmae(splits: Splits, scores: dict[str, float | None]) -> dict[str, float | None]:

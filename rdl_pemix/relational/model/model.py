@@ -131,6 +131,7 @@ class Model:
                 raise InputError(
                     "The model predicts NaN, so it is damaged. Copy or train it again."
                 )
+            found = spec.calibration.apply(found) if spec.calibration else found
             yield prediction_table(database, spec, inputs.asked, found, probabilities)
 
     def _task(self, folder: Folder, database: Database, reference: TaskLike | None) -> Task:

@@ -7,7 +7,7 @@ import numpy as np
 
 from rdl_pemix.context.visibility import is_visible
 from rdl_pemix.database.conditions import rows_that_meet
-from rdl_pemix.database.population import active_rows
+from rdl_pemix.database.population import active_rows, event_tables
 from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.times import DAY, NEVER, format_moment, null_mask, parse_moment
 from rdl_pemix.errors import InputError, listed, warn
@@ -52,16 +52,7 @@ def open_rows(
 
 
 def _event_tables(database: Database, spec: ModelSpec) -> list[Table]:
-    """The dated tables below the entity, and of those the ones that the labels came from."""
-    below = {spec.target.entity_table}
-    for _ in database.tables:
-        below |= {link.child for link in database.links if link.parent in below}
-    below -= {spec.target.entity_table}
-    dated = [n for n, t in database.tables.items() if t.time is not None and len(_dates(t))]
-    for names in (below & set(spec.label_tables), below, spec.label_tables, dated):
-        if found := [database.tables[name] for name in dated if name in names]:
-            return found
-    return []
+    return event_tables(database, spec.target.entity_table, spec.label_tables)
 
 
 def _dates(table: Table) -> np.ndarray:

@@ -8,6 +8,7 @@ from rdl_pemix.database.labels import Target
 from rdl_pemix.database.manifests import Strict
 from rdl_pemix.database.population import Activity
 from rdl_pemix.relational.basis import Basis
+from rdl_pemix.relational.calibration import Calibration, Errors
 from rdl_pemix.relational.metrics import Metric
 from rdl_pemix.relational.output import Output
 from rdl_pemix.relational.settings import Settings
@@ -41,6 +42,9 @@ class Result(Strict):
     injection: str | None = None
     injected_share: dict[str, float | None] | None = None
     timeless: bool = False  # the task has no time, so the two protocols are one
+    weights: dict[str, float] | None = None  # of a blend's parts
+    baselines: dict[str, dict[str, float | None]] = {}  # by name, their val and test_rolling
+    final: str | None = None  # the time of the last label, if it was refitted on all after scoring
 
 
 class ModelSpec(Strict):
@@ -58,6 +62,9 @@ class ModelSpec(Strict):
     activity: Activity | None = None  # who was labelled
     entity_where: list[str] = []  # the conditions that they met
     watches: list[Watch] | None = None  # format 1 had none
+    calibration: Calibration | None = None
+    errors: Errors | None = None
+    data_until: int | None = None  # the end of the database that it was trained on
     result: Result | None = None
 
     @property

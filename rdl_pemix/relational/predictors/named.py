@@ -35,7 +35,7 @@ _AGAINST_OUTAGES: dict[str, dict[str, Any]] = {
     "rdl-outages": {"outage_share": 0.5},
     "context-pemix": {"fill": "context"},
 }
-NAMES = (*ENCODER_OF, *_AGAINST_OUTAGES, *_WITHOUT_TORCH)
+NAMES = ("blend", *ENCODER_OF, *_AGAINST_OUTAGES, *_WITHOUT_TORCH)
 USUAL_LINEUP = (*ENCODER_OF, *_WITHOUT_TORCH)
 OUTAGE_LINEUP = ("rdl", *_AGAINST_OUTAGES)
 
@@ -84,10 +84,12 @@ class RDL:
         from rdl_pemix.relational.predictors.rdl import Networks
 
         given = {"encoder": self.encoder, "backbone": self.backbone, **self.settings, **options}
-        for part in ("encoder", "backbone"):
-            if isinstance(given[part], str) and ":" in given[part]:
-                given[part] = import_code(given[part])
-        return Networks(**given)
+        return Networks(**_with_parts_imported(given))
+
+
+def _with_parts_imported(options: dict[str, Any]) -> dict[str, Any]:
+    named = (n for n in ("encoder", "backbone") if isinstance(options.get(n), str))
+    return options | {name: import_code(options[name]) for name in named if ":" in options[name]}
 
 
 def resolve(given: MethodLike, **options: Any) -> Method:
@@ -99,6 +101,10 @@ def resolve(given: MethodLike, **options: Any) -> Method:
         return resolve(
             given["method"], **{n: v for n, v in given.items() if n != "method"} | options
         )
+    if isinstance(given, str) and given == "blend":
+        from rdl_pemix.relational.predictors.blend import Blend
+
+        return Blend(**_with_parts_imported(options))
     if isinstance(given, str) and given in _AGAINST_OUTAGES:
         method = RDL()._method(**options)
         method.name, method.defaults = given, _AGAINST_OUTAGES[given]

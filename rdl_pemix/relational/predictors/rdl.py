@@ -66,7 +66,10 @@ class Networks(Method):
                 raise InputError(f"Give the {what} as a name or a class, not as an instance.")
         self.name = names[encoder] if isinstance(encoder, str) else "rdl"
         super().__init__(**changes)
-        self._parts = Portable(encoder, backbone)
+        self.encoder, self._parts = (
+            encoder if isinstance(encoder, str) else "",
+            Portable(encoder, backbone),
+        )
         self.options = {} if isinstance(encoder, str) else {"encoder": code_name(encoder)}
         if backbone != "sage":
             self.options["backbone"] = (
@@ -201,6 +204,7 @@ class Networks(Method):
         resources, settings = self.resources, self._settings(inputs_of(train).basis)
         seeds = [seed, *np.random.default_rng(seed).integers(2**62, size=len(epochs) - 1).tolist()]
         stage, networks, curves = "" if validate else "refit", list[Network](), []
+        cut = "" if validate else inputs_of(train).cut  # a final fit may follow a refit
         with isolated(self._device, settings.threads, settings.bfloat16):
             started = time.perf_counter()
             with resources.progress.bar("Fitting positions, aggregates and encoders"):
@@ -211,7 +215,7 @@ class Networks(Method):
                 fitting = member(own) if networks else first
                 which = f"member {number} of {len(seeds)}" if seeds[1:] else ""
                 title = ", ".join(filter(None, [resources.title, stage, which]))
-                file = resources.checkpoints and resources.checkpoints / f"{number}{stage}.pt"
+                file = resources.checkpoints and resources.checkpoints / f"{number}{stage}{cut}.pt"
                 curves.append(fitting.run(count, validate, title, resources.progress, file))
                 networks.append(fitting.network)
         self.networks = nn.ModuleList(networks)

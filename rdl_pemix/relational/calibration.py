@@ -1,0 +1,108 @@
+"""What validation says of a fitted method's numbers: how sure to be, and how far off they are."""
+
+from typing import Self
+
+import numpy as np
+from scipy.optimize import minimize, nnls
+from scipy.special import expit, log_softmax, logit, softmax
+
+from rdl_pemix.database.manifests import Strict
+from rdl_pemix.relational.output import Output
+
+_SUREST = 1e-7
+_PRIOR_PRECISION = 4.0  # of the log slope and the shift, around no change
+_LEVELS = np.linspace(0, 1, 201)
+_BINS, _BIN_ROWS = 8, 200
+_MOST_ROWS = 100_000
+
+
+class Calibration(Strict):
+    """Platt scaling of each probability, or one temperature for exclusive classes. Both keep the
+    order of predictions, and so the score."""
+
+    slopes: list[float]
+    shifts: list[float]
+    exclusive: bool
+
+    @classmethod
+    def fit(cls, output: Output, labels: np.ndarray, found: np.ndarray) -> Self | None:
+        """None for a task without probabilities. Few labels change little."""
+        if not output.task_type.endswith("classification"):
+            return None
+        step = len(labels) // _MOST_ROWS + 1
+        labels, found = labels[::step], found[::step].reshape(-1, output.width)
+        if output.task_type == "multiclass_classification":
+            logs, truth = np.log(found[labels >= 0].clip(_SUREST)), labels[labels >= 0, None]
+
+            def loss(x: np.ndarray) -> float:
+                chosen = np.take_along_axis(log_softmax(np.exp(x[0]) * logs, 1), truth, 1)
+                return -chosen.sum() + _PRIOR_PRECISION * x @ x / 2
+
+            return cls(slopes=np.exp(minimize(loss, [0.0]).x).tolist(), shifts=[], exclusive=True)
+        columns = zip(_logits(found).T, labels.reshape(found.shape).T, strict=True)
+        slopes, shifts = np.array([_platt(*pair) for pair in columns]).T.tolist()
+        return cls(slopes=slopes, shifts=shifts, exclusive=False)
+
+    def apply(self, found: np.ndarray) -> np.ndarray:
+        if self.exclusive:
+            return softmax(self.slopes[0] * np.log(found.clip(1e-300)), 1)
+        return expit(np.array(self.slopes) * _logits(found) + np.array(self.shifts))
+
+
+class Errors(Strict):
+    """A regression's errors on validation, for split conformal intervals.
+
+    They are scaled by a size that grows linearly with the prediction, and kept apart for a few
+    ranges of it.
+    """
+
+    floor: float | None  # 0 if no label was negative
+    lowest: float  # of the predictions
+    size: tuple[float, float]  # at the lowest prediction, and its slope
+    edges: list[float]
+    quantiles: list[list[float]]  # for each range, evenly spaced from the least to the greatest
+
+    @classmethod
+    def fit(cls, output: Output, labels: np.ndarray, found: np.ndarray) -> Self | None:
+        """None for any other type of task."""
+        if output.task_type != "regression":
+            return None
+        gaps, above = labels - found, found - found.min()
+        base, slope = nnls(np.column_stack([np.ones(len(gaps)), above]), np.abs(gaps))[0]
+        base = max(base, 0.1 * np.abs(gaps).mean(), 1e-12)
+        shares = np.linspace(0, 1, min(_BINS, len(gaps) // _BIN_ROWS) + 1)[1:-1]
+        edges = np.unique(np.quantile(found, shares, method="lower"))
+        edges = edges[edges < found.max()]
+        scaled, bins = gaps / (base + slope * above), np.searchsorted(edges, found)
+        return cls(
+            floor=0 if min(output.low, labels.min()) >= 0 else None,
+            lowest=found.min(),
+            size=(base, slope),
+            edges=edges.tolist(),
+            quantiles=[
+                np.quantile(scaled[bins == b], _LEVELS, method="weibull").tolist()
+                for b in range(len(edges) + 1)
+            ],
+        )
+
+    def interval(self, found: np.ndarray, level: float) -> np.ndarray:
+        """[2, predictions] the ends between which a `level` share of validation's labels lay."""
+        ends = [(1 - level) / 2, (1 + level) / 2]
+        by_bin = np.array([np.interp(ends, _LEVELS, own) for own in self.quantiles])
+        sizes = self.size[0] + self.size[1] * (found - self.lowest).clip(0)
+        low, high = found + sizes * by_bin[np.searchsorted(self.edges, found)].T
+        floor = -np.inf if self.floor is None else self.floor
+        return np.stack([np.minimum(low.clip(floor), found), np.maximum(high, found)])
+
+
+def _logits(chances: np.ndarray) -> np.ndarray:
+    return logit(chances.clip(_SUREST, 1 - _SUREST))
+
+
+def _platt(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    def loss(x: np.ndarray) -> float:
+        z = np.exp(x[0]) * logits + x[1]
+        return (np.logaddexp(0, z) - truth * z).sum() + _PRIOR_PRECISION * x @ x / 2
+
+    log_slope, shift = minimize(loss, [0.0, 0.0]).x
+    return np.exp(log_slope), shift
