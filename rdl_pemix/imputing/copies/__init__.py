@@ -1,0 +1,1 @@
+"""Reading a user's tables, and writing them back filled, in their own format."""

@@ -1,0 +1,152 @@
+"""Fitting one column: hide cells as its NULLs are hidden, pick the evidence, choose and score."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from rdl_pemix.imputing.imputer import hiding, screening
+from rdl_pemix.imputing.imputer.categories import CategoryModel, Cells
+from rdl_pemix.imputing.imputer.column_model import ColumnModel, Scores, as_numbers
+from rdl_pemix.imputing.imputer.columns import Column
+from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Feature
+from rdl_pemix.imputing.imputer.formulas import find_formulas
+from rdl_pemix.imputing.imputer.neighbours import WIDTH, Lines, Order, Window, window
+from rdl_pemix.imputing.imputer.numbers import Guide, NumberModel
+
+_MOST_TRAINED = {"numerical": 20_000, "categorical": 10_000}
+_SAMPLE = 1500  # cells on which the evidence is picked
+_OWN_FEATURES, _FEATURES, _LATE_FEATURES, _ORDERS, _MIXED_FEATURES = 16, 28, 8, 5, 9
+
+
+class ColumnFitter:
+    """`observed` are the rows that may be learnt from, and `gaps` those whose pattern to copy."""
+
+    def __init__(
+        self, lines: Lines, column: Column, observed: np.ndarray, gaps: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        self.lines, self.evidence, self.column, self.rng = lines, lines.evidence, column, rng
+        self.values = self.evidence.sheet.cells[column.name]
+        self.categorical = column.kind == "categorical"
+        self.gaps = rng.permutation(gaps)[:_SAMPLE]
+        parts = hiding.deal(self._blocks(observed), _MOST_TRAINED[column.kind], rng)
+        self.rows = observed[np.concatenate(parts)]
+        ends = np.cumsum([len(part) for part in parts])
+        self.parts = hiding.Parts(*np.split(np.arange(ends[-1]), ends[:-1]))
+        self.sample = self.rows[self.parts.train[:_SAMPLE]]
+        self.luck = np.zeros(len(self.values))
+        self.luck[self.rows] = rng.random(len(self.rows))
+
+    def fit(self, offered: Sequence[Feature] | None) -> ColumnModel:
+        """The model that reads the best of the `offered` features. None gives the median or mode."""
+        features, orders, guide = self._pick(offered) if offered is not None else ([], [], Guide())
+        windows = [self._window(order, self.rows, WIDTH) for order in orders]
+        cells, y = Cells(self._read(features, self.rows), windows), self.values[self.rows]
+        model: NumberModel | CategoryModel
+        if self.categorical:
+            model, found = CategoryModel.fit(cells, y, self.parts, guide, len(self.column.labels))
+        else:
+            possible = self.column.nearest_possible
+            model, found = NumberModel.fit(as_numbers(cells), y, self.parts, guide, possible)
+        if model.method in ("median", "mode"):
+            features, orders = [], []
+        return ColumnModel(features=features, orders=orders, model=model, scores=self._score(found))
+
+    def _score(self, found: np.ndarray) -> Scores:
+        known, truth = (self.values[self.rows[part]] for part in (self.parts.train, self.parts.score))
+        if not len(truth):
+            return Scores()
+        if self.categorical:
+            mode = np.bincount(known.astype(int))[: len(self.column.labels)].argmax()
+            wrong = (found != truth).mean(), (truth != mode).mean()
+            return Scores(scored_cells=len(truth), error=wrong[0], baseline_error=wrong[1])
+        median = self.column.nearest_possible(np.median(known, keepdims=True))
+        return Scores(
+            scored_cells=len(truth),
+            error=np.sqrt(((found - truth) ** 2).mean()),
+            baseline_error=np.sqrt(((known.mean() - truth) ** 2).mean()),
+            mae=np.abs(found - truth).mean(),
+            baseline_mae=np.abs(median - truth).mean(),
+        )
+
+    def _blocks(self, observed: np.ndarray) -> np.ndarray:
+        orders = self.lines.orders([], [])[: MOST_KEYS + 1] if len(self.gaps) else []
+        some, lines = self.rng.permutation(observed)[:_SAMPLE], map(self.lines.line, orders)
+        steps = (
+            (line, *(window(line, self.values, rows, width=1).steps for rows in (some, self.gaps)))
+            for line in lines
+        )
+        return hiding.blocks_like_gaps(observed, steps)  # type: ignore[arg-type]
+
+    def _read(self, features: Sequence[Feature], rows: np.ndarray) -> np.ndarray:
+        x, gaps = (self.evidence.read(features, part) for part in (rows, self.gaps))
+        return hiding.lose_like_gaps(x, gaps, self.rng)
+
+    def _window(self, order: Order, rows: np.ndarray, width: int) -> Window:
+        line = self.lines.line(order)
+        nearest = window(line, self.values, np.concatenate([rows, self.gaps]), width=1).steps
+        reach = hiding.reach_like_gaps(nearest[: len(rows)], nearest[len(rows) :], self.luck[rows])
+        return window(line, self.values, rows, reach, width)
+
+    def _pick(self, offered: Sequence[Feature]) -> tuple[list[Feature], list[Order], Guide]:
+        """The features and orders to read, judged on a sample of the training cells."""
+        x, y = self._read(offered, self.sample), self.values[self.sample]
+        targets = screening.as_targets(y, self.categorical)
+        merits = screening.relevance(x, targets)
+        coded = np.array([self.evidence.is_category(feature) for feature in offered], bool)
+        ranked = _distinct(x, np.argsort(-merits, kind="stable").tolist())
+        orders = self._pick_orders(offered, ranked, coded, merits)
+        own = [j for j in ranked if offered[j].route.sort == "own" and not offered[j].step]
+        kept = list(dict.fromkeys(own[:_OWN_FEATURES] + ranked))[:_FEATURES]
+        if self.categorical:
+            strongest = np.argsort(-merits[kept], kind="stable")[:_MIXED_FEATURES].tolist()
+            guide = Guide(np.flatnonzero(coded[kept]).tolist(), strongest)
+            return [offered[j] for j in kept], orders, guide
+
+        x = as_numbers(Cells(x, [self._window(order, self.sample, WIDTH) for order in orders]))
+        summaries = list(range(len(offered), x.shape[1]))
+        numeric = np.array([j for j in ranked if not coded[j]] + summaries, int)
+        formulas = find_formulas(x[:, numeric], y)
+        for formula in formulas:
+            formula.terms = numeric[formula.terms].tolist()
+            kept += [j for j in formula.terms if j < len(offered)]
+        if formulas:  # and what explains the errors of a plain guess, such as a change
+            left = y - formulas[0](x)
+            known = ~np.isnan(left)
+            late = screening.relevance(x[known][:, ranked], screening.as_targets(left[known], False))
+            kept += [ranked[i] for i in np.argsort(-late, kind="stable")[:_LATE_FEATURES]]
+        kept = list(dict.fromkeys(kept))
+        places = {j: place for place, j in enumerate(kept + summaries)}
+        for formula in formulas:
+            formula.terms = [places[j] for j in formula.terms]
+        strongest = screening.complementary(x[:, kept + summaries], targets[:, 0], _MIXED_FEATURES)
+        guide = Guide(np.flatnonzero(coded[kept]).tolist(), strongest, formulas)
+        return [offered[j] for j in kept], orders, guide
+
+    def _pick_orders(
+        self, offered: Sequence[Feature], ranked: list[int], coded: np.ndarray, merits: np.ndarray
+    ) -> list[Order]:
+        plain = [j for j in ranked if offered[j].column and not offered[j].step]
+        own = [offered[j] for j in plain if coded[j] and offered[j].route.sort == "own"]
+        others = [offered[j] for j in plain if coded[j] and offered[j].route.sort != "own"]
+        numbers = [offered[j] for j in plain if not coded[j] and merits[j] > 0.02]
+        tried = self.lines.orders([*own[:2], *others[:1], *own[2:], *others[1:]], numbers)
+        # Bins say little of a category with many labels, such as a name, so each gets a try.
+        columns = self.evidence.sheet.columns
+        if tried:
+            tried += [Order(alike=(f,)) for f in own[3:9] if len(columns[f.column or ""].labels) > 12]
+        if not tried:
+            return []
+        y = self.values[self.sample]
+        said = [screening.agreement(self._window(o, self.sample, 3), y, self.categorical) for o in tried]
+        return [tried[i] for i in screening.best_orders(np.stack(said, 1), y, self.categorical, _ORDERS)]
+
+
+def _distinct(x: np.ndarray, features: list[int]) -> list[int]:
+    """Without those that are constant, or that repeat an earlier one."""
+    varies = np.fmax.reduce(x, 0) > np.fmin.reduce(x, 0)
+    varies |= np.isnan(x).any(0) & ~np.isnan(x).all(0)
+    first: dict[bytes, int] = {}
+    for j in features:
+        if varies[j]:
+            first.setdefault(x[:, j].tobytes(), j)
+    return list(first.values())

@@ -1,0 +1,90 @@
+"""Short linear formulas, such as a total that is the last one plus this row's amount.
+
+Trees cannot copy or add numbers, so they start from the best formula that a row has the terms for.
+"""
+
+import numpy as np
+
+from rdl_pemix.imputing.imputer.stored import Stored
+
+_MOST_TERMS, _SEARCHES, _COPIES = 4, 3, 4
+_FEWEST_ROWS = 20
+_WORTH_A_TERM = 0.85  # the error with it, as a share of that without
+
+
+class Formula(Stored):
+    terms: list[int]  # places among the features
+    weights: list[float]
+    constant: float = 0
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """The estimate for each row of `x`, or NaN if it lacks a term."""
+        return x[:, self.terms] @ np.array(self.weights) + self.constant
+
+
+def find_formulas(x: np.ndarray, y: np.ndarray) -> list[Formula]:
+    """Copies of one feature and sums of a few that estimate `y` better than its median does."""
+    known, deviations = ~np.isnan(x), np.abs(y - np.median(y))
+    errors = np.nansum(np.abs(x - y[:, None]), 0) / (deviations @ known).clip(1e-12)
+    errors[(known.sum(0) < _FEWEST_ROWS) | (deviations @ known == 0)] = np.inf
+    copies = [int(j) for j in np.argsort(errors, kind="stable")[:_COPIES] if errors[j] < 1]
+    found = [Formula(terms=[j], weights=[1]) for j in copies]
+    usable = known.sum(0) >= max(_FEWEST_ROWS, len(y) // 5)
+    for start in [None, *found[:_SEARCHES]]:
+        grown = _grow(x, y, start, usable)
+        if grown and sorted(grown.terms) not in [sorted(f.terms) for f in found if f != start]:
+            found += [grown] * (grown != start)
+    return found
+
+
+def _grow(x: np.ndarray, y: np.ndarray, formula: Formula | None, usable: np.ndarray) -> Formula | None:
+    """Add the term that best fits what is left, for as long as the error falls enough."""
+    for _ in range(_MOST_TERMS - bool(formula)):
+        terms = formula.terms if formula else []
+        left = y - (formula(x) if formula else np.median(y))
+        rows = ~np.isnan(left)
+        gains = _gains(x[rows], left[rows], terms) * usable
+        best, least = None, _WORTH_A_TERM
+        for term in np.argsort(-gains, kind="stable")[:2].tolist():
+            both = rows & ~np.isnan(x[:, term])
+            if gains[term] > 0 and both.sum() >= _FEWEST_ROWS * (len(terms) + 1):
+                longer = _fit(x[both][:, [*terms, term]], y[both], [*terms, term])
+                error = np.abs(longer(x)[both] - y[both]).sum() / max(np.abs(left[both]).sum(), 1e-300)
+                if error < least and np.abs(left[both]).sum() > 1e-9 * np.abs(y[both]).sum():
+                    best, least = longer, error
+        if best is None:
+            break
+        formula = best
+    return formula
+
+
+def _gains(x: np.ndarray, left: np.ndarray, terms: list[int]) -> np.ndarray:
+    """Each feature's squared correlation with `left`, given the terms, with outliers held down."""
+    known = ~np.isnan(x)
+    weights = 1 / np.maximum(np.abs(left), np.quantile(np.abs(left), 0.95) + 1e-300)
+    weights /= weights.max()
+    values = np.where(known, x, 0)
+    values = (values - values.sum(0) / known.sum(0).clip(1)) * known * weights[:, None]
+    size = (values**2).sum(0)
+    if terms:
+        basis = np.linalg.qr(values[:, terms])[0]
+        values = (values - basis @ (basis.T @ values)) * known
+    left, rest = left * weights, (values**2).sum(0)
+    gains = (left @ values) ** 2 / np.maximum(rest * (left**2 @ known), 1e-300)
+    return gains * np.sqrt(known.mean(0)) * (rest > 1e-9 * size)
+
+
+def _fit(x: np.ndarray, y: np.ndarray, terms: list[int]) -> Formula:
+    """Least absolute error by reweighting. Whole weights are taken if they are about as good."""
+    centre, scale = x.mean(0), x.std(0) + 1e-300
+    design, weights = np.column_stack([(x - centre) / scale, np.ones(len(x))]), np.ones(len(x))
+    for _ in range(8):
+        weighted = design.T * (weights / weights.mean())
+        solved = np.linalg.solve(weighted @ design + 1e-9 * np.eye(len(terms) + 1), weighted @ y)
+        errors = np.abs(y - design @ solved)
+        weights = 1 / (errors + 1e-3 * errors.mean() + 1e-100)
+    slopes = solved[:-1] / scale
+    whole = y - x @ slopes.round()
+    if np.abs(whole - np.median(whole)).mean() <= 1.02 * errors.mean():
+        slopes = slopes.round()
+    return Formula(terms=terms, weights=slopes.tolist(), constant=np.median(y - x @ slopes))

@@ -1,0 +1,83 @@
+"""Making observed cells look like a column's real NULLs, to learn from and to be scored on.
+
+A real NULL often lacks other cells of its row too, or lies in a run of NULLs. Each observed cell
+loses just enough more evidence for the two kinds to lack it equally often.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from rdl_pemix.imputing.imputer.neighbours import Line
+
+_MOST_HELD = 2000
+_SURE = 2.5  # standard errors, so that a few NULLs set no pattern by chance
+_LONG_RUN, _FEWEST_BLOCKS = 6, 30
+
+
+class Parts(NamedTuple):
+    """Disjoint places in a column's cells."""
+
+    train: np.ndarray
+    choose: np.ndarray  # to pick a model on
+    score: np.ndarray  # to report its error on
+
+
+def deal(blocks: np.ndarray, most_trained: int, rng: np.random.Generator) -> Parts:
+    """Split some cells at random, keeping those of one of their `blocks` together if it can."""
+    codes = np.unique(blocks, return_inverse=True)[1]
+    order = np.argsort(rng.random(len(codes))[codes], kind="stable")
+    held = min(int(len(codes) * (0.1 if len(codes) > 2000 else 0.15)), _MOST_HELD)
+    return Parts(rng.permutation(order[2 * held :])[:most_trained], order[:held], order[held : 2 * held])
+
+
+def blocks_like_gaps(
+    rows: np.ndarray, lines: Iterable[tuple[Line, np.ndarray, np.ndarray]]
+) -> np.ndarray:
+    """A block for each of the observed `rows`: as long as the runs of real NULLs, if they are long.
+
+    Otherwise trees would learn a parent's or a period's level from cells that a NULL does not have.
+    With each line come the steps to the nearest observed cells, from observed cells and from gaps.
+    """
+    blocks, longest = rows, float(_LONG_RUN)
+    for line, ours, theirs in lines:
+        run = np.median(theirs.clip(max=len(line.rows)).min(1)) * 4
+        usual = np.median(ours.clip(max=len(line.rows)).min(1)) * 4
+        if run > max(longest, 2 * usual):
+            starts = np.searchsorted(line.groups[line.rows], line.groups[rows])
+            found = starts + (line.places[rows] - starts) // int(run)
+            sizes = np.unique(found, return_counts=True)[1]
+            if sizes.max() * _FEWEST_BLOCKS <= 3 * len(rows) and len(sizes) >= _FEWEST_BLOCKS:
+                blocks, longest = found, run
+    return blocks
+
+
+def lose_like_gaps(x: np.ndarray, gaps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The evidence `x` of observed cells, with NaN as often as in the evidence of real `gaps`."""
+    if not len(gaps):
+        return x
+    lacking = np.isnan(gaps)
+    ours, theirs = np.isnan(x).mean(0), lacking.mean(0)
+    excess = (theirs - ours) * (theirs - ours > _SURE * np.sqrt((ours + 0.01) / len(gaps)))
+    chance = excess / np.maximum((1 - ours) * theirs, 1e-9)
+    lost = lacking[rng.integers(len(gaps), size=len(x))] & (rng.random((len(x), 1)) < chance)
+    return np.where(lost, np.nan, x)
+
+
+def reach_like_gaps(ours: np.ndarray, theirs: np.ndarray, luck: np.ndarray) -> np.ndarray | None:
+    """How far observed cells must look for neighbours to find them as far away as real gaps do.
+
+    `ours` and `theirs` are [cells, 2] steps to the nearest observed cells. `luck` breaks ties, alike
+    on both sides and in every order. None if the gaps are no lonelier.
+    """
+    if not len(theirs):
+        return None
+    near, theirs_near = (1 / steps for steps in (ours, theirs))
+    if near.mean() - theirs_near.mean() <= _SURE * (near.std() + 0.05) / np.sqrt(len(theirs)):
+        return None
+    reach = np.empty(ours.shape)
+    for side in (0, 1):
+        matched = np.sort(theirs[:, side])[np.arange(len(ours)) * len(theirs) // len(ours)]
+        reach[np.lexsort((luck, ours[:, side])), side] = matched
+    return reach

@@ -1,0 +1,128 @@
+"""A cell's neighbours: the nearest observed cells of its own column, in several orders."""
+
+from collections.abc import Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Evidence, Feature
+from rdl_pemix.imputing.imputer.sheets import as_floats, group_ids
+
+WIDTH = 8  # neighbours on each side
+_KEPT_ORDERS = 24
+
+
+class Order(NamedTuple):
+    """The rows that agree in some foreign keys and features, sorted by time or by a feature."""
+
+    keys: tuple[str, ...] = ()
+    alike: tuple[Feature, ...] = ()
+    by: Feature | None = None
+
+
+class Line(NamedTuple):
+    """A table's rows, laid out in one order."""
+
+    rows: np.ndarray
+    places: np.ndarray  # of each row
+    groups: np.ndarray  # of each row; -1 has no neighbours
+    scale: np.ndarray  # what each row was sorted by
+    horizon: np.ndarray | None  # each row's time, if it may not see later ones
+
+
+class Window(NamedTuple):
+    """For some rows, their neighbours before [:, 0] and after [:, 1], the nearest first."""
+
+    values: np.ndarray  # [rows, 2, width], NaN where there is none
+    steps: np.ndarray  # [rows, 2]: places to the nearest, or infinity
+    distances: np.ndarray  # [rows, 2]: the same on the order's scale, or NaN
+
+
+class Lines:
+    """Lays out a table's rows. Unless `in_order`, the rows of a timeless table have no order."""
+
+    def __init__(self, evidence: Evidence, in_order: bool) -> None:
+        self.evidence, self.in_order = evidence, in_order
+        self._kept: dict[Order, Line] = {}
+
+    def orders(self, categories: Sequence[Feature], numbers: Sequence[Feature]) -> list[Order]:
+        """Those worth trying for a column, given the features that say most about it."""
+        sheet = self.evidence.sheet
+        if self.evidence.past_only and sheet.time is None:
+            return []
+        keys = list(sheet.parents)[: MOST_KEYS + 2]
+        found = [Order()] if self.in_order or sheet.time is not None else []
+        found += [Order((key,)) for key in keys]
+        found += [Order(pair) for pair in combinations(keys[:3], 2)]
+        found += [Order(alike=(feature,)) for feature in categories[:4]]
+        found += [Order(alike=pair) for pair in combinations(categories[:3], 2)]
+        found += [Order((key,), (feature,)) for key in keys[:3] for feature in categories[:2]]
+        found += [Order((key,), by=feature) for key in keys[:3] for feature in numbers[:2]]
+        found += [Order(by=feature) for feature in numbers[:2]]
+        return found + [Order(alike=(a,), by=b) for a in categories[:2] for b in numbers[:1]]
+
+    def line(self, order: Order) -> Line:
+        """The rows in that order."""
+        line = self._kept.pop(order, None) or self._lay_out(order)
+        self._kept[order] = line
+        if len(self._kept) > _KEPT_ORDERS:
+            del self._kept[next(iter(self._kept))]
+        return line
+
+    def _lay_out(self, order: Order) -> Line:
+        sheet, past_only = self.evidence.sheet, self.evidence.past_only
+        every = np.arange(sheet.size)
+        time = every.astype(float) if sheet.time is None else sheet.time
+        parts = [as_floats(sheet.parents[key].rows) for key in order.keys]
+        parts += list(self.evidence.read(order.alike, every).T)
+        scale = time if order.by is None else self.evidence.read([order.by], every)[:, 0]
+        if past_only and order.by:  # or later rows would come between a row and its neighbours
+            parts.append(time)
+        groups = np.where(np.isnan(scale), -1, group_ids(parts, sheet.size))
+        rows = np.lexsort((time, scale, groups) if order.by else (time, groups))
+        places = np.empty_like(rows)
+        places[rows] = every
+        return Line(rows, places, groups, scale, time if past_only else None)
+
+
+def window(
+    line: Line, values: np.ndarray, rows: np.ndarray, reach: np.ndarray | None = None, width: int = WIDTH
+) -> Window:
+    """The observed `values` around each of `rows`, never its own.
+
+    `reach`, [rows, 2], passes over all that lies fewer places before and after a row.
+    """
+    seen = np.flatnonzero(~np.isnan(values[line.rows]))
+    if not len(seen):
+        nothing = np.full((len(rows), 2, width), np.nan)
+        return Window(nothing, np.full((len(rows), 2), np.inf), nothing[..., 0])
+    places = line.places[rows]
+    least = np.ones((1, 2), int) if reach is None else reach.clip(max=len(values)).astype(int)
+    before = np.searchsorted(seen, places - least[:, 0], "right") - 1
+    after = np.searchsorted(seen, places + least[:, 1])
+    index = np.stack([before[:, None] - np.arange(width), after[:, None] + np.arange(width)], 1)
+    others = line.rows[seen].take(index, mode="clip")
+    groups = line.groups[rows, None, None]
+    valid = (index >= 0) & (index < len(seen)) & (line.groups[others] == groups) & (groups >= 0)
+    if line.horizon is not None:
+        valid &= line.horizon[others] <= line.horizon[rows, None, None]
+    nearest, found = others[..., 0], valid[..., 0]
+    return Window(
+        np.where(valid, values[others], np.nan),
+        np.where(found, np.abs(line.places[nearest] - places[:, None]), np.inf),
+        np.where(found, np.abs(line.scale[nearest] - line.scale[rows, None]), np.nan),
+    )
+
+
+def summarise(near: Window) -> np.ndarray:
+    """A window of numbers as features, [rows, 8]. The first five are estimates of the cell."""
+    (before, after), flat = near.values[..., 0].T, near.values.reshape(len(near.values), -1)
+    span = near.distances.sum(1)
+    share = np.divide(near.distances[:, 0], span, out=np.full(len(span), 0.5), where=span > 0)
+    between = np.where(np.isnan(span), np.fmax(before, after), before + share * (after - before))
+    count, ordered, rows = (~np.isnan(flat)).sum(1), np.sort(flat, 1), np.arange(len(flat))
+    median = (ordered[rows, (count - 1) // 2] + ordered[rows, count // 2 % flat.shape[1]]) / 2
+    mean = np.nansum(flat, 1) / np.where(count, count, np.nan)
+    spread = ordered[rows, count - 1] - ordered[:, 0]
+    return np.column_stack([before, after, between, median, mean, spread, near.distances])

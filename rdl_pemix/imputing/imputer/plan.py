@@ -1,0 +1,101 @@
+"""Which columns to fill, which to leave and why, and where a NULL means "does not apply"."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from rdl_pemix.auditing.inapplicable import SAMPLE_ROWS, Decider, Rule, find_rules
+from rdl_pemix.context.visibility import visible_parents
+from rdl_pemix.database.columns import Kind
+from rdl_pemix.database.tables import Database
+from rdl_pemix.database.times import ALWAYS, NEVER, null_mask
+from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.imputing.imputer.columns import NOT_FILLABLE, Column
+
+Name = tuple[str, str]  # a table and a column
+
+
+@dataclass(frozen=True)
+class Request:
+    """What to fill, and from what."""
+
+    columns: Collection[Name] | None = None  # only these, whatever they hold
+    skip: Collection[Name] = ()
+    past_only: bool = False
+    seed: int = 0
+    cut: int = NEVER + 1  # only rows known before it are learnt from
+    kinds: Mapping[str, Mapping[str, Kind]] = field(default_factory=dict)  # declared ones
+    locked: Mapping[Name, str] = field(default_factory=dict)  # cannot be written, with the reason
+    secrets: Sequence[Collection[Name]] = ()  # each set may inform only its own members
+    in_order: bool = True  # whether the order of a timeless table's rows may mean something
+
+    def may_inform(self, evidence: Name, target: Name) -> bool:
+        return all(target in secret for secret in self.secrets if evidence in secret)
+
+
+def resolve(names: str | Collection[str] | None, known: Mapping[str, Name], option: str) -> list[Name]:
+    """The columns that a user's `names` stand for. An unknown one is an error of `option`."""
+    names = [names] if isinstance(names, str) else [str(n) for n in (() if names is None else names)]
+    for name in names:
+        require_known(name, known, "column to fill", option)
+    return [known[name] for name in names]
+
+
+def refusal(name: Name, column: Column | None, request: Request) -> str | None:
+    """Why the NULLs of a column stay, or None if they are to be filled."""
+    impossible = request.locked.get(name)
+    if column is None or column.refusal == NOT_FILLABLE:
+        impossible = NOT_FILLABLE
+    elif not (len(column.labels) or len(column.levels)):
+        impossible = "which has no value to learn from"
+    if name in request.skip:
+        return "as asked"
+    if request.columns is None:
+        return impossible or (column.refusal if column else None)
+    if name in request.columns and impossible:
+        raise InputError(f"Cannot fill {'.'.join(name)}, {impossible}.")
+    return None if name in request.columns else "which was not among the columns asked for"
+
+
+def rules_of(
+    database: Database, name: str, columns: Collection[str], rows: np.ndarray, request: Request
+) -> dict[str, Rule]:
+    """The rules by which `columns` of a table do not apply, as far as its `rows` show them."""
+    table = database.tables[name]
+    rows = rows[:: 1 + len(rows) // SAMPLE_ROWS]
+    nulls = {c: null for c in columns if (null := null_mask(table.column(c))[rows]).any()}
+    if not nulls or request.columns is not None:
+        return {}
+    deciders = [Decider(name, c, table.column(c).take(rows)) for c in table.feature_columns]
+    for link in (link for link in database.links if link.child == name):
+        parent = database.tables[link.parent]
+        parents = _parents(database, name, link.column, request.past_only)[rows]
+        deciders += [
+            Decider(link.parent, c, parent.column(c), link.column, parents)
+            for c in parent.feature_columns
+        ]
+    return find_rules(
+        nulls,
+        deciders,
+        None if table.time is None else table.time[rows],
+        lambda column, by: request.may_inform((by.table, by.column), (name, column)),
+    )
+
+
+def ruled_out(database: Database, name: str, rule: Rule | None, past_only: bool) -> np.ndarray:
+    """The rows of a table to which, by its `rule`, a column does not apply."""
+    if rule is None:
+        return np.zeros(len(database.tables[name]), bool)
+    rows = _parents(database, name, rule.key, past_only) if rule.key else None
+    values = database.tables[rule.table].column(rule.column)
+    return rule.covers(Decider(rule.table, rule.column, values, rule.key, rows).aligned())
+
+
+def _parents(database: Database, name: str, key: str, past_only: bool) -> np.ndarray:
+    (link,) = (x for x in database.links if (x.child, x.column) == (name, key))
+    if not past_only:
+        return link.parent_rows
+    time = database.tables[name].time
+    horizons = np.full(len(link.parent_rows), ALWAYS) if time is None else time + 1
+    return visible_parents(database.tables[link.parent], link.parent_rows, horizons)
