@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from rdl_pemix.database.importing.importer import import_database
     from rdl_pemix.database.task_writer import define_task
     from rdl_pemix.homogeneous.transforms import InjectMissing
+    from rdl_pemix.imputing.estimator import Imputer
     from rdl_pemix.imputing.imputation import impute
     from rdl_pemix.masking.masked_dataset import inject
     from rdl_pemix.mechanisms.registry import missing_mask
@@ -33,6 +34,7 @@ __all__ = [
     "RDL",
     "DataWarning",
     "Examples",
+    "Imputer",
     "InjectMissing",
     "InputError",
     "Model",
@@ -68,6 +70,7 @@ _MODULES = {
     "define_task": "database.task_writer",
     "import_database": "database.importing.importer",
     "impute": "imputing.imputation",
+    "Imputer": "imputing.estimator",
     "inject": "masking.masked_dataset",
     "load": "relational.model.model",
     "train": "study.single",

@@ -11,13 +11,14 @@ MODEL_MARKER = "model.json"
 
 _MANIFEST = "manifest.yaml"
 _INJECTION_RECORD = "injection.json"
+_IMPUTATION_RECORD = "imputation.json"
 _MODEL_FILES = ("model.*",)
 _LABEL_FILES = ("train.parquet", "val.parquet", "test.parquet", "classes.json")
 _DATASET_FILES = (
     "db/*.parquet",
     "mask/*.parquet",
     "import.json",
-    "imputation.json",
+    _IMPUTATION_RECORD,
     _INJECTION_RECORD,
 )
 
@@ -27,6 +28,8 @@ def carry_over(earlier: Path, draft: Path) -> None:
     superseded = {
         file for pattern in _own_files(draft) for file in earlier.glob(pattern) if file.is_file()
     }
+    if (earlier / _IMPUTATION_RECORD).exists():
+        superseded |= {*earlier.glob("uncertainty/*.parquet"), *earlier.glob("draws/[0-9]*")}
     unrenewed = [
         manifest.parent.name
         for manifest in earlier.glob(f"tasks/*/{_MANIFEST}")

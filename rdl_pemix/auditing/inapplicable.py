@@ -170,7 +170,10 @@ def _holds(
     outside = known & ~inside
     if not inside.any() or not outside.any() or null[outside].mean() > _NULL_OUTSIDE:
         return False
-    if null[inside].sum() < (_EXPLAINED if rule.values else _EXPLAINED_BY_A_BOUND) * null[known].sum():
+    if (
+        null[inside].sum()
+        < (_EXPLAINED if rule.values else _EXPLAINED_BY_A_BOUND) * null[known].sum()
+    ):
         return False
     # Rows of one parent lose their values together, so they count once.
     parents = bins.decider.rows
@@ -180,4 +183,6 @@ def _holds(
     if times is None:
         return True
     ranks = rankdata(times[known]) / known.sum()
-    return bool(abs(ranks[inside[known]].mean() - ranks[outside[known]].mean()) < 0.48)  # 0.5: apart
+    return bool(
+        abs(ranks[inside[known]].mean() - ranks[outside[known]].mean()) < 0.48
+    )  # 0.5: apart

@@ -139,7 +139,7 @@ class Database:
         links = [x for x in self.links if (x.child, x.column) not in columns]
         if len(links) == len(self.links):
             return self
-        return _linked({name: replace(table) for name, table in self.tables.items()}, links)
+        return linked({name: replace(table) for name, table in self.tables.items()}, links)
 
     def within_hops(self, start: str, hops: int) -> list[str]:
         reached = {start}
@@ -210,7 +210,7 @@ def join_tables(data: Mapping[str, pa.Table], specs: Mapping[str, TableManifest]
         for table in tables.values()
         for column, parent in table.spec.fkeys.items()
     ]
-    return _linked(tables, links)
+    return linked(tables, links)
 
 
 def _make_table(name: str, data: pa.Table, spec: TableManifest) -> Table:
@@ -253,7 +253,7 @@ def _make_link(child: Table, column: str, parent: str, tables: Mapping[str, Tabl
     return Link(child.name, column, parent, rows)
 
 
-def _linked(tables: dict[str, Table], links: list[Link]) -> Database:
+def linked(tables: dict[str, Table], links: list[Link]) -> Database:
     """A timeless row is known once all its parents exist, or once a dated row refers to it."""
     born = _births(tables, links)
     for name, table in tables.items():

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_table
+from rdl_pemix.database.filled import IMPUTATION_RECORD
 from rdl_pemix.database.folder import Folder, read_parquet
 from rdl_pemix.database.given_labels import given_split
 from rdl_pemix.database.label_doubts import (
@@ -152,8 +153,10 @@ class Task:
                 )
         elif self.target.autocomplete:
             self._compare_with_cells(stored)
-        # The labels of a masked copy predate the masking.
-        elif self.manifest.sql and not (self.folder.path / INJECTION_RECORD).exists():
+        # The labels of a masked or filled copy predate the change.
+        elif self.manifest.sql and not any(
+            (self.folder.path / record).exists() for record in (INJECTION_RECORD, IMPUTATION_RECORD)
+        ):
             self._compare_with_sql(stored)
 
     def _is_stored_as_made(self, split: str) -> bool:

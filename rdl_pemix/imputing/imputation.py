@@ -1,151 +1,152 @@
-"""`impute`: a copy of a data set with its NULLs filled, and an honest measure of the filling."""
+"""`impute`: a copy of a data set or a source with its NULLs filled, and an honest measure of that."""
 
 import json
-import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from rdl_pemix.context.columns import MAX_DEVIATIONS
-from rdl_pemix.context.positions import fit_positions, place_rows
-from rdl_pemix.database.columns import Kind, guess_kind, is_number, to_strings, words
-from rdl_pemix.database.folder import DatasetLike, open_folder
+from rdl_pemix.database.filled import DRAWS, IMPUTATION_RECORD, UNCERTAINTY, record_folder
+from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.manifests import MANIFEST
-from rdl_pemix.database.tables import Database, Table, read_database
-from rdl_pemix.database.times import NEVER, null_mask
-from rdl_pemix.imputing.fill_choice import fill_columns
-from rdl_pemix.imputing.filling import Estimate, cell_values
+from rdl_pemix.database.schema_file import read_schema
+from rdl_pemix.database.sources.files import is_table_file
+from rdl_pemix.database.sources.opening import open_source
+from rdl_pemix.database.sql import workspace
+from rdl_pemix.database.times import NEVER, format_moment
+from rdl_pemix.errors import InputError, is_address, warn
+from rdl_pemix.imputing.copies.dataset import Dataset
+from rdl_pemix.imputing.copies.originals import Original, RawSource, Refused, file_name
+from rdl_pemix.imputing.imputer.column_model import Fills
+from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled
+from rdl_pemix.imputing.imputer.plan import Request, check_count, chosen
+from rdl_pemix.imputing.record import ImputationReport, make_record, uncertainty_table
 from rdl_pemix.outputs import check_apart, check_output, staged
 from rdl_pemix.report.progress import Progress
 
-RECORD = "imputation.json"
-_FORMAT_VERSION = 1
-_POSITIONS = 8
-_MOST_CODES = 20
-_FLAG, _UNCERTAINTY = "__was_null", "__uncertainty"
-
 
 def impute(
-    dataset: DatasetLike,
+    dataset: str | Path,
     out: str | Path,
     *,
+    columns: Collection[str] | None = None,
+    skip: Collection[str] = (),
+    past_only: bool = False,
+    draws: int = 0,
+    html: str | Path | None = None,
+    schema: str | Path | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    include: Sequence[str] = (),
     seed: int = 0,
     overwrite: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write the filled copy, and return the record that is saved as its imputation.json.
+    """Write a filled copy, and return the record that is saved as its imputation.json.
 
-    Every row informs every other, whatever its date, so the copy is no input for forecasting.
+    `dataset` is a RelBench data set, or what `import_database` reads, with the same options. The
+    copy has its format. `columns` names the only TABLE.COLUMNs to fill, and `skip` those to leave.
+    Later rows inform earlier ones unless `past_only`, so only that copy is fit for forecasting.
+    `draws` plausible copies are written too, for multiple imputation, and a report to `html`.
     """
-    check_output(out, overwrite, RECORD)
-    folder, display = open_folder(dataset), Progress(progress)
-    check_apart(out, folder.path)
-    database, declared = read_database(folder), folder.declared_kinds()
-    record: dict[str, Any] = {"format_version": _FORMAT_VERSION, "columns": [], "skipped": []}
-    plans = {}
-    for name, table in database.tables.items():
-        kinds = mixture_kinds(table, declared[name])
-        plans[name] = kinds, fillable_columns(table, kinds, record["skipped"])
-    with display.bar("Solving positions"):
-        positions = _positions(database) if any(wanted for _, wanted in plans.values()) else {}
-
-    with staged(out, overwrite, RECORD) as draft, display.bar("Filling", len(plans)) as advance:
-        (draft / "db").mkdir()
-        for name, (kinds, wanted) in plans.items():
-            file = draft / "db" / f"{name}.parquet"
-            if wanted:
-                data, columns = _fill_table(database, name, kinds, wanted, positions[name], seed)
-                pq.write_table(data, file)
-                record["columns"] += columns
-            else:
-                shutil.copyfile(folder.table_file(name), file)
-            advance(name)
-        shutil.copyfile(folder.path / MANIFEST, draft / MANIFEST)
-        (draft / RECORD).write_text(json.dumps(record, indent=1))
+    check_count(draws, "draws")
+    check_count(seed, "seed")
+    if not isinstance(dataset, str | Path):
+        raise InputError("`impute` takes a path or a URL. For DataFrames, use rdl_pemix.Imputer.")
+    file = _output_file(dataset, out, overwrite)
+    check_output(folder := record_folder(file) if file else out, overwrite, IMPUTATION_RECORD)
+    if html:
+        check_output(html, overwrite)
+    options = {"encoding": encoding, "decimal": decimal, "date_order": date_order}
+    with _opened(dataset, out, past_only, schema, options, include) as original:
+        database, cut = original.database, original.cut if past_only else None
+        request = Request(
+            *chosen(columns, skip, database.feature_names()),
+            past_only=past_only,
+            seed=seed,
+            cut=NEVER + 1 if cut is None else cut,
+            kinds=original.kinds,
+            locked=original.locked,
+            secrets=original.secrets,
+        )
+        with Progress(progress).bar("Filling") as advance, ExitStack() as stack:
+            model = DatabaseModel.fit(database, request, advance=advance)
+            draft = stack.enter_context(staged(folder, overwrite, IMPUTATION_RECORD))
+            target = stack.enter_context(staged(file, overwrite)) if file else draft
+            filled = model.fill(database)
+            filled = _without(filled, original.write(filled, target))
+            record = make_record(database, model, filled)
+            record |= {"learnt_before": None if cut is None else format_moment(cut), "draws": draws}
+            _write_record(original, filled, record, draft)
+            for number in range(1, draws + 1):
+                (copy := draft / DRAWS / str(number)).mkdir(parents=True)
+                drawn = model.fill(database, draw=(seed, number))
+                _without(drawn, original.write(drawn, copy / file.name if file else copy))
+                (copy / IMPUTATION_RECORD).write_text(json.dumps(record, indent=1))
+                advance(f"draw {number}")
+    if html:
+        ImputationReport(record).save_html(html, overwrite=overwrite)
     return record
 
 
-def mixture_kinds(table: Table, declared: dict[str, Kind]) -> dict[str, Kind]:
-    kinds: dict[str, Kind] = {}
-    for column in table.feature_columns:
-        values = table.column(column)
-        if column != table.spec.time_col and not pa.types.is_nested(values.type):
-            kind = declared.get(column) or guess_kind(column, values, f"{table.name}.{column}")
-            if kind in ("numerical", "categorical"):
-                kinds[column] = kind
-    return kinds
+def _output_file(dataset: str | Path, out: str | Path, overwrite: bool) -> Path | None:
+    """`out`, if the copy is to be one file: the source is one, and `out` is named like one."""
+    source, target = Path(dataset).expanduser(), Path(out).expanduser()
+    if is_address(dataset) or not source.is_file() or not target.suffix or target.is_dir():
+        return None
+    if (is_table_file(source) or is_table_file(target)) and source.suffix != target.suffix:
+        raise InputError(
+            f"The copy has the format of {source.name}, so {out} cannot end in {target.suffix}. "
+            f"End it in {source.suffix}, or name a folder."
+        )
+    check_apart(out, source)
+    return check_output(out, overwrite)
 
 
-def fillable_columns(
-    table: Table, kinds: dict[str, Kind], skipped: list[dict[str, str]]
-) -> list[str]:
-    wanted = []
-    for column in table.feature_columns:
-        values = table.column(column)
-        if not null_mask(values).any():
-            continue
-        if column not in kinds or (kinds[column] == "numerical" and not is_number(values.type)):
-            reason = "which holds neither numbers nor categories"
-        elif words(column)[-1:] == ["id"] and len(values.unique()) > _MOST_CODES:
-            reason = "which looks like a key, and keys are not invented"
-        elif pd.Series(cell_values(table, column, kinds[column])).nunique() < 2:
-            reason = "which has fewer than two distinct values, so NULL likely means 'no'"
-        elif {column + _FLAG, column + _UNCERTAINTY} & set(table.data.column_names):
-            reason = f"since the name {column}{_FLAG} or {column}{_UNCERTAINTY} is taken"
-        else:
-            wanted.append(column)
-            continue
-        skipped.append({"table": table.name, "column": column, "reason": reason})
-    return wanted
+@contextmanager
+def _opened(
+    location: str | Path,
+    out: str | Path,
+    past_only: bool,
+    schema: str | Path | None,
+    options: dict[str, str | None],
+    include: Sequence[str],
+) -> Iterator[Original]:
+    path = None if is_address(location) else Path(location).expanduser()
+    on_hub = path and isinstance(location, str) and not (path.exists() or path.suffix)
+    if path and (on_hub or (path / MANIFEST).is_file()):
+        if schema or include or any(options.values()):
+            raise InputError("--schema and the CSV options apply to a source, not a data set.")
+        folder = open_folder(location)
+        check_apart(out, folder.path)
+        yield Dataset(folder, past_only)
+        return
+    if path:
+        check_apart(out, path)
+    given = read_schema(schema, **options)
+    for name in [include] if isinstance(include, str) else include:
+        given.table(name).ignore = False
+    with workspace() as space:
+        yield RawSource(open_source(location, space, given), path, past_only)
 
 
-def _positions(database: Database) -> dict[str, np.ndarray]:
-    fitted = fit_positions(database, NEVER + 1, _POSITIONS)
-    return {
-        name: fitted[name].standardise(placed).clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
-        for name, placed in place_rows(database, fitted).items()
-    }
+def _without(filled: Filled, refused: Refused) -> Filled:
+    """The fills that were written, with a warning of those that were not."""
+    for (name, column), rows in refused.items():
+        if rows:
+            warn(f"A constraint on {name}.{column} refused {len(rows):,} fills. They stay NULL.")
+            fills = filled[name][column]
+            kept = ~np.isin(fills.rows, rows)
+            filled[name][column] = Fills(fills.column, *(part[kept] for part in fills[1:]))
+    return filled
 
 
-def _fill_table(
-    database: Database,
-    name: str,
-    kinds: dict[str, Kind],
-    wanted: list[str],
-    positions: np.ndarray,
-    seed: int,
-) -> tuple[pa.Table, list[dict[str, Any]]]:
-    table, links = database.tables[name], [link for link in database.links if link.child == name]
-    data, report = table.data, []
-    for column, (fills, how) in fill_columns(table, kinds, wanted, positions, links, seed).items():
-        data = _with_filled(data, table, column, fills)
-        about = {"table": name, "column": column, "kind": kinds[column]}
-        report.append(about | {"filled": len(fills.values)} | how)
-    return data, report
-
-
-def _with_filled(data: pa.Table, table: Table, column: str, estimate: Estimate) -> pa.Table:
-    """Observed cells are copied as they are stored, and the column keeps its type."""
-    values = table.column(column)
-    null = null_mask(values)
-    if estimate.values.dtype == object:
-        strings = to_strings(values, column)
-        fills = values.take(pc.index_in(pa.array(estimate.values, strings.type), value_set=strings))
-    else:
-        whole = pa.types.is_integer(values.type)
-        fills = pa.array(estimate.values.round() if whole else estimate.values)
-        fills = fills.cast(values.type, safe=False)
-    source = np.where(null, len(values) + null.cumsum() - 1, np.arange(len(values)))
-    filled = pa.concat_arrays([values, fills]).take(source)
-    if not pa.types.is_dictionary(stored := data[column].type):
-        filled = filled.cast(stored)
-    uncertainty = np.zeros(len(values))
-    uncertainty[null] = estimate.uncertainty
-    data = data.set_column(data.column_names.index(column), column, filled)
-    data = data.append_column(column + _FLAG, pa.array(null))
-    return data.append_column(column + _UNCERTAINTY, pa.array(uncertainty))
+def _write_record(original: Original, filled: Filled, record: dict[str, Any], folder: Path) -> None:
+    (folder / IMPUTATION_RECORD).write_text(json.dumps(record, indent=1))
+    for name in (name for name in filled if filled[name]):
+        (folder / UNCERTAINTY).mkdir(exist_ok=True)
+        cells = uncertainty_table(original.database.tables[name], filled[name])
+        cells.to_parquet(folder / UNCERTAINTY / f"{file_name(name)}.parquet", index=False)

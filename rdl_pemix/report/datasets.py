@@ -1,4 +1,4 @@
-"""What `import`, `task` and `impute` did, as terminal tables."""
+"""What `import` and `task` did, as terminal tables."""
 
 from collections import defaultdict
 from typing import Any
@@ -36,36 +36,3 @@ def import_sections(record: dict[str, Any]) -> list[Section]:
     if skipped := [f"{entry['name']} ({entry['what']})" for entry in record.get("skipped", ())]:
         notes.append(f"Skipped: {listed(skipped)}.")
     if any(table["time"] or table["time_from"] for table in record["tables"].values()):
-        val, test = record["val_timestamp"], record["test_timestamp"]
-        notes.append(f"Validation from {val}, test from {test}.")
-    return [tables, *changed * bool(rows), Section("", notes=notes)]
-
-
-def print_imputation(record: dict[str, Any]) -> None:
-    def error(value: float | None, column: dict[str, Any]) -> str:
-        if value is None:
-            return "-"
-        return f"{value:.4g}" if column["kind"] == "numerical" else f"{value:.1%}"
-
-    columns = record["columns"]
-    print_table(
-        ["column", "filled", "error", "mean or mode", "fit"],
-        [
-            [
-                f"{column['table']}.{column['column']}",
-                f"{column['filled']:,}",
-                error(column["error"], column),
-                error(column["baseline_error"], column),
-                f"K={column['components']}"
-                + "".join(f" {w[0].upper()}" for w in ("positions", "siblings") if column[w]),
-            ]
-            for column in columns
-        ],
-    )
-    scored = [column for column in columns if column["error"] is not None]
-    wins = sum(column["error"] < column["baseline_error"] for column in scored)
-    say("Errors are RMSE, or the share of wrong categories, on observed cells that were hidden.")
-    say("K is the number of components. P: uses positions. S: uses rows with the same parent.")
-    say(f"The mixture beats the mean or mode in {wins} of {len(scored)} columns.")
-    for column in record["skipped"]:
-        say(f"Left NULL: {column['table']}.{column['column']}, {column['reason']}.")

@@ -4,13 +4,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import relbench
+from rdl_pemix.imputing.fill_choice import hide_cells
 
 import rdl_pemix
 from rdl_pemix import InputError
 from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.imputing import fill_choice
-from rdl_pemix.imputing.fill_choice import hide_cells
 from tests.shop import make_shop
 
 

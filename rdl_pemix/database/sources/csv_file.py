@@ -12,7 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from rdl_pemix.database.schema_file import TableSchema
-from rdl_pemix.database.sources.source import Source, SourceTable, check_columns
+from rdl_pemix.database.sources.source import Source, SourceTable, TextLayout, check_columns
 from rdl_pemix.database.sql import csv_scan, literal, quote
 from rdl_pemix.errors import InputError, warn
 
@@ -62,7 +62,8 @@ def read_csv(source: Source, name: str, path: Path) -> SourceTable:
     raw = _load(source, name, path, _Layout(copy, body, len(header), delimiter))
     relation = _tidy(source, name, path, raw, header)
     columns = set(source.space.types(relation))
-    return SourceTable(relation, columns, decimal="." if delimiter == "," else None)
+    decimal, layout = "." if delimiter == "," else None, TextLayout(delimiter, header, body)
+    return SourceTable(relation, columns, decimal, files=[path], layout=layout)
 
 
 def _split(lines: list[str], delimiter: str, options: TableSchema) -> Any:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from rdl_pemix.database.limits import check_limit
@@ -28,6 +29,14 @@ class Skipped(NamedTuple):
     include: str | None = None  # the table name under which it can be asked for
 
 
+class TextLayout(NamedTuple):
+    """How the rows of a delimited file were found."""
+
+    delimiter: str
+    header: list[str]
+    lines_above: int  # with the header
+
+
 @dataclass
 class SourceTable:
     relation: str
@@ -38,6 +47,8 @@ class SourceTable:
     dates: set[str] = field(default_factory=set)  # declared as dates, however they are stored
     checked_for_dates: set[str] = field(default_factory=set)  # so that none is warned of twice
     proposed: set[str] = field(default_factory=set)  # whose type the schema file left open
+    files: list[Path] = field(default_factory=list)  # that hold its rows, in their order
+    layout: TextLayout | None = None
 
 
 @dataclass

@@ -58,7 +58,11 @@ class CategoryModel(Stored):
         model = plain = cls(shares=_shares(y[train], codes))
         if len(train) >= _FEWEST_TRAINED and codes > 1 and (cells.x.shape[1] or cells.windows):
             own, check = (cells.select(train), y[train]), (cells.select(choose), y[choose])
-            options = [plain, plain._with_mixture(*own, guide), plain._with_trees(*own, guide, check)]
+            options = [
+                plain,
+                plain._with_mixture(*own, guide),
+                plain._with_trees(*own, guide, check),
+            ]
             wrong = [1.0 * (m.estimate(check[0]).codes[:, 0] != check[1]) for m in options]
             best = 1 if wrong[1].mean() < wrong[2].mean() else 2
             if clearly_better(wrong[best], wrong[0]):

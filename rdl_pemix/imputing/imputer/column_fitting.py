@@ -22,7 +22,12 @@ class ColumnFitter:
     """`observed` are the rows that may be learnt from, and `gaps` those whose pattern to copy."""
 
     def __init__(
-        self, lines: Lines, column: Column, observed: np.ndarray, gaps: np.ndarray, rng: np.random.Generator
+        self,
+        lines: Lines,
+        column: Column,
+        observed: np.ndarray,
+        gaps: np.ndarray,
+        rng: np.random.Generator,
     ) -> None:
         self.lines, self.evidence, self.column, self.rng = lines, lines.evidence, column, rng
         self.values = self.evidence.sheet.cells[column.name]
@@ -52,7 +57,9 @@ class ColumnFitter:
         return ColumnModel(features=features, orders=orders, model=model, scores=self._score(found))
 
     def _score(self, found: np.ndarray) -> Scores:
-        known, truth = (self.values[self.rows[part]] for part in (self.parts.train, self.parts.score))
+        known, truth = (
+            self.values[self.rows[part]] for part in (self.parts.train, self.parts.score)
+        )
         if not len(truth):
             return Scores()
         if self.categorical:
@@ -112,7 +119,9 @@ class ColumnFitter:
         if formulas:  # and what explains the errors of a plain guess, such as a change
             left = y - formulas[0](x)
             known = ~np.isnan(left)
-            late = screening.relevance(x[known][:, ranked], screening.as_targets(left[known], False))
+            late = screening.relevance(
+                x[known][:, ranked], screening.as_targets(left[known], False)
+            )
             kept += [ranked[i] for i in np.argsort(-late, kind="stable")[:_LATE_FEATURES]]
         kept = list(dict.fromkeys(kept))
         places = {j: place for place, j in enumerate(kept + summaries)}
@@ -133,12 +142,18 @@ class ColumnFitter:
         # Bins say little of a category with many labels, such as a name, so each gets a try.
         columns = self.evidence.sheet.columns
         if tried:
-            tried += [Order(alike=(f,)) for f in own[3:9] if len(columns[f.column or ""].labels) > 12]
+            tried += [
+                Order(alike=(f,)) for f in own[3:9] if len(columns[f.column or ""].labels) > 12
+            ]
         if not tried:
             return []
         y = self.values[self.sample]
-        said = [screening.agreement(self._window(o, self.sample, 3), y, self.categorical) for o in tried]
-        return [tried[i] for i in screening.best_orders(np.stack(said, 1), y, self.categorical, _ORDERS)]
+        said = [
+            screening.agreement(self._window(o, self.sample, 3), y, self.categorical) for o in tried
+        ]
+        return [
+            tried[i] for i in screening.best_orders(np.stack(said, 1), y, self.categorical, _ORDERS)
+        ]
 
 
 def _distinct(x: np.ndarray, features: list[int]) -> list[int]:

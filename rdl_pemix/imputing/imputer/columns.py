@@ -33,6 +33,7 @@ class Column(Stored):
     refusal: str | None = None  # why it stays NULL, unless the user asks for it
     informative: bool = True  # it varies, and if it is a category, some values repeat
     labels: list[str] = []  # a category's values, the commonest first
+    stored_as: Literal["text", "number", "boolean"] = "text"  # what the labels spell
     levels: Array = np.empty(0)  # a number's only values, if it keeps to a list; else its range
     listed: bool = False
     decimals: int | None = None
@@ -75,7 +76,10 @@ def describe(name: str, values: pa.Array, declared: Kind | None, where: str) -> 
         whole = not (levels % 1).any()
         if not (whole and _is_coded(name, counts)) or declared == "numerical":
             return _number(name, levels, counts)
-    return _category(name, to_strings(values, where).drop_null())
+    column = _category(name, to_strings(values, where).drop_null())
+    if not is_text(stored):
+        column.stored_as = "number" if is_number(stored) else "boolean"
+    return column
 
 
 def _is_coded(name: str, counts: np.ndarray) -> bool:
@@ -111,4 +115,6 @@ def _category(name: str, text: pa.Array) -> Column:
     elif repeated < 0.5:
         refusal = _FREE_TEXT
     informative = bool(len(labels) > 1 and repeated > 0.1)
-    return Column(name=name, kind="categorical", refusal=refusal, informative=informative, labels=labels)
+    return Column(
+        name=name, kind="categorical", refusal=refusal, informative=informative, labels=labels
+    )

@@ -27,6 +27,7 @@ class TableModel(Stored):
     models: dict[str, ColumnModel] = {}
     rules: dict[str, Rule] = {}
     skipped: dict[str, str] = {}  # with the reason
+    unlearnt: list[str] = []  # had no NULL to fill, and so have only their median or mode
 
 
 class DatabaseModel(Stored):
@@ -53,7 +54,9 @@ class DatabaseModel(Stored):
         for name, model in tables.items():
             table, lines = database.tables[name], fitted._lines(sheets, name)
             wanted = [column for column in model.columns if column.name not in model.skipped]
-            model.rules = plan.rules_of(database, name, [c.name for c in wanted], known[name], request)
+            model.rules = plan.rules_of(
+                database, name, [c.name for c in wanted], known[name], request
+            )
             features = lines.evidence.features()
             for column in wanted:
                 target, null = (name, column.name), null_mask(table.column(column.name))
@@ -62,7 +65,8 @@ class DatabaseModel(Stored):
                 offered = [
                     f
                     for f in features
-                    if (source := (f.route.table, f.column or "")) != target or f.route.sort == "parent"
+                    if (source := (f.route.table, f.column or "")) != target
+                    or f.route.sort == "parent"
                     if request.may_inform(source, target)
                 ]
                 rows, rule = known[name], model.rules.get(column.name)
@@ -72,6 +76,7 @@ class DatabaseModel(Stored):
                 fitter = ColumnFitter(lines, column, observed, rows[gaps[rows]], rng)
                 in_full = gaps.any() or complete == "full" or request.columns is not None
                 model.models[column.name] = fitter.fit(offered if in_full else None)
+                model.unlearnt += [column.name] * (not in_full)
                 advance(".".join(target))
         return fitted
 
@@ -80,7 +85,10 @@ class DatabaseModel(Stored):
         return encode(database, {n: t.columns for n, t in self.tables.items()}, self.past_only)
 
     def fill(
-        self, database: Database, sheets: Mapping[str, Sheet] | None = None, draw: tuple[int, int] | None = None
+        self,
+        database: Database,
+        sheets: Mapping[str, Sheet] | None = None,
+        draw: tuple[int, int] | None = None,
     ) -> Filled:
         """The best fills or, for a `draw` of a seed and a number, plausible ones.
 

@@ -87,7 +87,9 @@ class Evidence:
             return there if reading == "value" else there - self._read(plain, rows)
         other = self.sheets[route.table]
         if route.sort in ("children", "together") and reading != "value":
-            sums, counts = (take(t, self._reach(route)[0][rows]) for t in self._total(route, column))
+            sums, counts = (
+                take(t, self._reach(route)[0][rows]) for t in self._total(route, column)
+            )
             if reading == "count":
                 return counts
             return np.where(counts > 0, sums / (counts.clip(1) if reading == "mean" else 1), np.nan)
@@ -190,7 +192,10 @@ class Evidence:
         """Each group's sum and count of observed values. For no column, the count of its rows."""
         if (route, column) not in self._totals:
             ours, theirs = self._groups(route, self.past_only)
-            size, other = max(ours.max(initial=0), theirs.max(initial=0)) + 1, self.sheets[route.table]
+            size, other = (
+                max(ours.max(initial=0), theirs.max(initial=0)) + 1,
+                self.sheets[route.table],
+            )
             for name in (None, *list(other.cells)):
                 if name is None or other.columns[name].kind == "numerical":
                     values = np.ones(other.size) if name is None else other.cells[name]

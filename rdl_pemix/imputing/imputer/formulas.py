@@ -37,7 +37,9 @@ def find_formulas(x: np.ndarray, y: np.ndarray) -> list[Formula]:
     return found
 
 
-def _grow(x: np.ndarray, y: np.ndarray, formula: Formula | None, usable: np.ndarray) -> Formula | None:
+def _grow(
+    x: np.ndarray, y: np.ndarray, formula: Formula | None, usable: np.ndarray
+) -> Formula | None:
     """Add the term that best fits what is left, for as long as the error falls enough."""
     for _ in range(_MOST_TERMS - bool(formula)):
         terms = formula.terms if formula else []
@@ -49,7 +51,9 @@ def _grow(x: np.ndarray, y: np.ndarray, formula: Formula | None, usable: np.ndar
             both = rows & ~np.isnan(x[:, term])
             if gains[term] > 0 and both.sum() >= _FEWEST_ROWS * (len(terms) + 1):
                 longer = _fit(x[both][:, [*terms, term]], y[both], [*terms, term])
-                error = np.abs(longer(x)[both] - y[both]).sum() / max(np.abs(left[both]).sum(), 1e-300)
+                error = np.abs(longer(x)[both] - y[both]).sum() / max(
+                    np.abs(left[both]).sum(), 1e-300
+                )
                 if error < least and np.abs(left[both]).sum() > 1e-9 * np.abs(y[both]).sum():
                     best, least = longer, error
         if best is None:

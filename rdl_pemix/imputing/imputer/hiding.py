@@ -29,7 +29,9 @@ def deal(blocks: np.ndarray, most_trained: int, rng: np.random.Generator) -> Par
     codes = np.unique(blocks, return_inverse=True)[1]
     order = np.argsort(rng.random(len(codes))[codes], kind="stable")
     held = min(int(len(codes) * (0.1 if len(codes) > 2000 else 0.15)), _MOST_HELD)
-    return Parts(rng.permutation(order[2 * held :])[:most_trained], order[:held], order[held : 2 * held])
+    return Parts(
+        rng.permutation(order[2 * held :])[:most_trained], order[:held], order[held : 2 * held]
+    )
 
 
 def blocks_like_gaps(

@@ -50,7 +50,9 @@ class Trees(Stored):
         } | settings
 
         def dataset(x: np.ndarray, y: np.ndarray) -> lightgbm.Dataset:
-            return lightgbm.Dataset(_coded(x, categorical), y, categorical_feature=list(categorical))
+            return lightgbm.Dataset(
+                _coded(x, categorical), y, categorical_feature=list(categorical)
+            )
 
         booster = lightgbm.train(
             settings,

@@ -87,7 +87,11 @@ class Lines:
 
 
 def window(
-    line: Line, values: np.ndarray, rows: np.ndarray, reach: np.ndarray | None = None, width: int = WIDTH
+    line: Line,
+    values: np.ndarray,
+    rows: np.ndarray,
+    reach: np.ndarray | None = None,
+    width: int = WIDTH,
 ) -> Window:
     """The observed `values` around each of `rows`, never its own.
 

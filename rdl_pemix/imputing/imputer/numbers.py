@@ -72,7 +72,9 @@ class NumberModel(Stored):
         if len(train) >= _FEWEST_TRAINED and x.shape[1] and np.ptp(y[train]):
             full = plain._trained(x[train], y[train], guide, (x[choose], y[choose]))
             mixture = plain.model_copy(update={"method": "mixture", "mixture": full.mixture})
-            errors = [np.abs(possible(m._centre(x[choose])) - y[choose]) for m in (plain, mixture, full)]
+            errors = [
+                np.abs(possible(m._centre(x[choose])) - y[choose]) for m in (plain, mixture, full)
+            ]
             best = 1 if errors[1].mean() <= errors[2].mean() else 2
             if clearly_better(errors[best], errors[0]):
                 model = (plain, mixture, full)[best]
@@ -119,7 +121,11 @@ class NumberModel(Stored):
         model.starts = sum(share(formula) < _START_BELOW for formula in model.formulas)
         model.unit = float(errors[0].mean())
         model.trees = Trees.fit(
-            model._task(x, y, mixed), model._task(*check), guide.categorical, _ROUNDS, objective="l1"
+            model._task(x, y, mixed),
+            model._task(*check),
+            guide.categorical,
+            _ROUNDS,
+            objective="l1",
         )
         return model
 
@@ -135,7 +141,9 @@ class NumberModel(Stored):
         assert self.mixture
         return from_normal(self.mixture(x)[:, 0], self.knots)
 
-    def _start(self, x: np.ndarray, mixed: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def _start(
+        self, x: np.ndarray, mixed: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The trees' features, and the estimate that they correct."""
         mixed = self._mixed(x) if mixed is None else mixed
         guesses = [formula(x).clip(*self._bounds()) for formula in self.formulas]

@@ -34,12 +34,27 @@ class Request:
         return all(target in secret for secret in self.secrets if evidence in secret)
 
 
-def resolve(names: str | Collection[str] | None, known: Mapping[str, Name], option: str) -> list[Name]:
-    """The columns that a user's `names` stand for. An unknown one is an error of `option`."""
-    names = [names] if isinstance(names, str) else [str(n) for n in (() if names is None else names)]
-    for name in names:
-        require_known(name, known, "column to fill", option)
-    return [known[name] for name in names]
+def chosen(
+    columns: Collection[str] | None, skip: Collection[str], known: Mapping[str, Name]
+) -> tuple[list[Name] | None, list[Name]]:
+    """The `columns` to fill and those to `skip`, from the `known` names that a user writes."""
+
+    def resolve(names: Collection[str], option: str) -> list[Name]:
+        names = [names] if isinstance(names, str) else list(map(str, names))
+        for name in names:
+            require_known(name, known, "column to fill", option)
+        return [known[name] for name in names]
+
+    wanted, left = None if columns is None else resolve(columns, "columns"), resolve(skip, "skip")
+    for name in set(wanted or ()) & set(left):
+        raise InputError(f"{'.'.join(name)} is both among the columns to fill and those to skip.")
+    return wanted, left
+
+
+def check_count(value: object, name: str) -> None:
+    """Refuse a `value` of the argument `name` unless it is 0, 1, 2 and so on."""
+    if not isinstance(value, int | np.integer) or value < 0:
+        raise InputError(f"{name} must be a whole number from 0 up, not {value!r}.")
 
 
 def refusal(name: Name, column: Column | None, request: Request) -> str | None:

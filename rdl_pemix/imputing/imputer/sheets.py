@@ -65,6 +65,8 @@ def encode(
             if past_only and column.kind == "date":
                 cells[column.name][dates_known_from(table, column.name) != ALWAYS] = np.nan
         time = None if table.time is None else np.where(table.time == NEVER, np.nan, table.time)
-        parents = {x.column: Parent(x.parent, x.parent_rows) for x in database.links if x.child == name}
+        parents = {
+            x.column: Parent(x.parent, x.parent_rows) for x in database.links if x.child == name
+        }
         sheets[name] = Sheet(len(table), {c.name: c for c in described}, cells, time, parents)
     return sheets

@@ -19,7 +19,9 @@ def _to_array(value: Any) -> np.ndarray:
     return np.asarray(value)
 
 
-Array = Annotated[np.ndarray, PlainValidator(_to_array), PlainSerializer(_to_text, when_used="json")]
+Array = Annotated[
+    np.ndarray, PlainValidator(_to_array), PlainSerializer(_to_text, when_used="json")
+]
 
 
 class Stored(BaseModel):
