@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "rdl_pemix"
 # A module may import only from its own stage and those before it.
 STAGES = """
 errors allocator carry_over outputs structure report database auditing mechanisms masking context
-nn imputing relational.settings relational.metrics relational.output relational.calibration
+imputing nn relational.settings relational.metrics relational.output relational.calibration
 relational.basis relational.inputs relational.baselines
 relational.graph relational.examples relational.network relational.predictors
 relational.model homogeneous study cli

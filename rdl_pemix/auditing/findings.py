@@ -74,6 +74,11 @@ def _sentences(audit: dict[str, Any]) -> Iterator[str]:
             f"Likely NULLs in disguise, not counted: {listed(disguised)}. "
             "An import reads them as NULL if its schema file lists them under nulls."
         )
+    if decided := [f"{row['table']}.{row['column']}" for row in audit["does_not_apply"]]:
+        yield (
+            f"Another column decides where these are NULL, so NULL likely means 'does not apply': "
+            f"{listed(decided)}. `impute` leaves those cells."
+        )
     if drifting := drifts(audit):
         name, shares = drifting[0]
         example = ", ".join(f"{s:.0%} in {split}" for split, s in shares.items() if s is not None)

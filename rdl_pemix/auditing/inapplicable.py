@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
-from scipy.stats import binom, rankdata
+from scipy.stats import binom, chi2, rankdata
 
 from rdl_pemix.database.columns import is_number, to_numbers, to_strings
 from rdl_pemix.database.importing.names import names_a_code
@@ -15,13 +15,13 @@ from rdl_pemix.database.manifests import Strict
 from rdl_pemix.database.times import is_moment
 
 SAMPLE_ROWS = 50_000
-_MOST_VALUES, _FEW_NUMBERS, _BINS = 200, 12, 32
+MOST_VALUES, _FEW_NUMBERS, _BINS = 200, 12, 32
 _NULL_INSIDE = 0.9  # the least NULL share of each value that a rule names
 _NULL_OUTSIDE = 0.7  # the most among the other rows
 _EXPLAINED, _EXPLAINED_BY_A_BOUND = 0.5, 0.8  # the least share of the NULLs that a rule covers
 _CHANCE = 1e-6  # many columns and values are tried
 _PARENTS_A_VALUE = 10  # with fewer, a value only names the parents whose feed is down
-_VALUES_SHOWN = 5
+_COMMON_VALUES, _VALUES_SHOWN = 20, 5
 
 
 class Decider(NamedTuple):
@@ -125,7 +125,7 @@ def _binned(decider: Decider) -> _Bins | None:
             codes = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers))
             return None if decider.key else _Bins(decider, codes, None, numbers)
     codes, labels = pd.factorize(to_strings(values, decider.column).to_pandas())
-    most = _MOST_VALUES
+    most = MOST_VALUES
     if decider.rows is not None:
         most = min(most, len(np.unique(decider.rows)) // _PARENTS_A_VALUE)
     return _Bins(decider, codes, list(labels), numbers) if 2 <= len(labels) <= most else None
@@ -153,6 +153,12 @@ def _value_sets(bins: _Bins, null: np.ndarray) -> list[Rule]:
         return []
     known = bins.codes >= 0
     rows, gaps = np.bincount(bins.codes[known]), np.bincount(bins.codes[known], null[known])
+    # Among many small values, some are all NULL by chance, or name a source whose feed is down.
+    spread = np.sort(rows)[:-_COMMON_VALUES].sum() > 0.3 * rows.sum()
+    overall = gaps.sum() / rows.sum()
+    scatter = ((gaps - rows * overall) ** 2 / rows).sum() / max(overall * (1 - overall), 1e-9)
+    if spread or chi2.sf(scatter, len(rows) - 1) > _CHANCE:
+        return []
     named = gaps >= _NULL_INSIDE * rows
     elsewhere = (gaps[~named].sum() + 1) / (rows[~named].sum() + 2)
     named &= binom.sf(gaps - 1, rows, elsewhere) < 0.05  # a rare value may be NULL by chance

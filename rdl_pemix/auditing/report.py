@@ -11,6 +11,7 @@ from rdl_pemix.auditing.counts import broken_keys, count_nulls, null_patterns, s
 from rdl_pemix.auditing.disguises import disguised_nulls
 from rdl_pemix.auditing.findings import findings
 from rdl_pemix.auditing.labels import label_relations
+from rdl_pemix.auditing.rules import inapplicable
 from rdl_pemix.auditing.subject import Subject, from_folder, from_source
 from rdl_pemix.database import sql
 from rdl_pemix.database.columns import is_code_name
@@ -108,7 +109,9 @@ def _is_dataset(source: DatasetLike) -> bool:
 
 def _measure(subject: Subject) -> dict[str, Any]:
     tables: dict[str, Any] = {}
-    lists: dict[str, list[Any]] = {"foreign_keys": [], "disguised": [], "clustering": []}
+    lists: dict[str, list[Any]] = {
+        section: [] for section in ("foreign_keys", "disguised", "clustering", "does_not_apply")
+    }
     lost = []
     for name, table in subject.tables.items():
         counts = tables[name] = count_nulls(subject, table)
@@ -118,6 +121,7 @@ def _measure(subject: Subject) -> dict[str, Any]:
             ("foreign_keys", broken_keys(subject, table)),
             ("disguised", disguised_nulls(subject, table)),
             ("clustering", clustering(subject, table, incomplete)),
+            ("does_not_apply", inapplicable(subject, name, counts)),
         ):
             lists[section] += [{"table": name, **row} for row in rows]
         lost += [

@@ -90,6 +90,10 @@ class Workspace:
     def rows(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()
 
+    def arrow(self, sql: str) -> Any:
+        """The result as a PyArrow table."""
+        return self.connection.sql(sql).to_arrow_table()
+
     def row(self, sql: str) -> tuple[Any, ...]:
         (only,) = self.rows(sql)
         return only

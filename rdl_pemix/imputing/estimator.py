@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from rdl_pemix.database.manifests import validated
-from rdl_pemix.database.schema_file import Schema, read_schema
+from rdl_pemix.database.schema_file import Schema, SchemaLike, read_schema
 from rdl_pemix.database.tables import Database
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.imputing.copies import frames
@@ -23,7 +23,7 @@ from rdl_pemix.imputing.imputer.stored import Stored
 from rdl_pemix.imputing.record import ImputationReport, make_record, uncertainty_table
 from rdl_pemix.outputs import staged
 
-Tables = Mapping[str, pd.DataFrame] | pd.DataFrame | np.ndarray
+Tables: TypeAlias = Mapping[str, pd.DataFrame] | pd.DataFrame | np.ndarray
 
 _FORMAT_VERSION = 1
 _LONE = "table"  # the name of a DataFrame that is passed by itself
@@ -44,7 +44,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     `columns` names the only columns to fill, whatever they hold, and `skip` those to leave: as
     TABLE.COLUMN in a dict. With `past_only`, no row is filled from a later one. Keys and times are
-    found as `import_database` finds them, or read from the file `schema`.
+    found as `import_database` finds them, unless `schema`, a file or a dict, gives them.
 
     After `fit`, `report_` has each column's method and error, and the NULLs that are left.
 
@@ -59,7 +59,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         columns: Collection[str] | None = None,
         skip: Collection[str] = (),
         past_only: bool = False,
-        schema: str | Path | None = None,
+        schema: SchemaLike = None,
         seed: int = 0,
     ) -> None:
         self.columns = columns
@@ -181,14 +181,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if (fitted.names is None) != isinstance(X, Mapping):
             sort = "a dict of DataFrames" if fitted.names is None else "one table"
             raise InputError(f"This imputer was fitted on {sort}, and takes the same.")
-        if given.keys() != fitted.model.tables.keys():
+        if given.keys() != (names := fitted.structure["tables"].keys()):
             raise InputError(
-                f"This imputer takes the tables {listed(fitted.model.tables)}, not {listed(given)}."
+                f"This imputer takes the tables {listed(names)}, not {listed(given)}."
             )
         if fitted.names and not isinstance(X, pd.DataFrame):
             if (width := given[_LONE].shape[1]) != len(fitted.names):
                 raise InputError(
-                    f"X has {width} features, but Imputer is expecting {len(fitted.names)} features as input."
+                    f"X has {width} features, but Imputer is expecting "
+                    f"{len(fitted.names)} features as input."
                 )
             given[_LONE].columns = fitted.names
         schema = Schema.model_validate(fitted.structure)
@@ -203,8 +204,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         unlearnt = [f"{n}.{c}" for n in filled for c in filled[n] if c in model.tables[n].unlearnt]
         if unlearnt:
             warn(
-                f"{listed(unlearnt)} had no NULL to fill when the imputer was fitted, so the median "
-                "or mode is filled in. Fit on these tables, or name such columns in `columns`."
+                f"{listed(unlearnt)} had no NULL to fill when the imputer was fitted, so the "
+                "median or mode is filled in. Fit on these tables, or name them in `columns`."
             )
         return filled
 

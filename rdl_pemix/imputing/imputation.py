@@ -1,4 +1,4 @@
-"""`impute`: a copy of a data set or a source with its NULLs filled, and an honest measure of that."""
+"""`impute`: a copy of a data set or a source with its NULLs filled, and the error of that."""
 
 import json
 from collections.abc import Collection, Iterator, Sequence
@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from rdl_pemix.database.filled import DRAWS, IMPUTATION_RECORD, UNCERTAINTY, record_folder
-from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.folder import DatasetLike, open_folder
 from rdl_pemix.database.manifests import MANIFEST
-from rdl_pemix.database.schema_file import read_schema
+from rdl_pemix.database.schema_file import SchemaLike, read_schema
 from rdl_pemix.database.sources.files import is_table_file
 from rdl_pemix.database.sources.opening import open_source
 from rdl_pemix.database.sql import workspace
@@ -28,7 +28,7 @@ from rdl_pemix.report.progress import Progress
 
 
 def impute(
-    dataset: str | Path,
+    dataset: DatasetLike,
     out: str | Path,
     *,
     columns: Collection[str] | None = None,
@@ -36,7 +36,7 @@ def impute(
     past_only: bool = False,
     draws: int = 0,
     html: str | Path | None = None,
-    schema: str | Path | None = None,
+    schema: SchemaLike = None,
     encoding: str | None = None,
     decimal: str | None = None,
     date_order: str | None = None,
@@ -54,8 +54,8 @@ def impute(
     """
     check_count(draws, "draws")
     check_count(seed, "seed")
-    if not isinstance(dataset, str | Path):
-        raise InputError("`impute` takes a path or a URL. For DataFrames, use rdl_pemix.Imputer.")
+    if not isinstance(dataset, str | Path):  # such as the record of an import
+        dataset = open_folder(dataset).path
     file = _output_file(dataset, out, overwrite)
     check_output(folder := record_folder(file) if file else out, overwrite, IMPUTATION_RECORD)
     if html:
@@ -111,7 +111,7 @@ def _opened(
     location: str | Path,
     out: str | Path,
     past_only: bool,
-    schema: str | Path | None,
+    schema: SchemaLike,
     options: dict[str, str | None],
     include: Sequence[str],
 ) -> Iterator[Original]:

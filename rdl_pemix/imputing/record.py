@@ -116,7 +116,7 @@ def _distribution(column: Column, cells: np.ndarray, fills: np.ndarray) -> dict[
 
 
 def uncertainty_table(table: Table, filled: dict[str, Fills]) -> pd.DataFrame:
-    """One row for each filled cell: a number with its 90% interval, or a category with its chance."""
+    """A row for each filled cell: a number and its 90% interval, or a category and its chance."""
     types = {
         "row": "int64",
         "column": "str",

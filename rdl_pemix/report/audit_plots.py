@@ -10,18 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from rdl_pemix.report.audit_sections import percent
+from rdl_pemix.report.drawing import BLUE, GREY, ORANGE, STYLE, WIDTH, new_figure, shortened
 
-_STYLE: Any = {
-    "text.parse_math": False,  # a $ in a column's name is a $
-    "svg.fonttype": "none",  # the browser has fonts for every script
-    "svg.hashsalt": "rdl-pemix",
-    "font.size": 9,
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-}
-_WIDTH = 9
 _MOST_ROWS, _MOST_TABLES, _MOST_PANELS, _MOST_LINES = 25, 40, 8, 6
-_BLUE, _ORANGE, _GREY = "#2b6ca3", "#d1651b", "#8a8f98"
 
 
 def draw_all(audit: dict[str, Any]) -> dict[str, str]:
@@ -33,20 +24,12 @@ def draw_all(audit: dict[str, Any]) -> dict[str, str]:
         "clustering": _clustering,
     }
     pictures = {}
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(STYLE):
         for key, plot in plots.items():
             if (figure := plot(audit)) is not None:
                 figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None})
                 pictures[key] = svg.getvalue()
     return pictures
-
-
-def _short(name: str, length: int = 44) -> str:
-    return name if len(name) <= length else f"{name[: length // 2]}…{name[-length // 2 + 1 :]}"
-
-
-def _figure(height: float) -> Figure:
-    return Figure(figsize=(_WIDTH, height), layout="constrained")
 
 
 def _schema(audit: dict[str, Any]) -> Figure:
@@ -56,8 +39,8 @@ def _schema(audit: dict[str, Any]) -> Figure:
     links = {(k["table"], k["parent"]) for k in audit["foreign_keys"]}
     arrows = sorted(link for link in links if set(link) <= set(names) and link[0] != link[1])
     levels = _levels(names, arrows)
-    figure = _figure(0.3 + 0.6 * max(map(len, levels)))
-    figure.set_figwidth(max(_WIDTH, 2.6 * len(levels)))
+    figure = new_figure(0.3 + 0.6 * max(map(len, levels)))
+    figure.set_figwidth(max(WIDTH, 2.6 * len(levels)))
     axes = figure.add_subplot(xlim=(-0.4, len(levels) - 0.6), ylim=(1, 0))
     axes.axis("off")
     boxes: dict[str, Any] = {}
@@ -72,13 +55,13 @@ def _schema(audit: dict[str, Any]) -> Figure:
             rows, share = tables[name]["rows"], tables[name]["null_share"]
             colour = mpl.colormaps["Oranges"](0.12 + 0.45 * share**0.5) if share else "white"
             loop = " ↺" * ((name, name) in links)
-            label = f"{_short(name, 26)}{loop}\n{rows:,} rows, {percent(share)} NULL"
-            frame = {"boxstyle": "round,pad=0.4", "facecolor": colour, "edgecolor": _GREY}
+            label = f"{shortened(name, 26)}{loop}\n{rows:,} rows, {percent(share)} NULL"
+            frame = {"boxstyle": "round,pad=0.4", "facecolor": colour, "edgecolor": GREY}
             y = (i + 0.5) / len(level)
             boxes[name] = axes.text(x, y, label, ha="center", va="center", bbox=frame, size=8.5)
     for child, parent in arrows:
         ends = {"xycoords": boxes[parent], "textcoords": boxes[child]}
-        style = {"arrowstyle": "-|>", "color": _GREY, "shrinkA": 4, "shrinkB": 4}
+        style = {"arrowstyle": "-|>", "color": GREY, "shrinkA": 4, "shrinkB": 4}
         axes.annotate("", (1, 0.5), (0, 0.5), **ends, arrowprops=style, zorder=1)
     if len(tables) > len(names):
         axes.set_title(f"The {len(names)} largest of {len(tables)} tables")
@@ -112,18 +95,18 @@ def _columns(audit: dict[str, Any]) -> Figure | None:
     shown = sorted(found, key=lambda row: row[0])[-_MOST_ROWS:]
     if not shown:
         return None
-    figure = _figure(1 + 0.24 * len(shown))
+    figure = new_figure(1 + 0.24 * len(shown))
     axes = figure.add_subplot(xlim=(-0.01, 1.01), ylim=(-0.7, len(shown) - 0.3))
     axes.barh(range(len(shown)), [row[0] for row in shown], color="#c9dcec", label="overall")
     for split, marker, colour in (
-        ("train", "o", _BLUE),
-        ("val", "s", _GREY),
-        ("test", "D", _ORANGE),
+        ("train", "o", BLUE),
+        ("val", "s", GREY),
+        ("test", "D", ORANGE),
     ):
         shares = np.array([row[2].get(split) for row in shown], dtype=float)
         if not np.isnan(shares).all():
             axes.plot(shares, range(len(shown)), marker, color=colour, markersize=4, label=split)
-    axes.set_yticks(range(len(shown)), [_short(row[1]) for row in shown])
+    axes.set_yticks(range(len(shown)), [shortened(row[1]) for row in shown])
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     axes.set_xlabel("NULL share" + _of(len(shown), len(found), "emptiest columns"))
     figure.legend(loc="outside upper right", ncols=4, frameon=False)
@@ -139,7 +122,7 @@ def _timelines(audit: dict[str, Any]) -> Figure | None:
     names = sorted(dated, key=lambda name: -dated[name]["all_nulls"])[:_MOST_PANELS]
     if not names:
         return None
-    figure = _figure(0.2 + 2 * len(names))
+    figure = new_figure(0.2 + 2 * len(names))
     for axes, name in zip(figure.subplots(len(names), squeeze=False).flat, names, strict=True):
         periods = dated[name]["timeline"]
         # Matplotlib has no dates outside the years 1 to 9999, margins included.
@@ -151,13 +134,15 @@ def _timelines(audit: dict[str, Any]) -> Figure | None:
             axes.step(days, series[c] + series[c][-1:], where="post", alpha=0.8)[0] for c in shown
         ]
         for cut in (audit["val_timestamp"], audit["test_timestamp"]):
-            axes.axvline(np.datetime64(cut), color=_GREY, linestyle=":", linewidth=1)
+            axes.axvline(np.datetime64(cut), color=GREY, linestyle=":", linewidth=1)
         axes.set_ylim(-0.04, 1.04)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.set_title(
-            _short(name) + _of(len(shown), len(series), "most variable columns"), loc="left"
+            shortened(name) + _of(len(shown), len(series), "most variable columns"), loc="left"
         )
-        labels = [f" {_short(column, 26)}" for column in shown]  # a leading _ would hide the label
+        labels = [
+            f" {shortened(column, 26)}" for column in shown
+        ]  # a leading _ would hide the label
         axes.legend(lines, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
     return figure
 
@@ -167,7 +152,7 @@ def _clustering(audit: dict[str, Any]) -> Figure | None:
     shown = [row for row in ranked if row["ratio"] > 0][-_MOST_ROWS:]
     if not shown:
         return None
-    figure = _figure(1 + 0.24 * len(shown))
+    figure = new_figure(1 + 0.24 * len(shown))
     axes = figure.add_subplot(xscale="log", ylim=(-0.7, len(shown) - 0.3))
     ratios, places = np.array([row["ratio"] for row in shown]), np.arange(len(shown))
     floor = min(0.8, ratios.min() * 0.9)
@@ -175,14 +160,14 @@ def _clustering(audit: dict[str, Any]) -> Figure | None:
     axes.hlines(places, lows, highs, color="#c4c8ce", linewidth=7, label="95% of shuffles")
     clustered = np.array([row["clustered"] for row in shown])
     for chosen, colour, label in (
-        (clustered, _ORANGE, "clustered"),
-        (~clustered, _BLUE, "not clustered"),
+        (clustered, ORANGE, "clustered"),
+        (~clustered, BLUE, "not clustered"),
     ):
         if chosen.any():
             axes.plot(ratios[chosen], places[chosen], "o", color=colour, label=label)
-    axes.axvline(1, color=_GREY, linewidth=0.8)
+    axes.axvline(1, color=GREY, linewidth=0.8)
     names = [f"{row['table']}.{row['column']} by {'+'.join(row['key'])}" for row in shown]
-    axes.set_yticks(places, [_short(name, 60) for name in names])
+    axes.set_yticks(places, [shortened(name, 60) for name in names])
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
     axes.set_xlabel("Co-missingness ratio" + _of(len(shown), len(ranked), "highest"))

@@ -90,6 +90,13 @@ def _all_sections(audit: dict[str, Any]) -> Iterator[Section]:
         ],
     )
     yield Section(
+        "rules",
+        "NULLs that mean 'does not apply'",
+        "Under each rule, the column is NULL in at least nine rows of ten.",
+        ["column", "rule", "share of its NULLs"],
+        [[_name(row), row["rule"], percent(row["share"])] for row in audit["does_not_apply"]],
+    )
+    yield Section(
         "keys",
         "Foreign keys that link nothing",
         "A dangling key has a value, but no parent row has it.",

@@ -13,8 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rdl_pemix.errors import printable
-from rdl_pemix.report.audit_plots import _BLUE, _GREY, _STYLE, _figure, _short
+from rdl_pemix.report.drawing import BLUE, GREY, STYLE, new_figure, shortened
 from rdl_pemix.report.filling import errors_of, filling_sections, title_of
+from rdl_pemix.report.pages import render
 
 _MOST_COLUMNS, _ACROSS = 48, 3
 
@@ -23,16 +24,14 @@ def filling_html(record: dict[str, Any], whole_page: bool) -> str:
     """The `record` of an imputer as a whole page, or as a fragment for a notebook."""
     most = sorted(record["columns"], key=lambda column: -column["filled"])[:_MOST_COLUMNS]
     shown, pictures = [column for column in record["columns"] if column in most], {}
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+    with mpl.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
         for key, plot in ("errors", error_plot), ("values", value_plot):
             if figure := plot(shown):
                 figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None})
                 pictures[key] = base64.b64encode(printable(svg.getvalue()).encode()).decode()
-    pages = Environment(
-        loader=PackageLoader("rdl_pemix.report"), autoescape=True, undefined=StrictUndefined
-    )
-    return pages.get_template("filling.html").render(
+    return render(
+        "filling.html",
         whole_page=whole_page,
         sections=filling_sections(record),
         pictures=pictures,
@@ -46,12 +45,12 @@ def error_plot(columns: list[dict[str, Any]]) -> Figure | None:
     shares = [(name, ours / theirs) for name, ours, theirs in pairs if ours is not None and theirs]
     if not shares:
         return None
-    axes = _figure(0.8 + 0.24 * len(shares)).subplots()
+    axes = new_figure(0.8 + 0.24 * len(shares)).subplots()
     names, values = zip(*shares, strict=True)
-    bars = axes.barh(range(len(names)), values, color=_BLUE)
+    bars = axes.barh(range(len(names)), values, color=BLUE)
     axes.bar_label(bars, [f"{value:.0%}" for value in values], padding=3)
-    axes.axvline(1, color=_GREY, linestyle="--", zorder=0)
-    axes.set_yticks(range(len(names)), list(map(_short, names)))
+    axes.axvline(1, color=GREY, linestyle="--", zorder=0)
+    axes.set_yticks(range(len(names)), list(map(shortened, names)))
     axes.set(xlim=(0, 1.1 * max(1, *values)), ylim=(len(names) - 0.4, -0.6))
     axes.set_xlabel("error on hidden cells, as a share of the median's or mode's")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -63,7 +62,7 @@ def value_plot(columns: list[dict[str, Any]]) -> Figure | None:
     if not columns:
         return None
     rows = -(-len(columns) // _ACROSS)
-    figure = _figure(0.4 + 1.7 * rows)
+    figure = new_figure(0.4 + 1.7 * rows)
     for place, column in enumerate(columns, 1):
         _compare(figure.add_subplot(rows, _ACROSS, place), column)
     figure.legend(
@@ -78,19 +77,19 @@ def value_plot(columns: list[dict[str, Any]]) -> Figure | None:
 def _compare(axes: Axes, column: dict[str, Any]) -> None:
     shape = column["distribution"]
     observed, filled = (np.array(shape[n]) / max(sum(shape[n]), 1) for n in ("observed", "filled"))
-    axes.set_title(_short(title_of(column), 34), fontsize=9, loc="left")
+    axes.set_title(shortened(title_of(column), 34), fontsize=9, loc="left")
     if "edges" in shape:
-        axes.stairs(observed, shape["edges"], fill=True, color=_GREY, alpha=0.5, label="observed")
-        axes.stairs(filled, shape["edges"], color=_BLUE, linewidth=1.5, label="filled")
+        axes.stairs(observed, shape["edges"], fill=True, color=GREY, alpha=0.5, label="observed")
+        axes.stairs(filled, shape["edges"], color=BLUE, linewidth=1.5, label="filled")
         axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
         return
-    labels = [_short(label, 14) for label in shape["labels"]] + ["others"] * bool(
+    labels = [shortened(label, 14) for label in shape["labels"]] + ["others"] * bool(
         observed[-1] or filled[-1]
     )
     places = np.arange(len(labels))
-    axes.barh(places - 0.2, observed[places], 0.4, color=_GREY, alpha=0.5, label="observed")
-    axes.barh(places + 0.2, filled[places], 0.4, color=_BLUE, label="filled")
+    axes.barh(places - 0.2, observed[places], 0.4, color=GREY, alpha=0.5, label="observed")
+    axes.barh(places + 0.2, filled[places], 0.4, color=BLUE, label="filled")
     axes.set_yticks(places, labels)
     axes.invert_yaxis()
     axes.xaxis.set_major_formatter(PercentFormatter(1, 0))

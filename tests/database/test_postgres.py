@@ -162,3 +162,12 @@ def test_a_failure_names_the_cause_but_not_the_password(server, cli, tmp_path, u
     result = cli("import", url, "--out", tmp_path / "out", status=2)
     assert message in result.stderr
     assert "s3cr3t" not in result.output + cli("train", url, "task", status=2).output
+
+
+def test_impute_gives_parquet_files(server, cli, tmp_path):
+    script = """CREATE TABLE parcels AS SELECT 900 - i AS id, i * i % 97 AS weight,
+        CASE WHEN i % 5 > 0 THEN i * i % 97 * 2 END AS price FROM generate_series(1, 200) i"""
+    printed = cli("impute", database(server, "post", script), "--out", tmp_path / "out").output
+    found = pq.read_table(tmp_path / "out/parcels.parquet").to_pydict()
+    assert found["id"] == list(range(899, 699, -1)) and PASSWORD not in printed
+    assert found["price"] == [2 * weight for weight in found["weight"]]

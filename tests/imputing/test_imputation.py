@@ -1,113 +1,214 @@
+"""`impute` on data sets: what it writes, what it reports, and what a forecast may be trained on."""
+
+import json
+import warnings
+
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import relbench
-from rdl_pemix.imputing.fill_choice import hide_cells
+import yaml
 
 import rdl_pemix
-from rdl_pemix import InputError
-from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.tables import read_database
-from rdl_pemix.imputing import fill_choice
-from tests.shop import make_shop
+from rdl_pemix import DataWarning, InputError
+from rdl_pemix.study.splits import Splits
+from tests.shop import VAL, make_shop
+
+ROWS = 3000
+
+
+def read(folder, table="orders"):
+    return pd.read_parquet(folder / f"db/{table}.parquet")
 
 
 @pytest.fixture(scope="module")
 def filled(tmp_path_factory):
     """Orders whose amount and channel follow the way they were paid, beside pure noise."""
-    shop, rng = make_shop(orders=3000), np.random.default_rng(0)
-    orders = shop.tables["orders"].drop(columns="note")
-    sort = rng.integers(3, size=3000)
+    shop, rng = make_shop(orders=ROWS), np.random.default_rng(0)
+    sort = rng.integers(3, size=ROWS)
+    channel = np.where(rng.random(ROWS) < 0.8, sort, rng.integers(3, size=ROWS))
     truth = pd.DataFrame(
         {
-            "amount": 100.0 * sort + rng.normal(0, 10, 3000),
+            "amount": 100.0 * sort + rng.normal(0, 1, ROWS) * np.where(sort == 2, 16, 4),
             "items": pd.array(2**53 + 1 + 10**9 * sort, "Int64"),
-            "channel": pd.Categorical(np.array(["web", "phone", "shop"])[sort]),
-            "noise": rng.normal(0, 1, 3000).astype("f4"),
+            "channel": pd.Categorical(np.array(["web", "<b>phone", "shop"])[channel]),
+            "noise": rng.normal(0, 1, ROWS).astype("f4"),
             "gift": "t",
         }
     )
-    shop.tables["orders"] = orders.assign(**truth.mask(rng.random(truth.shape) < 0.3), paid=sort)
+    holes = truth.mask(rng.random(truth.shape) < 0.3)
+    fee = pd.Series(rng.gamma(2, 2, ROWS)).mask((sort == 0) | (rng.random(ROWS) < 0.1))
+    shop.tables["orders"] = shop.tables["orders"].assign(**holes, paid=sort, fee=fee)
+    shop.tables["orders"]["paid"] = np.array(["cash", "card", "later"])[sort]
     folder = tmp_path_factory.mktemp("imputation")
-    record = rdl_pemix.impute(shop.write(folder / "in"), folder / "out")
-    return folder, truth, {c["column"]: c for c in record["columns"]}, record["skipped"]
+    source = shop.write(folder / "in")
+    record = rdl_pemix.impute(source, folder / "out", draws=2, html=folder / "report.html")
+    return folder, truth, {column["column"]: column for column in record["columns"]}, record
 
 
 def test_no_observed_cell_changes_and_every_fill_is_flagged(filled):
-    folder, _, columns, skipped = filled
+    folder, truth, columns, record = filled
     for file in (folder / "in/db").iterdir():
         before, after = pq.read_table(file), pq.read_table(folder / "out/db" / file.name)
         for name in before.column_names:
             old, new = before[name].to_pylist(), after[name].to_pylist()
             if name in columns:
-                null = after[f"{name}__was_null"].to_pylist()
-                assert null == [value is None for value in old] and None not in new
-                new = [None if flag else value for flag, value in zip(null, new, strict=True)]
-                assert (
-                    pa.types.is_dictionary(before[name].type)
-                    or before[name].type == after[name].type
-                )
-            assert new == old
-    assert {row["column"] for row in skipped} == {"gift", "born", "tags"}
-    assert len(relbench.load_dataset(folder / "out").get_db(False).table_dict["orders"]) == 3000
+                flags = after[f"{name}__was_null"].to_pylist()
+                assert flags == [a is None and b is not None for a, b in zip(old, new, strict=True)]
+                new = [None if flag else value for flag, value in zip(flags, new, strict=True)]
+            assert new == old and before[name].type == after[name].type
+    assert {row["column"] for row in record["skipped"]} == {"gift", "born", "tags", "note"}
+    assert set(read(folder / "out")["items"]) == set(truth["items"])
+    assert len(relbench.load_dataset(folder / "out").get_db(False).table_dict["orders"]) == ROWS
 
 
-def test_reported_errors_and_uncertainty_match_the_true_ones(filled):
+def test_reported_errors_match_the_true_ones(filled):
     folder, truth, columns, _ = filled
-    orders = pd.read_parquet(folder / "out/db/orders.parquet")
-    null = orders.amount__was_null
-    error = np.sqrt(((orders.amount - truth.amount)[null] ** 2).mean())
+    orders, amount = read(folder / "out"), columns["amount"]
+    errors = (orders.amount - truth.amount)[orders.amount__was_null]
+    wrong = (orders.channel != truth.channel)[orders.channel__was_null].mean()
 
-    assert error < 12
-    assert columns["amount"]["error"] == pytest.approx(error, rel=0.2)
-    assert columns["amount"]["baseline_error"] == pytest.approx(truth.amount.std(), rel=0.1)
-    assert orders.amount__uncertainty[null].mean() == pytest.approx(error, rel=0.3)
-    assert (orders.amount__uncertainty[~null] == 0).all()
-    assert (orders.channel == truth.channel).mean() > 0.99
-    assert columns["channel"]["error"] < 0.02 < 0.6 < columns["channel"]["baseline_error"]
-
-
-def test_noise_is_not_reported_as_predictable(filled):
-    noise = filled[2]["noise"]
-    assert noise["error"] == pytest.approx(noise["baseline_error"], rel=0.03)
+    assert errors.abs().mean() < 7.2  # the noise alone gives 6.4
+    assert amount["mae"] == pytest.approx(errors.abs().mean(), rel=0.2)
+    assert amount["error"] == pytest.approx(errors.std(), rel=0.2)
+    assert amount["baseline_error"] == pytest.approx(truth.amount.std(), rel=0.1)
+    median = (truth.amount - truth.amount.median()).abs().mean()
+    assert amount["baseline_mae"] == pytest.approx(median, rel=0.15)
+    assert wrong < 0.17 and columns["channel"]["error"] == pytest.approx(wrong, abs=0.05)
+    assert columns["noise"]["method"] == "median"
 
 
-def test_scoring_cells_do_not_affect_the_choice(shop_folder):
-    table = read_database(open_folder(shop_folder)).tables["orders"]
-    amount = table.column("amount").to_numpy(zero_copy_only=False)
-    choosing, scoring = hide_cells({"amount": amount}, 0)
-    assert not (choosing["amount"] & scoring["amount"]).any()
-
-    def report(values):
-        table.data = table.data.drop_columns("amount").append_column("amount", pa.array(values))
-        kinds, positions = {"amount": "numerical", "paid": "categorical"}, np.zeros((240, 1), "f4")
-        return fill_choice.fill_columns(table, kinds, ["amount"], positions, [], 0)["amount"][1]
-
-    honest, spoilt = report(amount), report(np.where(scoring["amount"], 1e6, amount))
-    assert spoilt["error"] == pytest.approx(1e6, rel=1e-3)
-    assert (spoilt["components"], spoilt["positions"]) == (
-        honest["components"],
-        honest["positions"],
+def test_uncertainty_is_calibrated_and_follows_the_row(filled):
+    folder, truth, _, _ = filled
+    orders, cells = read(folder / "out"), pd.read_parquet(folder / "out/uncertainty/orders.parquet")
+    amounts, channels = (
+        cells[cells.column == name].set_index("row") for name in truth[["amount", "channel"]]
     )
-    observed = amount[~np.isnan(amount) & ~scoring["amount"]]
-    expected = np.sqrt(((amount[scoring["amount"]] - observed.mean()) ** 2).mean())
-    assert honest["baseline_error"] == pytest.approx(expected)
+    true = truth.amount[amounts.index]
+    widths = (amounts.high - amounts.low).groupby(orders.paid).mean()
+    stated = np.sqrt((orders.amount__uncertainty[amounts.index] ** 2).mean())
+
+    assert 0.85 < true.between(amounts.low, amounts.high).mean() < 0.95
+    assert widths["later"] > 2.5 * widths["cash"]
+    assert stated == pytest.approx((amounts.number - true).std(), rel=0.2)
+    assert (orders.amount__uncertainty[~orders.amount__was_null] == 0).all()
+    right = channels.category == truth.channel[channels.index].astype(str)
+    assert channels.probability.mean() == pytest.approx(right.mean(), abs=0.04)
+
+
+def test_draws_differ_and_keep_the_spread_that_best_estimates_lose(filled):
+    folder, truth, _, _ = filled
+    best, first, second = (read(folder / "out" / part) for part in ("", "draws/1", "draws/2"))
+    null, cash = best.noise__was_null, best.amount__was_null & (best.paid == "cash")
+
+    assert best.noise[null].std() == pytest.approx(0, abs=1e-6)
+    assert first.noise[null].std() == pytest.approx(1, rel=0.1)
+    assert first.amount[cash].std() == pytest.approx(4, rel=0.35)
+    assert (first.noise != second.noise)[null].mean() > 0.95
+    assert first.noise[~null].equals(best.noise[~null])
+    both = (first.channel == truth.channel)[best.channel__was_null].mean()
+    assert both == pytest.approx((13 / 15) ** 2 + 2 / 15**2, abs=0.06)
+
+
+def test_what_does_not_apply_is_left_and_said_in_words(filled):
+    folder, _, _, record = filled
+    orders, rule = read(folder / "out"), "does not apply when paid is 'cash'"
+    assert orders.fee.isna().equals(orders.paid == "cash")
+    assert [(r["column"], r["rule"]) for r in record["does_not_apply"]] == [("fee", rule)]
+    audit = rdl_pemix.audit(folder / "in")
+    assert [(r["column"], r["rule"]) for r in audit.to_dict()["does_not_apply"]] == [("fee", rule)]
+    assert rule in repr(audit)
+
+
+def test_the_page_has_both_pictures_and_says_where_nothing_helps(filled):
+    page = (filled[0] / "report.html").read_text()
+    assert page.count("<img") == 2 and "<b>" not in page and "orders.amount" in page
+    assert "orders.noise" in page.split("Nothing beats the median or mode")[1].split("</p>")[0]
+
+
+def test_columns_and_skip_overrule_the_choices(filled, cli, tmp_path):
+    source, out = filled[0] / "in", tmp_path / "out"
+    cli("impute", source, "--out", out, "--columns", "orders.fee,orders.gift", "--draws", 1)
+    orders = read(out)
+    assert orders.fee.notna().all() and (orders.gift == "t").all() and orders.amount.isna().any()
+    for words, said in (
+        (["--columns", "orders.feee"], "Choose from"),
+        (["--columns", "users.tags"], "neither numbers nor categories"),
+        (["--columns", "orders.fee", "--skip", "orders.fee"], "both among"),
+    ):
+        assert said in cli("impute", source, "--out", out, "--force", *words, status=2).stderr
+    cli("impute", source, "--out", out, "--columns", "users.age", "--force")
+    assert [file.name for file in out.glob("[ud][nr]*/*")] == ["users.parquet"]
 
 
 def test_siblings_are_credited_only_where_real_nulls_have_them(tmp_path):
-    def amount_report(by_user):
-        shop, rng = make_shop(users=400, orders=3000, nulls=0), np.random.default_rng(0)
+    def reported_and_true_share(by_user):
+        shop, rng = make_shop(users=300, orders=2000, nulls=0), np.random.default_rng(0)
         orders = shop.tables["orders"]
-        lost = orders.user < 100 if by_user else rng.random(3000) < 0.25
-        orders["amount"] = pd.Series(rng.normal(size=400)[orders.user.to_numpy(int)]).mask(lost)
-        folder = shop.write(tmp_path / str(by_user))
-        (report,) = rdl_pemix.impute(folder, tmp_path / f"{by_user}-out")["columns"]
-        return report["error"] / report["baseline_error"]
+        lost = orders.user % 4 == 0 if by_user else pd.Series(rng.random(2000) < 0.25)
+        truth = pd.Series(rng.normal(size=300)[orders.user.to_numpy(int)])
+        orders["amount"] = truth.mask(lost)
+        out = tmp_path / f"{by_user}-out"
+        (report,) = rdl_pemix.impute(shop.write(tmp_path / str(by_user)), out)["columns"]
+        true = (read(out).amount - truth)[lost].abs().mean() / truth[lost].abs().mean()
+        return np.array([report["mae"] / report["baseline_mae"], true])
 
-    assert amount_report(by_user=False) < 0.5
-    assert amount_report(by_user=True) > 0.8
+    assert (reported_and_true_share(by_user=False) < 0.15).all()
+    assert (reported_and_true_share(by_user=True) > 0.9).all()
+
+
+def predictable_shop():
+    shop, rng = make_shop(users=60, orders=700), np.random.default_rng(1)
+    orders, users = shop.tables["orders"], shop.tables["users"]
+    level = rng.normal(0, 10, 61)[orders.user.fillna(60).to_numpy(int)]
+    orders["amount"] = level + rng.normal(size=700) + np.arange(700) / 50 + 0 * orders.amount
+    orders["tax"] = pd.Series(0.2 * level).mask(rng.random(700) < 0.2)
+    users["income"] = orders.groupby("user").amount.mean().reindex(users.id) + 0 * users.income
+    return shop
+
+
+def test_a_past_only_fill_is_the_same_whatever_comes_later(tmp_path):
+    shop, cut = predictable_shop(), VAL + pd.Timedelta(days=15)
+    record = rdl_pemix.impute(shop.write(tmp_path / "a"), tmp_path / "a-out", past_only=True)
+    orders = shop.tables["orders"]
+    later = orders.placed > cut
+    orders.loc[later, ["amount", "tax"]] = -3 * orders.loc[later, ["tax", "amount"]].to_numpy()
+    shop.tables["orders"] = orders[~later | (orders.id % 3 > 0)]
+    rdl_pemix.impute(shop.write(tmp_path / "b"), tmp_path / "b-out", past_only=True)
+
+    for table, time in ("orders", "placed"), ("users", "joined"):
+        a, b = (read(tmp_path / name, table) for name in ("a-out", "b-out"))
+        pd.testing.assert_frame_equal(a[a[time] <= cut], b[b[time] <= cut])
+    (amount,) = (column for column in record["columns"] if column["column"] == "amount")
+    assert amount["mae"] < 0.5 * amount["baseline_mae"]
+
+
+def test_a_past_only_copy_keeps_its_tasks_and_their_secrets(tmp_path):
+    shop = predictable_shop()
+    shop.task["remove_columns"] = [["orders", "tax"]]
+    rdl_pemix.impute(shop.write(tmp_path / "a"), tmp_path / "a-out", past_only=True)
+    shop.tables["orders"]["tax"] = shop.tables["orders"].amount.shift()
+    rdl_pemix.impute(shop.write(tmp_path / "b"), tmp_path / "b-out", past_only=True)
+
+    assert read(tmp_path / "a-out").amount.equals(read(tmp_path / "b-out").amount)
+    task = yaml.safe_load((tmp_path / "a-out/tasks/buys/manifest.yaml").read_text())
+    assert ["orders", "tax__uncertainty"] in task["remove_columns"]
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        ours, theirs = (Splits(tmp_path / name, "buys").labels["val"] for name in ("a-out", "a"))
+    assert np.array_equal(ours.values, theirs.values)
+    assert not [warning for warning in caught if "impute" in str(warning.message)]
+
+
+def test_training_on_any_other_filled_copy_is_warned_of(shop_folder, tmp_path):
+    folder = tmp_path
+    rdl_pemix.impute(shop_folder, folder / "out", columns=["users.age"], draws=1)
+    assert not (folder / "out/tasks").exists()
+    assert not json.loads((folder / "out/imputation.json").read_text())["past_only"]
+    for copy in "out", "out/draws/1":
+        with pytest.warns(DataWarning, match="from later rows too"):
+            Splits(folder / copy, shop_folder / "tasks/buys")
 
 
 def test_the_data_set_is_never_written_to(shop_folder):

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rdl_pemix.database.filled import IMPUTATION_RECORD, record_folder
 from rdl_pemix.database.importing.dating import dated_views, settle_split_dates
 from rdl_pemix.database.importing.entity_tables import (
     ask_for_entities,
@@ -83,6 +84,9 @@ def import_database(
         ask_for_entities(opened, entities or (repeated_ids(opened) if is_flat else ()))
         record = _write_dataset(opened, draft)
         _renew_tasks(target, draft)
+        if on_disk:  # so that training can tell a filled copy
+            for file in record_folder(Path(str(source)).expanduser()).glob(IMPUTATION_RECORD):
+                shutil.copyfile(file, draft / IMPUTATION_RECORD)
     if out is None:
         share_tasks(target, record["tables"])
     return ImportRecord(record, target)

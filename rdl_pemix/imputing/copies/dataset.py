@@ -1,4 +1,4 @@
-"""A filled copy of a RelBench data set, with a flag and an uncertainty beside each filled column."""
+"""A filled copy of a RelBench data set, with a flag and an uncertainty for each filled column."""
 
 import shutil
 from pathlib import Path

@@ -4,6 +4,7 @@ import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -20,11 +21,12 @@ def writable_in_duckdb(source: Source) -> dict[str, set[str]]:
     """The columns of each table that are stored, and neither generated, unique nor a view's."""
     found: dict[str, set[str]] = {name: set() for name in source.tables}
     for schema, table, column, definition, default in source.space.rows(
-        """SELECT schema_name, table_name, column_name, t.sql, column_default FROM duckdb_columns() c
-        JOIN duckdb_tables() t USING (database_name, schema_name, table_name)
+        """SELECT schema_name, table_name, column_name, t.sql, column_default
+        FROM duckdb_columns() JOIN duckdb_tables() t USING (database_name, schema_name, table_name)
         WHERE database_name = 'origin' AND NOT EXISTS (
-            FROM duckdb_constraints() k WHERE k.table_oid = t.table_oid AND k.database_name = 'origin'
-            AND constraint_type = 'UNIQUE' AND column_name IN constraint_column_names)"""
+            FROM duckdb_constraints() k WHERE k.table_oid = t.table_oid
+            AND k.database_name = 'origin' AND constraint_type = 'UNIQUE'
+            AND column_name IN constraint_column_names)"""
     ):
         name = table if schema == "main" else f"{schema}.{table}"
         if name in found and not (default and _is_generated(column, definition)):
@@ -66,7 +68,7 @@ def write_duckdb(
 
 
 def _fill(copy: duckdb.DuckDBPyConnection, table: str, column: str, patch: Patch) -> list[int]:
-    stored = copy.execute(f"SELECT rowid, {quote(column)} FROM {table}").to_arrow_table()
+    stored: Any = copy.sql(f"SELECT rowid, {quote(column)} FROM {table}").to_arrow_table()
     ids, values = stored.column(0).take(patch.rows), patch.values(plain(stored.column(1)))
     changes = pa.table({"id": ids, "value": values})
 
@@ -75,7 +77,8 @@ def _fill(copy: duckdb.DuckDBPyConnection, table: str, column: str, patch: Patch
         copy.register("changes", changes.take(places))
         try:
             copy.execute(
-                f"UPDATE {table} t SET {quote(column)} = c.value FROM changes c WHERE t.rowid = c.id"
+                f"UPDATE {table} t SET {quote(column)} = c.value FROM changes c "
+                "WHERE t.rowid = c.id"
             )
         except duckdb.ConstraintException:
             if len(places) == 1:

@@ -89,9 +89,11 @@ def linked_tables(
     with workspace() as space:
         source = open_source(tables, space, schema.model_copy(deep=True))
         database = read_tables(source, past_only)[0]
-    settled = Schema()
-    for name, table in database.tables.items():
-        found = source.schema.table(name)
+    settled = Schema(entities=schema.entities, date_order=schema.date_order)
+    for name in tables:
+        if name not in database.tables:
+            raise InputError(f"The schema ignores {name}. Leave it out of the dict instead.")
+        table, found = database.tables[name], source.schema.table(name)
         kept = {c: spec for c, spec in found.columns.items() if spec.type == "timestamp"}
         kept |= {
             c: ColumnSchema(type="category")

@@ -49,15 +49,14 @@ class RawSource:
         }
 
     def write(self, filled: Filled, target: Path) -> Refused:
-        patches = {name: self._patches(name, filled) for name in filled}
+        made_up = self.source.schema.entities
+        patches = {name: self._patches(name, filled) for name in filled if name not in made_up}
         if self.path is None:
-            for name, table in self.source.tables.items():
-                data = self.source.space.connection.execute(
-                    f"FROM {table.relation}"
-                ).to_arrow_table()
+            for name in patches:
+                data = self.source.space.arrow(f"FROM {self.source.tables[name].relation}")
                 pq.write_table(patched(data, patches[name]), target / f"{file_name(name)}.parquet")
         elif self.in_files:
-            for name in self.source.tables:
+            for name in patches:
                 self._write_files(name, patches[name], target)
         else:
             file = target / self.path.name if target.is_dir() else target

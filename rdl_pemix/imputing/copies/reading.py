@@ -5,7 +5,8 @@ import warnings
 import numpy as np
 
 from rdl_pemix.database.columns import Kind
-from rdl_pemix.database.importing.dating import TIME, dated_views, settle_split_dates
+from rdl_pemix.database.importing.conversions import is_real_date
+from rdl_pemix.database.importing.dating import dated_views, settle_split_dates, time_key
 from rdl_pemix.database.importing.keys import join_condition
 from rdl_pemix.database.importing.proposal import linked_views, propose_types
 from rdl_pemix.database.manifests import TableManifest
@@ -13,7 +14,7 @@ from rdl_pemix.database.schema_file import ForeignKey, Schema, key_columns
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import quote
 from rdl_pemix.database.tables import Database, Link, Table, linked, plain
-from rdl_pemix.database.times import to_seconds
+from rdl_pemix.database.times import NEVER, to_seconds
 from rdl_pemix.errors import DataWarning
 
 _ROW = quote("__row__")
@@ -24,36 +25,47 @@ def read_tables(source: Source, past_only: bool) -> tuple[Database, int | None]:
 
     Completes the source's schema. Keys keep their values, and need not be unique.
     """
-    space = source.space
     propose_types(source)
-    numbered = {
-        name: space.create("TABLE", f"SELECT *, row_number() OVER () - 1 AS {_ROW} FROM {view}")
-        for name, view in linked_views(source)[0].items()
-    }
+    views = linked_views(source)[0]
     with warnings.catch_warnings():
         if not past_only:  # they say what a forecast would see
             warnings.simplefilter("ignore", DataWarning)
-        dated = dated_views(source, numbered)
-    tables, links = {}, []
-    for name, view in dated.items():
-        schema = source.schema.table(name)
-        columns = [c for c, spec in schema.columns.items() if spec.type and c not in schema.drop]
-        selected = ", ".join([*map(quote, columns), TIME])
-        once = f"QUALIFY row_number() OVER (PARTITION BY {_ROW} ORDER BY {TIME}) = 1"
-        query = f"SELECT {selected} FROM {view} {once * bool(schema.time_from)} ORDER BY {_ROW}"
-        data = space.connection.execute(query).to_arrow_table()
-        time = to_seconds(plain(data.column(len(columns))), name) if schema.is_dated else None
-        keys = dict.fromkeys(key_columns([], schema.foreign_keys), "")
-        key = schema.primary_key[0] if len(schema.primary_key) == 1 else None
-        spec = TableManifest(pkey=key, time_col=schema.time, fkeys=keys)
-        data = data.select(range(len(columns)))
-        tables[name] = Table(name, data, spec, plain(data[key]) if key else None, time)
-        named = {"+".join(key.columns): key for key in reversed(schema.foreign_keys)}
-        for title, foreign in reversed(named.items()):
-            rows = _parent_rows(source, numbered, name, foreign, len(data))
-            links.append(Link(name, title, foreign.parent, rows))
-    cuts = settle_split_dates(source, dated)
-    return linked(tables, links), cuts[0] if cuts else None
+        cuts = settle_split_dates(source, dated_views(source, views))
+    numbered = {
+        name: source.space.create("TABLE", f"SELECT *, row_number() OVER () - 1 AS {_ROW} FROM {v}")
+        for name, v in views.items()
+    }
+    tables = {name: _read(source, name, relation) for name, relation in numbered.items()}
+    links: dict[tuple[str, str], Link] = {}
+    for name, table in tables.items():
+        for key in source.schema.table(name).foreign_keys:
+            rows = _parent_rows(source, numbered, name, key, len(table))
+            title = "+".join(key.columns)
+            links.setdefault((name, title), Link(name, title, key.parent, rows))
+
+    def time_of(name: str) -> np.ndarray | None:
+        if not (schema := source.schema.table(name)).time_from:
+            return tables[name].time
+        link = links[name, "+".join(time_key(name, schema).columns)]
+        inherited = time_of(link.parent)
+        return None if inherited is None else np.append(inherited, NEVER)[link.parent_rows]
+
+    for name, table in tables.items():
+        table.time = time_of(name)
+    return linked(tables, list(links.values())), cuts[0] if cuts else None
+
+
+def _read(source: Source, name: str, relation: str) -> Table:
+    schema, time = source.schema.table(name), None
+    data = source.space.arrow(f"SELECT * EXCLUDE ({_ROW}) FROM {relation}")
+    if schema.time:
+        cell = quote(schema.time)
+        real = source.space.arrow(f"SELECT if({is_real_date(cell)}, {cell}, NULL) FROM {relation}")
+        time = to_seconds(plain(real.column(0)), f"{name}.{schema.time}")
+    key = schema.primary_key[0] if len(schema.primary_key) == 1 else None
+    foreign = dict.fromkeys(key_columns([], schema.foreign_keys), "")
+    spec = TableManifest(pkey=key, time_col=schema.time, fkeys=foreign)
+    return Table(name, data, spec, plain(data[key]) if key else None, time)
 
 
 def _parent_rows(

@@ -31,7 +31,7 @@ def write_sqlite(
     path: Path, patches: Mapping[str, Patches], target: Path
 ) -> dict[tuple[str, str], list[int]]:
     """Copy the database to `target` and fill it. Returns the rows that a constraint kept NULL."""
-    refused = {}
+    refused: dict[tuple[str, str], list[int]] = {}
     try:
         with _open(path) as original, closing(sqlite3.connect(target)) as copy:
             original.backup(copy)

@@ -10,7 +10,7 @@ from rdl_pemix.imputing.imputer.column_model import ColumnModel, Scores, as_numb
 from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Feature
 from rdl_pemix.imputing.imputer.formulas import find_formulas
-from rdl_pemix.imputing.imputer.neighbours import WIDTH, Lines, Order, Window, window
+from rdl_pemix.imputing.imputer.neighbours import WIDTH, Line, Lines, Order, Window, window
 from rdl_pemix.imputing.imputer.numbers import Guide, NumberModel
 
 _MOST_TRAINED = {"numerical": 20_000, "categorical": 10_000}
@@ -33,16 +33,21 @@ class ColumnFitter:
         self.values = self.evidence.sheet.cells[column.name]
         self.categorical = column.kind == "categorical"
         self.gaps = rng.permutation(gaps)[:_SAMPLE]
-        parts = hiding.deal(self._blocks(observed), _MOST_TRAINED[column.kind], rng)
+        blocks, in_runs = self._blocks(observed)
+        parts = hiding.deal(blocks, _MOST_TRAINED[column.kind], rng)
         self.rows = observed[np.concatenate(parts)]
         ends = np.cumsum([len(part) for part in parts])
         self.parts = hiding.Parts(*np.split(np.arange(ends[-1]), ends[:-1]))
         self.sample = self.rows[self.parts.train[:_SAMPLE]]
         self.luck = np.zeros(len(self.values))
-        self.luck[self.rows] = rng.random(len(self.rows))
+        self.luck[observed] = rng.random(len(self.values))[blocks]
+        # As many blocks are hidden whole as real NULLs come in runs.
+        self.blocks = np.full(len(self.values), -1) if in_runs else None
+        if self.blocks is not None:
+            self.blocks[observed] = np.where(self.luck[observed] > 1 - in_runs, blocks, -1)
 
     def fit(self, offered: Sequence[Feature] | None) -> ColumnModel:
-        """The model that reads the best of the `offered` features. None gives the median or mode."""
+        """A model on the best of the `offered` features. None gives the median or mode."""
         features, orders, guide = self._pick(offered) if offered is not None else ([], [], Guide())
         windows = [self._window(order, self.rows, WIDTH) for order in orders]
         cells, y = Cells(self._read(features, self.rows), windows), self.values[self.rows]
@@ -75,14 +80,17 @@ class ColumnFitter:
             baseline_mae=np.abs(median - truth).mean(),
         )
 
-    def _blocks(self, observed: np.ndarray) -> np.ndarray:
+    def _blocks(self, observed: np.ndarray) -> tuple[np.ndarray, float]:
         orders = self.lines.orders([], [])[: MOST_KEYS + 1] if len(self.gaps) else []
-        some, lines = self.rng.permutation(observed)[:_SAMPLE], map(self.lines.line, orders)
+        some = self.rng.permutation(observed)[:_SAMPLE]
         steps = (
-            (line, *(window(line, self.values, rows, width=1).steps for rows in (some, self.gaps)))
-            for line in lines
+            (line, self._steps(line, some), self._steps(line, self.gaps))
+            for line in map(self.lines.line, orders)
         )
-        return hiding.blocks_like_gaps(observed, steps)  # type: ignore[arg-type]
+        return hiding.blocks_like_gaps(observed, steps)
+
+    def _steps(self, line: Line, rows: np.ndarray, blocks: np.ndarray | None = None) -> np.ndarray:
+        return window(line, self.values, rows, width=1, blocks=blocks).steps
 
     def _read(self, features: Sequence[Feature], rows: np.ndarray) -> np.ndarray:
         x, gaps = (self.evidence.read(features, part) for part in (rows, self.gaps))
@@ -90,9 +98,9 @@ class ColumnFitter:
 
     def _window(self, order: Order, rows: np.ndarray, width: int) -> Window:
         line = self.lines.line(order)
-        nearest = window(line, self.values, np.concatenate([rows, self.gaps]), width=1).steps
-        reach = hiding.reach_like_gaps(nearest[: len(rows)], nearest[len(rows) :], self.luck[rows])
-        return window(line, self.values, rows, reach, width)
+        ours, theirs = self._steps(line, rows, self.blocks), self._steps(line, self.gaps)
+        reach = hiding.reach_like_gaps(ours, theirs, self.luck[rows])
+        return window(line, self.values, rows, reach, width, self.blocks)
 
     def _pick(self, offered: Sequence[Feature]) -> tuple[list[Feature], list[Order], Guide]:
         """The features and orders to read, judged on a sample of the training cells."""

@@ -86,7 +86,7 @@ class Evidence:
             there = np.where(others < 0, np.nan, self._read(plain, others))
             return there if reading == "value" else there - self._read(plain, rows)
         other = self.sheets[route.table]
-        if route.sort in ("children", "together") and reading != "value":
+        if reading in ("mean", "sum", "count"):
             sums, counts = (
                 take(t, self._reach(route)[0][rows]) for t in self._total(route, column)
             )

@@ -13,7 +13,8 @@ from rdl_pemix.imputing.imputer.neighbours import Line
 
 _MOST_HELD = 2000
 _SURE = 2.5  # standard errors, so that a few NULLs set no pattern by chance
-_LONG_RUN, _FEWEST_BLOCKS = 6, 30
+_IN_RUNS = 0.2  # the least share of NULLs that must come in runs, for cells to be hidden so
+_LARGEST_BLOCK = 0.1  # of the observed cells, or too little would be left to learn from
 
 
 class Parts(NamedTuple):
@@ -36,23 +37,26 @@ def deal(blocks: np.ndarray, most_trained: int, rng: np.random.Generator) -> Par
 
 def blocks_like_gaps(
     rows: np.ndarray, lines: Iterable[tuple[Line, np.ndarray, np.ndarray]]
-) -> np.ndarray:
-    """A block for each of the observed `rows`: as long as the runs of real NULLs, if they are long.
+) -> tuple[np.ndarray, float]:
+    """A block for each of the observed `rows`, as long as the runs in which real NULLs come, and
+    the share of the NULLs that come so. A run may be all the rows of one parent.
 
-    Otherwise trees would learn a parent's or a period's level from cells that a NULL does not have.
     With each line come the steps to the nearest observed cells, from observed cells and from gaps.
     """
-    blocks, longest = rows, float(_LONG_RUN)
-    for line, ours, theirs in lines:
-        run = np.median(theirs.clip(max=len(line.rows)).min(1)) * 4
-        usual = np.median(ours.clip(max=len(line.rows)).min(1)) * 4
-        if run > max(longest, 2 * usual):
+    blocks, most = rows, 0.0
+    for line, *steps in lines:
+        ours, theirs = (part.min(1).clip(max=len(line.rows)) for part in steps)
+        usual = np.quantile(ours, 0.75)
+        far, by_chance = theirs[theirs > usual], (ours > usual).mean()
+        share = (len(far) / len(theirs) - by_chance) / (1 - by_chance)
+        if share > max(most, _IN_RUNS, 2 / len(theirs)):
+            run = int(4 * np.median(far))  # the middle cell of a run's half is a quarter in
             starts = np.searchsorted(line.groups[line.rows], line.groups[rows])
-            found = starts + (line.places[rows] - starts) // int(run)
-            sizes = np.unique(found, return_counts=True)[1]
-            if sizes.max() * _FEWEST_BLOCKS <= 3 * len(rows) and len(sizes) >= _FEWEST_BLOCKS:
-                blocks, longest = found, run
-    return blocks
+            found = starts + (line.places[rows] - starts) // run
+            found = np.where(line.groups[rows] < 0, line.places[rows], found)
+            if np.unique(found, return_counts=True)[1].max() <= _LARGEST_BLOCK * len(rows):
+                blocks, most = found, share
+    return blocks, most
 
 
 def lose_like_gaps(x: np.ndarray, gaps: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -70,8 +74,8 @@ def lose_like_gaps(x: np.ndarray, gaps: np.ndarray, rng: np.random.Generator) ->
 def reach_like_gaps(ours: np.ndarray, theirs: np.ndarray, luck: np.ndarray) -> np.ndarray | None:
     """How far observed cells must look for neighbours to find them as far away as real gaps do.
 
-    `ours` and `theirs` are [cells, 2] steps to the nearest observed cells. `luck` breaks ties, alike
-    on both sides and in every order. None if the gaps are no lonelier.
+    `ours` and `theirs` are [cells, 2] steps to the nearest observed cells. `luck` breaks ties,
+    alike on both sides and in every order. None if the gaps are no lonelier.
     """
     if not len(theirs):
         return None

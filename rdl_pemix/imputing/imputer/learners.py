@@ -127,6 +127,10 @@ def from_normal(scores: np.ndarray, knots: np.ndarray) -> np.ndarray:
 
 
 def clearly_better(errors: np.ndarray, baseline: np.ndarray) -> bool:
-    """Whether the mean of some cells' `errors` is below the baseline's by a standard error."""
+    """Whether some cells' `errors` are below the baseline's: beyond doubt, or likely and by a
+    margin. Trees were stopped where these very cells did best, so a slight lead means nothing."""
     gain = baseline - errors
-    return bool(len(gain) and gain.mean() > gain.std() / np.sqrt(len(gain)))
+    if not len(gain):
+        return False
+    doubt = gain.std() / np.sqrt(len(gain))
+    return bool(gain.mean() > min(2.5 * doubt, max(doubt, 0.025 * baseline.mean())))

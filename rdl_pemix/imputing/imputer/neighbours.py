@@ -92,10 +92,12 @@ def window(
     rows: np.ndarray,
     reach: np.ndarray | None = None,
     width: int = WIDTH,
+    blocks: np.ndarray | None = None,
 ) -> Window:
     """The observed `values` around each of `rows`, never its own.
 
-    `reach`, [rows, 2], passes over all that lies fewer places before and after a row.
+    `reach`, [rows, 2], passes over all that lies fewer places before and after a row. With
+    `blocks`, one for each row of the table and -1 for none, a row sees nothing of its own block.
     """
     seen = np.flatnonzero(~np.isnan(values[line.rows]))
     if not len(seen):
@@ -105,10 +107,19 @@ def window(
     least = np.ones((1, 2), int) if reach is None else reach.clip(max=len(values)).astype(int)
     before = np.searchsorted(seen, places - least[:, 0], "right") - 1
     after = np.searchsorted(seen, places + least[:, 1])
+    if blocks is not None:
+        own, theirs = np.where(blocks[rows] < 0, -2, blocks[rows]), blocks[line.rows[seen]]
+        ends = np.flatnonzero(np.diff(theirs, prepend=-3, append=-3))
+        for side, nearest in enumerate((before, after)):
+            inside = nearest.clip(0, len(seen) - 1)
+            past = ends[np.searchsorted(ends, inside, "right") - 1 + side] - 1 + side
+            np.copyto(nearest, past, where=(theirs[inside] == own) & (inside == nearest))
     index = np.stack([before[:, None] - np.arange(width), after[:, None] + np.arange(width)], 1)
     others = line.rows[seen].take(index, mode="clip")
     groups = line.groups[rows, None, None]
     valid = (index >= 0) & (index < len(seen)) & (line.groups[others] == groups) & (groups >= 0)
+    if blocks is not None:
+        valid &= blocks[others] != own[:, None, None]
     if line.horizon is not None:
         valid &= line.horizon[others] <= line.horizon[rows, None, None]
     nearest, found = others[..., 0], valid[..., 0]

@@ -1,0 +1,147 @@
+"""`Imputer` on DataFrames: the evidence that it reads, and the values that it may give."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.base import clone
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
+
+from rdl_pemix import DataWarning, Imputer, InputError
+
+
+def holes(values, share=0.2, seed=1):
+    series = pd.Series(values)
+    return series.mask(np.random.default_rng(seed).random(len(series)) < share)
+
+
+def reported(imputer, name):
+    return next(c for c in imputer.report_.to_dict()["columns"] if c["column"] == name)
+
+
+@pytest.fixture(scope="module")
+def shop():
+    """A customer's total is the sum of their orders, and an order's city is its customer's."""
+    rng = np.random.default_rng(0)
+    owner, ids = rng.integers(200, size=1200), np.array([f"c{i}" for i in rng.permutation(200)])
+    orders = pd.DataFrame(
+        {
+            "order_id": rng.permutation(1200),
+            "customer_id": ids[owner],
+            "placed": pd.Timestamp("2024-01-01")
+            + pd.to_timedelta(rng.integers(999, size=1200), "h"),
+            "amount": rng.integers(1, 500, 1200),
+            "city": pd.Categorical(rng.choice([f"city {i}" for i in range(40)], 200)[owner]),
+        }
+    ).set_axis(np.arange(1200)[::-1])
+    customers = pd.DataFrame({"customer_id": ids, "total": np.bincount(owner, orders.amount, 200)})
+    truth = {"orders": orders, "customers": customers}
+    given = {
+        "orders": orders.assign(city=holes(orders.city)),
+        "customers": customers.assign(total=holes(customers.total).astype("Int32")),
+    }
+    imputer = Imputer()
+    return truth, given, imputer, imputer.fit_transform(given)
+
+
+def test_children_and_siblings_fill_a_dict_of_tables(shop):
+    truth, given, _, filled = shop
+    assert list(filled) == list(given) and given["orders"].city.isna().any()
+    for name, frame in given.items():
+        pd.testing.assert_frame_equal(filled[name].mask(frame.isna()), frame)
+    assert (filled["customers"].total == truth["customers"].total).mean() > 0.98
+    assert (filled["orders"].city == truth["orders"].city).mean() > 0.99
+
+
+def test_a_saved_imputer_fills_as_it_did(shop, tmp_path):
+    _, given, imputer, filled = shop
+    imputer.save(file := tmp_path / "imputer.json")
+    loaded = Imputer.load(file)
+    for name, frame in loaded.transform(given).items():
+        pd.testing.assert_frame_equal(frame, filled[name])
+    assert loaded.report_.to_dict() == imputer.report_.to_dict()
+    assert len(loaded.uncertainty(given)["orders"]) == given["orders"].city.isna().sum()
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(InputError, match="not a whole imputer"):
+        Imputer.load(file)
+
+
+def test_other_tables_than_those_fitted_on(shop):
+    _, given, imputer, _ = shop
+    with pytest.raises(InputError, match="takes the tables orders, customers"):
+        imputer.transform({"orders": given["orders"]})
+    with pytest.raises(InputError, match=r"orders\.amount was there"):
+        imputer.transform(given | {"orders": given["orders"].drop(columns="amount")})
+    with pytest.warns(DataWarning, match=r"orders\.amount had no NULL"):
+        found = imputer.transform(given | {"orders": given["orders"].assign(amount=np.nan)})
+    assert found["orders"].amount.notna().all()
+
+
+def test_a_long_outage_is_not_scored_as_if_it_were_a_short_one():
+    rng = np.random.default_rng(0)
+    walk = pd.Series(rng.normal(size=4000).cumsum(), pd.date_range("2020", periods=4000, freq="h"))
+
+    def errors(lost):
+        imputer = Imputer()
+        filled = imputer.fit_transform(
+            walk.mask(lost).to_frame("level").sample(frac=1, random_state=0)
+        )
+        return reported(imputer, "level")["mae"], (filled.level - walk)[lost].abs().mean()
+
+    assert errors(rng.random(4000) < 0.2) == pytest.approx((0.63, 0.63), rel=0.2)
+    said, true = errors(np.arange(4000) // 40 % 5 == 2)
+    assert true > 1.5 and said == pytest.approx(true, rel=0.35)
+
+
+def test_cells_that_vanish_together_do_not_vouch_for_each_other():
+    rng = np.random.default_rng(0)
+    size = rng.normal(size=1000)
+    frame = pd.DataFrame(
+        {"metres": size, "feet": 3.28 * size, "guess": size + rng.normal(size=1000)}
+    )
+    frame.loc[:299, ["metres", "feet"]] = np.nan
+    imputer = Imputer().fit(frame)
+    assert reported(imputer, "metres")["error"] == pytest.approx(0.5**0.5, rel=0.2)
+    drawn = imputer.draw(frame, 1)[0]
+    assert drawn.metres[:300].std() == pytest.approx(1, rel=0.2)
+
+
+def test_only_values_that_could_be_true():
+    rng = np.random.default_rng(0)
+    x = np.arange(300.0)
+    frame = pd.DataFrame(
+        {
+            "x": x,
+            "whole": pd.Series(3 * x + rng.integers(9, size=300)).mask((x % 9 == 0) | (x > 294)),
+            "REASONCODE": holes(rng.choice([444814009, 72892002, 10509002], 300), seed=2),
+            "stars": holes(rng.choice([0, 2.5, 10], 300), seed=3),
+            "paid": holes(x > 99, seed=4).astype("boolean"),
+            "customer_id": holes(rng.integers(100, size=300), seed=5),
+            "name": holes([f"person {i}" for i in range(300)], seed=6),
+        }
+    )
+    with pytest.warns(DataWarning, match="customer_id .*identifier.*name .*seldom repeat"):
+        imputer = Imputer(skip=["x"]).fit(frame)
+    for filled in imputer.transform(frame), *imputer.draw(frame, 1):
+        assert filled.dtypes.equals(frame.dtypes) and (filled.whole % 1 == 0).all()
+        assert filled.whole.between(frame.whole.min(), frame.whole.max()).all()
+        for name in "REASONCODE", "stars", "paid":
+            assert set(filled[name]) == set(frame[name].dropna())
+        assert filled[["customer_id", "name"]].equals(frame[["customer_id", "name"]])
+
+
+def test_in_a_pipeline_and_on_one_row():
+    rng = np.random.default_rng(0)
+    a = rng.normal(size=400)
+    x = np.column_stack([a, holes(2 * a + rng.normal(0, 0.1, 400))])
+    pipeline = clone(make_pipeline(Imputer(seed=3), LinearRegression())).fit(x[:300], 3 * a[:300])
+    assert pipeline.score(x[300:], 3 * a[300:]) > 0.99
+    assert pipeline[0].transform([[np.nan, 1.0]])[0] == pytest.approx([0.5, 1], abs=0.1)
+    assert list(pipeline[0].set_output(transform="pandas").transform(x[:2])) == ["x0", "x1"]
+
+    product = rng.integers(60, size=600)
+    frame = pd.DataFrame(
+        {"product": [f"p{i}" for i in product], "maker": [f"m{i * 7 % 30}" for i in product]}
+    )
+    found = Imputer().fit(frame).transform(pd.DataFrame({"product": ["p5"], "maker": [np.nan]}))
+    assert found.maker[0] == "m5"
