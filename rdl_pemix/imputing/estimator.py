@@ -182,9 +182,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             sort = "a dict of DataFrames" if fitted.names is None else "one table"
             raise InputError(f"This imputer was fitted on {sort}, and takes the same.")
         if given.keys() != (names := fitted.structure["tables"].keys()):
-            raise InputError(
-                f"This imputer takes the tables {listed(names)}, not {listed(given)}."
-            )
+            raise InputError(f"This imputer takes the tables {listed(names)}, not {listed(given)}.")
         if fitted.names and not isinstance(X, pd.DataFrame):
             if (width := given[_LONE].shape[1]) != len(fitted.names):
                 raise InputError(

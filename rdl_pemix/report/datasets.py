@@ -1,11 +1,10 @@
-"""What `import` and `task` did, as terminal tables."""
+"""What `import` did, as terminal tables."""
 
 from collections import defaultdict
 from typing import Any
 
 from rdl_pemix.errors import listed
 from rdl_pemix.report.sections import Section, print_sections
-from rdl_pemix.report.terminal import print_table, say
 
 
 def print_import(record: dict[str, Any]) -> None:
@@ -36,3 +35,6 @@ def import_sections(record: dict[str, Any]) -> list[Section]:
     if skipped := [f"{entry['name']} ({entry['what']})" for entry in record.get("skipped", ())]:
         notes.append(f"Skipped: {listed(skipped)}.")
     if any(table["time"] or table["time_from"] for table in record["tables"].values()):
+        val, test = record["val_timestamp"], record["test_timestamp"]
+        notes.append(f"Validation from {val}, test from {test}.")
+    return [tables, *changed * bool(rows), Section("", notes=notes)]
