@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import psutil
 import scipy.sparse as sp
 import torch
@@ -13,6 +14,7 @@ from sklearn.model_selection import train_test_split
 
 from rdl_pemix.errors import InputError
 from rdl_pemix.homogeneous import imputers, transport
+from rdl_pemix.homogeneous.context.nodes import fill_nodes
 from rdl_pemix.homogeneous.data.graphs import Graph, Labelled
 from rdl_pemix.mechanisms.neighbourhoods import ByEdges
 from rdl_pemix.mechanisms.registry import draw_mask
@@ -67,6 +69,10 @@ class Case:
         return np.nansum(self.x, 0) / (~np.isnan(self.x)).sum(0).clip(1)
 
 
+def _median(case: Case) -> np.ndarray:
+    return np.broadcast_to(pd.DataFrame(case.x).median().fillna(0).to_numpy(), case.x.shape)
+
+
 def _neighbour_mean(case: Case) -> np.ndarray:
     sums, counts = (case.data.adjacency @ v for v in (np.nan_to_num(case.x), ~np.isnan(case.x)))
     return np.where(counts > 0, sums / counts.clip(1), case.column_means)
@@ -96,12 +102,14 @@ def _mixture(positions: int, case: Case) -> np.ndarray:
 
 IMPUTERS: dict[str, Callable[[Case], np.ndarray]] = {
     "mean": lambda case: np.broadcast_to(case.column_means, case.x.shape),
+    "median": _median,
     "neighbour-mean": _neighbour_mean,
     "fp": lambda case: imputers.feature_propagation(case.x, case.data.adjacency),
     "pcfi": lambda case: imputers.pcfi(case.x, case.data.adjacency),
     "fisf": _fisf,
     "mixture": partial(_mixture, 0),
     "mixture-pe": partial(_mixture, _POSITIONS),
+    "context": lambda case: fill_nodes(case.x, case.data.adjacency, torch.initial_seed()),
     "ot-tab": lambda case: transport.ot_tab(case.x, case.steps or 2000),
     "griot": lambda case: transport.griot(
         case.x, case.data.adjacency, case.train, case.steps or 4000

@@ -1,11 +1,15 @@
 """What each method's network reads."""
 
+from functools import lru_cache
+
 import numpy as np
 import pandas as pd
 
 from rdl_pemix.homogeneous import imputers
+from rdl_pemix.homogeneous.context.nodes import fill_nodes
+from rdl_pemix.homogeneous.context.windows import fill_windows
 from rdl_pemix.homogeneous.methods import Method, Settings
-from rdl_pemix.homogeneous.problems import Problem
+from rdl_pemix.homogeneous.problems import Forecast, Problem
 
 _DIFFUSION_STEPS = 40
 
@@ -26,6 +30,8 @@ def _filled(problem: Problem, method: Method, settings: Settings, seed: int) -> 
     x, filling = problem.x, method.filling
     if filling in ("gcnmf", "pemix"):
         return x
+    if filling == "context":
+        return _from_context(problem, seed)
     if filling == "zero":
         return np.nan_to_num(x)
     if filling == "indicator":
@@ -51,3 +57,12 @@ def _filled(problem: Problem, method: Method, settings: Settings, seed: int) -> 
         return imputers.fisf(sample, graph, nodes, values, alpha, beta, steps)
 
     return np.stack([fill(x[:, i]).astype(np.float32) for i in range(x.shape[1])], 1)
+
+
+@lru_cache(1)  # the candidates of a search share it
+def _from_context(problem: Problem, seed: int) -> np.ndarray:
+    x, graph = problem.x, problem.data.symmetric_weights
+    if not isinstance(problem, Forecast):
+        return fill_nodes(x[:, 0], graph, seed)[:, None]
+    windows = x.reshape(*x.shape[:2], problem.data.window, -1)
+    return fill_windows(windows, graph, problem.samples["train"], seed).reshape(x.shape)

@@ -47,6 +47,7 @@ PAPER_METHODS = {
 METHODS = {
     "constant": Method("nothing", network="constant"),
     **PAPER_METHODS,
+    "context-pemix": Method("context"),
     **{f"{name}-pe-mechanism": Method(name, "mechanism") for name in _DIFFUSIONS},
     **{f"{name}-pe-downstream": Method(name, "downstream") for name in (*_DIFFUSIONS, "gcnmf")},
     "pe-only-gcn": Method("nothing", "downstream"),
@@ -59,7 +60,7 @@ METHODS = {
 # The paper's Table 26. The controls that see no feature follow PEMix.
 _PATIENT = {"epochs": 1000, "patience": 40}
 _DEFAULTS: dict[str, dict[str, Any]] = {
-    **{name: {"hidden": 64, **_PATIENT} for name in _DIFFUSIONS},
+    **{name: {"hidden": 64, **_PATIENT} for name in (*_DIFFUSIONS, "context")},
     "gcnmf": {"hidden": 16, "dropout": 0, "likelihood": "legacy", **_PATIENT},
     **{name: {"hidden": 16, "dropout": 0, "lr": 0.005} for name in ("pemix", "nothing")},
 }

@@ -73,12 +73,12 @@ class NumberModel(Stored):
             full = plain._trained(x[train], y[train], guide, (x[choose], y[choose]))
             mixture = plain.model_copy(update={"method": "mixture", "mixture": full.mixture})
             errors = [
-                np.abs(possible(m._centre(x[choose])) - y[choose]) for m in (plain, mixture, full)
+                np.abs(possible(m.centre(x[choose])) - y[choose]) for m in (plain, mixture, full)
             ]
             best = 1 if errors[1].mean() <= errors[2].mean() else 2
             if clearly_better(errors[best], errors[0]):
                 model = (plain, mixture, full)[best]
-        scored = possible(model._centre(x[score]))
+        scored = possible(model.centre(x[score]))
         if model is plain:
             model = cls(median=np.median(y), knots=plain.knots)
             model._calibrate(x, y)
@@ -92,7 +92,7 @@ class NumberModel(Stored):
 
     def estimate(self, x: np.ndarray) -> Estimates:
         """For each row of features."""
-        centre = self._centre(x)
+        centre = self.centre(x)
         if self.spread is None:
             return Estimates(centre, np.ones(len(x)))
         scale = self.spread(np.column_stack([x, centre])).clip(0) ** 2 * self.unit
@@ -165,7 +165,8 @@ class NumberModel(Stored):
         features, start = self._start(x, mixed)
         return features, (y - start) / self.unit
 
-    def _centre(self, x: np.ndarray) -> np.ndarray:
+    def centre(self, x: np.ndarray) -> np.ndarray:
+        """The best estimate for each row of features."""
         if self.method == "median" or not len(x):
             return np.full(len(x), self.median)
         if self.trees is None:
@@ -174,7 +175,7 @@ class NumberModel(Stored):
         return start + self.unit * self.trees(features)
 
     def _fit_spread(self, x: np.ndarray, y: np.ndarray, guide: Guide) -> None:
-        centre = self._centre(x)
+        centre = self.centre(x)
         errors = np.abs(y - centre)
         self.unit = self.unit if self.trees else float(errors.mean()) or 1.0
         task = np.column_stack([x, centre]), np.sqrt(errors / self.unit)  # the root tames outliers
