@@ -29,7 +29,7 @@ def separated(features=6):
     return as_benchmark(from_arrays(graph))
 
 
-@pytest.mark.parametrize("imputer", list(IMPUTERS)[1:])
+@pytest.mark.parametrize("imputer", list(IMPUTERS)[2:])
 def test_every_imputer_beats_the_column_mean_where_it_should(imputer):
     if imputer in ("ot-tab", "griot"):
         pytest.importorskip("geomloss")

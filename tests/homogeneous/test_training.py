@@ -25,7 +25,7 @@ def test_every_method_learns_a_classification(name):
     assert result["test"] > 0.7 and result["test_auroc"] > 0.85
 
 
-@pytest.mark.parametrize("name", PAPER_METHODS)
+@pytest.mark.parametrize("name", [*PAPER_METHODS, "context-pemix"])
 def test_every_method_beats_the_constant_forecast(name):
     assert run(waves(), name, hidden=16, dropout=0)["test"] < 0.5 * run(waves(), "constant")["test"]
 
@@ -66,7 +66,7 @@ def test_windows_hold_the_masked_past_and_targets_only_native_gaps():
             assert problem.calendar[sample, 4:].tolist() == np.eye(7)[t // 24 % 7].tolist()
 
 
-@pytest.mark.parametrize("name", PAPER_METHODS)
+@pytest.mark.parametrize("name", [*PAPER_METHODS, "context-pemix"])
 def test_calendar_columns_are_never_masked(name):
     problem = make_problem(from_arrays(waves()), "rt", 1, 1)
     x = network_inputs(problem, METHODS[name], make_settings(name, {}), 1)
@@ -74,7 +74,7 @@ def test_calendar_columns_are_never_masked(name):
     assert name in ("gcnmf", "pemix") or np.isfinite(x).all()
 
 
-@pytest.mark.parametrize("name", PAPER_METHODS)
+@pytest.mark.parametrize("name", [*PAPER_METHODS, "context-pemix"])
 def test_the_test_period_and_hidden_values_do_not_reach_training(name):
     honest, changed = waves(), waves()
     changed["values"][320:] *= -3

@@ -77,6 +77,14 @@ def test_other_tables_than_those_fitted_on(shop):
     assert found["orders"].amount.notna().all()
 
 
+def test_a_category_is_copied_from_a_parent():
+    towns = np.random.default_rng(0).choice([f"town {i}" for i in range(40)], 400)
+    owners = pd.DataFrame({"owner_id": range(400), "town": towns})
+    shops = pd.DataFrame({"shop_id": range(400), "owner_id": range(400), "city": holes(towns)})
+    filled = Imputer().fit_transform({"owners": owners, "shops": shops})
+    assert (filled["shops"].city == towns).all()
+
+
 def test_a_long_outage_is_not_scored_as_if_it_were_a_short_one():
     rng = np.random.default_rng(0)
     walk = pd.Series(rng.normal(size=4000).cumsum(), pd.date_range("2020", periods=4000, freq="h"))

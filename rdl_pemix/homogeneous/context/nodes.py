@@ -17,7 +17,7 @@ Evidence = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from nodes and colu
 
 
 def fill_nodes(x: np.ndarray, graph: sp.csr_array, seed: int) -> np.ndarray:
-    """`x` with its NaNs filled. It learns from observed cells, of which it hides a fold at a time."""
+    """`x` with its NaNs filled. It learns from observed cells, hiding a fold at a time."""
     rng, missing, filled = np.random.default_rng(seed), np.isnan(x), x.astype(float)
     if not missing.any():
         return filled

@@ -10,11 +10,12 @@ from rdl_pemix.imputing.imputer.column_model import ColumnModel, Scores, as_numb
 from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Feature
 from rdl_pemix.imputing.imputer.formulas import find_formulas
-from rdl_pemix.imputing.imputer.neighbours import WIDTH, Line, Lines, Order, Window, window
+from rdl_pemix.imputing.imputer.neighbours import WIDTH, Line, Lines, Order, Window, echo, window
 from rdl_pemix.imputing.imputer.numbers import Guide, NumberModel
 
 _MOST_TRAINED = {"numerical": 20_000, "categorical": 10_000}
 _SAMPLE = 1500  # cells on which the evidence is picked
+_ECHO = 0.2  # the least share of cells that a feature must repeat, to be offered as a candidate
 _OWN_FEATURES, _FEATURES, _LATE_FEATURES, _ORDERS, _MIXED_FEATURES = 16, 28, 8, 5, 9
 
 
@@ -50,7 +51,9 @@ class ColumnFitter:
         """A model on the best of the `offered` features. None gives the median or mode."""
         features, orders, guide = self._pick(offered) if offered is not None else ([], [], Guide())
         windows = [self._window(order, self.rows, WIDTH) for order in orders]
-        cells, y = Cells(self._read(features, self.rows), windows), self.values[self.rows]
+        x, y = self._read(features, self.rows), self.values[self.rows]
+        echoes = self._echoes(features, x[self.parts.train], y[self.parts.train])
+        cells = Cells(x, [self._echo(features[j], x[:, j]) for j in echoes] + windows)
         model: NumberModel | CategoryModel
         if self.categorical:
             model, found = CategoryModel.fit(cells, y, self.parts, guide, len(self.column.labels))
@@ -58,8 +61,11 @@ class ColumnFitter:
             possible = self.column.nearest_possible
             model, found = NumberModel.fit(as_numbers(cells), y, self.parts, guide, possible)
         if model.method in ("median", "mode"):
-            features, orders = [], []
-        return ColumnModel(features=features, orders=orders, model=model, scores=self._score(found))
+            features, orders, echoes = [], [], []
+        scores = self._score(found)
+        return ColumnModel(
+            features=features, orders=orders, echoes=echoes, model=model, scores=scores
+        )
 
     def _score(self, found: np.ndarray) -> Scores:
         known, truth = (
@@ -102,6 +108,17 @@ class ColumnFitter:
         reach = hiding.reach_like_gaps(ours, theirs, self.luck[rows])
         return window(line, self.values, rows, reach, width, self.blocks)
 
+    def _echo(self, feature: Feature, x: np.ndarray) -> Window:
+        return echo(self.evidence, feature, self.column.labels, x)
+
+    def _echoes(self, features: Sequence[Feature], x: np.ndarray, y: np.ndarray) -> list[int]:
+        """The few features that most often hold the column's own category."""
+        coded = [
+            j for j, f in enumerate(features) if self.categorical and self.evidence.is_category(f)
+        ]
+        same = {j: (self._echo(features[j], x[:, j]).values[:, 0, 0] == y).mean() for j in coded}
+        return sorted((j for j in coded if same[j] > _ECHO), key=lambda j: -same[j])[:2]
+
     def _pick(self, offered: Sequence[Feature]) -> tuple[list[Feature], list[Order], Guide]:
         """The features and orders to read, judged on a sample of the training cells."""
         x, y = self._read(offered, self.sample), self.values[self.sample]
@@ -113,6 +130,7 @@ class ColumnFitter:
         own = [j for j in ranked if offered[j].route.sort == "own" and not offered[j].step]
         kept = list(dict.fromkeys(own[:_OWN_FEATURES] + ranked))[:_FEATURES]
         if self.categorical:
+            kept = list(dict.fromkeys(kept + self._echoes(offered, x, y)))
             strongest = np.argsort(-merits[kept], kind="stable")[:_MIXED_FEATURES].tolist()
             guide = Guide(np.flatnonzero(coded[kept]).tolist(), strongest)
             return [offered[j] for j in kept], orders, guide

@@ -8,7 +8,7 @@ import numpy as np
 from rdl_pemix.imputing.imputer.categories import CategoryModel, Cells
 from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.evidence import Feature
-from rdl_pemix.imputing.imputer.neighbours import Lines, Order, summarise, window
+from rdl_pemix.imputing.imputer.neighbours import Lines, Order, echo, summarise, window
 from rdl_pemix.imputing.imputer.numbers import NumberModel
 from rdl_pemix.imputing.imputer.stored import Stored
 
@@ -45,6 +45,7 @@ class Scores(Stored):
 class ColumnModel(Stored):
     features: list[Feature]
     orders: list[Order]
+    echoes: list[int] = []  # places of the features that often hold the very category
     model: NumberModel | CategoryModel
     scores: Scores
 
@@ -61,7 +62,11 @@ class ColumnModel(Stored):
     ) -> np.ndarray:
         values, model = lines.evidence.sheet.cells[column.name], self.model
         windows = [window(lines.line(order), values, rows) for order in self.orders]
-        cells = Cells(lines.evidence.read(self.features, rows), windows)
+        x = lines.evidence.read(self.features, rows)
+        echoes = [
+            echo(lines.evidence, self.features[j], column.labels, x[:, j]) for j in self.echoes
+        ]
+        cells = Cells(x, echoes + windows)
         if isinstance(model, CategoryModel):
             found, none = model.estimate(cells), np.full(len(rows), np.nan)
             codes = model.draw(found, rng) if rng else found.codes[:, 0]

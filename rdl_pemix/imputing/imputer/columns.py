@@ -20,6 +20,7 @@ _ONE_VALUE = "which has fewer than two distinct values, so NULL likely means 'no
 _MOST_LABELS, _FEW_LABELS = 20_000, 20
 _MOST_DECIMALS = 8
 _NEW_VALUES = 0.02  # if a smaller share of cells holds a value seen once, there are few others
+_LONG_CODE = 100_000  # whole numbers from here up that repeat may be codes, whatever their name
 _KEY_WORDS = {"id", "uid", "uuid", "guid", "key", "ssn", "phone", "passport", "email", "iban"}
 _SERIAL_WORDS = {"number", "num", "no", "nr", "ref", "serial"}
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
@@ -92,7 +93,9 @@ def _number(name: str, levels: np.ndarray, counts: np.ndarray) -> Column:
     if len(levels) < 2:
         column = Column(name=name, kind="numerical", levels=levels, listed=True)
         return column.model_copy(update={"refusal": _ONE_VALUE, "informative": False})
-    if (counts == 1).sum() < _NEW_VALUES * counts.sum() and counts.mean() >= 5:
+    new = (counts == 1).sum() / counts.sum()
+    like_codes = new < 0.5 and levels[0] >= _LONG_CODE and not (levels % 1).any()
+    if like_codes or (new < _NEW_VALUES and counts.mean() >= 5):
         return Column(name=name, kind="numerical", levels=levels, listed=True)
     fitting = (d for d in range(_MOST_DECIMALS + 1) if (levels.round(d) == levels).all())
     return Column(name=name, kind="numerical", levels=levels[[0, -1]], decimals=next(fitting, None))

@@ -134,7 +134,11 @@ class Evidence:
             yield Feature(route, None, "count")
         elif route.sort != "own" and other.time is not None:
             yield Feature(route, None, "age" if dated else "value")
-        useful = [c for c in other.columns.values() if c.informative]
+        useful = [
+            c
+            for c in other.columns.values()
+            if c.informative or (route.sort == "parent" and len(c.labels) > 1)
+        ]
         for column in useful if route.sort == "own" else useful[:_MOST_COLUMNS]:
             if column.kind == "date":
                 yield Feature(route, column.name, "age" if dated else "value")

@@ -5,6 +5,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Evidence, Feature
 from rdl_pemix.imputing.imputer.sheets import as_floats, group_ids
@@ -141,3 +142,15 @@ def summarise(near: Window) -> np.ndarray:
     mean = np.nansum(flat, 1) / np.where(count, count, np.nan)
     spread = ordered[rows, count - 1] - ordered[:, 0]
     return np.column_stack([before, after, between, median, mean, spread, near.distances])
+
+
+def echo(evidence: Evidence, feature: Feature, labels: Sequence[str], x: np.ndarray) -> Window:
+    """The values `x` of a categorical `feature` as one neighbour, in a column with these `labels`.
+
+    A shop's city may simply be its owner's.
+    """
+    theirs = evidence.sheets[feature.route.table].columns[feature.column or ""].labels
+    places = np.append(as_floats(pd.Index(labels).get_indexer(theirs)), np.nan)
+    values = np.full((len(x), 2, 1), np.nan)
+    values[:, 0, 0] = places[np.nan_to_num(x, nan=len(theirs)).astype(int)]
+    return Window(values, np.ones((len(x), 2)), np.zeros((len(x), 2)))

@@ -101,6 +101,8 @@ class NumberModel(Stored):
     def interval(self, estimates: Estimates) -> np.ndarray:
         """[2, rows]: ends that hold the true value with a chance of `LEVEL`."""
         ends = np.quantile(self.residuals, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], method="weibull")
+        # The extremes of too few cells would cover less than that.
+        ends *= max(1, 2 / (1 - LEVEL) / (len(self.residuals) + 1)) ** 0.5
         return estimates.centre + estimates.scale * ends[:, None]
 
     def _trained(
@@ -118,7 +120,7 @@ class NumberModel(Stored):
             return (own[known].sum() + 1e-300) / (errors[model.from_mixture][known].sum() + 1e-300)
 
         model.formulas = sorted(guide.formulas, key=share)
-        model.starts = sum(share(formula) < _START_BELOW for formula in model.formulas)
+        model.starts = int(sum(share(formula) < _START_BELOW for formula in model.formulas))
         model.unit = float(errors[0].mean())
         model.trees = Trees.fit(
             model._task(x, y, mixed),
