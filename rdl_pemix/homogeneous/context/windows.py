@@ -18,7 +18,7 @@ def fill_windows(x: np.ndarray, graph: sp.csr_array, train: np.ndarray, seed: in
     `train`, by hiding in each the cells that are missing in another."""
     rng, filled = np.random.default_rng(seed), x.copy()
     at_once = max(1, _CHUNK_CELLS // x[:, 0, :, 0].size)
-    for channel in np.flatnonzero(np.isnan(x).any((0, 1, 2))):
+    for channel in np.flatnonzero(np.isnan(x).any((0, 1, 2))).tolist():
         usual = np.nan_to_num(observed_mean(x[..., channel][:, train], (1, 2)))
         examples, wanted = [], MOST_CELLS
         for _ in range(_MOST_ROUNDS):
