@@ -9,6 +9,7 @@ import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError
 from rdl_pemix.report.study_files import print_study
+from rdl_pemix.report.study_plan import print_plan
 
 DataFolder = Annotated[
     Path | None, typer.Option("--data", help="Where data sets are kept. Default: in the cache.")
@@ -93,6 +94,13 @@ def run(
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Default: runs/NAME.")] = None,
+    only: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="Run these DATASET/TASK, data sets or tasks alone."),
+    ] = None,
+    plan: Annotated[
+        bool, typer.Option("--plan", help="Run nothing; list downloads, memory and time.")
+    ] = False,
     device: options.Device = "auto",
     as_json: options.Json = False,
 ) -> None:
@@ -103,10 +111,13 @@ def run(
         data_folder=data_folder,
         download=download,
         out=out,
+        only=[name.strip() for names in only or () for name in names.split(",")],
+        plan=plan,
         device=device,
         jobs=jobs,
         scheduler=scheduler,
         progress=True,
     )
-    options.show(result, as_json, print_study)
-    options.end_study(result, out.exists() and out)
+    options.show(result, as_json, print_plan if plan else print_study)
+    if not plan:
+        options.end_study(result, out.exists() and out)

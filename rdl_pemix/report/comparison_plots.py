@@ -1,6 +1,5 @@
-"""A comparison's robustness curves and intervals, as SVG."""
+"""A comparison's robustness curves and intervals."""
 
-import io
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
+from rdl_pemix.report.figures import picture
 from rdl_pemix.report.scores import METRICS, shown_scores
 
 _STYLES: dict[str, dict[str, Any]] = {
@@ -26,7 +26,22 @@ _OTHERS = ("#56b4e9", "#882255", "#332288", "#999933", "#44aa99", "#661100")
 _VERDICTS = {"better": "#009e73", "worse": "#d55e00"}
 
 
-def robustness_curves(comparison: Mapping[str, Any]) -> bytes | None:
+def comparison_figures(comparison: Mapping[str, Any]) -> dict[str, Figure | None]:
+    """Each plot under the start of its files' names, or None where it has nothing to show."""
+    return {
+        "robustness": _robustness_curves(comparison),
+        "intervals": _intervals(comparison),
+        "outages": _outages(comparison),
+    }
+
+
+def outage_plot(comparison: Mapping[str, Any], form: str = "svg") -> bytes | None:
+    """The plot of outages alone, for a screen."""
+    figure = _outages(comparison)
+    return None if figure is None else picture(figure, form, dpi=110)
+
+
+def _robustness_curves(comparison: Mapping[str, Any]) -> Figure | None:
     """One panel for each mechanism, with one standard deviation over seeds shaded."""
     areas, score = comparison["areas"], comparison["score"]
     if not (mechanisms := list(dict.fromkeys(row["mechanism"] for row in areas))):
@@ -59,10 +74,10 @@ def robustness_curves(comparison: Mapping[str, Any]) -> bytes | None:
         axes.legend(title="Area", frameon=False, fontsize=8, title_fontsize=8, **place)
     name = shown_scores(comparison["runs"]).get(score, "test")
     grid[0, 0].set_ylabel(f"{METRICS[comparison['metric']]}\n({name})")
-    return _picture(figure)
+    return figure
 
 
-def outage_plot(comparison: Mapping[str, Any], form: str = "svg") -> bytes | None:
+def _outages(comparison: Mapping[str, Any]) -> Figure | None:
     """Each method's score under each outage, beside the baseline's without one."""
     if not (found := comparison["recoveries"]):
         return None
@@ -103,10 +118,10 @@ def outage_plot(comparison: Mapping[str, Any], form: str = "svg") -> bytes | Non
         "outage; in brackets is the share of its loss won back.",
         fontsize=9,
     )
-    return _picture(figure, form)
+    return figure
 
 
-def intervals(comparison: Mapping[str, Any]) -> bytes | None:
+def _intervals(comparison: Mapping[str, Any]) -> Figure | None:
     """A constant is left out: its gap would flatten the others."""
     rows = [r for r in comparison["differences"] if r["low"] is not None]
     if not (rows := [row for row in rows if row["method"] != "constant"]):
@@ -126,7 +141,7 @@ def intervals(comparison: Mapping[str, Any]) -> bytes | None:
         ylim=(len(rows) - 0.3, -0.7), xlabel=f"Difference in {name} (grey: no clear difference)"
     )
     axes.spines[["top", "right"]].set_visible(False)
-    return _picture(figure)
+    return figure
 
 
 def _plain(label: str) -> str:
@@ -143,8 +158,3 @@ def _style(method: str, comparison: Mapping[str, Any]) -> dict[str, Any]:
         "color": _OTHERS[others.index(method) % len(_OTHERS)],
         "marker": "v",
     }
-
-
-def _picture(figure: Figure, form: str = "svg") -> bytes:
-    figure.savefig(picture := io.BytesIO(), format=form, dpi=110, metadata={"Date": None})
-    return picture.getvalue()

@@ -1,10 +1,12 @@
 """Graph experiments as tables and a plot."""
 
-import io
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rdl_pemix.report.imputations import imputation_tables
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _METRICS = {"mae": "MAE (lower is better)", "macro_f1": "macro-F1 (higher is better)"}
 _Table = tuple[str, list[str], list[list[str]]]
@@ -62,16 +64,21 @@ def _diagnostic_row(row: dict[str, Any]) -> list[str]:
     ]
 
 
-def curves_png(result: dict[str, Any]) -> bytes | None:
-    """One panel for each experiment that has a curve, with one standard deviation shaded."""
+def with_curves(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """The experiments that ran some method at several rates."""
+    return [e for e in result["experiments"] if len(e["rates"]) > 1 and e["methods"]]
+
+
+def curves_figure(result: dict[str, Any], curves: list[dict[str, Any]]) -> "Figure | None":
+    """A panel for each of `curves`, with one standard deviation shaded. A method has one colour
+    throughout the study's `result`."""
     import numpy as np
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
-    curves = [e for e in result["experiments"] if len(e["rates"]) > 1 and e["methods"]]
     if not curves:
         return None
-    names = list(dict.fromkeys(method["method"] for e in curves for method in e["methods"]))
+    names = list(dict.fromkeys(m["method"] for e in with_curves(result) for m in e["methods"]))
     figure = Figure(figsize=(9, 4.6 * len(curves)), layout="constrained")
     for axes, experiment in zip(
         figure.subplots(len(curves), squeeze=False).flat, curves, strict=True
@@ -92,5 +99,4 @@ def curves_png(result: dict[str, Any]) -> bytes | None:
         axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=8.5)
-    figure.savefig(picture := io.BytesIO(), format="png", dpi=110)
-    return picture.getvalue()
+    return figure

@@ -81,12 +81,20 @@ def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
         found = run["nmae"] or run
         metric = "nmae" if run["nmae"] else run["metric"]
         scores = format_score(found["val"]), format_score(found[score])
-        rows.append([f"{run['dataset']}/{run['task']}", metric, *scores])
-    done, missing = len(board["runs"]), board["missing"]
+        rows.append([run["name"], metric, *scores, format_score(board["validated"][run["name"]])])
+    done, missing = len(board["validated"]), board["missing"]
+    earlier = board["validated"].keys() - {run["name"] for run in board["runs"]}
+    rows += [
+        [name, "-", "-", "-", format_score(board["validated"][name])] for name in sorted(earlier)
+    ]
     notes = [f"Protocol: {board['protocol']}. {_PROTOCOLS[board['protocol']]}"]
     notes += [
         f"Wrote {run['file']} with {format_settings(run['settings'])}." for run in board["runs"]
     ]
+    if earlier:
+        notes.append("A row of dashes is a file of an earlier call, whose settings may differ.")
+    if rows:
+        notes.append("RelBench's validator accepts each of these files, and gives the last score.")
     for run in board["runs"]:
         if run["settings"].get("own_row", True):
             notes.append(
@@ -104,9 +112,9 @@ def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
             f"Not ready to submit: {len(missing)} of {done + len(missing)} tasks are missing."
         )
     else:
-        notes.append("Complete. Check and pack it with: python -m relbench.submit OUT/predictions")
+        notes.append("Complete. Pack it with: python -m relbench.submit OUT/predictions")
     title = f"The {board['board']} board, {board['method']}"
-    yield Section(title, ["task", "metric", "validation", "test"], rows, notes)
+    yield Section(title, ["task", "metric", "validation", "test", "RelBench"], rows, notes)
     if missing:
         yield Section("Missing", ["task", "why"], list(missing.items()))
 

@@ -55,13 +55,15 @@ def markdown(title: str, sections: Iterable[Section]) -> str:
     return "\n\n".join(blocks) + "\n"
 
 
-def latex(sections: Iterable[Section]) -> str:
-    """Tables for a document that loads booktabs."""
+def latex_text(words: str) -> str:
+    """`words` with every character that LaTeX would act on spelt out."""
+    return printable(words).translate(str.maketrans(_LATEX))
 
-    def text(words: str) -> str:
-        return printable(words).translate(str.maketrans(_LATEX))
 
-    lines = ["% Needs \\usepackage{booktabs}"]
+def latex(sections: Iterable[Section], first: Iterable[str] = ()) -> str:
+    """Tables for a document that loads booktabs, after the lines of LaTeX in `first`."""
+    text = latex_text
+    lines = ["% Needs \\usepackage{booktabs}", *first]
     for title, headers, rows, notes in (section for section in sections if section.rows):
         head, *body = (" & ".join(map(text, row)) + r" \\" for row in (headers, *rows))
         lines += [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{text(title)}}}"]

@@ -1,6 +1,7 @@
 """A leaderboard's tasks, each trained once and written as a prediction file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 from relbench.submit import LEADERBOARD_TASKS
@@ -11,6 +12,8 @@ from rdl_pemix.study.definition import Board, Grid
 from rdl_pemix.study.jobs import Failure
 from rdl_pemix.study.lineup import line_up
 from rdl_pemix.study.runner import Runner
+from rdl_pemix.study.selection import is_chosen
+from rdl_pemix.study.submission import validated_score
 
 
 def board_grids(board: Board) -> dict[str, Grid]:
@@ -25,16 +28,29 @@ def board_grids(board: Board) -> dict[str, Grid]:
     }
 
 
-def run_board(board: Board, plan: Callable[[Grid], Plan], runner: Runner) -> dict[str, Any]:
-    """A task that is absent or fails is listed as missing, and the rest go on."""
+def run_board(
+    board: Board, plan: Callable[[Grid], Plan], runner: Runner, only: Collection[str]
+) -> dict[str, Any]:
+    """A task that is absent or fails is listed as missing, and the rest go on.
+
+    A task that `only` leaves out keeps the file of an earlier call, which is validated as well.
+    """
+    assert runner.store.folder is not None
     ((name_of_method, entry),) = line_up([board.method], board.preset, board.settings).items()
-    done, missing = [], {}
+    done, validated, missing = [], {}, {}
     for name, grid in board_grids(board).items():
-        file, text = f"predictions/{name.replace('/', '__')}.csv", None
+        file, run = f"predictions/{name.replace('/', '__')}.csv", None
         try:
-            planned = plan(grid)
-            planned.open(runner.progress)
-            found = planned.run(runner, "submit")
+            if is_chosen(name, only):
+                runner.store.write(file, None)
+                planned = plan(grid)
+                run = _run(planned, runner)
+                runner.store.write(file, run.pop("file"))
+            elif (runner.store.folder / file).is_file():
+                planned = plan(grid)
+            else:
+                raise InputError("left out by --only")
+            validated[name] = _validate(name, file, planned.source.dataset, runner)
         except InputError as error:
             missing[name] = str(error)
         except Exception as error:  # hours of other tasks may follow
@@ -43,12 +59,24 @@ def run_board(board: Board, plan: Callable[[Grid], Plan], runner: Runner) -> dic
             runner.failures.append(failure.record())
             missing[name] = failure.error
         else:
-            if found["runs"]:
-                (run,) = found["runs"]
-                text = run.pop("file")
-                done.append(run | {"file": file})
-            else:
-                missing[name] = f"its run failed: {found['failures'][-1]['error']}"
-        runner.store.write(file, text)
+            done += [run | {"name": name, "file": file}] if run else []
     about = {"board": board.board, "method": name_of_method, "tune": board.tune}
-    return about | {"protocol": entry.settings.protocol, "runs": done, "missing": missing}
+    found = {"runs": done, "validated": validated, "missing": missing}
+    return about | {"protocol": entry.settings.protocol} | found
+
+
+def _run(planned: Plan, runner: Runner) -> dict[str, Any]:
+    planned.open(runner.progress)
+    found = planned.run(runner, "submit")
+    if not found["runs"]:
+        raise InputError(f"its run failed: {found['failures'][-1]['error']}")
+    return found["runs"][0]
+
+
+def _validate(name: str, file: str, dataset: str | Path, runner: Runner) -> float:
+    """A rejected file is a failure of the study, so that a script does not submit it."""
+    try:
+        return validated_score(name, Path(runner.store.folder or "") / file, dataset)
+    except InputError as error:
+        runner.failures.append(Failure(name, str(error)).record())
+        raise

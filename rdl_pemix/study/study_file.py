@@ -10,13 +10,16 @@ from rdl_pemix.homogeneous.data.graphs import AbsentData
 from rdl_pemix.outputs import cache_folder
 from rdl_pemix.relational.network.devices import choose_device
 from rdl_pemix.report.progress import Progress
-from rdl_pemix.report.study_files import study_files
+from rdl_pemix.report.study_files import StudyResult, study_files
+from rdl_pemix.report.study_plan import StudyPlan
 from rdl_pemix.study.boards import board_grids, run_board
 from rdl_pemix.study.comparison import Plan, check_grid
 from rdl_pemix.study.definition import PAPER_SEEDS, Experiment, Grid, Study
+from rdl_pemix.study.estimates import estimate
 from rdl_pemix.study.graph_study import GraphPlans, check_graph_plans
 from rdl_pemix.study.relational_runs import jobs_for
 from rdl_pemix.study.runner import Runner
+from rdl_pemix.study.selection import is_chosen, narrowed
 from rdl_pemix.study.store import check_store
 
 _FORMAT_VERSION = 1
@@ -70,6 +73,8 @@ def run_study(
     data_folder: str | Path | None = None,
     download: bool = False,
     out: str | Path | None = None,
+    only: Sequence[str] = (),
+    plan: bool = False,
     device: str = "auto",
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -78,11 +83,40 @@ def run_study(
     """Run a study file. What needs data that are not here is listed under `absent`.
 
     `data` is the folder of data sets, as `--data` is. `data_folder` is another name for it.
+    `only` keeps the parts named DATASET/TASK, DATASET or TASK. With `plan` nothing is run or
+    written, and the result lists each task's download, and its estimated memory and time.
     """
     if data and data_folder:
         raise InputError("Give data or data_folder, not both.")
     study = read_yaml(Path(file).expanduser(), Study)
-    return _execute(study, data or data_folder, download, out, device, jobs, scheduler, progress)
+    only, data = [only] if isinstance(only, str) else only, data or data_folder
+    study = narrowed(study, only)
+    if plan:
+        return _plan(study, _data_root(data, download), only)
+    return _execute(study, data, download, out, device, jobs, scheduler, progress, only=only)
+
+
+def _plan(study: Study, root: Path, only: Sequence[str]) -> StudyPlan:
+    check_study(study)
+    grids = list(study.comparisons)
+    for board in study.boards:
+        grids += [grid for name, grid in board_grids(board).items() if is_chosen(name, only)]
+
+    def folder(grid: Grid) -> Path | None:
+        try:
+            return Path(_find_dataset(grid, root, download=False))
+        except InputError:
+            return None
+
+    found = estimate([(grid, folder(grid)) for grid in grids], study, root)
+    return StudyPlan({"format_version": _FORMAT_VERSION, "title": study.title, **found})
+
+
+def _data_root(data_folder: str | Path | None, download: bool) -> Path:
+    root = Path(data_folder).expanduser() if data_folder else cache_folder() / "graphs"
+    if data_folder and not download and not root.is_dir():
+        raise InputError(f"--data names {data_folder}, which is not a folder.")
+    return root
 
 
 def check_study(study: Study) -> None:
@@ -106,15 +140,13 @@ def _execute(
     scheduler: str | None,
     progress: bool,
     skip_absent: bool = True,
+    only: Sequence[str] = (),
 ) -> dict[str, Any]:
     check_study(study)
     check_store(out)
     if study.boards and out is None:
         raise InputError("A board writes prediction files, and needs a folder for them: give out.")
-    root = Path(data_folder).expanduser() if data_folder else cache_folder() / "graphs"
-    if data_folder and not download and not root.is_dir():
-        raise InputError(f"--data names {data_folder}, which is not a folder.")
-    display = Progress(progress)
+    root, display = _data_root(data_folder, download), Progress(progress)
     graphs = GraphPlans(study, root, download, skip_absent, display)
 
     def plan(grid: Grid) -> Plan:
@@ -139,13 +171,13 @@ def _execute(
             "title": study.title,
             **graphs.run(runner),
             "comparisons": comparisons,
-            "boards": [run_board(board, plan, runner) for board in study.boards],
+            "boards": [run_board(board, plan, runner, only) for board in study.boards],
             "absent": absent,
             "failures": runner.failures,
         }
         if runner.store.folder:
             runner.store.write_reports("results.json", result, study_files(result))
-    return result
+    return StudyResult(result)
 
 
 def _find_dataset(grid: Grid, root: Path, download: bool) -> str | Path:

@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import relbench
-from relbench.submit import write_prediction_table
+from relbench.submit import evaluate_task, write_prediction_table
 
 from rdl_pemix.database.times import to_seconds
+from rdl_pemix.errors import InputError
 from rdl_pemix.outputs import scratch_folder
 from rdl_pemix.study.splits import Splits
 
@@ -32,3 +33,15 @@ def prediction_file(
     with scratch_folder() as scratch:
         file = write_prediction_table(theirs, predictions, scratch / "predictions.csv")
         return str(file.read_text())
+
+
+def validated_score(name: str, file: Path, dataset: str | Path) -> float:
+    """The score that RelBench's own validator gives the `file` for the task DATASET/TASK `name`.
+
+    Raises InputError with its reason if it rejects the file.
+    """
+    try:
+        (score,) = evaluate_task(name, file, dataset).values()
+    except ValueError as error:
+        raise InputError(f"RelBench's validator rejects {file.name}: {error}") from error
+    return float(score)

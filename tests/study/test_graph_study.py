@@ -42,6 +42,7 @@ def test_a_curve_has_its_trapezoidal_area_and_a_plot(cli, file, tmp_path):
     expected = {"mean": np.mean(areas), "std": np.std(areas, ddof=1)}
     assert experiment["methods"][0]["test"]["area"] == pytest.approx(expected)
     assert (tmp_path / "out/curves.png").read_bytes().startswith(b"\x89PNG")
+    assert b"/Type3" not in (tmp_path / "out/curves.pdf").read_bytes()
     assert f"{expected['mean']:.4f} ±" in (tmp_path / "out/results.md").read_text()
 
 

@@ -25,7 +25,8 @@ def test_each_score_is_that_of_predict_on_the_broken_database(
     found = json.loads(cli("compare", shop_folder, "buys", *words).stdout)
     scores = {(run["injection"], run["method"]): run["test_rolling"] for run in found["runs"]}
     assert (len(fits), len(scores), len(found["recoveries"])) == (4, 12, 6)
-    assert (tmp_path / "out/outages-buys.png").exists()
+    assert (tmp_path / "out/outages-buys.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "out/outages-buys.pdf").read_bytes().startswith(b"%PDF")
 
     broken = shop.write(tmp_path / "broken")
     for name, table in (

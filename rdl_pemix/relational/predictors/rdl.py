@@ -50,6 +50,11 @@ _SEARCHED: dict[str, Any] = {
 }
 
 
+def network_count(settings: Settings, labels: int) -> int:
+    """The size of the ensemble. Seeds matter most, and cost least, where `labels` are few."""
+    return settings.ensemble or (3 if labels <= _FEW_LABELS else 1)
+
+
 class Networks(Method):
     reads = (*Method.reads, OutputSettings, NetworkSettings, TrainingSettings)
     _team: Team
@@ -109,8 +114,7 @@ class Networks(Method):
             return score(metric, labels, found) or 0.0
 
         settings = self._settings(inputs.basis)
-        # Seeds matter most, and cost least, where labels are few.
-        members = settings.ensemble or (3 if len(train) <= _FEW_LABELS else 1)
+        members = network_count(settings, len(train))
         self._curves = self._fit_members(train, seed, [settings.epochs] * members, validate)
         self.curve = self._curves[0]
 

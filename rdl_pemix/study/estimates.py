@@ -1,0 +1,126 @@
+"""`run --plan`: each task's download, and its memory and time from rates that were measured.
+
+tests/benchmarks/plan_rates.py measures the rates. Each is a pair: the lowest and the highest seen.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rdl_pemix.homogeneous.data.catalogue import load_graph
+from rdl_pemix.homogeneous.data.graphs import AbsentData
+from rdl_pemix.relational.predictors.named import NAMES
+from rdl_pemix.study.comparison import check_grid
+from rdl_pemix.study.definition import Grid, Study
+from rdl_pemix.study.lineup import Entry
+from rdl_pemix.study.task_sizes import Hub, TaskSize, local_size
+
+
+class _Rates(NamedTuple):
+    cell_us: tuple[float, float]  # to prepare one cell of the database
+    example_ms: tuple[float, float]  # to train on one label once
+    base_mb: tuple[float, float]
+    cell_bytes: tuple[float, float]
+
+
+_NETWORKS = {
+    "default": _Rates((0.5, 25), (0.1, 0.81), (750, 950), (50, 280)),
+    "paper": _Rates((1.9, 25), (0.62, 4.8), (1000, 1250), (50, 280)),
+}
+_TREES = _Rates((0.1, 0.3), (0.05, 1.2), (330, 400), (50, 280))
+_SCORING = 1 / 3  # of training's cost: a forward pass, without the backward one
+_BASIS = (
+    "Memory and time are estimates, for one run at a time on one core of a 2 GHz Xeon. They "
+    "multiply the task's cells and labels by the lowest and highest rates measured on databases of "
+    "0.1 to 5 million rows (trees: to 0.4 million), and are extrapolated beyond. Wider networks "
+    "from tuning cost more. Runs that are already stored are counted. A GPU is unmeasured."
+)
+
+
+def estimate(grids: Sequence[tuple[Grid, Path | None]], study: Study, root: Path) -> dict[str, Any]:
+    """The `tasks` and `notes` of a plan, for `grids` with their folders if they are here, and for
+    the graphs of the `study`, which are looked for under `root`. None stands for unknown."""
+    hub, tasks, notes = Hub(), [], {_BASIS: None} if grids else {}
+    for grid, folder in grids:
+        size = local_size(folder, grid.task) if folder else hub.size(grid.dataset, grid.task)
+        entries, conditions = check_grid(grid)
+        costs = [_cost(grid, entry, size) for entry in entries.values()]
+        known = np.array([cost for cost in costs if cost is not None])
+        task = _task(f"{grid.dataset}/{grid.task}", folder is not None)
+        task["runs"] = len(entries) * len(conditions) * (grid.seeds + grid.tune)
+        task |= {"download_bytes": size.download_bytes, "rows": size.rows, "labels": size.labels}
+        if len(known) == len(costs):
+            task["memory_bytes"] = known[:, 0].max(0).round().tolist()
+            task["seconds"] = (len(conditions) * known[:, 1].sum(0)).round(1).tolist()
+        else:
+            notes[_why_unknown(size, hub)] = None
+        tasks.append(task)
+    if graphs := _graph_runs(study):
+        notes["Graphs have no estimate, and their runs do not count a search."] = None
+    tasks += [_task(name, _is_here(name, root)) | {"runs": runs} for name, runs in graphs.items()]
+    if not all(task["is_here"] for task in tasks):
+        notes["What is not here is skipped, unless you add --download."] = None
+    return {"tasks": tasks, "notes": list(notes)}
+
+
+def _task(name: str, is_here: bool) -> dict[str, Any]:
+    unknown = dict.fromkeys(("rows", "labels", "memory_bytes", "seconds"))
+    return {"task": name, "is_here": is_here, "download_bytes": 0 if is_here else None, **unknown}
+
+
+def _cost(grid: Grid, entry: Entry, size: TaskSize) -> np.ndarray | None:
+    """Of one method under one condition: [bytes, seconds] by [low, high]."""
+    name, settings = entry.method.name, entry.settings
+    if size.cells is None or size.labels is None or name not in NAMES:
+        return None
+    train, val, test = size.labels.values()
+    parts = [(_TREES, 0.0)] * (name == "constant")
+    if name in ("lightgbm", "blend"):
+        fits = grid.tune + grid.seeds * (1 + settings.refit)
+        parts.append((_TREES, fits * min(train, settings.tree_rows)))
+    if name not in ("lightgbm", "constant"):
+        from rdl_pemix.relational.predictors.rdl import network_count  # it imports torch
+
+        epoch = min(train, settings.max_steps * settings.batch_size) + _SCORING * val
+        members = grid.seeds * network_count(settings, train)
+        examples = settings.epochs * epoch * (grid.tune + members * (1 + settings.refit))
+        tests = 2 * (1 + len(grid.outage))  # under both protocols
+        parts.append((_NETWORKS[grid.preset], examples + members * tests * _SCORING * test))
+    memory, seconds = np.zeros(2), np.zeros(2)
+    for rates, examples in parts:
+        cell_us, example_ms, base_mb, cell_bytes = np.array(rates)
+        memory = np.maximum(memory, base_mb * 2**20 + size.cells * cell_bytes)
+        seconds += size.cells * cell_us / 1e6 + examples * example_ms / 1e3
+    return np.array([memory, seconds])
+
+
+def _why_unknown(size: TaskSize, hub: Hub) -> str:
+    if size.cells is None and hub.problem:
+        return f"The Hub did not answer ({hub.problem}), so the size of what is absent is unknown."
+    if size.cells is None:
+        return "A task whose tables are found neither here nor on the Hub has no estimate."
+    if size.labels is None:
+        return "A task without stored labels has no estimate, since its SQL has not run."
+    return "A method of your own, or a network with parts of your choice, has no estimate."
+
+
+def _graph_runs(study: Study) -> dict[str, int]:
+    runs = {part.data: 0 for parts in (study.experiments, study.imputations) for part in parts}
+    for experiment in study.experiments:
+        rates = len(set(experiment.rates)) if experiment.mechanism else 1
+        runs[experiment.data] += rates * len(experiment.seeds) * len(experiment.methods)
+    for plan in study.imputations:
+        runs[plan.data] += (
+            len(plan.mechanisms) * len(plan.rates) * len(plan.imputers) * plan.repeats
+        )
+    return runs
+
+
+def _is_here(graph: str, root: Path) -> bool:
+    try:
+        load_graph(graph, root, download=False)
+    except AbsentData:
+        return False
+    return True
