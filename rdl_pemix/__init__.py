@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from rdl_pemix.structure.laplacian import laplacian_positions
     from rdl_pemix.study.checking import check_predictor
     from rdl_pemix.study.comparison import compare
+    from rdl_pemix.study.features import features
     from rdl_pemix.study.single import train
     from rdl_pemix.study.study_file import run_graph, run_study
 
@@ -45,6 +46,7 @@ __all__ = [
     "check_predictor",
     "compare",
     "define_task",
+    "features",
     "import_database",
     "impute",
     "inject",
@@ -72,6 +74,7 @@ _MODULES = {
     "impute": "imputing.imputation",
     "Imputer": "imputing.estimator",
     "inject": "masking.masked_dataset",
+    "features": "study.features",
     "load": "relational.model.model",
     "train": "study.single",
     "write_demo": "database.demo",

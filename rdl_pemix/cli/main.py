@@ -2,7 +2,7 @@
 
 import typer
 
-from rdl_pemix.cli import data, demo, graphs, impute, models
+from rdl_pemix.cli import checks, data, demo, graphs, impute, models
 from rdl_pemix.cli.options import user_facing
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ for command in (
     models.train,
     models.compare,
     models.predict,
+    checks.evaluate,
+    checks.explain,
+    checks.features,
     impute.impute,
     graphs.graph,
     graphs.run,

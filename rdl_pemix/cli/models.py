@@ -1,19 +1,24 @@
 """The commands that train and use models."""
 
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import rdl_pemix
 from rdl_pemix.cli import options
-from rdl_pemix.errors import InputError, listed
+from rdl_pemix.cli.saved_models import (
+    MovedTask,
+    OwnMethod,
+    OwnOptions,
+    SavedModel,
+    open_model,
+    write_rows,
+)
 from rdl_pemix.outputs import MODEL_MARKER, check_output
 from rdl_pemix.report.comparisons import print_comparison
 from rdl_pemix.report.scores import print_run
-from rdl_pemix.report.terminal import say
 
 _METHODS = (
     "blend, rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, rdl-carry, rdl-outages, context-pemix, "
@@ -145,7 +150,7 @@ def compare(
 
 
 def predict(
-    model: Annotated[Path, typer.Argument(help="A folder that train --out wrote.")],
+    model: SavedModel,
     dataset: options.Dataset,
     out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
     at: Annotated[
@@ -156,43 +161,35 @@ def predict(
     protocol: Annotated[
         str, typer.Option(help="rolling, or frozen to hide rows after the test cut.")
     ] = "rolling",
-    task: Annotated[str | None, typer.Option(help="For --split, if the task has moved.")] = None,
+    task: MovedTask = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
     strict: Annotated[
         bool, typer.Option("--strict", help="Refuse if a column has drifted since training.")
     ] = False,
-    method: Annotated[
-        str | None, typer.Option(help="For a model of your own class: its package.module:Class.")
+    label: Annotated[bool, typer.Option("--label", help="With --split, add the label.")] = False,
+    interval: Annotated[
+        float | None, typer.Option(help="Add a regression's interval of this level, such as 0.9.")
     ] = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="NAME=VALUE", help="With --method, its options again."),
-    ] = None,
+    population: Annotated[
+        str, typer.Option(help="all entities; flag those that the task is about; or only those.")
+    ] = "all",
+    method: OwnMethod = None,
+    settings: OwnOptions = None,
     device: options.Device = "auto",
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a saved model's predictions: entity, time and prediction."""
-    from rdl_pemix.report.table_files import check_table_file, write_table_file
+    from rdl_pemix.relational.model.prediction_table import Extras
+    from rdl_pemix.report.table_files import check_table_file
 
     check_table_file(out, force)
-    given = options.parse_settings(settings, None, None, False)
-    own = options.with_options(method, given) if method else None
-    if given:
-        raise InputError(f"--set {listed(given)}: a saved model keeps its settings.")
-    loaded, sizes, moments = rdl_pemix.load(model, device=device, method=own), [], set[str]()
-
-    def parts() -> Iterator[Any]:
-        for part in loaded._tables(dataset, split, at, protocol, task, probabilities, strict):
-            sizes.append(len(part))
-            times = part.select_dtypes("datetime").iloc[:, -1].dropna()
-            moments.update(map(str, times.agg(["min", "max"]) if len(times) else []))
-            yield part
-
-    write_table_file(parts(), out, force)
-    first, last = min(moments, default=None), max(moments, default=None)
-    written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)}
-    when = f" for {' to '.join(dict.fromkeys((first, last)))}" if first and last else ""
-    options.show(written, as_json, lambda _: say(f"Wrote {sum(sizes):,} rows{when} to {out}"))
+    loaded, extras = (
+        open_model(model, method, settings, device),
+        Extras(probabilities, label, interval, population),
+    )
+    write_rows(
+        loaded._tables(dataset, split, at, protocol, task, strict, extras), out, force, as_json
+    )

@@ -9,8 +9,9 @@ _Value = TypeVar("_Value")
 
 
 class Derived:
-    def __init__(self, database: Database) -> None:
-        self.database = database
+    def __init__(self, database: Database, like: "Derived | None" = None) -> None:
+        """`like` is a database that has some of the very same tables."""
+        self.database, self._like = database, like
         self._kept: dict[Hashable, Any] = {}
 
     def keep(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
@@ -18,3 +19,8 @@ class Derived:
         if key not in self._kept:
             self._kept[key] = compute()
         return self._kept[key]
+
+    def owner_of(self, table: str) -> "Derived":
+        """Where to keep what depends on that one table alone."""
+        shared = self._like and self._like.database.tables[table] is self.database.tables[table]
+        return self._like.owner_of(table) if self._like and shared else self

@@ -54,7 +54,7 @@ class Labels:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def select(self, index: np.ndarray) -> Self:
+    def select(self, index: np.ndarray | slice) -> Self:
         return type(self)(
             self.rows[index], self.times[index], self.values[index], self.known[index]
         )

@@ -97,15 +97,18 @@ class Task:
         where = f"The result of the SQL of task {self.manifest.name!r}"
         return self._parse(table, where, *_column(table, self.target.target_col, where))
 
-    def closed_windows(self, first: int) -> np.ndarray:
-        """The times from `first` on, a window apart, whose windows end before the events do.
-
-        Rows that are merely planned do not count.
-        """
+    @cached_property
+    def data_end(self) -> int:
+        """When the events that labels come from stop. Rows that are merely planned do not count."""
         names = label_tables(self.manifest, self.database)
-        dates = [t.known_from for t in event_tables(self.database, self.entities.name, names)]
-        end = max((own[own <= time.time() + DAY].max(initial=ALWAYS) for own in dates), default=0)
-        return np.arange(first, max(first, end - self.window + 1), self.window)
+        tables = event_tables(self.database, self.entities.name, names)
+        dates = [t.known_from for t in ([self.entities] if self.target.autocomplete else tables)]
+        ends = (own[own <= time.time() + DAY].max(initial=ALWAYS) for own in dates)
+        return int(max(ends, default=0))
+
+    def closed_windows(self, first: int) -> np.ndarray:
+        """The times from `first` on, a window apart, whose windows end before the events do."""
+        return np.arange(first, max(first, self.data_end - self.window + 1), self.window)
 
     def trainable(self, labels: Labels) -> np.ndarray:
         unseen = self.target.task_type == "multiclass_classification" and labels.values < 0

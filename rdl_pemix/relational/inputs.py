@@ -65,7 +65,7 @@ class Inputs:
         def apply() -> tuple[Derived, dict[tuple[str, str], np.ndarray]]:
             assert self.basis.repair is not None
             database, rows = self.basis.repair.apply(self.source.database)
-            return Derived(database), rows
+            return Derived(database, like=self.source), rows
 
         return self.source.keep(("repaired", self.basis.repair), apply)
 
@@ -146,8 +146,8 @@ class Inputs:
         if basis.reads_lags:
             assert basis.schema.label_query is not None
             past = self.lagged(basis.schema.label_query)
-            scaled = map(output.scaled_vectors, (past.own, past.everyone[:, -1]))
-            yield lag_values(past, *scaled, regression=output.task_type == "regression")
+            own, year = map(output.scaled_vectors, (past.own, past.everyone[:, -1]))
+            yield lag_values(past, own, year, regression=output.task_type == "regression")
 
     def lagged(self, query: LabelQuery, windows: list[int] | slice = slice(None)) -> Lagged:
         """The labels of all earlier `windows` or of some, in their own units."""

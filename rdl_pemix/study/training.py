@@ -116,19 +116,26 @@ def model_of(splits: Splits, trained: Trained, preset: str, final: bool = False)
 
     Once it is scored, a `final` one learns again from all labels up to the end of the data.
     """
-    task, basis = splits.task, trained.basis
-    result = score_on_test(splits, trained, preset)[0]
-    result.baselines = _baseline_scores(splits, basis)
+    result, settings = score_on_test(splits, trained, preset)[0], trained.basis.settings
+    result.baselines = _baseline_scores(splits, trained.basis)
     _warn_if_beaten(result)
-    cut = task.test_time if basis.settings.refit else task.val_time
+    train, val = splits.for_fit(settings, "end" if final else "test" if settings.refit else "val")
+    inputs = inputs_of(train)
     if final:
-        train, val = splits.for_fit(basis.settings, until="end")
         trained.method.refit(train, val, trained.seed)
-        inputs = inputs_of(train)
-        basis, cut, result.final = inputs.basis, inputs.cut, format_moment(inputs.asked.times.max())
-    spec = ModelSpec(
-        method=trained.method.name,
-        options=trained.method.plain_options,
+        result.final = format_moment(inputs.asked.times.max())
+    spec = spec_of(splits, trained.method, inputs)
+    spec.watches = watch_columns(splits.data.database, spec.database, inputs.cut)
+    spec.calibration, spec.errors, spec.result = trained.calibration, trained.errors, result
+    return Model(spec, trained.method, inputs.basis.repair)
+
+
+def spec_of(splits: Splits, method: Method, train: Inputs) -> ModelSpec:
+    """What a model needs in order to ask another data set what `train` asks this one."""
+    task, basis = splits.task, train.basis
+    return ModelSpec(
+        method=method.name,
+        options=method.plain_options,
         settings=basis.settings,
         task=splits.reference,
         target=basis.target,
@@ -138,13 +145,9 @@ def model_of(splits: Splits, trained: Trained, preset: str, final: bool = False)
         label_tables=label_tables(task.manifest, task.database),
         activity=activity_of(task.manifest, task.database),
         entity_where=task.manifest.entity_where,
-        watches=watch_columns(splits.data.database, basis.schema, cut),
-        calibration=trained.calibration,
-        errors=trained.errors,
-        data_until=task.database.now(),
-        result=result,
+        data_until=task.data_end,
+        last_label=int(train.asked.times.max()),
     )
-    return Model(spec, trained.method, basis.repair)
 
 
 def _baseline_scores(splits: Splits, basis: Basis) -> dict[str, dict[str, float | None]]:

@@ -120,7 +120,7 @@ def graph_of(data: Derived, schema: Schema, text_model: str | None, device: torc
 
     for name, spec in schema.tables.items():
         table, key = tables[name], ("frame", name, spec.model_dump_json(), text_model, device)
-        frames[name] = data.keep(key, partial(encode, name))
+        frames[name] = data.owner_of(name).keep(key, partial(encode, name))
         columns = [c.name for c in spec.columns if c.kind == "timestamp"]
         if columns and schema.hides_future_dates:
             known_from = np.stack([dates_known_from(table, column) for column in columns], 1)

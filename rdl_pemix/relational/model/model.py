@@ -9,27 +9,23 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rdl_pemix.context.derived import Derived
-from rdl_pemix.context.planning import check_database, readable
-from rdl_pemix.context.visibility import ask
-from rdl_pemix.database.folder import DatasetLike, Folder, TaskLike, open_folder
-from rdl_pemix.database.labels import SPLITS, Coding
-from rdl_pemix.database.tables import Database, read_database
-from rdl_pemix.database.tasks import Task
-from rdl_pemix.database.times import NEVER
+from rdl_pemix.database.folder import DatasetLike, TaskLike
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.imputing.repair import Repair
 from rdl_pemix.relational.examples import Examples
 from rdl_pemix.relational.inputs import Inputs
+from rdl_pemix.relational.model import evaluation, explanation
 from rdl_pemix.relational.model.files import read_model, write_model
 from rdl_pemix.relational.model.guard import guard
-from rdl_pemix.relational.model.open_rows import open_rows
-from rdl_pemix.relational.model.past_labels import labels_before_split, labels_until
-from rdl_pemix.relational.model.prediction_table import prediction_table
+from rdl_pemix.relational.model.open_rows import in_population, warn_of_idle
+from rdl_pemix.relational.model.prediction_table import Extras, label_column, prediction_table
+from rdl_pemix.relational.model.questions import Questioner
 from rdl_pemix.relational.model.spec import ModelSpec, Result
 from rdl_pemix.relational.predictors.method import Method, Resources
 from rdl_pemix.relational.predictors.named import NAMES, MethodLike, resolve_again
-from rdl_pemix.relational.settings import PROTOCOLS
+from rdl_pemix.report.evaluations import Evaluation
+from rdl_pemix.report.explanations import Explanation
+from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.scores import run_html
 
 _REPAIR = "repair/"
@@ -70,6 +66,9 @@ class Model:
         task: TaskLike | None = None,
         probabilities: bool = False,
         strict: bool = False,
+        label: bool = False,
+        interval: float | None = None,
+        population: str = "all",
     ) -> pd.DataFrame:
         """A table of entity, time and prediction. `probabilities` adds a column for each class.
 
@@ -78,9 +77,50 @@ class Model:
         first one after the latest event or, to autocomplete, the rows whose cell is NULL.
         The `frozen` protocol hides rows after the test cut, or after the validation cut for `val`.
         A column that has drifted since training is warned of, or with `strict` refused.
+
+        `label` adds a split's true values, and `interval` a regression's range of that level.
+        `population` can `flag` the entities that the task is about, or keep `only` those.
         """
-        parts = self._tables(dataset, split, at, protocol, task, probabilities, strict)
+        extras = Extras(probabilities, label, interval, population)
+        parts = self._tables(dataset, split, at, protocol, task, strict, extras)
         return pd.concat(parts, ignore_index=True)
+
+    def evaluate(
+        self,
+        dataset: DatasetLike,
+        *,
+        split: str | None = None,
+        protocol: str = "rolling",
+        task: TaskLike | None = None,
+    ) -> Evaluation:
+        """Scores with intervals beside the baselines, overall and by group, and calibration.
+
+        `split` is "val", "test", or "new" for the labels that have come true since the model's
+        data ended. The default is "new" if there are any, and otherwise "test".
+        """
+        questioner = Questioner(self._spec, self._basis, dataset, task)
+        split, inputs, labels = evaluation.labelled(questioner, split, protocol)
+        guard(self._spec, inputs, strict=False)
+        return Evaluation(evaluation.evaluate(questioner, split, inputs, labels, self._predict))
+
+    def explain(
+        self,
+        dataset: DatasetLike,
+        *,
+        entity: Any = None,
+        at: str | date | None = None,
+        task: TaskLike | None = None,
+        progress: bool = False,
+    ) -> Explanation:
+        """The tables and columns that the model relies on.
+
+        For an `entity`, given as an id or a list of ids, also the reasons for what `predict` gives
+        it `at` that time.
+        """
+        questioner = Questioner(self._spec, self._basis, dataset, task)
+        usual, chosen = explanation.questions(questioner, entity, at)
+        found = explanation.explain(questioner, usual, chosen, self._predict, Progress(progress))
+        return Explanation(found)
 
     def _tables(
         self,
@@ -88,61 +128,46 @@ class Model:
         split: str | None,
         at: str | date | None,
         protocol: str,
-        reference: TaskLike | None,
-        probabilities: bool,
+        task: TaskLike | None,
         strict: bool,
+        extras: Extras,
     ) -> Iterator[pd.DataFrame]:
         """The predictions, a chunk at a time."""
-        spec, target = self._spec, self._spec.target
-        require_known(protocol, PROTOCOLS, "protocol")
         if split is not None and at is not None:
             raise InputError("Give a split or a time to predict at, not both.")
+        extras.check(spec := self._spec, split)
+        questioner = Questioner(spec, self._basis, dataset, task)
         if split is not None:
-            require_known(split, SPLITS, "split")
-        if probabilities and not spec.output.classes:
-            raise InputError("--probabilities is for tasks with named classes.")
-        folder = open_folder(dataset, reference)
-        whole = read_database(folder)
-        database = readable(whole, target, spec.database.hidden_keys)
-        check_database(database, spec.database)
-        for name in filter(None, (target.entity_table, target.item_table)):
-            if database.tables[name].ids is None and not target.autocomplete:
-                raise InputError(f"The entity table {name!r} has no pkey.")
-
-        if split or spec.database.past_labels:
-            task = self._task(folder, whole, reference)
-        if split:
-            labels = task.labels(split)
-            rows, times = labels.rows, labels.times
+            inputs, labels = questioner.of_split(split, protocol)
+            inside = np.ones(len(inputs), bool)
         else:
-            rows, times = open_rows(whole, spec, at, spec.label_time or folder.val_time)
-        until, past = NEVER, None
-        if protocol == "frozen" and target.time_col:
-            until = folder.val_time if split == "val" else folder.test_time
-        asked = ask(rows, times, until)
-        if spec.database.past_labels:
-            last = int(asked.horizons.max())
-            past = labels_before_split(task, split) if split else labels_until(task, last)
-        everything = Inputs(Derived(database), self._basis, asked, past)
-        guard(spec, everything, strict)
-        for inputs in everything.chunks():
-            found = self._method.predict(Examples(inputs))
-            if not np.isfinite(found).all():
-                raise InputError(
-                    "The model predicts NaN, so it is damaged. Copy or train it again."
-                )
-            found = spec.calibration.apply(found) if spec.calibration else found
-            yield prediction_table(database, spec, inputs.asked, found, probabilities)
-
-    def _task(self, folder: Folder, database: Database, reference: TaskLike | None) -> Task:
-        task = Task(folder, database, folder.find_task(reference or self._spec.task))
-        if task.target != self._spec.target:
-            raise InputError(
-                f"The model predicts {self._spec.target}, but {task.path} defines {task.target}."
+            inputs = questioner.at(at, protocol)
+            inside = in_population(questioner.whole, spec, inputs.asked)
+        if extras.population == "all":
+            warn_of_idle(spec, inputs.asked, inside)
+        elif extras.population == "only":
+            if not inside.any():
+                raise InputError(f"No row of {spec.target.entity_table} is active at that time.")
+            inputs = inputs.select(inside)
+        guard(spec, inputs, strict)
+        for start in range(0, len(inputs), inputs.chunk):
+            part, database = (
+                inputs.select(own := slice(start, start + inputs.chunk)),
+                questioner.database,
             )
-        task.coding = Coding(classes=self._spec.output.classes, multi_hot=task.coding.multi_hot)
-        task.warn_if_stale(task.read("val"))
-        return task
+            columns = [prediction_table(database, spec, part.asked, self._predict(part), extras)]
+            if extras.label:
+                truth = label_column(database, spec, labels.select(own))
+                columns.append(truth.rename(f"{truth.name}_true"))
+            if extras.population == "flag":
+                columns.append(pd.Series(inside[own], name="in_population"))
+            yield pd.concat(columns, axis=1)
+
+    def _predict(self, inputs: Inputs) -> np.ndarray:
+        found = np.concatenate([self._method.predict(Examples(part)) for part in inputs.chunks()])
+        if not np.isfinite(found).all():
+            raise InputError("The model predicts NaN, so it is damaged. Copy or train it again.")
+        return self._spec.calibration.apply(found) if self._spec.calibration else found
 
 
 def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = None) -> Model:

@@ -5,7 +5,7 @@ from datetime import date
 
 import numpy as np
 
-from rdl_pemix.context.visibility import is_visible
+from rdl_pemix.context.visibility import Questions, is_visible
 from rdl_pemix.database.conditions import rows_that_meet
 from rdl_pemix.database.population import active_rows, event_tables
 from rdl_pemix.database.tables import Database, Table
@@ -45,7 +45,7 @@ def open_rows(
         raise InputError(f"{entities.name} has no {lacking}{advice}")
     rows = np.flatnonzero(wanted)
     if forecast:
-        _check_moment(database, spec, rows, moment)
+        _check_moment(database, spec, moment)
     if target.autocomplete and entities.time is not None:
         return rows, entities.time[rows]
     return rows, np.full(len(rows), moment)
@@ -89,7 +89,7 @@ def _next_time(database: Database, spec: ModelSpec, label_time: int) -> int:
     return moment
 
 
-def _check_moment(database: Database, spec: ModelSpec, rows: np.ndarray, moment: int) -> None:
+def _check_moment(database: Database, spec: ModelSpec, moment: int) -> None:
     tables, when = _event_tables(database, spec), format_moment(moment)
     item = spec.target.item_table
     if item and not is_visible(database.tables[item].known_from, moment).any():
@@ -103,9 +103,21 @@ def _check_moment(database: Database, spec: ModelSpec, rows: np.ndarray, moment:
                 f"The last row of {names} is of {format_moment(dates.max())}, so at {when} every "
                 "entity seems to have gone quiet."
             )
-    if spec.activity and (idle := (~active_rows(spec.activity, database, moment)[rows]).sum()):
+
+
+def in_population(database: Database, spec: ModelSpec, asked: Questions) -> np.ndarray:
+    """Whether the task would label each of some open rows, as far as that is known beforehand."""
+    if spec.activity is None:
+        return np.ones(len(asked.rows), bool)
+    return active_rows(spec.activity, database, int(asked.times[0]))[asked.rows]
+
+
+def warn_of_idle(spec: ModelSpec, asked: Questions, inside: np.ndarray) -> None:
+    """`inside` is `in_population`."""
+    if spec.activity and (idle := (~inside).sum()):
         warn(
-            f"{idle:,} of the {len(rows):,} rows of {spec.target.entity_table} were not active in "
-            f"the {spec.activity.days} days before {when}. The model was trained and scored on "
-            "active ones only, so disregard their predictions."
+            f"{idle:,} of the {len(inside):,} rows of {spec.target.entity_table} were not active "
+            f"in the {spec.activity.days} days before {format_moment(asked.times[0])}. The model "
+            "was trained and scored on active ones only, so disregard their predictions, or use "
+            "--population flag or only."
         )

@@ -64,7 +64,8 @@ class ModelSpec(Strict):
     watches: list[Watch] | None = None  # format 1 had none
     calibration: Calibration | None = None
     errors: Errors | None = None
-    data_until: int | None = None  # the end of the database that it was trained on
+    data_until: int | None = None  # the last event in the database that it was trained on
+    last_label: int | None = None  # the time of the last one that it learned from
     result: Result | None = None
 
     @property

@@ -29,7 +29,10 @@ class Blend(Method):
         network = Networks(**{n: changes.pop(n) for n in ("encoder", "backbone") if n in changes})
         super().__init__(**changes)
         self._parts: dict[str, Method] = {"network": network, "trees": Trees()}
-        self.options, self.search_space = network.options, network.search_space | Trees.search_space
+        self.options, self.search_space = (
+            network.options,
+            {**network.search_space, **Trees.search_space},
+        )
         if network.name != "rdl":
             self.options = {"encoder": network.encoder, **self.options}
         self.weights: dict[str, float] = {}
@@ -67,7 +70,10 @@ class Blend(Method):
         return _mix(inputs, self._outputs(inputs), list(self.weights.values()))
 
     def details(self, splits: Mapping[str, Inputs]) -> dict[str, Any]:
-        return {"weights": self.weights}
+        found = (part.details(splits) for part in self._parts.values())
+        return {name: value for own in found for name, value in own.items()} | {
+            "weights": self.weights
+        }
 
     def state(self) -> State:
         parts = {f"{n}/{k}": v for n, part in self._parts.items() for k, v in part.state().items()}

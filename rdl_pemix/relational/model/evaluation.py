@@ -1,0 +1,179 @@
+"""Predictions against their labels: overall and by group, beside the baselines."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from scipy.stats import t
+
+from rdl_pemix.context.history import Events, History
+from rdl_pemix.context.label_query import label_query
+from rdl_pemix.context.visibility import last_visible
+from rdl_pemix.database.labels import Labels
+from rdl_pemix.database.tables import Table
+from rdl_pemix.database.times import format_moment, null_mask
+from rdl_pemix.errors import InputError, require_known, warn
+from rdl_pemix.relational.baselines import baseline_predictions
+from rdl_pemix.relational.inputs import Inputs
+from rdl_pemix.relational.metrics import METRICS, Metric, influence, score, sign, telling_groups
+from rdl_pemix.relational.model.questions import Questioner
+from rdl_pemix.relational.model.reliability import reliability
+from rdl_pemix.relational.model.spec import ModelSpec
+
+_MOST_PERIODS = 12
+_FEWEST_GROUPS = 5
+_Groups = Iterator[tuple[str, np.ndarray]]
+
+
+def labelled(
+    questioner: Questioner, split: str | None, protocol: str
+) -> tuple[str, Inputs, Labels]:
+    """The rows of a split that have a label. By default the `new` ones or, if none, the test's."""
+    require_known(split or "new", ("train", "val", "test", "new"), "split")
+    if split in (None, "new") and (labels := questioner.new_labels()).known.any():
+        split, inputs = "new", questioner.inputs(labels.rows, labels.times, protocol)
+    elif split == "new":
+        end = questioner.spec.data_until
+        raise InputError(
+            f"No label has come true since {format_moment(end)}, where the model's data ended."
+            if end and questioner.spec.target.time_col
+            else "This model does not record where its data ended. Choose --split test."
+        )
+    else:
+        inputs, labels = questioner.of_split(split := split or "test", protocol)
+    if not labels.known.any():
+        raise InputError(f"The {split} split has no labels. Choose --split val.")
+    return split, inputs.select(labels.known), labels.select(labels.known)
+
+
+def evaluate(
+    questioner: Questioner,
+    split: str,
+    inputs: Inputs,
+    labels: Labels,
+    predict: Callable[[Inputs], np.ndarray],
+) -> dict[str, Any]:
+    """The content of an evaluation, as JSON values."""
+    spec, task, metric = questioner.spec, questioner.task, METRICS[inputs.basis.target.task_type]
+    train = _labels_learned_from(questioner)
+    _warn_if_learned(spec, split, labels)
+    query = spec.database.label_query or label_query(task, train)
+    found, rules = predict(inputs), baseline_predictions(inputs, query, train)
+
+    def scored(part: np.ndarray | slice) -> dict[str, Any]:
+        own = labels.select(part)
+        baselines = {name: score(metric, own, values[part]) for name, values in rules.items()}
+        return {"rows": len(own), **_estimate(metric, own, found[part]), "baselines": baselines}
+
+    def by(groups: _Groups) -> list[dict[str, Any]]:
+        return [{"group": name, **scored(part)} for name, part in groups if part.any()]
+
+    known = np.isin(labels.rows, train.rows)
+    return {
+        "dataset": questioner.folder.manifest.name,
+        "task": task.manifest.name,
+        "method": spec.method,
+        "split": split,
+        "metric": metric,
+        **scored(slice(None)),
+        "gains": {name: _gain(metric, labels, found, rule) for name, rule in rules.items()},
+        "by_period": by(_periods(labels.times)) if spec.target.time_col else [],
+        "by_nulls": by(_by_null_share(null_shares(inputs))),
+        "by_novelty": by(iter([("known", known), ("new", ~known)])),
+        **reliability(spec, labels.values, found),
+    }
+
+
+def null_shares(inputs: Inputs) -> np.ndarray:
+    """For each question, the share of NULLs in the entity's row and in the rows that referred to
+    it by then, among the columns that the model reads."""
+    database, entity, asked = inputs.source.database, inputs.basis.target.entity_table, inputs.asked
+    target = inputs.basis.target
+
+    def counted(table: Table) -> tuple[np.ndarray, int]:
+        kinds = inputs.basis.schema.kinds.get(table.name, {})
+        names = [name for name, kind in kinds.items() if kind != "ignore"]
+        if target.autocomplete and table.name == entity:
+            names = [name for name in names if name != target.target_col]
+        return sum((null_mask(table.column(n)) for n in names), np.zeros(len(table))), len(names)
+
+    nulls, width = counted(database.tables[entity])
+    nulls, cells = nulls[asked.rows], np.full(len(inputs), width)
+    for link in (link for link in database.links if link.parent == entity):
+        child = database.tables[link.child]
+        own, width = counted(child)
+        history = History(Events(link.parent_rows, child.known_from, own[:, None]), asked.rows)
+        totals = history.until(asked.rows, last_visible(asked.horizons))
+        nulls, cells = nulls + totals.sums[:, 0], cells + totals.count * width
+    return nulls / cells.clip(1)
+
+
+def _labels_learned_from(questioner: Questioner) -> Labels:
+    """As far as this data set has them: a newer import has later split dates."""
+    task, last = questioner.task, questioner.spec.last_label
+    labels = task.read("train")
+    if last is not None and task.target.time_col:
+        every = labels.followed_by(task.read("val")).followed_by(task.read("test"))
+        labels = every.select(every.times <= last) if (every.times <= last).any() else labels
+    return labels.select(task.trainable(labels))
+
+
+def _warn_if_learned(spec: ModelSpec, split: str, labels: Labels) -> None:
+    if spec.last_label is not None and spec.target.time_col:
+        count = int((labels.times <= spec.last_label).sum())
+    else:
+        learned = ["train", *["val"] * spec.settings.refit]
+        count = len(labels) * (split in learned or bool(spec.result and spec.result.final))
+    if count:
+        warn(
+            f"{count:,} of these {len(labels):,} labels are of a period that the model learned "
+            "from, so its scores here are too good."
+        )
+
+
+def _margin(metric: Metric, labels: Labels, pulls: Callable[[], np.ndarray]) -> float | None:
+    """Half of a 95% interval over samples of entities."""
+    if (groups := telling_groups(metric, labels)) < _FEWEST_GROUPS:
+        return None
+    return float(
+        t.isf(0.025, groups - 1) * np.linalg.norm(pulls()) * (groups / (groups - 1)) ** 0.5
+    )
+
+
+def _estimate(metric: Metric, labels: Labels, found: np.ndarray) -> dict[str, float | None]:
+    value = score(metric, labels, found)
+    margin = _margin(metric, labels, lambda: influence(metric, labels, found))
+    if value is None or margin is None:
+        return {"score": value, "low": None, "high": None}
+    most = np.inf if metric == "mae" else 1.0
+    return {"score": value, "low": max(value - margin, 0.0), "high": min(value + margin, most)}
+
+
+def _gain(metric: Metric, labels: Labels, ours: np.ndarray, rule: np.ndarray) -> dict[str, Any]:
+    """How much better than a rule, on the same rows. Above 0 is better, whatever the metric."""
+    own, theirs = score(metric, labels, ours), score(metric, labels, rule)
+    gain = None if own is None or theirs is None else sign(metric) * (own - theirs)
+    margin = _margin(
+        metric, labels, lambda: influence(metric, labels, ours) - influence(metric, labels, rule)
+    )
+    if gain is None or margin is None:
+        return {"gain": gain, "low": None, "high": None, "verdict": "too few to tell"}
+    verdict = "no clear difference" if abs(gain) <= margin else "better" if gain > 0 else "worse"
+    return {"gain": gain, "low": gain - margin, "high": gain + margin, "verdict": verdict}
+
+
+def _periods(times: np.ndarray) -> _Groups:
+    moments = np.unique(times)
+    for part in np.array_split(moments, min(len(moments), _MOST_PERIODS)):
+        ends = (format_moment(end) for end in part[[0, -1]])
+        yield " to ".join(dict.fromkeys(ends)), (times >= part[0]) & (times <= part[-1])
+
+
+def _by_null_share(shares: np.ndarray) -> _Groups:
+    """Those without a NULL, then the others in thirds."""
+    yield "none", shares == 0
+    if len(some := shares[shares > 0]):
+        thirds = np.searchsorted(np.quantile(some, [1 / 3, 2 / 3]), shares)
+        for part in ((thirds == third) & (shares > 0) for third in np.unique(thirds[shares > 0])):
+            ends = (f"{end:.1%}" for end in (shares[part].min(), shares[part].max()))
+            yield " to ".join(dict.fromkeys(ends)), part

@@ -1,0 +1,62 @@
+"""`features`: what the trees read, as a named table for any other tool."""
+
+from collections.abc import Iterator, Mapping
+from datetime import date
+from typing import Any
+
+import pandas as pd
+
+from rdl_pemix.database.folder import DatasetLike, TaskLike
+from rdl_pemix.database.in_memory import located
+from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.errors import InputError
+from rdl_pemix.relational.examples import Examples, inputs_of
+from rdl_pemix.relational.model.prediction_table import key_columns, label_column
+from rdl_pemix.relational.model.questions import Questioner
+from rdl_pemix.relational.predictors.trees import Trees
+from rdl_pemix.study.splits import Splits
+from rdl_pemix.study.training import spec_of
+
+
+def features(
+    dataset: DatasetLike,
+    task: TaskLike,
+    *,
+    split: str | None = None,
+    at: str | date | None = None,
+    settings: Mapping[str, Any] | None = None,
+    column_types: Mapping[str, str] | None = None,
+) -> pd.DataFrame:
+    """The entity's id, the time, the split and the label, then named numbers as of that time.
+
+    The rows are those of all three splits, or of one `split`. With `at`, they are all entities at
+    that time, without split or label. `settings` and `column_types` are as in `train`.
+    """
+    parts = feature_tables(dataset, task, split, at, settings, column_types)
+    return pd.concat(parts, ignore_index=True)
+
+
+def feature_tables(
+    dataset: DatasetLike,
+    task: TaskLike,
+    split: str | None,
+    at: str | date | None,
+    settings: Mapping[str, Any] | None,
+    column_types: Mapping[str, str] | None,
+) -> Iterator[pd.DataFrame]:
+    """`features`, a chunk at a time."""
+    if split is not None and at is not None:
+        raise InputError("Give a split or a time, not both.")
+    dataset, task = located(dataset, task)
+    splits, trees = Splits(dataset, task, column_types), Trees()
+    train = inputs_of(splits.for_fit(trees.settings_under("default", settings or {}))[0])
+    questioner = Questioner(spec_of(splits, trees, train), train.basis, dataset)
+    for name in [split] if split or at is not None else SPLITS:
+        inputs, labels = questioner.of_split(name) if name else (questioner.at(at), None)
+        for start in range(0, len(inputs), inputs.chunk):
+            part = inputs.select(places := slice(start, start + inputs.chunk))
+            columns = key_columns(questioner.database, questioner.spec, part.asked)
+            if labels is not None:
+                own = label_column(questioner.database, questioner.spec, labels.select(places))
+                columns += [pd.Series(name, own.index, name="split"), own]
+            yield pd.concat([*columns, Examples(part).features()], axis=1)
