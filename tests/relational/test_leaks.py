@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rdl_pemix
-from rdl_pemix.context import planning, positions
+from rdl_pemix.context import lags, planning, positions
 from rdl_pemix.context.history import History
 from rdl_pemix.database.tables import Table
 from rdl_pemix.relational.graph import sampler, tensors
@@ -119,6 +119,48 @@ def test_rows_after_the_cut_change_no_tree(tmp_path):
         model = train_tiny(shop.without_sql().write(tmp_path / name), "lightgbm", leaf_rows=3)
         trees.append(model._method.state()["trees/0"].tobytes())
     assert trees[0] == trees[1] and b"split_feature=" in trees[0]
+
+
+def lagged_labels_ignore_the_future(path, day):
+    shops = make_shop(orders=600), with_another_future(make_shop(orders=600), days(day))
+    a, b = (
+        rdl_pemix.features(shop.write(path / str(i)), "buys", at=days(day)).filter(like="label")
+        for i, shop in enumerate(shops)
+    )
+    assert a["label: last 10 days"].nunique() == 2
+    return a.equals(b)
+
+
+@pytest.mark.parametrize("day", [60, 66, 85])
+def test_rows_from_a_time_on_change_no_lagged_label(tmp_path, day):
+    assert lagged_labels_ignore_the_future(tmp_path, day)
+
+
+def test_a_window_that_closes_at_the_very_time_is_caught(tmp_path, monkeypatch):
+    monkeypatch.setattr(lags, "last_visible", lambda horizons: horizons)
+    assert not lagged_labels_ignore_the_future(tmp_path, 66)
+
+
+def test_a_query_that_reads_beyond_its_window_gives_no_lagged_labels(tmp_path, shop):
+    shop.task["sql"] = shop.task["sql"].replace("'{timedelta}'", "'{timedelta}' * 3")
+    with pytest.warns(rdl_pemix.DataWarning, match="reads rows from after its window"):
+        found = rdl_pemix.features(shop.write(tmp_path), "buys", split="val")
+    assert not len(found.filter(like="label:").columns)
+
+
+@pytest.mark.parametrize("kind", ["regression", "multiclass_classification"])
+def test_rows_of_the_test_period_change_no_blend_weight_calibration_or_interval(tmp_path, kind):
+    since, models = TEST + pd.Timedelta(days=1), []
+    for name, shop in ("a", shop_with(kind)), ("b", with_another_future(shop_with(kind), since)):
+        models.append(train_tiny(shop.write(tmp_path / name), "blend", leaf_rows=3))
+    a, b = (model._spec for model in models)
+    assert a.result.test_rolling != b.result.test_rolling and (a.calibration or a.errors)
+    assert (a.result.weights, a.calibration, a.errors) == (
+        b.result.weights,
+        b.calibration,
+        b.errors,
+    )
+    pd.testing.assert_frame_equal(*(model.predict(tmp_path / "a") for model in models))
 
 
 def test_a_frozen_prediction_ignores_rows_after_the_test_cut(tmp_path, shop_folder):

@@ -21,7 +21,7 @@ _TIMING = re.compile(r": log (count, all time|days since the latest|count, last 
 
 
 def in_words(source: Source, one: Inputs, alterations: Alterations) -> str:
-    """Such as "orders.rating averages 2.1 over its last 10 rows (typical: 4)"."""
+    """Such as "orders.rating was last 1, averages 2.1 over its last 10 rows (typical: 4)"."""
     if source.kind == "season":
         return f"The date is {format_moment(one.asked.times[0])}"
     if source.kind == "labels":
@@ -53,7 +53,7 @@ def _cells(source: Source, one: Inputs) -> str:
     if not there:
         return f"is NULL in {span}"
     if kind == "numerical":
-        return f"averages {_shown(np.mean(there))} over {span}{nulls}"
+        return f"was last {_shown(there[-1])}, averages {_shown(np.mean(there))} over {span}{nulls}"
     if kind == "categorical":
         value, count = Counter(map(_shown, there)).most_common(1)[0]
         return f"is {value} in {count} of {span}{nulls}"
