@@ -3,6 +3,6 @@ format_version: 1
 title: "RelBench leaderboard: classification"
 boards:
 - board: classification
-  method: rdl-pemix
+  method: blend
   tune: 12
   settings: {protocol: rolling, ensemble: 5}

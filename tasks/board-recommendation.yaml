@@ -3,6 +3,6 @@ format_version: 1
 title: "RelBench leaderboard: recommendation"
 boards:
 - board: recommendation
-  method: rdl-pemix
+  method: blend
   tune: 12
   settings: {protocol: rolling, ensemble: 5}

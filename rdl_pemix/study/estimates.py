@@ -31,11 +31,12 @@ _NETWORKS = {
 }
 _TREES = _Rates((0.1, 0.3), (0.05, 1.2), (330, 400), (50, 280))
 _SCORING = 1 / 3  # of training's cost: a forward pass, without the backward one
+_SEARCH = (1, 2)  # on the time: without it, a measured search on driver-top3 was above the range
 _BASIS = (
     "Memory and time are estimates, for one run at a time on one core of a 2 GHz Xeon. They "
     "multiply the task's cells and labels by the lowest and highest rates measured on databases of "
-    "0.1 to 5 million rows (trees: to 0.4 million), and are extrapolated beyond. Wider networks "
-    "from tuning cost more. Runs that are already stored are counted. A GPU is unmeasured."
+    "0.1 to 5 million rows (trees: to 0.4 million), and are extrapolated beyond. Tuning doubles "
+    "the upper time. Runs that are already stored are counted. A GPU is unmeasured."
 )
 
 
@@ -93,7 +94,7 @@ def _cost(grid: Grid, entry: Entry, size: TaskSize) -> np.ndarray | None:
         cell_us, example_ms, base_mb, cell_bytes = np.array(rates)
         memory = np.maximum(memory, base_mb * 2**20 + size.cells * cell_bytes)
         seconds += size.cells * cell_us / 1e6 + examples * example_ms / 1e3
-    return np.array([memory, seconds])
+    return np.array([memory, seconds * (_SEARCH if grid.tune else 1)])
 
 
 def _why_unknown(size: TaskSize, hub: Hub) -> str:
