@@ -11,7 +11,8 @@ from rdl_pemix.errors import printable
 
 
 def _console(file: IO[str] | None) -> Console:
-    return Console(file=file, markup=False, highlight=False, emoji=False)
+    # In Jupyter, Rich would display the text itself and write nothing to the file.
+    return Console(file=file, markup=False, highlight=False, emoji=False, force_jupyter=False)
 
 
 def say(text: str, style: str | None = None) -> None:
