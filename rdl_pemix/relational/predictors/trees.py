@@ -40,7 +40,7 @@ class Trees(Method):
     name = "lightgbm"
     reads = (*Method.reads, OutputSettings, TreeSettings)
     # Without aggregates they would see no event.
-    defaults = {"window_reach": 2, "clip_percent": 0, "task_features": True}
+    defaults = {"window_reach": 2, "clip_percent": 0, "task_features": True, "tree_features": 0.2}
     search_space = {
         "tree_rate": (0.01, 0.1),
         "leaves": [4, 8, 16, 31, 64, 128],
@@ -50,7 +50,7 @@ class Trees(Method):
     }
 
     def identity(self) -> dict[str, Any]:
-        return {"lightgbm": version("lightgbm"), "revision": 3}
+        return {"lightgbm": version("lightgbm"), "revision": 4}
 
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
         lightgbm, (inputs, labels) = _lightgbm(), unpack(val)
@@ -140,6 +140,7 @@ class Trees(Method):
             "num_leaves": settings.leaves,
             "min_data_in_leaf": settings.leaf_rows,
             "feature_fraction": settings.tree_features,
+            "max_bin": 63,
             "bagging_fraction": 0.8,
             "bagging_freq": 1,
             "seed": seed % 2**31,
