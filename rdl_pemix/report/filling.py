@@ -25,13 +25,13 @@ def filling_sections(record: dict[str, Any]) -> list[Section]:
     for column in columns:
         form = "{:.4g}" if column["kind"] == "numerical" else "{:.1%}"
         errors = ["-" if error is None else form.format(error) for error in errors_of(column)]
-        rows.append([title_of(column), f"{column['filled']:,}", column["method"], *errors])
+        filled, scored = (f"{column[count]:,}" for count in ("filled", "scored_cells"))
+        rows.append([title_of(column), filled, column["method"], *errors, scored])
     notes = ["Errors are the MAE, or the share of wrong categories, on cells that were hidden."]
-    if plain := [title_of(c) for c in columns if c["method"] in ("median", "mode")]:
-        notes.append(f"Nothing beats the median or mode, so that is filled in: {listed(plain)}.")
+    notes += _doubts(columns)
     if columns and not record["past_only"]:
         notes.append("Later rows informed earlier ones. To forecast, fill with --past-only.")
-    headers = ["column", "filled", "method", "error", "median or mode"]
+    headers = ["column", "filled", "method", "error", "median or mode", "hidden cells"]
     rules = [
         f"{title_of(r)} {r['rule']}: {r['rows']:,} cells stay NULL."
         for r in record["does_not_apply"]
@@ -39,6 +39,27 @@ def filling_sections(record: dict[str, Any]) -> list[Section]:
     left = [f"Left NULL: {title_of(row)}, {row['reason']}." for row in record["skipped"]]
     sections = [Section("Filled", headers, rows, notes if rows else ["No cell was filled."])]
     return sections + [Section("Not filled", notes=rules + left)] * bool(rules or left)
+
+
+def _doubts(columns: list[dict[str, Any]]) -> list[str]:
+    plain, no_better, wrong, sparse = [], [], [], []
+    for column in columns:
+        error, baseline = errors_of(column)
+        if column["method"] in ("median", "mode"):
+            plain.append(title_of(column))
+        elif error and baseline is not None and error >= baseline:
+            no_better.append(title_of(column))
+        if column["kind"] == "categorical" and error and error > 0.5:
+            wrong.append(title_of(column))
+        if column["filled"] > 9 * sum(column["distribution"]["observed"]):
+            sparse.append(title_of(column))
+    found = {
+        "Nothing beats the median or mode, so that is filled in": plain,
+        "The chosen model then scored no better than the median or mode": no_better,
+        "Most of the fills are likely wrong, so consider --skip": wrong,
+        "Over nine values in ten are fills, so check that the column applies to all rows": sparse,
+    }
+    return [f"{doubt}: {listed(names)}." for doubt, names in found.items() if names]
 
 
 def filling_text(record: dict[str, Any]) -> str:

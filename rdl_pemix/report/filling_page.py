@@ -76,7 +76,8 @@ def value_plot(columns: list[dict[str, Any]]) -> Figure | None:
 def _compare(axes: Axes, column: dict[str, Any]) -> None:
     shape = column["distribution"]
     observed, filled = (np.array(shape[n]) / max(sum(shape[n]), 1) for n in ("observed", "filled"))
-    axes.set_title(shortened(title_of(column), 34), fontsize=9, loc="left")
+    # A long title then runs over its own labels, and not off the page.
+    axes.set_title(shortened(title_of(column), 34), fontsize=9, loc="right")
     if "edges" in shape:
         axes.stairs(observed, shape["edges"], fill=True, color=GREY, alpha=0.5, label="observed")
         axes.stairs(filled, shape["edges"], color=BLUE, linewidth=1.5, label="filled")

@@ -1,8 +1,8 @@
 """`impute` beside miceforest and scikit-learn's IterativeImputer, on the same hidden cells.
 
 Each mechanism hides a fifth of the cells of every column of numbers or repeating categories. The
-peers fill one table at a time, with its dates as numbers. Their numbers are rounded and clipped as
-ours are. IterativeImputer runs with ridge regression and with random forests (missForest), and a
+peers fill one table at a time, with its dates and foreign keys as numbers. Their numbers are
+rounded and clipped as ours are. IterativeImputer runs with ridge regression and with random forests (missForest), and a
 column counts for us only if we beat all three. Cells that a method leaves get the median or mode.
 
 Needs miceforest, which is no dependency of the package.
@@ -30,7 +30,7 @@ from rdl_pemix.database.tables import read_database
 from rdl_pemix.imputing.imputer.columns import describe
 from rdl_pemix.masking.injection import draw_masks, masked
 
-RATE, ITERATIONS = 0.2, 3
+RATE, ITERATIONS = 0.2, 2
 FEWEST_HIDDEN = 10  # cells, for a column to be scored
 CLASSES = 60  # rarer categories share a code, since the peers' cost grows with the classes
 ROWS = {"numerical": 20_000, "categorical": 10_000}  # to train a column on, as for ours
@@ -131,8 +131,8 @@ class Case:
         )
 
     def ours(self):
-        """Each table's filled cells, the share of each column's intervals that hold the truth, and
-        the CPU seconds, which include reading and writing the files."""
+        """Each table's filled cells; for each column, the share of its intervals that hold the
+        truth and its reported MAE; and the CPU seconds, with reading and writing the files."""
         with tempfile.TemporaryDirectory() as scratch:
             copy, out = Path(scratch) / "holed", Path(scratch) / "filled"
             (copy / "db").mkdir(parents=True)
@@ -141,7 +141,7 @@ class Case:
             for name, table in self.holed.tables.items():
                 pq.write_table(table.data, copy / f"db/{name}.parquet")
             started = time.process_time()
-            rdl_pemix.impute(copy, out)
+            record = rdl_pemix.impute(copy, out)
             seconds = time.process_time() - started
             filled = {
                 n: self.cells(t, n) for n, t in read_database(open_folder(out)).tables.items()
@@ -153,7 +153,8 @@ class Case:
                     true = truth[c].to_numpy()[rows.row] if c in truth else np.nan * rows.row
                     inside = ((rows.low <= true) & (true <= rows.high))[~np.isnan(true)]
                     covered[f"{file.stem}.{c}"] = float(inside.mean())
-        return filled, covered, seconds
+        reported = {f"{c['table']}.{c['column']}": c.get("mae") for c in record["columns"]}
+        return filled, {"covered": covered, "reported": reported}, seconds
 
     def peer(self, fill):
         filled, started = {}, time.process_time()
@@ -161,8 +162,10 @@ class Case:
             frame, columns = self.cells(self.holed.tables[name], name), self.columns[name]
             # Other columns are evidence if they are complete, so that no time goes on filling them.
             frame = frame[[c for c in frame if c in self.masks[name] or frame[c].notna().all()]]
+            keys = {x.column: x.parent_rows for x in self.whole.links if x.child == name}
+            frame = frame.assign(**keys).astype(float)
             frame = frame.loc[:, frame.nunique() > 1]
-            coded = [c for c in frame if columns[c].kind == "categorical" and c in self.masks[name]]
+            coded = [c for c in frame if c in self.masks[name] and columns[c].kind == "categorical"]
             frame[coded] = frame[coded].clip(upper=CLASSES)
             filled[name] = fill(frame, coded)
         return filled, {}, time.process_time() - started
@@ -187,10 +190,10 @@ class Case:
         return found
 
     def measure(self, method):
-        filled, covered, seconds = {}, {}, 0
+        filled, claims, seconds = {}, {}, 0
         if method != "baseline":
-            filled, covered, seconds = self.ours() if method == "ours" else self.peer(PEERS[method])
-        return {"errors": self.errors(filled), "covered": covered, "seconds": seconds}
+            filled, claims, seconds = self.ours() if method == "ours" else self.peer(PEERS[method])
+        return {"errors": self.errors(filled), "seconds": seconds} | claims
 
 
 def summary(results):
@@ -203,10 +206,13 @@ def summary(results):
     for name, table in ("", errors), (" by RMSE", squares):
         lead = table[list(PEERS)].min(axis=1) - table.ours
         row |= {f"ahead{name}": (lead > 1e-9).sum(), f"level{name}": (lead.abs() <= 1e-9).sum()}
+    # The median over columns, since a baseline that is nearly exact would swamp a mean.
     shares = errors.div(errors.baseline.where(errors.baseline > 0), axis=0)
     for kind, part in ("numbers", shares[numeric]), ("categories", shares[~numeric]):
-        row |= {f"{kind}, {method}": part[method].mean() for method in ("ours", *PEERS)}
+        row |= {f"{kind}, {method}": part[method].median() for method in ("ours", *PEERS)}
     row["covered"] = pd.Series(results["ours"]["covered"]).reindex(errors.index[numeric]).mean()
+    reported = pd.Series(results["ours"]["reported"], dtype=float)
+    row["true over reported MAE"] = (errors.ours / reported[reported > 0]).median()
     return row | {f"CPU s, {method}": results[method]["seconds"] for method in ("ours", *PEERS)}
 
 

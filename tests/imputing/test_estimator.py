@@ -153,3 +153,40 @@ def test_in_a_pipeline_and_on_one_row():
     )
     found = Imputer().fit(frame).transform(pd.DataFrame({"product": ["p5"], "maker": [np.nan]}))
     assert found.maker[0] == "m5"
+
+
+def test_a_wide_table_keeps_the_columns_that_matter():
+    rng = np.random.default_rng(0)
+    truth = pd.DataFrame(rng.normal(size=(500, 70))).add_prefix("x")
+    truth["gross"] = 30 * truth.x68 + truth.x69  # x69 says next to nothing until x68 is known
+    truth["square"] = truth.x67**2
+    given = truth.assign(gross=holes(truth.gross), square=holes(truth.square))
+    errors = (Imputer().fit_transform({"t": given})["t"] - truth).abs().sum() / given.isna().sum()
+    assert errors.gross < 0.01 and errors.square < 0.25  # the medians' are 24 and 0.85
+
+
+def test_intervals_allow_for_nulls_that_are_the_high_values():
+    rng = np.random.default_rng(0)
+    hint = rng.normal(size=6000)
+    income = pd.Series(hint + rng.normal(size=6000))
+    lost = rng.random(6000) < 1 / (1 + np.exp(2 - income))
+    frame = pd.DataFrame({"hint": hint, "income": income.mask(lost)})
+    imputer = Imputer(columns=["income"]).fit(frame)
+    cells = imputer.uncertainty(frame)
+    true = income[cells.row].to_numpy()
+    assert 0.86 < ((cells.low <= true) & (true <= cells.high)).mean() < 0.96
+    error = np.abs(cells.number - true).mean()
+    assert reported(imputer, "income")["mae"] == pytest.approx(error, rel=0.12)
+
+
+def test_long_codes_under_any_name_are_categories_and_guesses_are_called_so():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "reaction": holes(rng.choice([247472004, 418290006, 878820003, 49727002], 300)),
+            "salary": holes(rng.choice([120000, 150000, 400000], 300)),
+        }
+    )
+    imputer = Imputer().fit(frame)
+    assert [reported(imputer, c)["kind"] for c in frame] == ["categorical", "numerical"]
+    assert "likely wrong, so consider --skip: table.reaction." in str(imputer.report_)

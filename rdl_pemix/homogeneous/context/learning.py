@@ -32,5 +32,5 @@ def learn(
     ranks = screening.as_targets(targets, False)[:, 0]
     strongest = screening.complementary(some, ranks, _MIXED_FEATURES)
     guide = Guide((), strongest, find_formulas(some, targets))
-    model = NumberModel.fit(x, y, parts, guide, column.nearest_possible)[0]
+    model = NumberModel.fit(x, y, parts, guide, column.nearest_possible, gaps=x[:0])[0]
     return lambda evidence: column.nearest_possible(model.centre(evidence.astype(float)))

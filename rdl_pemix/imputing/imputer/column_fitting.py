@@ -1,6 +1,7 @@
 """Fitting one column: hide cells as its NULLs are hidden, pick the evidence, choose and score."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -58,32 +59,35 @@ class ColumnFitter:
         if self.categorical:
             model, found = CategoryModel.fit(cells, y, self.parts, guide, len(self.column.labels))
         else:
+            near = [window(self.lines.line(order), self.values, self.gaps) for order in orders]
+            gaps = as_numbers(Cells(self.evidence.read(features, self.gaps), near))
             possible = self.column.nearest_possible
-            model, found = NumberModel.fit(as_numbers(cells), y, self.parts, guide, possible)
+            model, found = NumberModel.fit(as_numbers(cells), y, self.parts, guide, possible, gaps)
         if model.method in ("median", "mode"):
             features, orders, echoes = [], [], []
-        scores = self._score(found)
+        scores = self._score(model, found)
         return ColumnModel(
             features=features, orders=orders, echoes=echoes, model=model, scores=scores
         )
 
-    def _score(self, found: np.ndarray) -> Scores:
+    def _score(self, model: NumberModel | CategoryModel, found: np.ndarray) -> Scores:
         known, truth = (
             self.values[self.rows[part]] for part in (self.parts.train, self.parts.score)
         )
         if not len(truth):
             return Scores()
-        if self.categorical:
+        if isinstance(model, CategoryModel):
             mode = np.bincount(known.astype(int))[: len(self.column.labels)].argmax()
             wrong = (found != truth).mean(), (truth != mode).mean()
             return Scores(scored_cells=len(truth), error=wrong[0], baseline_error=wrong[1])
         median = self.column.nearest_possible(np.median(known, keepdims=True))
+        mean = partial(np.average, weights=model.weights(truth))
         return Scores(
             scored_cells=len(truth),
-            error=np.sqrt(((found - truth) ** 2).mean()),
-            baseline_error=np.sqrt(((known.mean() - truth) ** 2).mean()),
-            mae=np.abs(found - truth).mean(),
-            baseline_mae=np.abs(median - truth).mean(),
+            error=np.sqrt(mean((found - truth) ** 2)),
+            baseline_error=np.sqrt(mean((known.mean() - truth) ** 2)),
+            mae=mean(np.abs(found - truth)),
+            baseline_mae=mean(np.abs(median - truth)),
         )
 
     def _blocks(self, observed: np.ndarray) -> tuple[np.ndarray, float]:

@@ -21,6 +21,7 @@ _MOST_LABELS, _FEW_LABELS = 20_000, 20
 _MOST_DECIMALS = 8
 _NEW_VALUES = 0.02  # if a smaller share of cells holds a value seen once, there are few others
 _LONG_CODE = 100_000  # whole numbers from here up that repeat may be codes, whatever their name
+_FEW_CODES = 200  # more of those may be dates, and stay numbers that keep to a list
 _KEY_WORDS = {"id", "uid", "uuid", "guid", "key", "ssn", "phone", "passport", "email", "iban"}
 _SERIAL_WORDS = {"number", "num", "no", "nr", "ref", "serial"}
 _UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
@@ -75,7 +76,7 @@ def describe(name: str, values: pa.Array, declared: Kind | None, where: str) -> 
         numbers = to_numbers(values, where)
         levels, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
         whole = not (levels % 1).any()
-        if not (whole and _is_coded(name, counts)) or declared == "numerical":
+        if not (whole and _is_coded(name, levels, counts)) or declared == "numerical":
             return _number(name, levels, counts)
     column = _category(name, to_strings(values, where).drop_null())
     if not is_text(stored):
@@ -83,10 +84,22 @@ def describe(name: str, values: pa.Array, declared: Kind | None, where: str) -> 
     return column
 
 
-def _is_coded(name: str, counts: np.ndarray) -> bool:
+def _is_coded(name: str, levels: np.ndarray, counts: np.ndarray) -> bool:
+    # Amounts that repeat are mostly round.
+    if (
+        1 < len(levels) <= _FEW_CODES
+        and _like_codes(levels, counts)
+        and (levels % 10 > 0).mean() > 0.5
+    ):
+        return True
     last = "".join(name_parts(name)[-1:])
     serial = last in _SERIAL_WORDS and len(counts) > _FEW_LABELS and counts.max() == 1
     return is_code_name(name) or names_a_code(name) or last in _KEY_WORDS or serial
+
+
+def _like_codes(levels: np.ndarray, counts: np.ndarray) -> bool:
+    repeated = (counts == 1).sum() < counts.sum() / 2
+    return bool(repeated and levels[0] >= _LONG_CODE and not (levels % 1).any())
 
 
 def _number(name: str, levels: np.ndarray, counts: np.ndarray) -> Column:
@@ -94,8 +107,7 @@ def _number(name: str, levels: np.ndarray, counts: np.ndarray) -> Column:
         column = Column(name=name, kind="numerical", levels=levels, listed=True)
         return column.model_copy(update={"refusal": _ONE_VALUE, "informative": False})
     new = (counts == 1).sum() / counts.sum()
-    like_codes = new < 0.5 and levels[0] >= _LONG_CODE and not (levels % 1).any()
-    if like_codes or (new < _NEW_VALUES and counts.mean() >= 5):
+    if _like_codes(levels, counts) or (new < _NEW_VALUES and counts.mean() >= 5):
         return Column(name=name, kind="numerical", levels=levels, listed=True)
     fitting = (d for d in range(_MOST_DECIMALS + 1) if (levels.round(d) == levels).all())
     return Column(name=name, kind="numerical", levels=levels[[0, -1]], decimals=next(fitting, None))

@@ -17,6 +17,7 @@ from rdl_pemix.imputing.imputer.columns import Column, describe
 from rdl_pemix.imputing.imputer.evidence import Evidence
 from rdl_pemix.imputing.imputer.neighbours import Lines
 from rdl_pemix.imputing.imputer.sheets import Sheet, encode
+from rdl_pemix.imputing.imputer.shortlist import passed_over
 from rdl_pemix.imputing.imputer.stored import Stored
 
 Filled = dict[str, dict[str, Fills]]  # by table and column
@@ -58,6 +59,8 @@ class DatabaseModel(Stored):
                 database, name, [c.name for c in wanted], known[name], request
             )
             features = lines.evidence.features()
+            shown = [c.name for c in model.columns if not request.is_secret((name, c.name))]
+            weak = passed_over(sheets[name], shown, known[name])
             for column in wanted:
                 target, null = (name, column.name), null_mask(table.column(column.name))
                 if not null.any() and complete == "none":
@@ -67,6 +70,7 @@ class DatabaseModel(Stored):
                     for f in features
                     if (source := (f.route.table, f.column or "")) != target
                     or f.route.sort == "parent"
+                    if f.route.sort != "own" or f.column not in weak.get(column.name, ())
                     if request.may_inform(source, target)
                 ]
                 rows, rule = known[name], model.rules.get(column.name)

@@ -133,7 +133,7 @@ def window(
 
 def summarise(near: Window) -> np.ndarray:
     """A window of numbers as features, [rows, 8]. The first five are estimates of the cell."""
-    (before, after), flat = near.values[..., 0].T, near.values.reshape(len(near.values), -1)
+    (before, after), flat = near.values[..., 0].T, np.hstack([near.values[:, 0], near.values[:, 1]])
     span = near.distances.sum(1)
     share = np.divide(near.distances[:, 0], span, out=np.full(len(span), 0.5), where=span > 0)
     between = np.where(np.isnan(span), np.fmax(before, after), before + share * (after - before))

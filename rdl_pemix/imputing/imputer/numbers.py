@@ -16,6 +16,7 @@ from rdl_pemix.imputing.imputer.learners import (
     to_normal,
 )
 from rdl_pemix.imputing.imputer.stored import Array, Stored
+from rdl_pemix.imputing.imputer.tilting import find_tilt
 
 LEVEL = 0.9
 _ROUNDS, _SPREAD_ROUNDS, _SPREAD_ROWS = 200, 25, 5000
@@ -51,7 +52,9 @@ class NumberModel(Stored):
     unit: float = 1  # the trees' targets are divided by it, since they are held as float32
     least_scale: float = 0
     residuals: Array = np.zeros(1)  # of hidden cells, in scales
+    ends: tuple[float, float] = (0, 0)  # of the interval, in scales
     deviation: float = 0  # of one scale
+    tilt: float = 0  # above 0 if the NULLs seem to be the high values
 
     @classmethod
     def fit(
@@ -61,8 +64,10 @@ class NumberModel(Stored):
         parts: Parts,
         guide: Guide,
         possible: Callable[[np.ndarray], np.ndarray],
+        gaps: np.ndarray,
     ) -> tuple[Self, np.ndarray]:
-        """Fit on features `x` and values `y`. `possible` gives the nearest values that can occur.
+        """Fit on features `x` and values `y`. `possible` gives the nearest values that can occur,
+        and `gaps` has the features of some real NULLs.
 
         Returns the model, and its estimates of the cells to score, made before it saw them.
         """
@@ -85,6 +90,8 @@ class NumberModel(Stored):
             return model, scored
         model._fit_spread(x[train[:_SPREAD_ROWS]], y[train[:_SPREAD_ROWS]], guide)
         held = np.concatenate([choose, score])
+        compared = y[held], model.centre(x[held]), model.centre(gaps)
+        model.tilt = find_tilt(*(to_normal(part, model.knots) for part in compared))
         model._calibrate(x[held], y[held])
         if len(y) < _REFIT_BELOW:
             model._refit(x, y, guide)
@@ -100,10 +107,11 @@ class NumberModel(Stored):
 
     def interval(self, estimates: Estimates) -> np.ndarray:
         """[2, rows]: ends that hold the true value with a chance of `LEVEL`."""
-        ends = np.quantile(self.residuals, [(1 - LEVEL) / 2, (1 + LEVEL) / 2], method="weibull")
-        # The extremes of too few cells would cover less than that.
-        ends *= max(1, 2 / (1 - LEVEL) / (len(self.residuals) + 1)) ** 0.5
-        return estimates.centre + estimates.scale * ends[:, None]
+        return estimates.centre + estimates.scale * np.array(self.ends)[:, None]
+
+    def weights(self, y: np.ndarray) -> np.ndarray:
+        """How much each of the observed values `y` counts, to stand for the real NULLs."""
+        return np.exp(self.tilt * to_normal(y, self.knots))
 
     def _trained(
         self, x: np.ndarray, y: np.ndarray, guide: Guide, check: tuple[np.ndarray, np.ndarray]
@@ -187,7 +195,13 @@ class NumberModel(Stored):
 
     def _calibrate(self, x: np.ndarray, y: np.ndarray) -> None:
         centre, scale = self.estimate(x)
-        ordered = np.sort((y - centre) / scale)
+        residuals, weights = (y - centre) / scale, self.weights(y)
         count = min(len(y), _KEPT_RESIDUALS)
-        self.residuals = ordered[((np.arange(count) + 0.5) * len(y) / count).astype(int)]
-        self.deviation = float(np.sqrt(((y - centre) ** 2).sum() / (scale**2).sum()))
+        self.residuals = np.sort(residuals)[((np.arange(count) + 0.5) * len(y) / count).astype(int)]
+        self.deviation = float(np.sqrt(weights @ (y - centre) ** 2 / (weights @ scale**2)))
+        tails = [(1 - LEVEL) / 2, (1 + LEVEL) / 2]
+        # The data cannot tell whether the value or its context made a cell NULL, so allow for both.
+        plain = np.quantile(residuals, tails, method="weibull")
+        tilted = np.quantile(residuals, tails, method="inverted_cdf", weights=weights)
+        few = max(1, 2 / (1 - LEVEL) / (len(y) + 1)) ** 0.5  # their extremes would cover too little
+        self.ends = few * float(min(plain[0], tilted[0])), few * float(max(plain[1], tilted[1]))

@@ -30,6 +30,9 @@ class Request:
     secrets: Sequence[Collection[Name]] = ()  # each set may inform only its own members
     in_order: bool = True  # whether the order of a timeless table's rows may mean something
 
+    def is_secret(self, name: Name) -> bool:
+        return any(name in secret for secret in self.secrets)
+
     def may_inform(self, evidence: Name, target: Name) -> bool:
         return all(target in secret for secret in self.secrets if evidence in secret)
 
