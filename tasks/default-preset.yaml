@@ -1,11 +1,11 @@
-# The default preset beside LightGBM and a constant. Data sets are found under --data.
+# The default method beside one network, the trees and a constant. Data sets are found under --data.
 format_version: 1
 title: "The default preset"
 comparisons:
 - &f1
   dataset: rel-f1
   task: driver-top3
-  methods: [rdl-pemix, lightgbm, constant]
+  methods: [blend, rdl-pemix, lightgbm, constant]
   seeds: 5
 - {<<: *f1, task: driver-dnf}
 - {<<: *f1, task: driver-position}
@@ -13,7 +13,7 @@ comparisons:
 - &other
   dataset: trial-oncology
   task: study-terminated
-  methods: [rdl-pemix, lightgbm, constant]
+  methods: [blend, rdl-pemix, lightgbm, constant]
   seeds: 2
 - {<<: *other, task: study-enrollment}
 - {<<: *other, task: study-outcome}
