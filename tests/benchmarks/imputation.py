@@ -2,8 +2,9 @@
 
 Each mechanism hides a fifth of the cells of every column of numbers or repeating categories. The
 peers fill one table at a time, with its dates and foreign keys as numbers. Their numbers are
-rounded and clipped as ours are. IterativeImputer runs with ridge regression and with random forests (missForest), and a
-column counts for us only if we beat all three. Cells that a method leaves get the median or mode.
+rounded and clipped as ours are. IterativeImputer runs with ridge regression and with random forests
+(missForest), and a column counts for us only if we beat all three. Cells that a method leaves get
+the median or mode.
 
 Needs miceforest, which is no dependency of the package.
 """
