@@ -6,7 +6,8 @@ import pandas as pd
 import rdl_pemix
 
 START = pd.Timestamp("2020-01-01")
-QUICK = {"epochs": 2, "ensemble": 1, "channels": 16}
+TREES = {"tree_rate": 0.15, "leaves": 8}
+QUICK = TREES | {"epochs": 2, "ensemble": 1, "channels": 16}
 
 
 def club(days=720, members=150, leak=False):

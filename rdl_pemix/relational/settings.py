@@ -136,7 +136,9 @@ def given_settings(settings: Mapping[str, Any] | None, **named: Any) -> dict[str
     return settings | named
 
 
-def changed_settings(settings: Settings, preset: str) -> dict[str, Any]:
-    """Those that differ from the preset, as JSON values."""
-    usual = make_settings(preset).model_dump(mode="json")
+def changed_settings(
+    settings: Settings, preset: str, defaults: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Those that differ from the preset with a method's `defaults`, as JSON values."""
+    usual = make_settings(preset, **defaults).model_dump(mode="json")
     return {n: value for n, value in settings.model_dump(mode="json").items() if value != usual[n]}

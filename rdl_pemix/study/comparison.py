@@ -211,6 +211,8 @@ class Plan:
 
 def _as_asked(record: dict[str, Any], run: Run) -> dict[str, Any]:
     """A stored run may have been made under another label."""
-    settings = changed_settings(run.settings, run.preset) | run.method.plain_options
+    settings = (
+        changed_settings(run.settings, run.preset, run.method.defaults) | run.method.plain_options
+    )
     own = {name: value for name, value in record.items() if name != "outages"}
     return own | {"method": run.label, "settings": settings}

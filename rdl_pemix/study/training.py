@@ -96,7 +96,7 @@ def score_on_test(
         test_frozen=scores["test_frozen"],
         test_rolling=scores["test_rolling"],
         nmae=_nmae(splits, {"val": trained.val, **scores}) if splits.metric == "mae" else None,
-        settings=changed_settings(basis.settings, preset) | method.plain_options,
+        settings=changed_settings(basis.settings, preset, method.defaults) | method.plain_options,
         best_epoch=trained.curve.best + 1,
         val_by_epoch=trained.curve.scores,
         prepare_s=round(trained.prepare_s, 2),

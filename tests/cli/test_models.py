@@ -42,7 +42,10 @@ def test_compare_summarises_the_runs_that_train_would_give(cli, shop_folder, tmp
     options = ["--methods=rdl,rdl-pemix", "--seeds=2", "--epochs=1", "--out", tmp_path / "study"]
     found = json.loads(cli("compare", shop_folder, "buys", *options, "--json").stdout)
 
-    scores = [rdl_pemix.train(shop_folder, "buys", seed=s, epochs=1).result.val for s in (0, 1)]
+    scores = [
+        rdl_pemix.train(shop_folder, "buys", method="rdl-pemix", seed=s, epochs=1).result.val
+        for s in (0, 1)
+    ]
     assert [(run["seed"], run["val"]) for run in found["runs"][2:]] == list(enumerate(scores))
     assert found["summary"][1]["val_mean"] == pytest.approx(statistics.mean(scores))
     assert found["summary"][1]["val_std"] == pytest.approx(statistics.stdev(scores))
@@ -82,7 +85,7 @@ def test_ids_stay_text_in_a_spreadsheet(cli, shop, shop_folder, tmp_path):
         ("train ./nowhere buys", "./nowhere does not exist"),
         ("train {db}/db buys", "has no manifest.yaml"),
         ("train {db} sells", "Its tasks: buys"),
-        ("train {db} buys --method pemix", "Choose from: rdl-stock, rdl, rdl-mim"),
+        ("train {db} buys --method pemix", "Choose from: blend, rdl-stock, rdl, rdl-mim"),
         ("train {db} buys --preset best", "no preset 'best'"),
         ("train {db} buys --device cuda:9", "no usable device 'cuda:9'"),
         ("train {db} buys --column-type age", "--column-type takes NAME=VALUE"),

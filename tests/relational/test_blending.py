@@ -60,7 +60,12 @@ def test_validation_chooses_relative_trees_where_labels_outgrow_training():
     question = {"entity": "shops", "events": "sales", "days": 10, "column": "amount"}
     task = rdl_pemix.define_task(tables, "sales", predict="sum", **question)
     chosen, plain = (
-        rdl_pemix.train(tables, task, method="lightgbm", settings={"relative": relative}).result
+        rdl_pemix.train(
+            tables,
+            task,
+            method="lightgbm",
+            settings={"relative": relative, "tree_rate": 0.3, "leaves": 4},
+        ).result
         for relative in (None, False)
     )
     assert (

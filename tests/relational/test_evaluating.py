@@ -10,7 +10,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import rdl_pemix
-from tests.planted import QUICK, START, club, club_folder
+from tests.planted import QUICK, START, TREES, club, club_folder
 from tests.shop import train_tiny
 from tests.shop_tasks import KINDS, shop_with
 
@@ -29,7 +29,7 @@ def pays(folder):
 
 @pytest.fixture(scope="module")
 def spend(folder):
-    return rdl_pemix.train(folder, "spend", method="lightgbm")
+    return rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES)
 
 
 def paid_within(payments, rows, first, last):
@@ -107,7 +107,7 @@ def test_a_newer_database_is_scored_on_the_labels_that_came_true_since(tmp_path,
 
 
 def test_a_final_model_learns_to_the_end_and_keeps_its_honest_scores(folder, spend):
-    final = rdl_pemix.train(folder, "spend", method="lightgbm", final=True)
+    final = rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES, final=True)
     assert (final.result.val, final.result.test_rolling) == (
         spend.result.val,
         spend.result.test_rolling,
@@ -122,7 +122,7 @@ def test_intervals_cover_their_level_and_the_mean_adds_up(folder, spend):
     assert 0.76 < rows.spend_true.between(rows.spend_low, rows.spend_high).mean() < 0.9
     assert rows.spend.sum() < 0.7 * rows.spend_true.sum()
     for loss in "mean", "poisson":
-        model = rdl_pemix.train(folder, "spend", method="lightgbm", settings={"loss": loss})
+        model = rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES | {"loss": loss})
         total = model.predict(folder, split="test").spend.sum()
         assert total == pytest.approx(rows.spend_true.sum(), rel=0.12)
     assert list(spend.predict(folder)) == ["member_id", "timestamp", "spend"]

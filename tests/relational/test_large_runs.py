@@ -22,7 +22,16 @@ from tests.shop import TINY, make_shop, prepare, train_tiny, untrained
 
 def command(folder, out, **settings):
     changes = [f"--set={name}={value}" for name, value in (TINY | settings).items()]
-    return ["train", str(folder), "buys", "--out", str(out), "--json", *changes]
+    return [
+        "train",
+        str(folder),
+        "buys",
+        "--out",
+        str(out),
+        "--json",
+        "--method=rdl-pemix",
+        *changes,
+    ]
 
 
 def assert_same_weights(first, second, tolerance=0):
@@ -63,7 +72,7 @@ def test_an_ensemble_resumes_in_its_refit_but_not_under_other_settings(
         with monkeypatch.context() as patch:
             patch.setattr(real, "_epoch", epoch)
             options = {"settings": settings | changes, "checkpoints": tmp_path}
-            return rdl_pemix.train(shop_folder, "buys", **options)
+            return rdl_pemix.train(shop_folder, "buys", method="rdl-pemix", **options)
 
     with pytest.raises(KeyboardInterrupt):
         train(stop_at=5)

@@ -22,6 +22,7 @@ def board_file(folder, boards, **settings):
 @pytest.mark.parametrize("protocol", ["frozen", "rolling"])
 def test_relbench_gives_each_file_the_score_that_we_report(real_data, tmp_path, protocol):
     quick = {"max_steps": 3, "fanouts": [4], "window_reach": 1, "protocol": protocol}
+    quick |= {"tree_rate": 0.5, "leaves": 4, "fill": "none", "task_features": protocol == "frozen"}
     file, data = board_file(tmp_path, LEADERBOARD_TASKS, **quick), real_data / "relational"
     result = rdl_pemix.run_study(file, data_folder=data, out=tmp_path / "out")
 
