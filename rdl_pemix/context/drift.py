@@ -16,6 +16,7 @@ _FEWEST_ROWS = 20
 # How many of the latest rows are looked at, and the share of the rest that must have changed.
 _TAILS = {1000: 0.35, 200: 0.5, 30: 0.95}
 _ORDINARY_NOVELTY = 0.2
+_PAUSES = 3
 
 
 class Watch(Strict):
@@ -101,6 +102,32 @@ def find_drift(
                 found.append(Drift(**about, then=then, now=flags[-tail:].mean(), rows=tail))
                 break
     return found
+
+
+def longest_pauses(database: Database, schema: Schema, cut: int) -> dict[str, int]:
+    """For each dated table that the schema reads, its longest recent time without a new row."""
+    pauses = {}
+    for name in schema.columns:
+        if len(times := _times_before(database.tables[name], cut)) >= _FEWEST_ROWS:
+            pauses[name] = int(np.diff(times[-_THEN_ROWS:], append=cut).max())
+    return pauses
+
+
+def stopped_tables(
+    database: Database, schema: Schema, pauses: dict[str, int], horizon: int
+) -> dict[str, int]:
+    """Those that got no row for far longer than in training while others did, with their last."""
+    found = {name: _times_before(database.tables[name], horizon) for name in pauses}
+    lasts = {name: int(times[-1]) for name, times in found.items() if len(times)}
+    return {
+        name: last
+        for name, last in lasts.items()
+        if max(lasts.values()) - last > max(_PAUSES * pauses[name], schema.window)
+    }
+
+
+def _times_before(table: Table, horizon: int) -> np.ndarray:
+    return np.zeros(0) if table.time is None else np.unique(table.time[table.time < horizon])
 
 
 def _changed_tail(flags: np.ndarray, then: float, tails: int, least: float) -> int:

@@ -38,9 +38,9 @@ class NativeNulls(Strict):
         It is 0 for other cells, and in the data that were fitted on. Each row is judged by itself
         and by the rows before its horizon.
         """
-        late = table.known_from >= self.knots[-1]
         rate = np.zeros(len(table))
         if table.time is not None:
+            late = table.time >= self.knots[-1]
             order = table.time_order()
             times, nulls = table.time[order], null[order]
             then, now = np.array(self.shares), _shares_before(times, nulls, np.array(self.knots))
@@ -55,9 +55,8 @@ class NativeNulls(Strict):
                 self.usual,
                 1 / (1 / count + 1 / _USUAL_ROWS),
             )
-        # In a column that had none, or hardly any, even one new NULL is news.
-        surprising = (late & (self.usual < _RARE)) | (not self.shares[-1])
-        return np.where(null, np.maximum(rate, _RARE * surprising), 0)
+        # In a column that had none, even one NULL is news. In any other, a rare one may mean much.
+        return np.where(null, np.maximum(rate, _RARE * (not self.shares[-1])), 0)
 
 
 def native_chance(chance: np.ndarray, fitted_share: float, usual: float) -> np.ndarray:

@@ -11,14 +11,12 @@ from rdl_pemix.relational.inputs import Inputs
 def baseline_predictions(
     inputs: Inputs, query: LabelQuery | None, train: Labels
 ) -> dict[str, np.ndarray]:
-    """By name: the constant of the `train` labels and, if there is a `query`, each entity's label
+    """By name: the training labels' constant and, if there is a `query`, each entity's label
     of the last window and of a year before. An entity that had none gets the constant."""
-    output = inputs.basis.output
+    inputs, output = inputs.unrepaired, inputs.basis.output
     if output.top_k:
         return _item_baselines(inputs, query, train)
     constant = np.tile(output.prior, (len(inputs), 1))
-    if output.task_type == "regression":  # the constant with the least MAE, whatever the loss
-        constant[:] = np.median(train.values)
     found = {"constant": constant}
     if query is not None:
         past = inputs.lagged(query, windows=[0, -1]).own

@@ -10,7 +10,8 @@ from rdl_pemix.database.manifests import Strict
 from rdl_pemix.relational.output import Output
 
 _SUREST = 1e-7
-_PRIOR_PRECISION = 4.0  # of the log slope and the shift, around no change
+_STEEPEST = 6.0  # log slope
+_PRIOR_PRECISION = 1.0  # of the log slope and the shift, around no change
 _LEVELS = np.linspace(0, 1, 201)
 _BINS, _BIN_ROWS = 8, 200
 _MOST_ROWS = 100_000
@@ -100,9 +101,12 @@ def _logits(chances: np.ndarray) -> np.ndarray:
 
 
 def _platt(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
+    """The slope turns about the point between the classes, so that a steep one needs no shift."""
+    pivot = np.mean([logits[truth == side].mean() for side in np.unique(truth)])
+
     def loss(x: np.ndarray) -> float:
-        z = np.exp(x[0]) * logits + x[1]
+        z = np.exp(x[0]) * (logits - pivot) + pivot + x[1]
         return (np.logaddexp(0, z) - truth * z).sum() + _PRIOR_PRECISION * x @ x / 2
 
-    log_slope, shift = minimize(loss, [0.0, 0.0]).x
-    return np.exp(log_slope), shift
+    log_slope, shift = minimize(loss, [0.0, 0.0], bounds=[(-_STEEPEST, _STEEPEST), (None, None)]).x
+    return np.exp(log_slope), pivot + shift - np.exp(log_slope) * pivot

@@ -129,6 +129,13 @@ def _named(values: np.ndarray, features: list[Feature], coded: list[Column | Non
         for code in range(min(max(len(column.vocabulary), 1), _INDICATORS)):
             names.append(feature.name.removesuffix(column.name) + column.name_of(code))
             parts.append(np.where(np.isnan(cells), cells, cells == code))
+    return pd.DataFrame(np.stack(parts, 1)[:, 1:].astype(np.float64), columns=distinct(names))
+
+
+def distinct(names: list[str]) -> list[str]:
+    """
+    >>> distinct(["a", "b", "a"])
+    ['a', 'b', 'a #2']
+    """
     repeat = pd.Series(names).groupby(names).cumcount() if names else []
-    names = [f"{name} #{n + 1}" if n else name for name, n in zip(names, repeat, strict=True)]
-    return pd.DataFrame(np.stack(parts, 1)[:, 1:].astype(np.float64), columns=names)
+    return [f"{name} #{n + 1}" if n else name for name, n in zip(names, repeat, strict=True)]

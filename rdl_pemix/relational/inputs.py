@@ -69,6 +69,11 @@ class Inputs:
 
         return self.source.keep(("repaired", self.basis.repair), apply)
 
+    @property
+    def unrepaired(self) -> "Inputs":
+        """The same questions about the database as it is."""
+        return Inputs(self.source, replace(self.basis, repair=None), self.asked, self.past)
+
     def under_outages(self) -> list[Self]:
         """These training examples under simulated outages, or nothing if the settings want none."""
         return [replace(self, simulated=True)] if self.basis.settings.outage_share else []

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from rdl_pemix.report.findings import Findings, Plot
-from rdl_pemix.report.scores import METRICS, baseline_name, format_score
+from rdl_pemix.report.scores import METRICS, baseline_name, format_number, format_score
 from rdl_pemix.report.sections import Section
 
 _GROUPINGS = {
@@ -63,7 +63,8 @@ class Evaluation(Findings):
             sections["lift"] = Section("Lift", headers, rows)
         if coverage := content["coverage"]:
             rows = [
-                [f"{r['level']:.0%}", f"{r['covered']:.1%}", f"{r['width']:.3g}"] for r in coverage
+                [f"{r['level']:.0%}", f"{r['covered']:.1%}", format_number(r["width"])]
+                for r in coverage
             ]
             headers = ["--interval", "labels inside", "mean width"]
             sections["coverage"] = Section("Prediction intervals", headers, rows)
@@ -88,16 +89,19 @@ def _overall(content: Mapping[str, Any]) -> Section:
         rows.append([*rule, f"{amount} ({_range(gain)})", gain["verdict"]])
     headers = ["method", "score", "95% interval", "the model's gain", "the model is"]
     note = "Intervals are over samples of entities, and leave out the luck of the training seed."
+    if content["split"] == "val":
+        note += " The model's choices were made on validation, so these scores are a little kind."
     return Section(METRICS[content["metric"]], headers, rows, [note])
 
 
 def _calibration(content: Mapping[str, Any]) -> Section:
     rows = [
-        [f"{row['rows']:,}", f"{row['predicted']:.3g}", f"{row['observed']:.3g}"]
+        [f"{row['rows']:,}", format_number(row["predicted"]), format_number(row["observed"])]
         for row in content["calibration"]
     ]
     predicted, observed = content["bias"]["predicted"], content["bias"]["observed"]
-    note = f"Bias: the mean prediction is {predicted:.3g}, and the mean label {observed:.3g}."
+    ours, theirs = format_number(predicted), format_number(observed)
+    note = f"Bias: the mean prediction is {ours}, and the mean label {theirs}."
     if content["metric"] == "mae" and abs(predicted - observed) > 0.1 * abs(observed):
         note += " So sums of these predictions are off. --loss mean trains for sums."
     return Section("Calibration", ["rows", "mean prediction", "mean label"], rows, [note])

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from rdl_pemix.report.findings import Findings, Plot
+from rdl_pemix.report.scores import format_number
 from rdl_pemix.report.sections import Section
 
 _SHOWN = 15
@@ -62,7 +63,7 @@ class Explanation(Findings):
             "tables": "Each was cut from its links. The entity's own was made typical.",
         }
         for key, bars in self._bars().items():
-            rows = [[name, f"{size:.3g}"] for name, size in bars]
+            rows = [[name, format_number(size)] for name, size in bars]
             note = notes[key] if rows else "None of them changes a prediction."
             sections[key] = Section(key.title(), [key[:-1], measure], rows, [note])
         return sections
@@ -79,11 +80,14 @@ class Explanation(Findings):
 
 def _entity(entity: Mapping[str, Any]) -> Section:
     prediction, ranking = entity["prediction"], isinstance(entity["prediction"], list)
-    said = ", ".join(prediction) if ranking else f"{prediction:.3g}"
+    said = ", ".join(prediction) if ranking else format_number(prediction)
     said += "" if entity["class"] is None else f" for {entity['class']!r}"
     title = " at ".join(filter(None, [f"Entity {entity['entity']}", entity["time"]]))
     rows = [
-        [f"{r['effect']:.0%} of the list" if ranking else f"{r['effect']:+.3g}", r["fact"]]
+        [
+            f"{r['effect']:.0%} of the list" if ranking else format_number(r["effect"], "+"),
+            r["fact"],
+        ]
         for r in entity["reasons"]
     ]
     note = "An effect is the prediction, less what it would be if that one thing were typical."

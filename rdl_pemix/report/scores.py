@@ -9,6 +9,7 @@ from rdl_pemix.report.sections import Section, print_sections
 METRICS = {
     "roc_auc": "AUROC, higher is better",
     "mae": "MAE, lower is better",
+    "rmse": "RMSE, lower is better",
     "map": "MAP, higher is better",
     "accuracy": "accuracy, higher is better",
 }
@@ -59,6 +60,7 @@ def _run_sections(run: Mapping[str, Any]) -> list[Section]:
     for name, own in run["baselines"].items():
         rows.append([f"baseline: {baseline_name(name)}", *(format_score(own[s]) for s in scores)])
     epochs, weights = len(run["val_by_epoch"]), (run["weights"] or {}).items()
+    until = "" if run["timeless"] else f" up to {run['final']}"
     notes = [
         f"Kept epoch {run['best_epoch']} of {epochs}. "
         * (epochs > 1)
@@ -67,8 +69,7 @@ def _run_sections(run: Mapping[str, Any]) -> list[Section]:
         f"peak memory was {run['peak_rss_mb']:,} MB.",
         *[f"Beside the preset: {format_settings(run['settings'])}."] * bool(run["settings"]),
         *[f"The blend is {' and '.join(f'{w:.0%} {n}' for n, w in weights)}."] * bool(weights),
-        *[f"After scoring, it learned again from all labels up to {run['final']}."]
-        * bool(run["final"]),
+        *[f"After scoring, it learned again from all labels{until}."] * bool(run["final"]),
         *run_notes([run]),
     ]
     title = f"{run_title(run)}; seed {run['seed']}"
@@ -133,6 +134,15 @@ def format_score(value: float | None, spread: float | None = None) -> str:
         return "no labels"
     digits = 3 if value < 100 else 1
     return f"{value:.{digits}f}" + ("" if spread is None else f" ± {spread:.{digits}f}")
+
+
+def format_number(value: float, sign: str = "") -> str:
+    """Three digits, or all those before the point.
+
+    >>> format_number(1342.6), format_number(0.01234, "+")
+    ('1343', '+0.0123')
+    """
+    return f"{value:{sign}.0f}" if abs(value) >= 100 else f"{value:{sign}.3g}"
 
 
 def run_notes(runs: Sequence[Mapping[str, Any]]) -> list[str]:

@@ -10,12 +10,15 @@ from rdl_pemix.database.folder import DatasetLike, TaskLike
 from rdl_pemix.database.in_memory import located
 from rdl_pemix.database.labels import SPLITS
 from rdl_pemix.errors import InputError
-from rdl_pemix.relational.examples import Examples, inputs_of
+from rdl_pemix.relational.examples import Examples, distinct, inputs_of
 from rdl_pemix.relational.model.prediction_table import key_columns, label_column
 from rdl_pemix.relational.model.questions import Questioner
 from rdl_pemix.relational.predictors.trees import Trees
 from rdl_pemix.study.splits import Splits
 from rdl_pemix.study.training import spec_of
+
+# LightGBM and XGBoost refuse these characters in a feature's name.
+_PORTABLE = str.maketrans(dict(zip(',"[]{}<', ";'()()‹", strict=True)) | {":": " |"})  # noqa: RUF001
 
 
 def features(
@@ -59,4 +62,6 @@ def feature_tables(
             if labels is not None:
                 own = label_column(questioner.database, questioner.spec, labels.select(places))
                 columns += [pd.Series(name, own.index, name="split"), own]
-            yield pd.concat([*columns, Examples(part).features()], axis=1)
+            numbers = Examples(part).features().rename(columns=lambda n: n.translate(_PORTABLE))
+            table = pd.concat([*columns, numbers], axis=1)
+            yield table.set_axis(distinct(list(table)), axis=1)

@@ -66,13 +66,14 @@ class Splits:
         self.data = Derived(
             readable(self.task.database, self.task.target, self.task.hidden_columns)
         )
+        self._ignored = [name for name, kind in (column_types or {}).items() if kind == "ignore"]
         self._unmasked: Splits | None = None
         self.seconds = time.perf_counter() - started
 
     @property
     def label_query(self) -> LabelQuery | None:
         """The task's query, if it can give lagged labels."""
-        make = partial(label_query, self.task, self.labels["train"])
+        make = partial(label_query, self.task, self.labels["train"], self._ignored)
         return self._unmasked.label_query if self._unmasked else self.data.keep("query", make)
 
     def check_injection(self, mechanism: str, rate: float) -> None:

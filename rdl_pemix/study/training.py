@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rdl_pemix.context.drift import watch_columns
+from rdl_pemix.context.drift import longest_pauses, watch_columns
 from rdl_pemix.database.population import activity_of, label_tables
 from rdl_pemix.database.times import format_moment
+from rdl_pemix.database.written_forecast import corrected
 from rdl_pemix.errors import warn
 from rdl_pemix.relational.baselines import baseline_predictions
 from rdl_pemix.relational.basis import Basis
@@ -35,6 +36,7 @@ class Trained:
     val: float
     curve: Curve
     prepare_s: float
+    by_criterion: float = 0.0  # the validation score that choices go by
     calibration: Calibration | None = None
     errors: Errors | None = None
 
@@ -56,6 +58,7 @@ def fit_method(
     trained = Trained(method, inputs.basis, seed, 0, method.curve, prepare_s)
     found, output = trained.predict(inputs), inputs.basis.output
     trained.val = score(splits.metric, labels, found) or 0.0
+    trained.by_criterion = score(output.criterion, labels, found) or 0.0
     trained.errors = Errors.fit(output, labels.values, found)
     if settings.calibrate:
         trained.calibration = Calibration.fit(output, labels.values, found)
@@ -118,7 +121,7 @@ def model_of(splits: Splits, trained: Trained, preset: str, final: bool = False)
     """
     result, settings = score_on_test(splits, trained, preset)[0], trained.basis.settings
     result.baselines = _baseline_scores(splits, trained.basis)
-    _warn_if_beaten(result)
+    _warn_if_beaten(splits, trained)
     train, val = splits.for_fit(settings, "end" if final else "test" if settings.refit else "val")
     inputs = inputs_of(train)
     if final:
@@ -126,6 +129,7 @@ def model_of(splits: Splits, trained: Trained, preset: str, final: bool = False)
         result.final = format_moment(inputs.asked.times.max())
     spec = spec_of(splits, trained.method, inputs)
     spec.watches = watch_columns(splits.data.database, spec.database, inputs.cut)
+    spec.pauses = longest_pauses(splits.data.database, spec.database, inputs.cut)
     spec.calibration, spec.errors, spec.result = trained.calibration, trained.errors, result
     return Model(spec, trained.method, inputs.basis.repair)
 
@@ -145,6 +149,7 @@ def spec_of(splits: Splits, method: Method, train: Inputs) -> ModelSpec:
         label_tables=label_tables(task.manifest, task.database),
         activity=activity_of(task.manifest, task.database),
         entity_where=task.manifest.entity_where,
+        sql=corrected(task.manifest).sql,
         data_until=task.data_end,
         last_label=int(train.asked.times.max()),
     )
@@ -165,14 +170,16 @@ def _baseline_scores(splits: Splits, basis: Basis) -> dict[str, dict[str, float 
     return scores
 
 
-def _warn_if_beaten(result: Result) -> None:
-    direction = sign(result.metric)
-    scores = {name: own["val"] or 0.0 for name, own in result.baselines.items()}
+def _warn_if_beaten(splits: Splits, trained: Trained) -> None:
+    basis, own, metric = trained.basis, trained.by_criterion, trained.basis.output.criterion
+    inputs, direction = splits.inputs("val", basis, basis.settings.protocol), sign(metric)
+    rules = baseline_predictions(inputs, splits.label_query, splits.labels["train"])
+    scores = {name: score(metric, splits.labels["val"], rules[name]) or 0.0 for name in rules}
     best = max(scores, key=lambda name: direction * scores[name])
-    if direction * (result.val - scores[best]) <= 0 and result.method != "constant":
+    if direction * (own - scores[best]) <= 0 and trained.method.name != "constant":
         warn(
             f"The model does not beat the baseline {baseline_name(best)!r} on validation: "
-            f"{METRIC_NAMES[result.metric]} {result.val:.3f} against {scores[best]:.3f}. Prefer "
+            f"{METRIC_NAMES[metric]} {own:.3f} against {scores[best]:.3f}. Prefer "
             "that rule, or give the model more labels or better columns."
         )
 

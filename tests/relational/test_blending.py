@@ -10,6 +10,7 @@ from rdl_pemix.database.labels import Labels
 from rdl_pemix.relational.calibration import Calibration, Errors
 from rdl_pemix.relational.output import Output
 from rdl_pemix.relational.predictors.blend import choose_share
+from tests.shop import make_shop, prepare
 
 
 def shares(rows, noise):
@@ -38,6 +39,20 @@ def test_calibration_recovers_the_true_chances_and_few_labels_change_little():
     labels, found = (logits + rng.gumbel(size=logits.shape)).argmax(1), softmax(3 * logits, 1)
     fitted = Calibration.fit(output, labels, found).apply(found)
     assert np.abs(fitted - softmax(logits, 1)).max() < 0.02
+
+
+def test_timid_but_right_probabilities_become_sure():
+    labels = np.arange(200) % 6 == 0
+    found = np.where(labels, 0.27, 0.15)
+    fitted = Calibration.fit(Output(task_type="binary_classification"), labels, found).apply(found)
+    assert np.abs(fitted - labels).max() < 0.1
+
+
+def test_rare_native_nulls_stay_null_after_the_cut(tmp_path):
+    shop = make_shop(orders=2000, nulls=0)
+    shop.tables["orders"].loc[::100, "amount"] = None
+    inputs = prepare(shop.write(tmp_path), fill="context").inputs
+    assert inputs.data.database.tables["orders"].column("amount").null_count == 20
 
 
 def test_intervals_cover_small_and_large_predictions_alike():

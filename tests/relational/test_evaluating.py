@@ -4,6 +4,7 @@ import json
 import re
 import warnings
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
@@ -123,6 +124,8 @@ def test_intervals_cover_their_level_and_the_mean_adds_up(folder, spend):
     assert rows.spend.sum() < 0.7 * rows.spend_true.sum()
     for loss in "mean", "poisson":
         model = rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES | {"loss": loss})
+        found = model.evaluate(folder).to_dict()
+        assert (found["metric"], found["gains"]["constant"]["verdict"]) == ("rmse", "better")
         total = model.predict(folder, split="test").spend.sum()
         assert total == pytest.approx(rows.spend_true.sum(), rel=0.12)
     assert list(spend.predict(folder)) == ["member_id", "timestamp", "spend"]
@@ -156,6 +159,35 @@ def test_a_planted_leak_is_named_and_an_honest_cause_is_not(tmp_path, folder):
         assert re.findall(r"(\S+) nearly gives the label away", said) == expected
 
 
+def test_another_question_under_the_same_name_is_warned_of(tmp_path, folder, spend):
+    question = {"entity": "members", "events": "payments", "days": 10, "label": "spend"}
+    rdl_pemix.define_task(folder, "spend", predict="count", out=tmp_path / "spend", **question)
+    with pytest.warns(rdl_pemix.DataWarning, match="another window or other SQL"):
+        spend.evaluate(folder, task=tmp_path / "spend")
+
+
+def test_a_table_that_stops_is_drift(tmp_path, folder, spend):
+    tables = club()
+    tables["visits"] = tables["visits"][lambda t: t["at"] < START + pd.Timedelta(days=650)]
+    assert len(spend.predict(folder, strict=True)) == 150
+    with pytest.raises(rdl_pemix.InputError, match="visits has no row after 2021-10-11"):
+        spend.predict(tables, strict=True)
+
+
+def test_baselines_do_not_read_the_repair(tmp_path):
+    shop = shop_with("regression", orders=1500, nulls=0)
+    shop.task["sql"] = shop.task["sql"].replace("count(*)", "coalesce(sum(o.amount), 0)")
+    shop.tables["orders"].loc[lambda t: (t.id % 4 > 0) & (t.placed > "2020-03-01"), "amount"] = None
+    folder = shop.write(tmp_path)
+    both = {"refit": True, "tree_rate": 0.5}
+    plain, repaired = (
+        rdl_pemix.train(folder, "buys", method="lightgbm", settings=both | {"fill": f}, final=True)
+        for f in ("none", "carry")
+    )
+    assert plain.result.baselines == repaired.result.baselines
+    assert plain.result.test_rolling != repaired.result.test_rolling
+
+
 def test_a_model_that_loses_to_a_rule_is_warned_of(folder):
     with pytest.warns(rdl_pemix.DataWarning, match="does not beat the baseline 'constant'"):
         rdl_pemix.train(folder, "spend", method="tests.relational.test_evaluating:Wild")
@@ -177,13 +209,13 @@ def test_features_are_named_numbers_beside_the_ids_and_labels(cli, tmp_path, fol
     np.testing.assert_allclose(table.spend, paid_within(payments, table, 0, 10))
     rows = table.query("split == 'val'").reset_index(drop=True)
     last = pd.Series(paid_within(payments, rows, -11, -1))
-    assert rows["label: last 10 days"].corr(last, method="spearman") > 0.9999
+    assert rows["label | last 10 days"].corr(last, method="spearman") > 0.9999
 
     pairs = rows.reset_index()[["index", "member_id", "timestamp"]].merge(club()["visits"])
     age = (pairs.timestamp - pairs["at"]).dt.days
     ever, recent = (pairs[age.between(1, most)].groupby("index") for most in (9999, 31))
     nulls = 1 - ever.minutes.count() / ever.size()
-    np.testing.assert_allclose(rows["visits.minutes: share of NULLs, all time"], nulls, atol=1e-3)
+    np.testing.assert_allclose(rows["visits.minutes | share of NULLs; all time"], nulls, atol=1e-3)
     trend = pairs[age.between(1, 11)].groupby("index").mood.mean()
     trend -= pairs[age.between(1, 121)].groupby("index").mood.mean()
     for name, expected in {
@@ -192,7 +224,10 @@ def test_features_are_named_numbers_beside_the_ids_and_labels(cli, tmp_path, fol
         "mean, at the latest": recent.mood.last(),
         "trend, the last 10 days against the last 120 days": trend,
     }.items():
-        assert rows[f"visits.mood: {name}"].corr(expected, method="spearman") > 0.99
+        assert (
+            rows[f"visits.mood | {name}".replace(",", ";")].corr(expected, method="spearman") > 0.99
+        )
+    lightgbm.Dataset(rows.iloc[:, 4:], rows.spend, params={"verbose": -1}).construct()
     now = rdl_pemix.features(folder, "spend", at=rows.timestamp[0])
     pd.testing.assert_frame_equal(now, rows[list(now)][: len(now)], check_dtype=False)
 

@@ -127,7 +127,7 @@ def lagged_labels_ignore_the_future(path, day):
         rdl_pemix.features(shop.write(path / str(i)), "buys", at=days(day)).filter(like="label")
         for i, shop in enumerate(shops)
     )
-    assert a["label: last 10 days"].nunique() == 2
+    assert a["label | last 10 days"].nunique() == 2
     return a.equals(b)
 
 
@@ -141,11 +141,22 @@ def test_a_window_that_closes_at_the_very_time_is_caught(tmp_path, monkeypatch):
     assert not lagged_labels_ignore_the_future(tmp_path, 66)
 
 
-def test_a_query_that_reads_beyond_its_window_gives_no_lagged_labels(tmp_path, shop):
-    shop.task["sql"] = shop.task["sql"].replace("'{timedelta}'", "'{timedelta}' * 3")
-    with pytest.warns(rdl_pemix.DataWarning, match="reads rows from after its window"):
-        found = rdl_pemix.features(shop.write(tmp_path), "buys", split="val")
-    assert not len(found.filter(like="label:").columns)
+@pytest.mark.parametrize(
+    ("old", "new", "ignored", "reason"),
+    [
+        ("'{timedelta}'", "'{timedelta}' * 3", {}, "reads rows from after its window"),
+        ("= u.id", "= u.id AND o.returned IS NULL", {}, "reads orders.returned, whose dates"),
+        ("= u.id", "= u.id AND o.amount > 9", {"orders.amount": "ignore"}, "may not read"),
+        ("o.placed <=", "o.placed =", {}, "only at its own times"),
+    ],
+)
+def test_an_unsafe_query_gives_no_lagged_labels(tmp_path, shop, old, new, ignored, reason):
+    orders = shop.tables["orders"]
+    orders["returned"] = (orders.placed + pd.Timedelta(days=15)).where(orders.id % 2 == 0)
+    shop.task["sql"] = shop.task["sql"].replace(old, new)
+    with pytest.warns(rdl_pemix.DataWarning, match=reason):
+        found = rdl_pemix.features(shop.write(tmp_path), "buys", split="val", column_types=ignored)
+    assert not len(found.filter(like="label |").columns)
 
 
 @pytest.mark.parametrize("kind", ["regression", "multiclass_classification"])

@@ -15,7 +15,7 @@ from rdl_pemix.database.times import format_moment, null_mask
 from rdl_pemix.errors import InputError, require_known, warn
 from rdl_pemix.relational.baselines import baseline_predictions
 from rdl_pemix.relational.inputs import Inputs
-from rdl_pemix.relational.metrics import METRICS, Metric, influence, score, sign, telling_groups
+from rdl_pemix.relational.metrics import Metric, influence, score, sign, telling_groups
 from rdl_pemix.relational.model.questions import Questioner
 from rdl_pemix.relational.model.reliability import reliability
 from rdl_pemix.relational.model.spec import ModelSpec
@@ -35,7 +35,8 @@ def labelled(
     elif split == "new":
         end = questioner.spec.data_until
         raise InputError(
-            f"No label has come true since {format_moment(end)}, where the model's data ended."
+            f"No label has come true since {format_moment(end)}, where the model's data ended. "
+            "A forecast's label needs a whole window of newer rows."
             if end and questioner.spec.target.time_col
             else "This model does not record where its data ended. Choose --split test."
         )
@@ -54,7 +55,7 @@ def evaluate(
     predict: Callable[[Inputs], np.ndarray],
 ) -> dict[str, Any]:
     """The content of an evaluation, as JSON values."""
-    spec, task, metric = questioner.spec, questioner.task, METRICS[inputs.basis.target.task_type]
+    spec, task, metric = questioner.spec, questioner.task, inputs.basis.output.criterion
     train = _labels_learned_from(questioner)
     _warn_if_learned(spec, split, labels)
     query = spec.database.label_query or label_query(task, train)
@@ -145,7 +146,7 @@ def _estimate(metric: Metric, labels: Labels, found: np.ndarray) -> dict[str, fl
     margin = _margin(metric, labels, lambda: influence(metric, labels, found))
     if value is None or margin is None:
         return {"score": value, "low": None, "high": None}
-    most = np.inf if metric == "mae" else 1.0
+    most = np.inf if sign(metric) < 0 else 1.0
     return {"score": value, "low": max(value - margin, 0.0), "high": min(value + margin, most)}
 
 

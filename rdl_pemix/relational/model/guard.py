@@ -1,7 +1,8 @@
 """Telling the user when the data to predict on are not like those that the model was trained on."""
 
-from rdl_pemix.context.drift import Drift, find_drift, watch_completeness
+from rdl_pemix.context.drift import Drift, find_drift, stopped_tables, watch_completeness
 from rdl_pemix.context.visibility import is_visible
+from rdl_pemix.database.times import DAY, format_moment
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.relational.inputs import Inputs
 from rdl_pemix.relational.model.spec import ModelSpec
@@ -23,6 +24,11 @@ def guard(spec: ModelSpec, inputs: Inputs, strict: bool) -> None:
         for (table, column), rows in (inputs.repaired[1] if inputs.basis.repair else {}).items()
     }
     lines = [_line(drift, filled.pop((drift.table, drift.column), 0)) for drift in drifts]
+    lines += [
+        f"{name} has no row after {format_moment(last)}, while other tables go on. In training its "
+        f"longest pause was {spec.pauses[name] / DAY:.1f} days."
+        for name, last in stopped_tables(database, spec.database, spec.pauses, horizon).items()
+    ]
     if strict and lines:
         raise InputError(
             "\n".join(["The data have drifted since training, and --strict is set.", *lines])

@@ -118,6 +118,6 @@ def warn_of_idle(spec: ModelSpec, asked: Questions, inside: np.ndarray) -> None:
         warn(
             f"{idle:,} of the {len(inside):,} rows of {spec.target.entity_table} were not active "
             f"in the {spec.activity.days} days before {format_moment(asked.times[0])}. The model "
-            "was trained and scored on active ones only, so disregard their predictions, or use "
-            "--population flag or only."
+            "was trained and scored on active ones only, so disregard their predictions. "
+            "`predict --population` can flag them or leave them out."
         )

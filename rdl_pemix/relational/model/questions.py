@@ -13,7 +13,8 @@ from rdl_pemix.database.labels import SPLITS, Coding, Labels
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import DAY, NEVER
-from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.database.written_forecast import corrected
+from rdl_pemix.errors import InputError, require_known, warn
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.inputs import Inputs
 from rdl_pemix.relational.model.open_rows import open_rows
@@ -45,6 +46,12 @@ class Questioner:
         if task.target != spec.target:
             raise InputError(
                 f"The model predicts {spec.target}, but {task.path} defines {task.target}."
+            )
+        sql = corrected(task.manifest).sql or ""
+        if task.window != spec.database.window or (spec.sql or sql).split() != sql.split():
+            warn(
+                f"The task in {task.path} has another window or other SQL than the one that the "
+                "model was trained on. Its labels may answer another question."
             )
         task.coding = Coding(classes=spec.output.classes, multi_hot=task.coding.multi_hot)
         task.warn_if_stale(task.read("val"))

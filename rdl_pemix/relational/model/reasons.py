@@ -13,6 +13,7 @@ from rdl_pemix.database.columns import to_numbers
 from rdl_pemix.database.times import format_moment
 from rdl_pemix.relational.inputs import Inputs
 from rdl_pemix.relational.model.alterations import Alterations, Source
+from rdl_pemix.report.scores import format_number
 
 _LATEST = 10
 _HOPS = 3
@@ -108,7 +109,7 @@ def _labels(one: Inputs) -> str:
     query, basis = one.basis.schema.label_query, one.basis
     if query is None or basis.output.width > 1 or basis.target.item_table:
         return "Its earlier labels"
-    past = one.lagged(query)
+    past = one.unrepaired.lagged(query)
     own, common = (
         ["none" if np.isnan(v) else _shown(v) for v in part[0, [0, 1, 2, -1], 0]] for part in past
     )
@@ -127,7 +128,7 @@ def _shown(value: Any) -> str:
     if value is None:
         return "NULL"
     if isinstance(value, float):
-        return f"{value:.0f}" if abs(value) >= 100 else f"{value:.3g}"
+        return format_number(value)
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
     text = str(value) if len(str(value)) <= _LONGEST else f"{str(value)[:_LONGEST]}…"

@@ -61,6 +61,8 @@ class ModelSpec(Strict):
     label_tables: list[str] = []  # the dated tables that its labels came from
     activity: Activity | None = None  # who was labelled
     entity_where: list[str] = []  # the conditions that they met
+    sql: str | None = None  # that its labels came from
+    pauses: dict[str, int] = {}  # each dated table's longest time without a row, in seconds
     watches: list[Watch] | None = None  # format 1 had none
     calibration: Calibration | None = None
     errors: Errors | None = None

@@ -23,7 +23,7 @@ _SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)  # of the network, from the most even
 class Blend(Method):
     name = "blend"
     reads = tuple(dict.fromkeys((*Networks.reads, *Trees.reads)))
-    defaults = {**Trees.defaults, "fill": "context", "calibrate": True}
+    defaults = {**Trees.defaults, "fill": "context"}
 
     def __init__(self, **changes: Any) -> None:
         network = Networks(**{n: changes.pop(n) for n in ("encoder", "backbone") if n in changes})

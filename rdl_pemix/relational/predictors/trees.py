@@ -40,7 +40,13 @@ class Trees(Method):
     name = "lightgbm"
     reads = (*Method.reads, OutputSettings, TreeSettings)
     # Without aggregates they would see no event.
-    defaults = {"window_reach": 2, "clip_percent": 0, "task_features": True, "tree_features": 0.2}
+    defaults = {
+        "window_reach": 2,
+        "clip_percent": 0,
+        "task_features": True,
+        "tree_features": 0.2,
+        "calibrate": True,
+    }
     search_space = {
         "tree_rate": (0.01, 0.1),
         "leaves": [4, 8, 16, 31, 64, 128],
@@ -85,7 +91,7 @@ class Trees(Method):
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
         options, sets = self._training_sets(train, seed, self._relative)
         self._boosters = [
-            _lightgbm().train(options, data, booster.best_iteration)
+            _lightgbm().train(options, data, booster.best_iteration or booster.current_iteration())
             for data, booster in zip(sets, self._boosters, strict=True)
         ]
 
