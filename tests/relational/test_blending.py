@@ -49,7 +49,7 @@ def test_timid_but_right_probabilities_become_sure():
 
 
 def test_rare_native_nulls_stay_null_after_the_cut(tmp_path):
-    shop = make_shop(orders=2000, nulls=0)
+    shop = make_shop(users=400, orders=2000, nulls=0)
     shop.tables["orders"].loc[::100, "amount"] = None
     inputs = prepare(shop.write(tmp_path), fill="context").inputs
     assert inputs.data.database.tables["orders"].column("amount").null_count == 20

@@ -179,13 +179,19 @@ def test_baselines_do_not_read_the_repair(tmp_path):
     shop.task["sql"] = shop.task["sql"].replace("count(*)", "coalesce(sum(o.amount), 0)")
     shop.tables["orders"].loc[lambda t: (t.id % 4 > 0) & (t.placed > "2020-03-01"), "amount"] = None
     folder = shop.write(tmp_path)
-    both = {"refit": True, "tree_rate": 0.5}
     plain, repaired = (
-        rdl_pemix.train(folder, "buys", method="lightgbm", settings=both | {"fill": f}, final=True)
-        for f in ("none", "carry")
+        rdl_pemix.train(folder, "buys", method="lightgbm", settings=TREES | {"fill": fill})
+        for fill in ("none", "carry")
     )
     assert plain.result.baselines == repaired.result.baselines
-    assert plain.result.test_rolling != repaired.result.test_rolling
+    with pytest.warns(rdl_pemix.DataWarning, match="cells were filled"):
+        repaired.predict(folder)
+
+
+def test_a_refit_can_be_followed_by_a_final_fit(shop_folder):
+    settings = {"refit": True, "leaf_rows": 3}
+    model = rdl_pemix.train(shop_folder, "buys", method="lightgbm", settings=settings, final=True)
+    assert model.result.final == "2020-03-31" and model.predict(shop_folder).label.std() > 0
 
 
 def test_a_model_that_loses_to_a_rule_is_warned_of(folder):

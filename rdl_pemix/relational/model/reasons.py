@@ -31,7 +31,10 @@ def in_words(source: Source, one: Inputs, alterations: Alterations) -> str:
         return _timing(source, one, alterations)
     assert source.table and source.column
     typical = _shown(alterations.typical(source.table, source.column))
-    return f"{source.table}.{source.column} {_cells(source, one)} (typical: {typical})"
+    name, cells = f"{source.table}.{source.column}", _cells(source, one)
+    if cells == f"is {typical}":
+        return f"{name} of its neighbours; its own is the typical {typical}"
+    return f"{name} {cells} (typical: {typical})"
 
 
 def _cells(source: Source, one: Inputs) -> str:
@@ -111,7 +114,7 @@ def _labels(one: Inputs) -> str:
         return "Its earlier labels"
     past = one.unrepaired.lagged(query)
     own, common = (
-        ["none" if np.isnan(v) else _shown(v) for v in part[0, [0, 1, 2, -1], 0]] for part in past
+        ["absent" if np.isnan(v) else _shown(v) for v in part[0, [0, 1, 2, -1], 0]] for part in past
     )
     return (
         f"Its labels for the last three windows of {span_name(basis.schema.window)}, latest first, "
