@@ -1,10 +1,10 @@
-# GAMM's twelve graphs, with our three further imputers and the whole taxonomy. It takes days on a CPU.
+# GAMM's twelve graphs, with our further imputers and the whole taxonomy. It takes days on a CPU.
 format_version: 1
 title: "GAMM: imputation under each mechanism"
 imputations:
 - &plan
   data: cora
-  imputers: [mean, neighbour-mean, fp, pcfi, fisf, mixture, mixture-pe, ot-tab, griot]
+  imputers: [mean, median, neighbour-mean, fp, pcfi, fisf, mixture, mixture-pe, context, ot-tab, griot]
   mechanisms: [mcar, a-mar, a-mnar, s-mar, s-mnar, n-mar, n-mnar, g-mar, g-mnar]
   rates: [0.2, 0.5, 0.8]
   repeats: 8

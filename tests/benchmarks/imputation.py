@@ -3,8 +3,8 @@
 Each mechanism hides a fifth of the cells of every column of numbers or repeating categories. The
 peers fill one table at a time, with its dates and foreign keys as numbers. Their numbers are
 rounded and clipped as ours are. IterativeImputer runs with ridge regression and with random forests
-(missForest), and a column counts for us only if we beat all three. Cells that a method leaves get
-the median or mode.
+(missForest), and plain `ahead` counts the columns in which we beat all three. Cells that a method
+leaves get the median or mode.
 
 Needs miceforest, which is no dependency of the package.
 """
@@ -207,6 +207,9 @@ def summary(results):
     for name, table in ("", errors), (" by RMSE", squares):
         lead = table[list(PEERS)].min(axis=1) - table.ours
         row |= {f"ahead{name}": (lead > 1e-9).sum(), f"level{name}": (lead.abs() <= 1e-9).sum()}
+    for form in "ridge", "forest":
+        lead = errors[["miceforest", form]].min(axis=1) - errors.ours
+        row[f"ahead of miceforest and {form}"] = (lead > 1e-9).sum()
     # The median over columns, since a baseline that is nearly exact would swamp a mean.
     shares = errors.div(errors.baseline.where(errors.baseline > 0), axis=0)
     for kind, part in ("numbers", shares[numeric]), ("categories", shares[~numeric]):

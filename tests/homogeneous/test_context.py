@@ -25,6 +25,15 @@ def test_many_columns_share_a_model_that_fills_whole_rows():
     assert (filled == truth)[~lost].all() and (filled == truth)[lost].mean() > 0.93
 
 
+def test_many_columns_of_noise_keep_their_own_scales():
+    rng = np.random.default_rng(0)
+    scales = 2.0 ** np.arange(30)
+    truth, lost = scales * rng.normal(10, 1, (100, 30)), rng.random((100, 30)) < 0.3
+    x = np.where(lost, np.nan, truth)
+    filled = fill_nodes(x, from_edge_index(random_edges(100, 0), 100), 0)
+    assert (np.abs(filled - truth) / scales)[lost].mean() < 0.85  # 0.8 for the true median
+
+
 def test_a_window_is_filled_from_its_own_steps_and_better_than_by_diffusion():
     rng, graph = np.random.default_rng(0), from_edge_index(random_edges(10, 0), 10)
     common, own = rng.normal(size=(1, 60, 12, 1)), rng.normal(0, 0.1, (10, 60, 12, 1)).cumsum(2)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 from sklearn.utils.extmath import randomized_svd
 
@@ -18,10 +19,20 @@ Evidence = Callable[[np.ndarray, np.ndarray], np.ndarray]  # from nodes and colu
 
 def fill_nodes(x: np.ndarray, graph: sp.csr_array, seed: int) -> np.ndarray:
     """`x` with its NaNs filled. It learns from observed cells, hiding a fold at a time."""
+    if not np.isnan(x).any():
+        return x.astype(float)
+    if x.shape[1] <= _FEW_COLUMNS:
+        return _fill(x, graph, True, seed)
+    # On one scale, so that a model serves them all, and its fallback is each column's median.
+    table = pd.DataFrame(x.astype(float))
+    low, median, high = table.quantile([0, 0.5, 1], interpolation="lower").fillna(0).to_numpy()
+    span = np.where(high > low, high - low, 1)
+    found = median + span * _fill((x - median) / span, graph, False, seed)
+    return np.where(np.isnan(x), found.clip(low, high), x)
+
+
+def _fill(x: np.ndarray, graph: sp.csr_array, narrow: bool, seed: int) -> np.ndarray:
     rng, missing, filled = np.random.default_rng(seed), np.isnan(x), x.astype(float)
-    if not missing.any():
-        return filled
-    narrow = x.shape[1] <= _FEW_COLUMNS
     # Rows are hidden whole as often as real gaps lie in an empty row.
     whole = rng.random((len(x), 1)) < missing.all(1).sum() * x.shape[1] / missing.sum()
     folds = np.where(
