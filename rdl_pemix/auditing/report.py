@@ -1,6 +1,5 @@
 """`audit`: one report with terminal, JSON, notebook and HTML forms."""
 
-import copy
 from pathlib import Path
 from typing import Any
 
@@ -22,17 +21,14 @@ from rdl_pemix.database.schema_file import SchemaLike, read_schema
 from rdl_pemix.database.sources.frames import is_frames
 from rdl_pemix.database.times import format_moment
 from rdl_pemix.errors import InputError, is_address
-from rdl_pemix.outputs import staged
 from rdl_pemix.report.audit_sections import audit_text
+from rdl_pemix.report.shown import Report
 
 _FORMAT_VERSION = 1
 
 
-class AuditReport:
+class AuditReport(Report):
     """Print it, show it in a notebook, or take it as a dict or an HTML page."""
-
-    def __init__(self, content: dict[str, Any]) -> None:
-        self._content = content
 
     @property
     def findings(self) -> list[str]:
@@ -47,19 +43,8 @@ class AuditReport:
         ]
         return pd.DataFrame(rows, columns=["table", "column", "rows", "nulls", "null_share"])
 
-    def to_dict(self) -> dict[str, Any]:
-        return copy.deepcopy(self._content)
-
-    def save_html(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write one page that needs no other file and no network."""
-        with staged(path, overwrite) as draft:
-            draft.write_text(self._html(whole_page=True), encoding="utf-8")
-
     def __repr__(self) -> str:
         return audit_text(self._content)
-
-    def _repr_html_(self) -> str:
-        return self._html(whole_page=False)
 
     def _html(self, whole_page: bool) -> str:
         from rdl_pemix.report.audit_page import audit_html  # Matplotlib takes a while to import

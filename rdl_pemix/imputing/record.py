@@ -1,7 +1,5 @@
 """What an imputer did, as plain data: each column's method, error and distribution."""
 
-import copy
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,35 +12,23 @@ from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled
 from rdl_pemix.imputing.imputer.numbers import NumberModel
 from rdl_pemix.imputing.imputer.plan import ruled_out
-from rdl_pemix.outputs import staged
 from rdl_pemix.report.filling import filling_text
+from rdl_pemix.report.shown import Report
 
 _FORMAT_VERSION = 2
 _BINS, _CATEGORIES = 20, 6
 
 
-class ImputationReport:
+class ImputationReport(Report):
     """Print it, show it in a notebook, or take it as a dict or an HTML page."""
 
-    def __init__(self, record: dict[str, Any]) -> None:
-        self._record = record
-
-    def to_dict(self) -> dict[str, Any]:
-        """What `impute` returns."""
-        return copy.deepcopy(self._record)
-
-    def save_html(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write each column's error beside the baseline's, and its filled and observed values."""
-        with staged(path, overwrite) as draft:
-            draft.write_text(self._repr_html_(whole_page=True), encoding="utf-8")
-
     def __repr__(self) -> str:
-        return filling_text(self._record)
+        return filling_text(self._content)
 
-    def _repr_html_(self, whole_page: bool = False) -> str:
+    def _html(self, whole_page: bool) -> str:
         from rdl_pemix.report.filling_page import filling_html  # Matplotlib is slow to import
 
-        return filling_html(self._record, whole_page)
+        return filling_html(self._content, whole_page)
 
 
 def make_record(database: Database, model: DatabaseModel, filled: Filled) -> dict[str, Any]:

@@ -1,18 +1,16 @@
-"""A result that prints itself, shows itself in a notebook, and can be saved as a page."""
+"""A report made of sections, some of which have a plot."""
 
-import copy
 import io
 import warnings
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import redirect_stdout
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from rdl_pemix.errors import printable
-from rdl_pemix.outputs import staged
 from rdl_pemix.report.pages import sections_html
 from rdl_pemix.report.sections import Section, print_sections
+from rdl_pemix.report.shown import Report
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,26 +18,11 @@ if TYPE_CHECKING:
 Plot = Callable[[], "Figure"]
 
 
-class Findings(ABC):
-    def __init__(self, content: dict[str, Any]) -> None:
-        self._content = content
-
-    def to_dict(self) -> dict[str, Any]:
-        """All of it, as JSON values."""
-        return copy.deepcopy(self._content)
-
-    def save_html(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write one page, with its plots, that needs no other file and no network."""
-        with staged(path, overwrite) as draft:
-            draft.write_text(self._html(whole_page=True), encoding="utf-8")
-
+class Findings(Report):
     def __repr__(self) -> str:
         with redirect_stdout(io.StringIO()) as text:
             print_sections([Section(self._title()), *self._sections().values()])
         return text.getvalue().rstrip()
-
-    def _repr_html_(self) -> str:
-        return self._html(whole_page=False)
 
     def _html(self, whole_page: bool) -> str:
         import matplotlib as mpl  # which takes a while
