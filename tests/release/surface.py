@@ -17,7 +17,8 @@ def arguments(function):
 
 
 def members(cls):
-    own = {n: m for n, m in vars(cls).items() if not n.startswith("_")}
+    ours = [base for base in reversed(cls.__mro__) if base.__module__.startswith("rdl_pemix")]
+    own = {n: m for base in ours for n, m in vars(base).items() if not n.startswith("_")}
     return {n: arguments(m) if inspect.isfunction(m) else {} for n, m in own.items()}
 
 
