@@ -21,13 +21,13 @@ def share(part: float, whole: float) -> float | None:
 def count_nulls(subject: Subject, table: Table) -> dict[str, Any]:
     """One scan, grouped by day and split. The rest is arithmetic on that small result."""
     val, test = map(moment, subject.cuts or (0, 0))
-    nulls = ", ".join(f"count_if({table.is_null(column)})" for column in table.types)
-    groups = subject.space.rows(
+    nulls = ", ".join(f"count(nullif({table.is_null(column)}, false))" for column in table.types)
+    groups = subject.space.arrow(
         f"""SELECT CASE WHEN isfinite({TIME}) THEN floor(epoch({TIME}) / {DAY}) END,
             ({TIME} > {val})::INT + ({TIME} > {test})::INT, {subject.in_scope}, count(*), {nulls}
             FROM {table.relation} c GROUP BY 1, 2, 3"""
     )
-    grid = np.array(groups, dtype=float).reshape(len(groups), 4 + len(table.types))
+    grid = np.column_stack([part.cast("double").to_numpy() for part in groups.columns])
     day, split, in_scope, counts = grid[:, 0], grid[:, 1], grid[:, 2] > 0, grid[:, 3:]
     rows, *totals = counts[in_scope].sum(0).astype(int).tolist()
     by_split = {name: counts[split == i].sum(0) for i, name in enumerate(SPLITS) if table.dated}

@@ -5,7 +5,7 @@ from typing import Any
 from rdl_pemix.auditing.subject import Subject, Table
 from rdl_pemix.database import sql
 from rdl_pemix.database.importing.spellings import CLEAR_MARKERS, LIKELY_MARKERS
-from rdl_pemix.database.sql import literals, quote
+from rdl_pemix.database.sql import alike, literals, stacked
 
 _NUMBERS = ("-1", "-9", "-99", "-999", "-9999", "-99999", "999", "9999", "99999", "999999")
 _TEXTS = sorted(
@@ -17,32 +17,32 @@ _YEAR = 365 * 86_400
 
 def disguised_nulls(subject: Subject, table: Table) -> list[dict[str, Any]]:
     """Each suspect value of `table`, with its column and its number of rows."""
-    found = []
-    for column in table.features:
-        kind, cell = table.types[column], f"c.{quote(column)}"
+    found: dict[str, list[dict[str, Any]]] = {column: [] for column in table.features}
+    for columns in alike(table.features, table.types.get):
+        kind = table.types[columns[0]]
         if kind == "VARCHAR":
-            suspect = f"strlen({cell}) < 20 AND lower(trim({cell})) IN ({literals(_TEXTS)})"
-            label, size = cell, "0"
+            suspect = f"strlen(v) < 20 AND list_contains([{literals(_TEXTS)}], lower(trim(v)))"
+            label, size = "v", "0"
         elif sql.is_numeric(kind):
-            suspect = f"{cell} IN ({', '.join(_NUMBERS)})"
-            label, size = f"{cell}::INT::VARCHAR", f"nullif({cell}::DOUBLE, 'NaN')"
+            suspect = f"list_contains([{', '.join(_NUMBERS)}]::DOUBLE[], v::DOUBLE)"
+            label, size = "v::INT::VARCHAR", "nullif(v::DOUBLE, 'NaN')"
         elif sql.is_datetime(kind):
-            suspect = f"{cell}::DATE IN ({literals(_DATES)})"
-            label, size = f"{cell}::DATE::VARCHAR", f"epoch({cell})"
+            suspect = f"v::DATE IN ({literals(_DATES)})"
+            label, size = "v::DATE::VARCHAR", "epoch(v)"
         else:
             continue
+        scope = f"(FROM {table.relation} c WHERE {subject.in_scope})"
         groups = subject.space.rows(
-            f"""SELECT CASE WHEN {suspect} THEN {label} END AS v, count(*), min({size}), max({size})
-                FROM {table.relation} c WHERE {subject.in_scope}
-                GROUP BY 1 ORDER BY 1 NULLS FIRST"""
+            f"""SELECT k, CASE WHEN {suspect} THEN {label} END, count(*), min({size}), max({size})
+                FROM {stacked(scope, columns)} GROUP BY 1, 2 ORDER BY 1, 2"""
         )
-        low, high = groups[0][2:] if groups and groups[0][0] is None else (None, None)
-        found += [
-            {"column": column, "value": value, "rows": rows}
-            for value, rows, amount, _ in groups
-            if value is not None and (kind == "VARCHAR" or _stands_apart(kind, amount, low, high))
-        ]
-    return found
+        usual = {k: (low, high) for k, value, _, low, high in groups if value is None}
+        for k, value, rows, amount, _ in groups:
+            if value is not None and (
+                kind == "VARCHAR" or _stands_apart(kind, amount, *usual.get(k, (None, None)))
+            ):
+                found[columns[k]].append({"column": columns[k], "value": value, "rows": rows})
+    return [suspect for own in found.values() for suspect in own]
 
 
 def _stands_apart(kind: str, value: float, low: float | None, high: float | None) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import scipy.sparse as sp
-from scipy.stats import binom, chi2, rankdata
+from scipy.special import bdtrc, chdtrc  # scipy.stats would take a second to import
 
 from rdl_pemix.database.columns import is_number, to_numbers, to_strings
 from rdl_pemix.database.importing.names import names_a_code
@@ -157,11 +157,12 @@ def _value_sets(bins: _Bins, null: np.ndarray) -> list[Rule]:
     spread = np.sort(rows)[:-_COMMON_VALUES].sum() > 0.3 * rows.sum()
     overall = gaps.sum() / rows.sum()
     scatter = ((gaps - rows * overall) ** 2 / rows).sum() / max(overall * (1 - overall), 1e-9)
-    if spread or chi2.sf(scatter, len(rows) - 1) > _CHANCE:
+    if spread or chdtrc(len(rows) - 1, scatter) > _CHANCE:
         return []
     named = gaps >= _NULL_INSIDE * rows
     elsewhere = (gaps[~named].sum() + 1) / (rows[~named].sum() + 2)
-    named &= binom.sf(gaps - 1, rows, elsewhere) < 0.05  # a rare value may be NULL by chance
+    # A rare value may be NULL by chance.
+    named &= bdtrc(gaps - 1, rows.astype(int), elsewhere) < 0.05
     if named.all() or not named.any():
         return []
     unless = bool(named.mean() > 0.75)
@@ -184,11 +185,11 @@ def _holds(
     # Rows of one parent lose their values together, so they count once.
     parents = bins.decider.rows
     cases = inside.sum() if parents is None else len(np.unique(parents[inside]))
-    if binom.sf(int(cases * null[inside].mean()) - 1, cases, null[known].mean()) > _CHANCE:
+    if bdtrc(int(cases * null[inside].mean()) - 1, cases, null[known].mean()) > _CHANCE:
         return False
     if times is None:
         return True
-    ranks = rankdata(times[known]) / known.sum()
+    ranks = pd.Series(times[known]).rank().to_numpy() / known.sum()
     return bool(
         abs(ranks[inside[known]].mean() - ranks[outside[known]].mean()) < 0.48
     )  # 0.5: apart

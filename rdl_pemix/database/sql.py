@@ -1,7 +1,7 @@
 """DuckDB with bounded memory, and quoting that keeps a user's text as text."""
 
 import glob
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,24 @@ def literal(text: str) -> str:
 
 def literals(texts: Iterable[str]) -> str:
     return ", ".join(map(literal, texts))
+
+
+def stacked(relation: str, columns: Sequence[str]) -> str:
+    """SQL for the cells `v` of `columns` of one type, each with its column's place `k`, and without
+    NULLs. One query of it does for a wide table what a query for each column would."""
+    cells = ", ".join(f"c.{quote(column)}" for column in columns)
+    pairs = f"unnest(range({len(columns)})) AS k, unnest([{cells}]) AS v"
+    if len(columns) == 1:
+        pairs = f"0 AS k, {cells} AS v"
+    return f"(FROM (SELECT {pairs} FROM {relation} c) WHERE v IS NOT NULL)"
+
+
+def alike(columns: Iterable[str], key: Callable[[str], Hashable]) -> list[list[str]]:
+    """The `columns` in groups of equal `key`."""
+    groups: dict[Hashable, list[str]] = {}
+    for column in columns:
+        groups.setdefault(key(column), []).append(column)
+    return list(groups.values())
 
 
 def parquet_scan(path: Path) -> str:
@@ -100,6 +118,11 @@ class Workspace:
 
     def value(self, sql: str) -> Any:
         return self.row(sql)[0]
+
+    def by_column(self, columns: Sequence[str], aggregates: str, cells: str) -> dict[str, Any]:
+        """The `aggregates` of each column that has any of the `stacked` `cells`, as a list."""
+        rows = self.rows(f"SELECT k, {aggregates} FROM {cells} GROUP BY k")
+        return {columns[place]: found for place, *found in rows}
 
     def create(self, sort: str, query: str) -> str:
         """Create a TABLE or VIEW under a name of our own, and return that name."""

@@ -2,7 +2,7 @@
 
 from rdl_pemix.database import sql
 from rdl_pemix.database.importing.names import names_a_code
-from rdl_pemix.database.importing.numeric_dates import numeric_date_format
+from rdl_pemix.database.importing.numeric_dates import numeric_date_formats
 from rdl_pemix.database.importing.text_columns import propose_text_types
 from rdl_pemix.database.schema_file import ColumnSchema, ColumnType, key_columns
 from rdl_pemix.database.sources.source import Source
@@ -46,7 +46,7 @@ def _read_declared_date(source: Source, name: str, column: str) -> None:
         f"""SELECT count(TRY_CAST({cell} AS DOUBLE)), count({cell}),
             count_if({cell}::VARCHAR IN ('0', '0.0')) FROM {relation} c"""
     )
-    if numbers > values / 2 and (format := numeric_date_format(space, relation, column)):
+    if numbers > values / 2 and (format := numeric_date_formats(space, relation, [column])[column]):
         spec.type, spec.format = "timestamp", format
         if zeros and spec.nulls is None:
             spec.nulls = ["0"]

@@ -1,6 +1,6 @@
 """Applying the schema's column types, with a count of every value that changes."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 
@@ -9,7 +9,7 @@ from rdl_pemix.database.importing import spellings
 from rdl_pemix.database.limits import check_limit
 from rdl_pemix.database.schema_file import ColumnSchema
 from rdl_pemix.database.sources.source import Source
-from rdl_pemix.database.sql import literal, literals, quote
+from rdl_pemix.database.sql import alike, literal, literals, quote, stacked
 from rdl_pemix.errors import InputError, warn
 
 ZONED_TYPE = "TIMESTAMP WITH TIME ZONE"
@@ -46,15 +46,26 @@ def typed_view(source: Source, name: str) -> str:
 def check_conversions(source: Source, name: str) -> None:
     """Count what the types change, and refuse a value that would be lost."""
     space, relation = source.space, source.tables[name].relation
-    types = space.types(relation)
-    for column, step in _plan(source, name).items():
-        spec, raw = source.schema.table(name).columns[column], f"s.{quote(column)}"
-        present, unmarked, converted, finite, example = space.row(
-            f"""SELECT count({raw}), count({step.unmarked}), count({step.converted}),
-                count({step.finite}), min({raw}::VARCHAR)
-                    FILTER ({step.unmarked} IS NOT NULL AND {step.converted} IS NULL)
-                FROM {relation} s"""
+    types, specs = space.types(relation), source.schema.table(name).columns
+    plan, counts = _plan(source, name), dict[str, Any]()
+    for group in alike(plan, lambda column: (types[column], specs[column].model_dump_json())):
+        step = _steps(source, name, group[0], "v", types[group[0]])
+        cells = f"""(SELECT k, v, {step.unmarked} IS NOT NULL AS real, {step.converted} AS typed
+            FROM {stacked(relation, group)})"""
+        padded = spellings.matches("v", "0[0-9]+")
+        if (specs[group[0]].type, types[group[0]]) != ("integer", "VARCHAR"):
+            padded = "false"
+        counts |= space.by_column(
+            group,
+            f"""count(*), count(*) FILTER (real), count(typed),
+                count({_finite("typed", specs[group[0]])}),
+                min(v::VARCHAR) FILTER (real AND typed IS NULL),
+                count(*) FILTER ({padded}), min(v::VARCHAR) FILTER ({padded})""",
+            cells,
         )
+    for column, step in plan.items():
+        spec, found = specs[column], counts.get(column, [0] * 7)
+        present, unmarked, converted, finite, example, *zeros = found
         if converted < unmarked:
             hint = _HINTS.get(spec.type or "", ",")
             raise InputError(
@@ -70,8 +81,7 @@ def check_conversions(source: Source, name: str) -> None:
         if types[column] != kept:
             origin = "text" if types[column] == "VARCHAR" else types[column].split("(")[0].lower()
             source.note(name, column, f"{origin} values converted to {spec.type}", finite)
-        if spec.type == "integer" and types[column] == "VARCHAR":
-            _warn_of_leading_zeros(source, name, column)
+        _warn_of_leading_zeros(source, name, column, *zeros)
         if spec.type == "category":
             distinct = space.value(f"SELECT count(DISTINCT {step.finite}) FROM {relation} s")
             check_limit("categories", distinct, f"{name}.{column}")
@@ -92,13 +102,10 @@ def is_real_date(date: str) -> str:
     return f"(year({date}) BETWEEN 2 AND 9998)"
 
 
-def _warn_of_leading_zeros(source: Source, name: str, column: str) -> None:
+def _warn_of_leading_zeros(
+    source: Source, name: str, column: str, count: int, example: str
+) -> None:
     """A column that held plain integers when its schema was written may have gained a code."""
-    cell = f"s.{quote(column)}"
-    count, example = source.space.row(
-        f"""SELECT count(*), min({cell}) FROM {source.tables[name].relation} s
-            WHERE {spellings.matches(cell, "0[0-9]+")}"""
-    )
     source.note(name, column, "values that lost leading zeros", count)
     if count:
         warn(
@@ -121,13 +128,20 @@ def _plan(source: Source, name: str) -> dict[str, _Steps]:
                 f"{name}.{column}: there is no timezone {spec.timezone!r}. In the schema file, "
                 "name one like America/Chicago."
             )
-        markers = [*(spec.nulls or []), *source.schema.nulls]
-        unmarked = _without_markers(f"s.{quote(column)}", types[column], markers)
-        converted = finite = _convert(unmarked, types[column], spec, f"{name}.{column}")
-        if spec.type in ("number", "timestamp"):
-            finite = f"CASE WHEN isfinite({converted}) THEN {converted} END"
-        plan[column] = _Steps(unmarked, converted, finite)
+        plan[column] = _steps(source, name, column, f"s.{quote(column)}", types[column])
     return plan
+
+
+def _steps(source: Source, name: str, column: str, cell: str, stored: str) -> _Steps:
+    spec = source.schema.table(name).columns[column]
+    unmarked = _without_markers(cell, stored, [*(spec.nulls or []), *source.schema.nulls])
+    converted = _convert(unmarked, stored, spec, f"{name}.{column}")
+    return _Steps(unmarked, converted, _finite(converted, spec))
+
+
+def _finite(value: str, spec: ColumnSchema) -> str:
+    can_be_endless = spec.type in ("number", "timestamp")
+    return f"CASE WHEN isfinite({value}) THEN {value} END" if can_be_endless else value
 
 
 def _without_markers(value: str, stored: str, markers: list[str]) -> str:

@@ -1,8 +1,11 @@
 """Dates that are stored as numbers."""
 
-from rdl_pemix.database.importing import spellings
-from rdl_pemix.database.sql import Workspace, quote
+from collections.abc import Sequence
 
+from rdl_pemix.database.importing import spellings
+from rdl_pemix.database.sql import Workspace, stacked
+
+_NUMBER = "nullif(TRY_CAST(v AS DOUBLE), 0)"
 # The ranges do not overlap. Unix times run from 1973 to 2100.
 _RANGES = {
     "julian": (2_378_496, 2_524_594),
@@ -15,14 +18,20 @@ _RANGES = {
 }
 
 
-def numeric_date_format(space: Workspace, relation: str, column: str) -> str | None:
-    """The format under which all of a column's numbers but 0 are plausible dates, if any."""
-    number = f"nullif(TRY_CAST(c.{quote(column)} AS DOUBLE), 0)"
-    low, high = space.row(f"SELECT min({number}), max({number}) FROM {relation} c")
+def numeric_date_formats(
+    space: Workspace, relation: str, columns: Sequence[str]
+) -> dict[str, str | None]:
+    """For each of the `columns` that has a value: the format under which all its numbers but 0 are
+    plausible dates, if any. The columns are of one type."""
+    ends = space.by_column(columns, f"min({_NUMBER}), max({_NUMBER})", stacked(relation, columns))
+    return {c: _format(space, stacked(relation, [c]), *ends[c]) for c in ends}
+
+
+def _format(space: Workspace, cells: str, low: float | None, high: float) -> str | None:
     for format, (start, end) in _RANGES.items():
         if low is None or not start <= low <= high <= end:
             continue
-        date = spellings.timestamp(f"{number}::BIGINT::VARCHAR", format)
-        if space.value(f"SELECT count({date}) = count({number}) FROM {relation} c"):
+        date = spellings.timestamp(f"{_NUMBER}::BIGINT::VARCHAR", format)
+        if space.value(f"SELECT count({date}) = count({_NUMBER}) FROM {cells}"):
             return format
     return None

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rdl_pemix.database import sql
-from rdl_pemix.database.sql import Workspace, literal, quote
+from rdl_pemix.database.sql import Workspace, alike, literal, literals, quote, stacked
 
 _SAMPLED = 1000
 _LONGEST_KEY = 64
@@ -34,19 +34,22 @@ class Samples:
             "TABLE", "SELECT '' AS tab, '' AS col, '' AS v, 0 AS n LIMIT 0"
         )
         for name, view in self.views.items():
-            for column, kind in self.space.types(view).items():
-                if kind not in ("BIGINT", "DOUBLE", "VARCHAR"):
+            types = self.space.types(view)
+            for columns in alike(types, types.get):
+                if (kind := types[columns[0]]) == "DOUBLE":
+                    cells = stacked(view, columns)
+                    whole = self.space.by_column(columns, "bool_and(v % 1 = 0)", cells)
+                    columns = [column for column in columns if whole.get(column) == [True]]
+                if kind not in ("BIGINT", "DOUBLE", "VARCHAR") or not columns:
                     continue
-                cell = f"c.{quote(column)}"
-                usable = f"strlen({cell}::VARCHAR) <= {_LONGEST_KEY}"
-                whole = f"SELECT bool_and({cell} % 1 = 0) FROM {view} c"
-                if kind == "DOUBLE" and not self.space.value(whole):
-                    continue
-                distinct = f"SELECT DISTINCT {cell} AS v FROM {view} c WHERE {usable}"
+                distinct = f"""SELECT DISTINCT k, v FROM {stacked(view, columns)}
+                    WHERE strlen(v::VARCHAR) <= {_LONGEST_KEY}"""
+                samples = f"""SELECT [{literals(columns)}][k + 1] AS col,
+                    min_by(v, hash(v), {_SAMPLED}) AS s FROM ({distinct}) GROUP BY k"""
                 self.space.connection.execute(
-                    f"""INSERT INTO {relation} SELECT {literal(name)}, {literal(column)},
-                        {as_text("v", kind)}, count(*) OVER ()
-                        FROM (FROM ({distinct}) ORDER BY hash(v) LIMIT {_SAMPLED})"""
+                    f"""INSERT INTO {relation}
+                        SELECT {literal(name)}, col, {as_text("v", kind)}, n
+                        FROM (SELECT col, unnest(s) AS v, len(s) AS n FROM ({samples}))"""
                 )
         return relation
 

@@ -1,6 +1,7 @@
 """What a column of text spells: dates, numbers, codes or words."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -8,8 +9,9 @@ from rdl_pemix.database.columns import is_code_name
 from rdl_pemix.database.importing import spellings
 from rdl_pemix.database.importing.names import name_parts
 from rdl_pemix.database.importing.spellings import CLEAR_MARKERS, LIKELY_MARKERS, matches
+from rdl_pemix.database.importing.text_values import Shapes, glances, real_values
 from rdl_pemix.database.sources.source import Source
-from rdl_pemix.database.sql import literal, literals, quote
+from rdl_pemix.database.sql import alike, literals, stacked
 from rdl_pemix.errors import InputError, listed, warn
 
 _MOSTLY = 0.5  # above this share of numbers or dates, the exceptions are worth a message
@@ -27,14 +29,39 @@ class _Conventions:
 def propose_text_types(source: Source, name: str, columns: Mapping[str, bool]) -> None:
     """Complete the schema entries of a table's text `columns`, each with whether it is a code."""
     decimals, orders = _Conventions(), _Conventions()
-    texts = [_TextColumn(source, name, column, is_code) for column, is_code in columns.items()]
-    for text in texts:
+    space, relation = source.space, source.tables[name].relation
+    texts = {c: _TextColumn(source, name, c, is_code) for c, is_code in columns.items()}
+    for group in alike(texts, lambda column: tuple(texts[column].markers)):
+        markers = texts[group[0]].markers
+        for column, values in glances(space, relation, group, markers).items():
+            texts[column].glance_at(values)
+        # Words have about as many shapes as values, so they are kept apart, and seldom asked.
+        for part in alike(group, lambda column: texts[column].is_plain or column):
+            shapes = Shapes(space, relation, part, markers)
+            for column in part:
+                texts[column].shapes = shapes
+    for text in texts.values():
         text.propose_type(decimals, orders)
     _settle_decimals(source, name, decimals)
     _settle_date_orders(source, orders)
-    for text in texts:
-        text.propose_markers()
-    if empty := [text.where for text in texts if text.keeps_empty]:
+    _propose_markers(source, name, texts)
+
+
+def _propose_markers(source: Source, name: str, texts: Mapping[str, "_TextColumn"]) -> None:
+    for text in texts.values():
+        text.spec.type = text.spec.type or "string"
+    asked = [c for c, t in texts.items() if t.spec.nulls is None and (t.untyped or not t.is_text)]
+    if not asked:
+        return
+    cells, markers = stacked(source.tables[name].relation, asked), texts[asked[0]].markers
+    marked = f"(FROM {cells} WHERE list_contains([{literals(markers)}], v))"
+    found, empty = source.space.by_column(asked, "list(DISTINCT v)", marked), []
+    for column in (column for column in asked if column in found):
+        text, values = texts[column], set(found[column][0])
+        text.spec.nulls = sorted(values & set(CLEAR_MARKERS) if text.is_text else values) or None
+        if text.is_text and "" in values:
+            empty.append(text.where)
+    if empty:
         warn(
             f"Empty strings are kept as text in {listed(empty)}. If they stand for NULL, list "
             '"" under nulls in the schema file.'
@@ -42,23 +69,31 @@ def propose_text_types(source: Source, name: str, columns: Mapping[str, bool]) -
 
 
 class _TextColumn:
+    shapes: Shapes
+
     def __init__(self, source: Source, table: str, column: str, is_code: bool) -> None:
         self.source, self.where, self.is_code = source, f"{table}.{column}", is_code
         self.spec = source.schema.table(table).columns[column]
-        self.table, self.column, self.keeps_empty = source.tables[table], column, False
+        self.table, self.column = source.tables[table], column
         self.untyped = column in source.tables[table].untyped
-        relation = source.tables[table].relation
-        self.all = f"(FROM (SELECT {quote(column)} AS v FROM {relation}) WHERE v IS NOT NULL)"
         proposed = CLEAR_MARKERS + LIKELY_MARKERS if self.spec.nulls is None else self.spec.nulls
         self.markers = [*proposed, *source.schema.nulls]
-        self.real = f"(FROM {self.all} WHERE NOT list_contains([{literals(self.markers)}], v))"
-        glance = source.space.rows(f"SELECT left(trim(v), 100) FROM {self.real} LIMIT 2000")
-        self.glance = [value for (value,) in glance]
+
+    def glance_at(self, values: list[str]) -> None:
+        """A glance at the first values spares ordinary text the full checks."""
+        self.glance = Counter(values)
+        self.numbers = self._share_like(spellings.NUMBER_LIKE)
+        self.is_flag = all(value.lower() in ("true", "false") for value in self.glance)
+        self.is_plain = self.is_flag or self.numbers > _MOSTLY
+
+    @property
+    def is_text(self) -> bool:
+        return self.spec.type in ("string", "category", "text", "tags")
 
     def propose_type(self, decimals: _Conventions, orders: _Conventions) -> None:
-        spec = self.spec
-        numbers, dates, endless, rough = self._shares_like(
-            spellings.NUMBER_LIKE, spellings.DATE_LIKE, spellings.ENDLESS, spellings.ROUGH_DATE
+        spec, numbers = self.spec, self.numbers
+        dates, endless, rough = map(
+            self._share_like, (spellings.DATE_LIKE, spellings.ENDLESS, spellings.ROUGH_DATE)
         )
         dates += endless if dates else 0
         if spec.type == "timestamp" or (
@@ -72,7 +107,7 @@ class _TextColumn:
             self._warn_of_dates(f"{spellings.DATE_LIKE}|{spellings.ROUGH_DATE}")
         elif spec.type in ("integer", "number") or (not spec.type and self.untyped and numbers):
             self._propose_number(numbers, decimals)
-        elif not spec.type and self.untyped and self._is_boolean():
+        elif not spec.type and self.untyped and self.is_flag and self._is_boolean():
             spec.type = "boolean"
         elif not spec.type and numbers > _MOSTLY and not (self.is_code or is_code_name(self.where)):
             warn(
@@ -95,23 +130,9 @@ class _TextColumn:
             f"'%d/%m/%y'{zone} in the schema file."
         )
 
-    def propose_markers(self) -> None:
-        spec = self.spec
-        spec.type = spec.type or "string"
-        is_text = spec.type in ("string", "category", "text", "tags")
-        if spec.nulls is None and (self.untyped or not is_text):
-            markers = literals(CLEAR_MARKERS if is_text else self.markers)
-            found = self.source.space.rows(
-                f"SELECT DISTINCT v FROM {self.all} WHERE v IN ({markers})"
-            )
-            spec.nulls = sorted(value for (value,) in found) or None
-            empty = f"FROM {self.all} WHERE v = '' LIMIT 1"
-            self.keeps_empty = is_text and bool(self.source.space.rows(empty))
-
-    def _shares_like(self, *patterns: str) -> list[float]:
-        """A glance that spares ordinary text the full checks."""
-        size = max(len(self.glance), 1)
-        return [len(self._glimpsed(pattern)) / size for pattern in patterns]
+    def _share_like(self, pattern: str) -> float:
+        count = sum(self.glance[value] for value in self._glimpsed(pattern))
+        return count / max(self.glance.total(), 1)
 
     def _glimpsed(self, pattern: str) -> list[str]:
         return list(filter(re.compile(pattern).fullmatch, self.glance))
@@ -119,18 +140,20 @@ class _TextColumn:
     def _examples(self, *conditions: str) -> list[str | None]:
         """For each condition, a value that meets it."""
         firsts = ", ".join(f"min(v) FILTER ({condition})" for condition in conditions)
-        return list(
-            self.source.space.row(f"SELECT {firsts} FROM (SELECT DISTINCT v FROM {self.real})")
-        )
+        real = real_values(self.table.relation, [self.column], self.markers)
+        return list(self.source.space.row(f"SELECT {firsts} FROM (SELECT DISTINCT v FROM {real})"))
+
+    def _shaped(self, *conditions: str) -> list[str | None]:
+        """The same, for conditions that do not tell the digits 1 to 9 apart."""
+        return self.shapes.examples(self.column, self.spec.unit, *conditions)
 
     def _is_boolean(self) -> bool:
-        some, other = self._examples("true", "lower(v) NOT IN ('true', 'false')")
+        some, other = self._shaped("true", "lower(v) NOT IN ('true', 'false')")
         return some is not None and other is None
 
     def _propose_unit(self) -> None:
         """One currency, which every value has unless the column is known to hold numbers."""
-        unit = f"regexp_extract(v, {literal(spellings.UNIT)})"
-        found = {u for (u,) in self.source.space.rows(f"SELECT DISTINCT {unit} FROM {self.real}")}
+        found = self.shapes.units(self.column)
         units = found - {""} if self.spec.type else found
         self.spec.unit = (units.pop() or None) if len(units) == 1 else None
 
@@ -138,10 +161,8 @@ class _TextColumn:
         spec = self.spec
         if not spec.unit:
             self._propose_unit()
-        if spec.unit:
-            self.real = f"(SELECT {spellings.without_unit('v', spec.unit)} AS v FROM {self.real})"
         point, comma = (spellings.plain_number("v", mark) for mark in ".,")
-        no_point, no_comma, neither, differ, zero, lettered, marked = self._examples(
+        no_point, no_comma, neither, differ, zero, lettered, marked = self._shaped(
             f"{point} IS NULL",
             f"{comma} IS NULL",
             f"{point} IS NULL AND {comma} IS NULL",
@@ -176,14 +197,14 @@ class _TextColumn:
         """Or all with .0, as pandas writes the integers of a column with NULLs."""
         zeros = "0" if name_parts(self.column)[-1:] == ["code"] else "0+"  # 250.00 is a diagnosis
         patterns = (r"-?\d+", rf"-?\d+\.{zeros}", r"[1-9]\d{0,2}([,'\pZ]\d{3})*")
-        return None in self._examples(*(f"NOT {matches('v', pattern)}" for pattern in patterns))
+        return None in self._shaped(*(f"NOT {matches('v', pattern)}" for pattern in patterns))
 
     def choose_number_type(self) -> None:
         spec = self.spec
         if not spec.type:
             plain = spellings.plain_number("v", spec.decimal or ".")
             inexact = f"{spellings.whole_number(plain)} IS NULL"
-            fraction, huge = self._examples(inexact, f"{inexact} AND {matches('v', '[+-]?[0-9]+')}")
+            fraction, huge = self._shaped(inexact, f"{inexact} AND {matches('v', '[+-]?[0-9]+')}")
             spec.type = "string" if huge else "number" if fraction else "integer"
 
     def _date_order(self, orders: _Conventions) -> str | None:

@@ -1,11 +1,11 @@
 """Warnings of columns that may hold dates, but were not read as such. Nothing hides those."""
 
 from rdl_pemix.database.importing.names import BIRTHS, name_parts, names_a_code
-from rdl_pemix.database.importing.numeric_dates import numeric_date_format
+from rdl_pemix.database.importing.numeric_dates import numeric_date_formats
 from rdl_pemix.database.importing.spellings import matches
 from rdl_pemix.database.schema_file import key_columns
 from rdl_pemix.database.sources.source import Source
-from rdl_pemix.database.sql import quote
+from rdl_pemix.database.sql import alike, quote
 from rdl_pemix.errors import warn
 
 _DATE_WORDS = {"date", "datetime", "timestamp", "ts", "created", "joined", "signup", "registered"}
@@ -29,17 +29,14 @@ def warn_of_unread_dates(source: Source, name: str, view: str) -> None:
     """Name each column of the table `name` that is declared, named or valued like a date."""
     table, schema = source.tables[name], source.schema.table(name)
     keys = key_columns(schema.primary_key, schema.foreign_keys)
-    for column, kind in source.space.types(view).items():
-        if column in table.checked_for_dates or column not in table.proposed:
-            continue
-        table.checked_for_dates.add(column)
-        parts = name_parts(column)
-        if kind not in ("BIGINT", "DOUBLE", "VARCHAR") or BIRTHS.intersection(parts):
-            continue
-        cell = f"c.{quote(column)}"
-        if not source.space.value(f"SELECT count({cell}) FROM {view} c"):
-            continue
-        format = numeric_date_format(source.space, view, column)
+    types, formats = source.space.types(view), dict[str, str | None]()
+    new = [c for c in types if c in table.proposed and c not in table.checked_for_dates]
+    table.checked_for_dates.update(new)
+    for columns in alike((c for c in new if not BIRTHS.intersection(name_parts(c))), types.get):
+        if types[columns[0]] in ("BIGINT", "DOUBLE", "VARCHAR"):
+            formats |= numeric_date_formats(source.space, view, columns)
+    for column in (column for column in new if column in formats):
+        parts, format = name_parts(column), formats[column]
         is_named = bool(_TIME_WORDS.intersection(parts[-1:]) or _DATE_WORDS.intersection(parts))
         if column in table.dates:
             sign = "is declared as a date"

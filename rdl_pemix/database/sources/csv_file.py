@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from rdl_pemix.database.schema_file import TableSchema
 from rdl_pemix.database.sources.source import Source, SourceTable, TextLayout, check_columns
-from rdl_pemix.database.sql import csv_scan, literal, quote
+from rdl_pemix.database.sql import csv_scan, literal, quote, stacked
 from rdl_pemix.errors import InputError, warn
 
 _DELIMITERS = ",;\t|"
@@ -186,12 +186,14 @@ def _misfit(path: Path, layout: _Layout, error: str) -> InputError:
     )
 
 
+def _trimmed(cell: str) -> str:
+    return f"CASE WHEN {cell} = '' THEN '' ELSE nullif(trim({cell}, {_BLANKS}), '') END"
+
+
 def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) -> str:
     """Trim the cells, and drop what a spreadsheet leaves around a table."""
     space, cells = source.space, [f"c{i}" for i in range(len(header))]
-    trimmed = [
-        f"CASE WHEN {c} = '' THEN '' ELSE nullif(trim({c}, {_BLANKS}), '') END" for c in cells
-    ]
+    trimmed = list(map(_trimmed, cells))
     blank = " AND ".join(f"coalesce({cell}, '') = ''" for cell in trimmed)
     repeat = " AND ".join(
         f"coalesce({cell}, '') = {literal(title)}"
@@ -214,8 +216,8 @@ def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) ->
         if not all(row) or any(ratio and abs(ratio - 2) < 1e-3 for ratio in ratios):
             raise InputError(f"{path} ends in a {label!r} row, which is not a record. Remove it.")
 
-    tests = [f"count_if({c} IS DISTINCT FROM {t})" for c, t in zip(cells, trimmed, strict=True)]
-    padded = space.row(f"SELECT {', '.join(tests)} FROM {raw}")
+    untidy = f"v IS DISTINCT FROM {_trimmed('v')}"
+    padded = space.by_column(cells, f"count(*) FILTER ({untidy})", stacked(raw, cells))
     selected = []
     for i, title in enumerate(header):
         if not title:
@@ -233,6 +235,7 @@ def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) ->
                 f"{path}: column {i + 1} holds values but has no name. Name it, or, if "
                 f"{header[0]!r} begins a title, set the table's skip_lines in the schema file."
             )
-        source.note(name, title, "values trimmed of spaces", padded[i])
-        selected.append(f"{trimmed[i] if padded[i] else cells[i]} AS {quote(title)}")
+        (count,) = padded.get(cells[i], [0])
+        source.note(name, title, "values trimmed of spaces", count)
+        selected.append(f"{trimmed[i] if count else cells[i]} AS {quote(title)}")
     return space.create("VIEW", f"SELECT {', '.join(selected)} FROM {raw}")
