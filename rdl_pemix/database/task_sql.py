@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import lru_cache
 from typing import Any
 
 import duckdb
@@ -119,6 +120,12 @@ def run_sql(
 
 def tables_read(task: TaskManifest, database: Database) -> list[str]:
     """The tables of `database` that the task's SQL names. All, unless it is a plain query."""
+    named = _tables_named(_runnable(task, database))
+    return [name for name in database.tables if named is None or name.lower() in named]
+
+
+@lru_cache
+def _tables_named(sql: str) -> frozenset[str] | None:
     named = set()
 
     def note(node: dict[str, Any]) -> dict[str, Any]:
@@ -127,9 +134,9 @@ def tables_read(task: TaskManifest, database: Database) -> list[str]:
         return node
 
     with duckdb.connect() as connection:  # its get_table_names fails on a join with USING
-        parse = connection.execute("SELECT json_serialize_sql(?)", [_runnable(task, database)])
+        parse = connection.execute("SELECT json_serialize_sql(?)", [sql])
         tree = json.loads(parse.fetchall()[0][0], object_hook=note)
-    return [name for name in database.tables if tree["error"] or name.lower() in named]
+    return None if tree["error"] else frozenset(named)
 
 
 def _runnable(task: TaskManifest, database: Database) -> str:

@@ -10,6 +10,7 @@ from rdl_pemix.relational.metrics import METRICS, score
 from rdl_pemix.report.scores import METRIC_NAMES
 
 _ROWS, _FEWEST_ROWS = 4000, 30
+_SHARED_ROWS = 50_000  # up to here, all aggregates are computed, for the method to use as well
 _BINS = 64
 _LEFT = 0.06  # of a constant's error; an AUROC of 0.97
 _SHOWN = 3
@@ -53,10 +54,12 @@ def warn_of_giveaways(train: Examples, val: Examples) -> None:
 
 
 def _sample(inputs: Inputs, labels: Labels) -> tuple[np.ndarray, Labels]:
-    if len(inputs) > _ROWS:
-        places = np.linspace(0, len(inputs) - 1, _ROWS).astype(int)
-        inputs, labels = inputs.select(places), labels.select(places)
-    return np.concatenate([inputs.aggregates(), inputs.cells()], 1), labels
+    places = np.linspace(0, len(inputs) - 1, min(len(inputs), _ROWS)).astype(int)
+    if len(inputs) <= _SHARED_ROWS:
+        aggregates = inputs.aggregates()[places]
+    else:
+        aggregates = inputs.select(places).aggregates()
+    return np.concatenate([aggregates, inputs.select(places).cells()], 1), labels.select(places)
 
 
 def _binned(known: np.ndarray, asked: np.ndarray) -> list[np.ndarray]:
