@@ -152,6 +152,30 @@ def test_a_surprise_in_the_last_row_is_kept(read, usual, last, expected):
     assert read(one_column([usual] * 25_000 + [last]))["x"][-1] == expected
 
 
+def test_columns_that_are_read_together_keep_their_own_types_and_nulls(read):
+    # Each column's text and value: in the first 6,000 rows, and then in the last one.
+    columns = {
+        "whole": (("12", 12), ("NA", None)),
+        "k": (("12", 12.0), ("12.5", 12.5)),
+        "v": (("$3", 3.0), ("$4.50", 4.5)),
+        "fits": (("1" * 19, int("1" * 19)), (str(2**63 - 1), 2**63 - 1)),
+        "too_long": ((str(2**63 - 1), str(2**63 - 1)), (str(2**63), str(2**63))),
+        "padded": (("17", "17"), ("07", "07")),
+        "late": (("", None), ("5", 5)),
+        "flag": (("true", True), ("false", False)),
+        "no_flag": (("true", "true"), ("maybe", "maybe")),
+        "country": (("DE", "DE"), ("NA", "NA")),
+    }
+    rows = [[cells[i == 6000][0] for cells in columns.values()] for i in range(6001)]
+    lines = [["id", *columns], *([str(i), *row] for i, row in enumerate(rows))]
+
+    found = read("\n".join(map(",".join, lines)))
+
+    for name, ((_, usual), (_, last)) in columns.items():
+        assert found[name] == [usual] * 6000 + [last], name
+        assert last is None or type(found[name][-1]) is type(last), name
+
+
 @pytest.mark.parametrize("odd", ["twelve", "$12", "12%", "007"])
 def test_a_number_column_that_stays_text_says_why(read, odd):
     with pytest.warns(DataWarning, match="looks numeric") as caught:
