@@ -14,7 +14,7 @@ comparisons:
   dataset: trial-oncology
   task: study-terminated
   methods: [blend, rdl-pemix, lightgbm, constant]
-  seeds: 2
+  seeds: 5
 - {<<: *other, task: study-enrollment}
 - {<<: *other, task: study-outcome}
 - {<<: *other, dataset: stack-stats, task: user-engagement}
