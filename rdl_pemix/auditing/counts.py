@@ -21,7 +21,7 @@ def share(part: float, whole: float) -> float | None:
 def count_nulls(subject: Subject, table: Table) -> dict[str, Any]:
     """One scan, grouped by day and split. The rest is arithmetic on that small result."""
     val, test = map(moment, subject.cuts or (0, 0))
-    nulls = ", ".join(f"count(nullif({table.is_null(column)}, false))" for column in table.types)
+    nulls = ", ".join(f"count_if({table.is_null(column)})" for column in table.types)
     groups = subject.space.arrow(
         f"""SELECT CASE WHEN isfinite({TIME}) THEN floor(epoch({TIME}) / {DAY}) END,
             ({TIME} > {val})::INT + ({TIME} > {test})::INT, {subject.in_scope}, count(*), {nulls}

@@ -25,15 +25,14 @@ class _Steps(NamedTuple):
 
     unmarked: str
     converted: str
-    finite: str
 
 
 def typed_view(source: Source, name: str) -> str:
     """The table's columns in their schema types, without those that have no type."""
-    steps = _plan(source, name)
-    if not steps:
+    plan = _plan(source, name)
+    if not plan:
         raise InputError(f"Table {name!r} has no column left. Set `ignore: true` for it.")
-    selected = ", ".join(f"{step.finite} AS {quote(column)}" for column, step in steps.items())
+    selected = ", ".join(f"{typed} AS {quote(column)}" for column, typed in plan.items())
     try:
         return source.space.create(
             "VIEW", f"SELECT {selected} FROM {source.tables[name].relation} s"
@@ -63,7 +62,7 @@ def check_conversions(source: Source, name: str) -> None:
                 count(*) FILTER ({padded}), min(v::VARCHAR) FILTER ({padded})""",
             cells,
         )
-    for column, step in plan.items():
+    for column, typed in plan.items():
         spec, found = specs[column], counts.get(column, [0] * 7)
         present, unmarked, converted, finite, example, *zeros = found
         if converted < unmarked:
@@ -83,13 +82,13 @@ def check_conversions(source: Source, name: str) -> None:
             source.note(name, column, f"{origin} values converted to {spec.type}", finite)
         _warn_of_leading_zeros(source, name, column, *zeros)
         if spec.type == "category":
-            distinct = space.value(f"SELECT count(DISTINCT {step.finite}) FROM {relation} s")
+            distinct = space.value(f"SELECT count(DISTINCT {typed}) FROM {relation} s")
             check_limit("categories", distinct, f"{name}.{column}")
 
 
 def placeholder_dates(source: Source, name: str, column: str) -> list[str]:
     """How a timestamp column spells its dates in the years 1 and 9999, which stand for none."""
-    date = _plan(source, name)[column].finite
+    date = _plan(source, name)[column]
     found = source.space.rows(
         f"""SELECT DISTINCT s.{quote(column)}::VARCHAR FROM {source.tables[name].relation} s
             WHERE NOT {is_real_date(date)} ORDER BY 1"""
@@ -114,7 +113,8 @@ def _warn_of_leading_zeros(
         )
 
 
-def _plan(source: Source, name: str) -> dict[str, _Steps]:
+def _plan(source: Source, name: str) -> dict[str, str]:
+    """SQL for each kept column in its type."""
     schema, types = source.schema.table(name), source.space.types(source.tables[name].relation)
     plan = {}
     for column, spec in schema.columns.items():
@@ -128,15 +128,15 @@ def _plan(source: Source, name: str) -> dict[str, _Steps]:
                 f"{name}.{column}: there is no timezone {spec.timezone!r}. In the schema file, "
                 "name one like America/Chicago."
             )
-        plan[column] = _steps(source, name, column, f"s.{quote(column)}", types[column])
+        step = _steps(source, name, column, f"s.{quote(column)}", types[column])
+        plan[column] = _finite(step.converted, spec)
     return plan
 
 
 def _steps(source: Source, name: str, column: str, cell: str, stored: str) -> _Steps:
     spec = source.schema.table(name).columns[column]
     unmarked = _without_markers(cell, stored, [*(spec.nulls or []), *source.schema.nulls])
-    converted = _convert(unmarked, stored, spec, f"{name}.{column}")
-    return _Steps(unmarked, converted, _finite(converted, spec))
+    return _Steps(unmarked, _convert(unmarked, stored, spec, f"{name}.{column}"))
 
 
 def _finite(value: str, spec: ColumnSchema) -> str:

@@ -9,7 +9,7 @@ from rdl_pemix.database.columns import is_code_name
 from rdl_pemix.database.importing import spellings
 from rdl_pemix.database.importing.names import name_parts
 from rdl_pemix.database.importing.spellings import CLEAR_MARKERS, LIKELY_MARKERS, matches
-from rdl_pemix.database.importing.text_values import Shapes, glances, real_values
+from rdl_pemix.database.importing.text_values import Shapes, glances, least_meeting, real_values
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import alike, literals, stacked
 from rdl_pemix.errors import InputError, listed, warn
@@ -139,7 +139,7 @@ class _TextColumn:
 
     def _examples(self, *conditions: str) -> list[str | None]:
         """For each condition, a value that meets it."""
-        firsts = ", ".join(f"min(v) FILTER ({condition})" for condition in conditions)
+        firsts = least_meeting(conditions)
         real = real_values(self.table.relation, [self.column], self.markers)
         return list(self.source.space.row(f"SELECT {firsts} FROM (SELECT DISTINCT v FROM {real})"))
 

@@ -17,6 +17,11 @@ def real_values(relation: str, columns: Sequence[str], markers: Sequence[str]) -
     return f"(FROM {stacked(relation, columns)} WHERE NOT list_contains([{literals(markers)}], v))"
 
 
+def least_meeting(conditions: Sequence[str]) -> str:
+    """SQL for the least `v` that meets each condition."""
+    return ", ".join(f"min(v) FILTER ({condition})" for condition in conditions)
+
+
 def glances(
     space: Workspace, relation: str, columns: Sequence[str], markers: Sequence[str]
 ) -> dict[str, list[str]]:
@@ -57,10 +62,8 @@ class Shapes:
 
     def examples(self, column: str, unit: str | None, *conditions: str) -> list[str | None]:
         """For each condition, the least value that meets it once the `unit` is gone."""
-        firsts = ", ".join(f"min(v) FILTER ({condition})" for condition in conditions)
-        return self._ask(firsts, spellings.without_unit("v", unit)).get(
-            column, [None] * len(conditions)
-        )
+        found = self._ask(least_meeting(conditions), spellings.without_unit("v", unit))
+        return found.get(column, [None] * len(conditions))
 
     def units(self, column: str) -> set[str]:
         """The units in the column, with "" for a value that has none."""
