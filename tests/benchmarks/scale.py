@@ -97,7 +97,13 @@ def main():
         with tempfile.TemporaryDirectory() as scratch:
             write_forum(Path(scratch, "forum"), rows)
             command = [sys.executable, "-m", "rdl_pemix", "train", f"{scratch}/forum", "comments"]
-            command += ["--epochs=1", "--ensemble=1", "--device=cpu", "--json"]
+            command += [
+                "--method=rdl-pemix",
+                "--epochs=1",
+                "--ensemble=1",
+                "--device=cpu",
+                "--json",
+            ]
             command += ["--column-type=votes.source=categorical"]
             cache, started = {"RDL_PEMIX_CACHE": f"{scratch}/cache"}, time.perf_counter()
             run = json.loads(subprocess.check_output(command, env=os.environ | cache))
