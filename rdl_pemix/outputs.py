@@ -111,6 +111,6 @@ def _remove(folder: Path) -> None:
 
 
 def cache_folder() -> Path:
-    """Where downloads and computed positions are kept between runs."""
+    """Where downloads and prepared results are kept between runs, and large arrays during one."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rdl-pemix"
     return Path(os.environ.get("RDL_PEMIX_CACHE") or default).expanduser()

@@ -15,6 +15,7 @@ keep_freed_memory()
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RDL_PEMIX_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("RDL_PEMIX_CACHE_GB", "0")  # so that no test reads what another computed
         patch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
         # Starting workers takes longer than most tests; those of the harness ask for them.
         patch.setattr("rdl_pemix.study.executors.usable_cores", lambda: 1)

@@ -63,6 +63,14 @@ def test_a_seed_gives_one_result_and_leaves_the_callers_state(shop_folder, tmp_p
     assert torch.equal(state, torch.cuda.get_rng_state())
 
 
+def test_frames_that_stay_on_the_host_give_the_same_predictions(shop_folder, tmp_path, monkeypatch):
+    expected = on_gpu(shop_folder).predict(shop_folder)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (0, 2**30))
+    model = on_gpu(shop_folder)
+    pd.testing.assert_frame_equal(model.predict(shop_folder), expected, atol=1e-5)
+    assert_agree(model, shop_folder, tmp_path)
+
+
 def test_a_run_on_the_cpu_leaves_the_gpus_random_state(shop_folder):
     state = torch.cuda.get_rng_state()
     rdl_pemix.train(shop_folder, "buys", device="cpu", settings=TINY, seed=7)

@@ -7,8 +7,7 @@ import numpy as np
 
 from rdl_pemix.context import visibility
 from rdl_pemix.context.columns import SPREAD, Column, category_codes, number_scores
-from rdl_pemix.context.history import Events, History
-from rdl_pemix.context.mapped import new_array
+from rdl_pemix.context.history import Events, History, in_blocks
 from rdl_pemix.context.schema import Feature, Route, Schema
 from rdl_pemix.context.visibility import (
     Questions,
@@ -19,6 +18,7 @@ from rdl_pemix.context.visibility import (
 from rdl_pemix.database.labels import Labels, Target
 from rdl_pemix.database.tables import Database, Link, Table
 from rdl_pemix.database.times import DAY
+from rdl_pemix.mapped import new_array
 
 WINDOWS = (1, 3, 12)  # in multiples of the task's own window
 MAX_VALUES = 24
@@ -68,7 +68,7 @@ def route_name(route: Route, links: Sequence[tuple[str, str, str]]) -> str:
 
 
 def aggregate_features(schema: Schema, label_values: list[str]) -> list[Feature]:
-    """The names of `Aggregator.compute`'s columns. `label_values` names those of past labels."""
+    """The names of `Aggregator.fill`'s columns. `label_values` names those of past labels."""
     features, spans = [], [span_name(schema.window * multiple) for multiple in WINDOWS]
     for route in schema.routes:
         table, way = route.events and route.events[0], route_name(route, schema.links)
@@ -104,12 +104,13 @@ class Aggregator:
         self._database, self._schema, self._target = database, schema, target
         self._links = {(x.child, x.column): x for x in database.links}
 
-    def compute(self, asked: Questions, past: Events | None, lose_columns: bool) -> np.ndarray:
-        """[questions, features], NaN where there is nothing to average.
+    def fill(
+        self, out: np.ndarray, asked: Questions, past: Events | None, lose_columns: bool
+    ) -> None:
+        """Write `out`, [questions, features], with NaN where there is nothing to average.
 
         `past` holds earlier labels. With `lose_columns`, numbers that held a NULL count as NULL.
         """
-        parts = [np.empty((len(asked.rows), 0), np.float16)]
         for route in self._schema.routes:
             if route.events:
                 link = self._links[route.events]
@@ -118,15 +119,13 @@ class Aggregator:
                 assert past is not None
                 closed = Questions(past.owners, past.times, past.times)
                 events = past._replace(owners=self._anchors(route, closed))
-            owners = self._anchors(route, asked)
-            known = History(events, owners)
-            chunks = [
-                self._features(known, route, *(a[i : i + _CHUNK] for a in (owners, *asked[1:])))
-                for i in range(0, len(owners), _CHUNK)
-            ]
-            parts.append(np.concatenate(chunks))
-        whole = new_array((len(asked.rows), sum(part.shape[1] for part in parts)), np.float16)
-        return np.concatenate(parts, 1, out=whole)
+            anchored, width = asked._replace(rows=self._anchors(route, asked)), 0
+            for block, places in in_blocks(events, anchored.rows):
+                known = History(block, anchored.rows[places])
+                for part in np.array_split(places, len(places) // _CHUNK + 1):
+                    found = self._features(known, route, *anchored.select(part))
+                    out[part, : (width := found.shape[1])] = found
+            out = out[:, width:]
 
     def _features(
         self,
@@ -179,30 +178,31 @@ class Aggregator:
 
 def read_events(database: Database, schema: Schema, link: Link, lose_columns: bool) -> Events:
     """The rows of the link's child table, with their first MAX_VALUES `event_values`."""
-    table, values, weights = database.tables[link.child], [], []
+    table, weights = database.tables[link.child], []
+    wanted = event_values(schema.event_columns[link.child])[:MAX_VALUES]
+    values = new_array((len(wanted), len(table)), np.float32)
     repaired = any(name.endswith(SPREAD) for name in table.data.column_names)
-    for column, code in event_values(schema.event_columns[link.child])[:MAX_VALUES]:
+    for j, (column, code) in enumerate(wanted):
         cells, where = table.column(column.name), f"{table.name}.{column.name}"
         if repaired:
             weights.append(_weights(table, column))
         if code is None:
             lost = lose_columns and column.incomplete
-            values.append(number_scores(column, cells, where) + (np.nan if lost else 0))
+            values[j] = number_scores(column, cells, where) + (np.nan if lost else 0)
             continue
         if not code:
             codes = category_codes(column, cells, where)
-        values.append(np.where(codes < 0, np.nan, codes == code))
-    stacked = np.array(values, np.float32).reshape(len(values), len(table)).T
+        values[j] = np.where(codes < 0, np.nan, codes == code)
     return Events(
-        link.parent_rows, table.known_from, stacked, np.array(weights).T if weights else None
+        link.parent_rows, table.known_from, values.T, np.array(weights).T if weights else None
     )
 
 
 def _weights(table: Table, column: Column) -> np.ndarray:
     """A fill counts for less the wider its spread, since it lies nearer the mean than the truth."""
-    spreads = np.zeros(len(table))
-    if column.name + SPREAD in table.data.column_names:
-        spreads = table.column(column.name + SPREAD).to_numpy()
+    if column.name + SPREAD not in table.data.column_names:
+        return np.full(len(table), _FULL_WEIGHT, np.int16)
+    spreads = table.column(column.name + SPREAD).to_numpy()
     return np.ceil(_FULL_WEIGHT / (1 + (spreads / _HALF_WEIGHT_SPREAD) ** 2)).astype(np.int16)
 
 

@@ -11,10 +11,10 @@ from rdl_pemix.context.columns import (
     Column,
     category_codes,
     date_fields,
-    embed,
     number_scores,
 )
 from rdl_pemix.context.schema import Feature, Schema
+from rdl_pemix.context.text import TextVectors
 from rdl_pemix.context.visibility import dates_known_from, is_visible, visible_parents
 from rdl_pemix.database.columns import to_strings
 from rdl_pemix.database.tables import Database
@@ -88,7 +88,8 @@ class CellReader(NamedTuple):
             return number_scores(column, values, where)[:, None]
         if column.kind == "text":
             vectors = np.empty((len(values), column.dimensions), np.float32)
-            embed(to_strings(values, where), self.text_model, vectors)
+            texts = TextVectors(to_strings(values, where), self.text_model, column.dimensions)
+            texts.read(np.arange(len(values)), vectors)
             return vectors
         if column.kind == "timestamp":
             codes = date_fields(column, values, where)

@@ -8,13 +8,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from rdl_pemix.context.settings import InputSettings
-from rdl_pemix.context.text import embed_texts, model_dimensions
+from rdl_pemix.context.text import model_dimensions
 from rdl_pemix.context.visibility import is_visible
 from rdl_pemix.database.columns import Kind, guess_kind, to_numbers, to_strings, to_tags
 from rdl_pemix.database.limits import check_limit
 from rdl_pemix.database.manifests import Strict
 from rdl_pemix.database.tables import Table
-from rdl_pemix.database.times import ALWAYS, DAY, NEVER, null_mask, to_datetimes, to_seconds
+from rdl_pemix.database.times import (
+    ALWAYS,
+    DAY,
+    NEVER,
+    is_text,
+    null_mask,
+    to_datetimes,
+    to_seconds,
+)
 from rdl_pemix.errors import require_known, warn
 
 MAX_DEVIATIONS = 10.0
@@ -22,7 +30,7 @@ SPREAD = " (spread of its fill)"  # ends the name of a column that a repair adds
 CALENDAR_FIELDS = ("year", "month", "day", "weekday", "hour", "minute", "second")
 _MAX_VOCABULARY = 10_000
 _WORDS_IN_A_NAME = 3
-_TEXTS_AT_ONCE = 50_000
+_SAMPLED_RUNS, _RUN_ROWS = 100, 1000
 
 
 class Column(Strict):
@@ -52,12 +60,11 @@ def fit_columns(
     table: Table, cut: int, kinds: Mapping[str, Kind], settings: InputSettings
 ) -> list[Column]:
     """Describe each feature column from the rows known before `cut`. `kinds` overrides guesses."""
-    known = pa.array(is_visible(table.known_from, cut))
+    known = is_visible(table.known_from, cut)
     columns = []
     for name in table.feature_columns:
         where = f"{table.name}.{name}"
-        values = table.column(name).filter(known)
-        kind = kinds.get(name) or _choose_kind(table, name, values, settings)
+        kind, values = _kind_and_values(table, name, known, kinds.get(name), settings)
         late = False
         if kind == "timestamp":
             dates = to_seconds(values, where)
@@ -68,6 +75,20 @@ def fit_columns(
         statistics = _statistics(kind, values, where, settings)
         columns.append(Column(name=name, kind=kind, late=late, **statistics))
     return columns
+
+
+def _kind_and_values(
+    table: Table, name: str, known: np.ndarray, kind: Kind | None, settings: InputSettings
+) -> tuple[Kind, pa.Array]:
+    """The `known` cells. Of long free text only a sample: no statistic needs a copy of it all."""
+    values = table.column(name)
+    if is_text(values.type) and known.sum() > _SAMPLED_RUNS * _RUN_ROWS:
+        runs = np.array_split(np.flatnonzero(known & ~null_mask(values)), _SAMPLED_RUNS)
+        sample = values.take(np.concatenate([run[:_RUN_ROWS] for run in runs]))
+        if (found := kind or _choose_kind(table, name, sample, settings)) in ("text", "ignore"):
+            return found, sample
+    values = values.filter(known)
+    return kind or _choose_kind(table, name, values, settings), values
 
 
 def _choose_kind(table: Table, name: str, values: pa.Array, settings: InputSettings) -> Kind:
@@ -178,14 +199,3 @@ def calendar(seconds: np.ndarray) -> np.ndarray:
     first_day = months.astype("datetime64[D]").astype(np.int64)
     date = [1970 + month // 12, month % 12, day - first_day, (day + 3) % 7]
     return np.stack([*date, seconds // 3600 % 24, seconds // 60 % 60, seconds % 60], 1)
-
-
-def embed(texts: pa.Array, model: str | None, out: np.ndarray) -> None:
-    """Fill `out`, [texts, dimensions], with each text's vector, or NaN for NULL."""
-    null = np.full((1, out.shape[1]), np.nan, np.float32)
-    for start in range(0, len(texts), _TEXTS_AT_ONCE):
-        distinct = texts[start : start + _TEXTS_AT_ONCE].dictionary_encode()
-        vectors = np.concatenate(
-            [embed_texts(distinct.dictionary.to_pylist(), model, out.shape[1]), null]
-        )
-        out[start : start + _TEXTS_AT_ONCE] = vectors[distinct.indices.fill_null(-1).to_numpy()]

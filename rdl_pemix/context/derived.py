@@ -1,8 +1,9 @@
 """A database with what has been computed from it, so that runs can share that work."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
+from rdl_pemix.cache import digest
 from rdl_pemix.database.tables import Database
 
 _Value = TypeVar("_Value")
@@ -19,6 +20,17 @@ class Derived:
         if key not in self._kept:
             self._kept[key] = compute()
         return self._kept[key]
+
+    def digest(self) -> str:
+        """What tells this database from any other, for `cached`."""
+
+        def parts() -> Iterator[Any]:
+            for name, table in self.database.tables.items():
+                yield from (name, table.spec.model_dump_json(), table.data, table.known_from)
+            for link in self.database.links:
+                yield from (link.child, link.column, link.parent, link.parent_rows)
+
+        return self.keep("digest", lambda: digest(parts()))
 
     def owner_of(self, table: str) -> "Derived":
         """Where to keep what depends on that one table alone."""

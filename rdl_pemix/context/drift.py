@@ -49,7 +49,7 @@ def watch_columns(database: Database, schema: Schema, cut: int) -> list[Watch]:
         null = null_mask(table.column(column.name))[rows[-_THEN_ROWS:]].mean()
         watch = Watch(table=table.name, column=column.name, null=null)
         if column.kind in ("numerical", "categorical"):
-            cells = cell_codes(table, column)[rows]
+            cells = cell_codes(table, column, rows)
             if len(cells := cells[~np.isnan(cells)]) >= _FEWEST_ROWS:
                 # A year, or an id, leaves its past behind all the time. That is no drift.
                 older, newer = np.split(cells, [len(cells) * 2 // 3])
@@ -88,7 +88,7 @@ def find_drift(
         # The newest rows still wait for their dates, such as that of a delivery.
         checks = [("null", watch.null, null, 1 if column.kind == "timestamp" else len(_TAILS))]
         if watch.novel < _ORDINARY_NOVELTY:
-            cells = cell_codes(table, column)[rows]
+            cells = cell_codes(table, column, rows)
             cells = cells[~np.isnan(cells)]
             if column.kind == "numerical":
                 checks.append(

@@ -1,13 +1,15 @@
 """Running totals of each row's events, as of any time."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from rdl_pemix.context.mapped import new_array
+from rdl_pemix.mapped import new_array
 
 # Values are summed as integers, so that no total depends on the order of summing.
 _UNIT = 4096
+_BLOCK_ROWS = 2**16  # events and questions, so that their work stays in the processor's cache
 
 
 class Events(NamedTuple):
@@ -15,6 +17,30 @@ class Events(NamedTuple):
     times: np.ndarray
     values: np.ndarray  # [events, columns], NaN for NULL
     weights: np.ndarray | None = None  # like the values: how many observations each is worth
+
+    def select(self, index: np.ndarray) -> "Events":
+        weights = None if self.weights is None else self.weights[index]
+        return Events(self.owners[index], self.times[index], self.values[index], weights)
+
+
+def in_blocks(events: Events, owners: np.ndarray) -> Iterator[tuple[Events, np.ndarray]]:
+    """The events of some owners at a time, with the places of those among `owners`.
+
+    A `History` of each block takes little memory, and all of them a time linear in the events.
+    """
+    wanted = np.zeros(max(events.owners.max(initial=0), owners.max(initial=0)) + 2, bool)
+    wanted[owners[owners >= 0]] = True
+    kept = np.flatnonzero(wanted[events.owners])
+    count = min((len(kept) + len(owners)) // _BLOCK_ROWS + 1, 2**16)
+
+    def split(own: np.ndarray) -> list[np.ndarray]:
+        blocks = (own % count).astype(np.uint16)  # which NumPy sorts in linear time
+        ends = np.bincount(blocks, minlength=count).cumsum()
+        return np.split(np.argsort(blocks, kind="stable"), ends[:-1])
+
+    for theirs, places in zip(split(events.owners[kept]), split(owners), strict=True):
+        if len(places):
+            yield events.select(kept[theirs]), places
 
 
 class Totals(NamedTuple):
@@ -69,11 +95,13 @@ class History:
         """[2, owners, columns] the least and the greatest of the events' `values`, over those later
         than `after`, up to and including a time. NaN where none has a value."""
         spans = np.stack([self._span(owners, edge)[1] for edge in (after, times)], 1)
-        spans, of_owner = np.unique(spans, axis=0, return_inverse=True)
+        size = len(self._keys) + 1
+        spans, of_owner = np.unique(spans[:, 0] * size + spans[:, 1], return_inverse=True)
+        spans = np.stack(np.divmod(spans, size), 1)
         values = np.concatenate([values[self._kept], np.full((1, values.shape[1]), np.nan)])
         found = np.stack([f.reduceat(values, spans.ravel())[::2] for f in (np.fmin, np.fmax)])
         found[:, spans[:, 0] >= spans[:, 1]] = np.nan
-        return found[:, of_owner.ravel()]
+        return found[:, of_owner]
 
     def _span(self, owners: np.ndarray, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         base = owners * len(self._moments)

@@ -16,7 +16,8 @@ from rdl_pemix.database.times import DAY, NEVER, to_seconds
 YEAR = 365 * DAY
 _RECENT = 3
 _MOST_WINDOWS = 12
-_TIMES_AT_ONCE = 64
+_FEWEST_TIMES_AT_ONCE = 16
+_PAIRS_AT_ONCE = 10**8  # of a time and a row, which a query may join
 _LEVEL_FLOOR = 0.1  # of everyone's level
 
 
@@ -45,8 +46,10 @@ class LabelHistory:
     def at(self, times: np.ndarray) -> list[Labels]:
         """For each of the times, the labels of the window that starts there, sorted by entity."""
         new = np.array([t for t in np.unique(times) if t not in self._by_time], np.int64)
-        for start in range(0, len(new), _TIMES_AT_ONCE):
-            part = new[start : start + _TIMES_AT_ONCE]
+        rows = max(map(len, self._database.tables.values()))
+        step = max(_FEWEST_TIMES_AT_ONCE, _PAIRS_AT_ONCE // max(rows, 1))
+        for start in range(0, len(new), step):
+            part = new[start : start + step]
             found = self.run(part, NEVER - 1)
             ends = np.searchsorted(found.times, [part, part + 1]).T
             self._by_time |= {

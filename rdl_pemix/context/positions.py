@@ -10,9 +10,11 @@ import scipy.sparse as sp
 from rdl_pemix.context.visibility import is_visible
 from rdl_pemix.database.columns import to_strings
 from rdl_pemix.database.tables import Database, RowGraph, Table, plain
-from rdl_pemix.structure.laplacian import node_positions
+from rdl_pemix.structure.laplacian import node_positions, undirected
 
 _AVERAGING_ROUNDS = 8
+_SOLVED_ROWS = 2_000_000
+_ROWS_AT_ONCE = 500_000
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,20 @@ class FittedPositions:
 
 
 def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedPositions]:
-    """Each table's positions of `count` coordinates, solved on the rows known before `cut`."""
+    """Each table's positions of `count` coordinates, solved on the rows known before `cut`.
+
+    Of a large database only the latest rows and their ancestors are solved.
+    """
     rows = RowGraph(database)
     # In time order, so that the solver's input does not depend on the order of the files.
     fitted = np.concatenate([rows.of(t)[t.known_before(cut)] for t in database.tables.values()])
-    adjacency = rows.adjacency[fitted][:, fitted]
-    adjacency.sort_indices()
+    if len(fitted) > _SOLVED_ROWS:
+        fitted = fitted[_latest_with_ancestors(rows, fitted, len(database.links))[fitted]]
+    nodes = np.full(len(rows.known_from), -1, rows.children.dtype)
+    nodes[fitted] = np.arange(len(fitted))
+    ends = nodes[np.stack([rows.children, rows.parents])]
+    children, parents = ends[:, (ends >= 0).all(0)]
+    adjacency = undirected(children, parents, len(fitted))
     solved = np.full((len(rows.known_from), count), np.nan, np.float32)
     solved[fitted] = node_positions(adjacency, count)
 
@@ -51,6 +61,14 @@ def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedP
         keys = keys.view(np.uint8).reshape(len(keys), keys.itemsize)
         result[name] = FittedPositions(keys, values[stored], mean, scale)
     return result
+
+
+def _latest_with_ancestors(rows: RowGraph, among: np.ndarray, generations: int) -> np.ndarray:
+    chosen = np.zeros(len(rows.known_from), bool)
+    chosen[among[np.argsort(rows.known_from[among], kind="stable")[-_SOLVED_ROWS:]]] = True
+    for _ in range(generations):
+        chosen[rows.parents[chosen[rows.children]]] = True
+    return chosen
 
 
 def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[str, np.ndarray]:
@@ -71,15 +89,24 @@ def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[s
             positions[rows.of(table)[found >= 0]] = stored.values[found[found >= 0]]
 
     outside = np.flatnonzero(np.isnan(positions[:, 0]))
-    edges = rows.adjacency[outside].tocoo()
-    past = is_visible(rows.known_from[edges.col], rows.known_from[outside[edges.row]] + 1)
-    neighbours = sp.csr_array((edges.data[past], (edges.row[past], edges.col[past])), edges.shape)
+    blocks = np.array_split(outside, len(outside) // _ROWS_AT_ONCE + 1)
+    earlier = [_earlier_neighbours(rows, block) for block in blocks]
     for _ in range(_AVERAGING_ROUNDS):
-        placed = neighbours @ ~np.isnan(positions[:, :1])
-        positions[outside] = (
-            neighbours @ np.nan_to_num(positions) / np.where(placed, placed, np.nan)
-        )
+        # The last column counts the neighbours that have a position.
+        known = np.ones((len(positions), count + 1))
+        known[:, :-1] = positions
+        known[np.isnan(positions[:, 0])] = 0
+        for block, neighbours in zip(blocks, earlier, strict=True):
+            sums, placed = np.split(neighbours @ known, [count], 1)
+            positions[block] = sums / np.where(placed, placed, np.nan)
+        del known
     return {name: positions[rows.of(table)] for name, table in database.tables.items()}
+
+
+def _earlier_neighbours(rows: RowGraph, block: np.ndarray) -> sp.csr_array:
+    edges = rows.adjacency[block].tocoo()
+    past = is_visible(rows.known_from[edges.col], rows.known_from[block[edges.row]] + 1)
+    return sp.csr_array((edges.data[past], (edges.row[past], edges.col[past])), edges.shape)
 
 
 def key_bytes(table: Table) -> pa.Array:

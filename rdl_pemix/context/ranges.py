@@ -13,14 +13,14 @@ from rdl_pemix.context.aggregates import (
     span_name,
 )
 from rdl_pemix.context.columns import Column
-from rdl_pemix.context.history import History, Totals
+from rdl_pemix.context.history import Events, History, Totals, in_blocks
 from rdl_pemix.context.schema import Feature, Schema
 from rdl_pemix.context.visibility import Questions, last_visible
 from rdl_pemix.database.tables import Database
 
 
 def range_features(schema: Schema) -> list[Feature]:
-    """The names of `range_values`' columns."""
+    """The names of `fill_ranges`' columns."""
     short, middle, long = (span_name(schema.window * multiple) for multiple in WINDOWS)
     of_numbers = [f"{end}, {middle} to the latest" for end in ("minimum", "maximum")]
     of_numbers.append(f"trend, the last {short} against the last {long}")
@@ -34,22 +34,33 @@ def range_features(schema: Schema) -> list[Feature]:
     ]
 
 
-def range_values(database: Database, schema: Schema, asked: Questions) -> np.ndarray:
-    """[questions, features], NaN where an entity has no value to take."""
+def fill_ranges(out: np.ndarray, database: Database, schema: Schema, asked: Questions) -> None:
+    """Write `out`, [questions, features], with NaN where an entity has no value to take."""
     links = {(x.child, x.column): x for x in database.links}
-    parts, until = [np.empty((len(asked.rows), 0))], last_visible(asked.horizons)
     for key, _, numbers, every in _own_routes(schema):
-        events = read_events(database, schema, links[key], False)
-        values = events.values[:, list(numbers)]
-        both = np.concatenate([values, np.isnan(events.values[:, list(every)])], 1)
-        history = History(events._replace(values=both, weights=None), asked.rows)
-        now = history.until(asked.rows, until)
-        edges = [np.minimum(now.latest - schema.window * m - 1, until) for m in WINDOWS]
-        short, middle, long = (_mean(now, history.until(asked.rows, edge)) for edge in edges)
-        ever, count = now.sums / np.where(now.observed, now.observed, np.nan), len(numbers)
-        parts += [*history.extremes(values, asked.rows, edges[1], until)]
-        parts += [(short - long)[:, :count], ever[:, count:], middle[:, count:]]
-    return np.concatenate(parts, 1, dtype=np.float16)
+        if not every:
+            continue
+        own, out = np.split(out, [3 * len(numbers) + 2 * len(every)], 1)
+        for events, places in in_blocks(
+            read_events(database, schema, links[key], False), asked.rows
+        ):
+            own[places] = _ranges(events, [*numbers], [*every], asked.select(places), schema.window)
+
+
+def _ranges(
+    events: Events, numbers: list[int], every: list[int], asked: Questions, window: int
+) -> np.ndarray:
+    values, until = events.values[:, numbers], last_visible(asked.horizons)
+    both = np.concatenate([values, np.isnan(events.values[:, every])], 1)
+    history = History(events._replace(values=both, weights=None), asked.rows)
+    now = history.until(asked.rows, until)
+    edges = [np.minimum(now.latest - window * m - 1, until) for m in WINDOWS]
+    short, middle, long = (_mean(now, history.until(asked.rows, edge)) for edge in edges)
+    ever, count = now.sums / np.where(now.observed, now.observed, np.nan), len(numbers)
+    parts = [*history.extremes(values, asked.rows, edges[1], until)]
+    return np.concatenate(
+        [*parts, (short - long)[:, :count], ever[:, count:], middle[:, count:]], 1
+    )
 
 
 def _own_routes(

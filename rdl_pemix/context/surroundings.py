@@ -73,9 +73,10 @@ def read_source(
             parents
         ]
     theirs = np.stack([links[source.table, key].parent_rows for _, key in source.keys])
-    both = np.concatenate([ours, theirs], 1)
+    near = np.flatnonzero(np.isin(theirs[0], ours[0], kind="table"))
+    both = np.concatenate([ours, theirs[:, near]], 1)
     groups = np.unique(both[0] * (both[-1].max() + 1) + both[-1], return_inverse=True)[1]
     asked, owners = np.split(np.where((both < 0).any(0), -1, groups), [len(rows)])
     horizons = table.known_from[rows] if other is table else horizons
-    history = History(Events(owners, other.known_from, values), asked)
+    history = History(Events(owners, other.known_from[near], values[near]), asked)
     return history.latest_means(asked, last_visible(horizons), source.moments)

@@ -1,5 +1,6 @@
 """A table's numbers, categories and NULL flags as standardised variables, for a Gaussian model."""
 
+from functools import lru_cache
 from typing import Literal
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy.special import ndtri
 from rdl_pemix.context.columns import Column, category_codes, number_scores
 from rdl_pemix.database.manifests import Strict
 from rdl_pemix.database.tables import Table
+from rdl_pemix.mapped import new_array
 
 _QUANTILES = 101
 _CATEGORIES = 8
@@ -29,9 +31,10 @@ class Variable(Strict):
         return float(np.sqrt(self.share * (1 - self.share)).clip(0.2))
 
 
-def cell_codes(table: Table, column: Column) -> np.ndarray:
+def cell_codes(table: Table, column: Column, rows: np.ndarray | None = None) -> np.ndarray:
     """A numerical column's scores or a categorical one's codes, with NaN for NULL."""
     values, where = table.column(column.name), f"{table.name}.{column.name}"
+    values = values if rows is None else values.take(rows)
     if column.kind == "numerical":
         return number_scores(column, values, where)
     codes = category_codes(column, values, where)
@@ -43,7 +46,7 @@ def fit_variables(table: Table, columns: list[Column], rows: np.ndarray) -> list
     first 64, taken from its columns in turn."""
     turns: list[list[Variable]] = []
     for column in (c for c in columns if c.kind in ("numerical", "categorical")):
-        cells, own = cell_codes(table, column)[rows], []
+        cells, own = cell_codes(table, column, rows), []
         found = cells[~np.isnan(cells)]
         if len(found) < _FEWEST_ROWS:
             continue
@@ -68,11 +71,11 @@ def fit_variables(table: Table, columns: list[Column], rows: np.ndarray) -> list
 
 def read_variables(table: Table, columns: list[Column], variables: list[Variable]) -> np.ndarray:
     """[rows, variables] float32, with NaN where a number or category is NULL."""
-    wanted = {variable.column for variable in variables}
-    cells = {c.name: cell_codes(table, c) for c in columns if c.name in wanted}
-    values = np.empty((len(table), len(variables)), np.float32)
+    by_name = {column.name: column for column in columns}
+    cells = lru_cache(1)(lambda name: cell_codes(table, by_name[name]))
+    values = new_array((len(table), len(variables)), np.float32)
     for j, variable in enumerate(variables):
-        own = cells[variable.column]
+        own = cells(variable.column)
         if variable.sort == "number":
             knots, counts = np.unique(np.array(variable.quantiles, np.float32), return_counts=True)
             middles = (counts.cumsum() - counts / 2) / counts.sum()

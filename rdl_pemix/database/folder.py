@@ -6,9 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, Union
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from rdl_pemix.database.columns import Kind
 from rdl_pemix.database.limits import check_limit
 from rdl_pemix.database.manifests import IMPORT_RECORD, MANIFEST, DatasetManifest, Strict, read_yaml
@@ -111,18 +108,6 @@ def open_folder(dataset: DatasetLike, task: TaskLike | None = None) -> Folder:
     if val_time >= test_time:
         raise InputError(f"{file}: val_timestamp must be earlier than test_timestamp.")
     return Folder(path, manifest, hosted, val_time, test_time)
-
-
-def read_parquet(path: Path) -> pa.Table:
-    """The whole file at `path`. Raises InputError if it is absent, damaged or too wide."""
-    try:
-        file = pq.ParquetFile(path)
-        check_limit("columns", len(file.schema_arrow), str(path))
-        return file.read()
-    except FileNotFoundError as error:
-        raise InputError(f"{path} does not exist.") from error
-    except (OSError, pa.ArrowException) as error:
-        raise InputError(f"{path} is not a readable Parquet file: {error}") from error
 
 
 def _download(name: str) -> Path:

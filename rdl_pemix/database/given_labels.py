@@ -10,9 +10,10 @@ import pyarrow.parquet as pq
 
 from rdl_pemix.database.autocomplete import split_by_hash
 from rdl_pemix.database.columns import guess_kind, is_list, to_numbers, to_strings
-from rdl_pemix.database.folder import Folder, read_parquet
+from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.labels import SPLITS
 from rdl_pemix.database.manifests import GIVEN_LABELS, TaskManifest, TaskType
+from rdl_pemix.database.parquet import read_parquet
 from rdl_pemix.database.tables import Database, Table, plain
 from rdl_pemix.database.task_sql import window_seconds
 from rdl_pemix.database.times import NEVER, is_moment, null_mask, to_datetimes, to_seconds

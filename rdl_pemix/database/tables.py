@@ -8,12 +8,18 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import scipy.sparse as sp
 
-from rdl_pemix.database.folder import Folder, read_parquet
+from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.manifests import ORIGINAL, TableManifest
+from rdl_pemix.database.parquet import read_parquet, size_in_memory
 from rdl_pemix.database.times import ALWAYS, NEVER, is_text, null_mask, to_seconds
 from rdl_pemix.errors import InputError, require_known, warn
+from rdl_pemix.memory import require_memory
 from rdl_pemix.structure.laplacian import undirected
+
+# What a run holds for each row and each foreign key, beside the cells. See docs/speed.md.
+_ROW_BYTES, _LINK_BYTES = 100, 40
 
 
 @dataclass(frozen=True)
@@ -106,8 +112,7 @@ class Table:
 
     def known_before(self, cut: int) -> np.ndarray:
         """The rows that anything may be fitted on, oldest first."""
-        order = self.time_order()
-        return order[self.known_from[order] < cut]
+        return self._time_order[: np.count_nonzero(self.known_from < cut)].copy()
 
 
 @dataclass
@@ -161,7 +166,13 @@ class RowGraph:
             linked = np.flatnonzero(link.parent_rows >= 0)
             children.append(self._starts[link.child] + linked)
             parents.append(self._starts[link.parent] + link.parent_rows[linked])
-        self.adjacency = undirected(np.concatenate(children), np.concatenate(parents), sum(sizes))
+        kind = "int32" if sum(sizes) < 2**31 else "int64"
+        self.children = np.concatenate(children, dtype=kind)
+        self.parents = np.concatenate(parents, dtype=kind)
+
+    @cached_property
+    def adjacency(self) -> sp.csr_array:
+        return undirected(self.children, self.parents, len(self.known_from))
 
     def of(self, table: Table) -> np.ndarray:
         return self._starts[table.name] + np.arange(len(table))
@@ -171,7 +182,8 @@ def plain(values: pa.ChunkedArray) -> pa.Array:
     """One array, without the dictionary or extension wrapping that a writer may have chosen."""
     if isinstance(values.type, pa.BaseExtensionType):
         values = pa.chunked_array([c.storage for c in values.chunks], values.type.storage_type)
-    array = values.cast(_widened(values.type)).combine_chunks()
+    values = values.cast(_widened(values.type))
+    array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
 
@@ -193,11 +205,26 @@ def read_database(folder: Folder, only: Collection[str] | None = None) -> Databa
         specs = {name: spec.model_copy() for name, spec in specs.items() if name in only}
         for spec in specs.values():
             spec.fkeys = {key: parent for key, parent in spec.fkeys.items() if parent in only}
-    return join_tables({name: _read_table(folder, name) for name in specs}, specs)
+    return join_tables({name: _read_table(folder, name, False) for name in specs}, specs)
 
 
-def _read_table(folder: Folder, name: str) -> pa.Table:
-    data = read_parquet(folder.table_file(name))
+def read_for_model(folder: Folder) -> Database:
+    """All tables, with their large columns of text on disk. Raises InputError, before any row is
+    read, if the rest would not leave a model room to work."""
+    specs, needs = folder.manifest.tables, {}
+    for name, spec in specs.items():
+        rows, size = size_in_memory(folder.table_file(name))
+        needs[f"the table {name}"] = size + rows * (_ROW_BYTES + _LINK_BYTES * len(spec.fkeys))
+    require_memory(
+        f"The data set {folder.manifest.name!r}",
+        needs,
+        "Leave out tables, columns or the oldest rows, or use a machine with more memory.",
+    )
+    return join_tables({name: _read_table(folder, name, True) for name in specs}, specs)
+
+
+def _read_table(folder: Folder, name: str, text_on_disk: bool) -> pa.Table:
+    data = read_parquet(folder.table_file(name), text_on_disk)
     # pandas saves a filtered frame's row labels as a column; they are not data.
     return data.select([c for c in data.column_names if not c.startswith("__index_level_")])
 

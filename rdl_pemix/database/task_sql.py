@@ -103,11 +103,15 @@ def run_sql(
         connection.execute("SET enable_external_access = false")
         silence(connection).execute("SET TimeZone = 'UTC'")
         for name, table in database.tables.items():
+            if (named := _tables_named(sql)) is not None and name.lower() not in named:
+                continue
             data = table.data
             if (column := table.spec.time_col) and table.time is not None:
                 stamps = to_timestamps(table.column(column), f"{name}.{column}")
                 data = data.set_column(data.column_names.index(column), column, stamps)
-                data = data.filter(table.time <= until)
+                if not (shown := table.time <= until).all():
+                    connection.register(name, _filtered(connection, data, shown))
+                    continue
             connection.register(name, data)
         if times is not None:
             stamps = to_datetimes(times).astype("datetime64[us]")
@@ -118,6 +122,15 @@ def run_sql(
             raise InputError(f"{subject} failed: {error}") from error
 
 
+def _filtered(
+    connection: duckdb.DuckDBPyConnection, data: pa.Table, shown: np.ndarray
+) -> duckdb.DuckDBPyRelation:
+    """A view of the `shown` rows. A copy would read columns of text that the query never does."""
+    flag = "_" * (1 + max(map(len, data.column_names)))
+    rows = connection.from_arrow(data.append_column(flag, pa.array(shown)))
+    return rows.filter(quote(flag)).project(f"* EXCLUDE ({quote(flag)})")
+
+
 def tables_read(task: TaskManifest, database: Database) -> list[str]:
     """The tables of `database` that the task's SQL names. All, unless it is a plain query."""
     named = _tables_named(_runnable(task, database))
@@ -126,17 +139,19 @@ def tables_read(task: TaskManifest, database: Database) -> list[str]:
 
 @lru_cache
 def _tables_named(sql: str) -> frozenset[str] | None:
-    named = set()
+    named: set[Any] = set()
 
     def note(node: dict[str, Any]) -> dict[str, Any]:
         if node.get("type") == "BASE_TABLE":
             named.add(node["table_name"].lower())
+        elif node.get("function_name") in ("query", "query_table"):  # they name tables in text
+            named.add(None)
         return node
 
     with duckdb.connect() as connection:  # its get_table_names fails on a join with USING
         parse = connection.execute("SELECT json_serialize_sql(?)", [sql])
         tree = json.loads(parse.fetchall()[0][0], object_hook=note)
-    return None if tree["error"] else frozenset(named)
+    return None if tree["error"] or None in named else frozenset(named)
 
 
 def _runnable(task: TaskManifest, database: Database) -> str:

@@ -11,13 +11,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_manifest
-from rdl_pemix.database.folder import DatasetLike, Folder, open_folder, read_parquet
+from rdl_pemix.database.folder import DatasetLike, Folder, open_folder
 from rdl_pemix.database.forecast_sql import forecast_manifest
 from rdl_pemix.database.given_labels import given_labels, keep_labels
 from rdl_pemix.database.importing.one_table import read_one_table
 from rdl_pemix.database.label_summary import describe, describe_periods
 from rdl_pemix.database.labels import SPLITS, Classes, class_codes, sorted_classes
 from rdl_pemix.database.manifests import GIVEN_LABELS, MANIFEST, TaskManifest, read_yaml, write_yaml
+from rdl_pemix.database.parquet import read_parquet
 from rdl_pemix.database.question import Question
 from rdl_pemix.database.session import is_temporary
 from rdl_pemix.database.summaries import TaskSummary

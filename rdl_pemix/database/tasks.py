@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_table
 from rdl_pemix.database.filled import IMPUTATION_RECORD
-from rdl_pemix.database.folder import Folder, read_parquet
+from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.given_labels import given_split
 from rdl_pemix.database.label_doubts import (
     follows_imports,
@@ -27,6 +27,7 @@ from rdl_pemix.database.manifests import (
     TaskManifest,
     read_yaml,
 )
+from rdl_pemix.database.parquet import read_parquet
 from rdl_pemix.database.population import event_tables, label_tables
 from rdl_pemix.database.tables import Database, plain
 from rdl_pemix.database.task_checks import checked_target

@@ -163,8 +163,10 @@ class _Reader:
         parts = [np.empty((len(rows), 0), np.float32)]
         for source in self._filler.plans[name].sources:
             cells = [v.sort != "null" for v in self._filler.plans[source.table].variables]
-            values = self.variables(source.table)[:, cells]
-            parts.append(read_source(self._database, name, source, values, rows, horizons))
+            values = self.variables(source.table)
+            parts.append(
+                read_source(self._database, name, source, values, rows, horizons)[:, cells]
+            )
         return np.concatenate(parts, 1, dtype=np.float32)
 
     def evidence(self, name: str, rows: np.ndarray, sources: np.ndarray) -> np.ndarray:

@@ -1,8 +1,6 @@
 """Mechanisms of Ferrini et al. (2026) that depend on the labels or on the hidden values."""
 
 import numpy as np
-from sklearn.feature_selection import mutual_info_classif
-from sklearn.tree import DecisionTreeClassifier
 
 from rdl_pemix.errors import InputError, warn
 from rdl_pemix.mechanisms.setting import Setting, spare_one_in_each_column
@@ -10,6 +8,8 @@ from rdl_pemix.mechanisms.setting import Setting, spare_one_in_each_column
 
 def ld_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
     """Blanks the columns that say most about the labels."""
+    from sklearn.feature_selection import mutual_info_classif
+
     features, labels = _labelled(setting, "ld-mcar")
     information = mutual_info_classif(features, labels, random_state=int(rng.integers(2**31)))
     mask = np.zeros(setting.features.shape, bool)
@@ -32,6 +32,8 @@ def fd_mnar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarr
 
 def cd_mnar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
     """The values by which a small tree recognises class 1 vanish twice as often."""
+    from sklearn.tree import DecisionTreeClassifier
+
     features, labels = _labelled(setting, "cd-mnar")
     tree = DecisionTreeClassifier(max_depth=2, random_state=0).fit(features, labels == 1)
     features = _filled(setting.features)

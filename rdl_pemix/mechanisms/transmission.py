@@ -1,12 +1,9 @@
 """Recursive Transmission (Chialà et al., section 3.2): each column loses one compact region."""
 
-import heapq
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from numba import njit
 from scipy.sparse.csgraph import connected_components
 
 from rdl_pemix.mechanisms.neighbourhoods import ByEdges
@@ -33,6 +30,8 @@ class Outage:
 
     def regions(self, rows: np.ndarray, columns: int, rate: float) -> np.ndarray:
         """Exactly ⌊rate * cells⌋ of the cells of `rows`. Regions also grow through other nodes."""
+        from rdl_pemix.mechanisms.growth import grow  # Numba is slow to import
+
         share, extra = divmod(budget(rate, len(rows) * columns), columns)
         budgets = share + self.rng.permutation(np.arange(columns) < extra)
         counted = np.isin(np.arange(len(self.component)), rows)
@@ -53,30 +52,3 @@ def _apportion(total: int, sizes: np.ndarray, rng: np.random.Generator) -> np.nd
     order = np.lexsort((rng.random(len(sizes)), -remainders))
     quotas[order[: total - quotas.sum()]] += 1
     return quotas
-
-
-@njit(cache=True)
-def grow(
-    starts: np.ndarray,
-    neighbours: np.ndarray,
-    sources: np.ndarray,
-    quotas: np.ndarray,
-    ranks: np.ndarray,
-    counted: np.ndarray,
-) -> np.ndarray:
-    """From each source, keep taking the node with most neighbours taken. Low ranks win ties."""
-    taken, support = np.zeros_like(counted), np.zeros(len(counted), np.int64)
-    for i in range(len(sources)):
-        frontier: list[tuple[Any, Any, Any]] = [(0, 0, np.int64(sources[i]))]
-        left = quotas[i]
-        while left:
-            node = heapq.heappop(frontier)[2]
-            if taken[node]:  # an entry from when it had less support
-                continue
-            taken[node] = True
-            left -= counted[node]
-            for other in neighbours[starts[node] : starts[node + 1]]:
-                if not taken[other]:
-                    support[other] += 1
-                    heapq.heappush(frontier, (-support[other], ranks[other], np.int64(other)))
-    return taken

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 
-def random_bytes(shape: torch.Size) -> Tensor:
+def random_bytes(shape: torch.Size) -> np.ndarray:
     stream = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
     draws = stream.random_raw(shape.numel() // 8 + 1).view(np.uint8)[: shape.numel()]
-    return torch.from_numpy(draws).view(shape)
+    return draws.reshape(shape)
 
 
 def dropout(x: Tensor, rate: float) -> Tensor:
@@ -16,4 +16,6 @@ def dropout(x: Tensor, rate: float) -> Tensor:
     if not rate:
         return x
     threshold = round(256 * rate)
-    return x * (random_bytes(x.shape) >= threshold).to(x).mul_(256 / (256 - threshold))
+    return x * torch.from_numpy(random_bytes(x.shape) >= threshold).to(x).mul_(
+        256 / (256 - threshold)
+    )

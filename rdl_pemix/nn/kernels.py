@@ -8,7 +8,6 @@ import torch
 from numba import njit, prange
 from torch import Tensor
 
-_PARTS = 16  # sums are taken in this many parts, whatever the number of threads
 _OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
 
 
@@ -28,51 +27,63 @@ def launch(kernel: Any, *arguments: Any) -> None:
 @njit(parallel=True, **_OPTIONS)
 def norm_relu_drop(
     x: np.ndarray,
-    weight: np.ndarray,
-    bias: np.ndarray,
+    affine: np.ndarray,
     epsilon: float,
     draws: np.ndarray,
     threshold: int,
+    skip: np.ndarray,
     out: np.ndarray,
     statistics: np.ndarray,
 ) -> None:
-    """A value is dropped where its random byte is below `threshold`."""
+    """`affine` holds a shift of `x`, then the norm's weight and bias. A value is dropped where its
+    random byte is below `threshold`. Last, `skip` is added if it has rows."""
     rows, width = x.shape
+    shift, weight, bias = affine[0], affine[1], affine[2]
+    scale = np.float32(256 / (256 - threshold))
     for i in prange(rows):
         row, result, own = x[i], out[i], draws[np.int64(i) if threshold else 0]
         mean, square = np.float32(0), np.float32(0)
         for j in range(width):
-            mean += row[j]
+            mean += row[j] + shift[j]
         mean /= np.float32(width)
         for j in range(width):
-            square += (row[j] - mean) * (row[j] - mean)
+            square += (row[j] + shift[j] - mean) * (row[j] + shift[j] - mean)
         gain = np.float32(1 / np.sqrt(square / width + epsilon))
         statistics[i, 0], statistics[i, 1] = mean, gain
         for j in range(width):
-            value = (row[j] - mean) * gain * weight[j] + bias[j]
+            value = ((row[j] + shift[j] - mean) * gain * weight[j] + bias[j]) * scale
             result[j] = np.float32(0) if (value <= 0) | (own[j] < np.uint8(threshold)) else value
+        if len(skip):
+            added = skip[i]
+            for j in range(width):
+                result[j] += added[j]
 
 
 @njit(parallel=True, **_OPTIONS)
 def norm_relu_drop_gradients(
     gradient: np.ndarray,
     x: np.ndarray,
-    out: np.ndarray,
-    weight: np.ndarray,
+    affine: np.ndarray,
+    draws: np.ndarray,
+    threshold: int,
     statistics: np.ndarray,
     by_x: np.ndarray,
     by_affine: np.ndarray,
 ) -> None:
-    """`by_affine` is [parts, 2, width] of zeros, for the weight and the bias."""
+    """`by_affine` is [parts, 3, width] of zeros."""
     rows, width = x.shape
-    for part in prange(_PARTS):
-        by_weight, by_bias = by_affine[part, 0], by_affine[part, 1]
-        for i in range(rows * part // _PARTS, rows * (part + 1) // _PARTS):
-            row, given, kept, result = x[i], gradient[i], out[i], by_x[i]
+    shift, weight, bias = affine[0], affine[1], affine[2]
+    scale, parts = np.float32(256 / (256 - threshold)), len(by_affine)
+    for part in prange(parts):
+        by_shift, by_weight, by_bias = by_affine[part, 0], by_affine[part, 1], by_affine[part, 2]
+        for i in range(rows * part // parts, rows * (part + 1) // parts):
+            row, given, own, result = x[i], gradient[i], draws[i if threshold else 0], by_x[i]
             mean, gain = statistics[i, 0], statistics[i, 1]
             total, along = np.float32(0), np.float32(0)
             for j in range(width):
-                passed, score = given[j] * np.float32(kept[j] > 0), (row[j] - mean) * gain
+                score = (row[j] + shift[j] - mean) * gain
+                kept = (score * weight[j] + bias[j] > 0) & (own[j] >= np.uint8(threshold))
+                passed = given[j] * (scale if kept else np.float32(0))
                 by_weight[j] += passed * score
                 by_bias[j] += passed
                 result[j] = passed * weight[j]
@@ -80,11 +91,8 @@ def norm_relu_drop_gradients(
                 along += passed * weight[j] * score
             total, along = total / np.float32(width), along * gain / np.float32(width)
             for j in range(width):
-                result[j] = gain * (result[j] - total - (row[j] - mean) * along)
-
-
-def affine_parts(like: Tensor) -> Tensor:
-    return like.new_zeros(_PARTS, 2, like.size(1))
+                result[j] = gain * (result[j] - total - (row[j] + shift[j] - mean) * along)
+                by_shift[j] += result[j]
 
 
 @njit(parallel=True, **_OPTIONS)

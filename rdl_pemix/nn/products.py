@@ -1,6 +1,7 @@
-"""Linear layers over many rows, through oneDNN, which on AMD processors is twice as fast as MKL.
+"""Linear layers over many rows, by the library that is faster on this processor.
 
-oneDNN compiles a routine for each shape, so it gets only row counts that recur: the round ones.
+That is torch's usual one, but on AMD oneDNN is twice as fast. It compiles a routine for each
+shape, so it gets only row counts that recur: the round ones.
 """
 
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from functools import reduce
 from typing import Any
 
 import torch
+from llvmlite.binding import get_host_cpu_name
 from torch import Tensor
 
 from rdl_pemix.nn import kernels
@@ -17,6 +19,7 @@ from rdl_pemix.nn import kernels
 _FEWEST_ROWS = 512
 _SUMMED_ROWS = 2048  # a weight's gradient is summed in parts that fit the cache
 _FEWEST_SUMMED_VALUES = 2**18  # below this, MKL is as fast for that gradient
+_PREFERS_ONEDNN = get_host_cpu_name().startswith("znver")
 _BFLOAT16 = ContextVar("bfloat16", default=False)
 
 
@@ -42,15 +45,29 @@ def training_in_bfloat16(wanted: bool) -> Iterator[None]:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`torch.nn.functional.linear` for a matrix `x`."""
-    recurs = _FEWEST_ROWS <= len(x) == round_rows(len(x))
-    short = recurs and _BFLOAT16.get() and torch.is_grad_enabled()
-    if recurs and kernels.applies_to(x) and torch.backends.mkldnn.is_available():
-        short = short and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        return _Linear.apply(x, weight, bias, torch.bfloat16 if short else x.dtype)
-    if short and x.is_cuda:
+    if kernels.applies_to(x) and (dtype := onednn_type(x)):
+        return _Linear.apply(x, weight, bias, dtype)
+    if x.is_cuda and _recurs(x) and _is_short():
         with torch.autocast("cuda", torch.bfloat16):
             return torch.nn.functional.linear(x, weight, bias).float()
     return torch.nn.functional.linear(x, weight, bias)
+
+
+def onednn_type(x: Tensor) -> torch.dtype | None:
+    """The type in which oneDNN multiplies `x`, on a CPU. None where torch's own product is used."""
+    if not (_recurs(x) and torch.backends.mkldnn.is_available()):
+        return None
+    if _is_short() and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return torch.bfloat16
+    return x.dtype if _PREFERS_ONEDNN else None
+
+
+def _recurs(x: Tensor) -> bool:
+    return _FEWEST_ROWS <= len(x) == round_rows(len(x))
+
+
+def _is_short() -> bool:
+    return _BFLOAT16.get() and torch.is_grad_enabled()
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -20,8 +20,8 @@ from rdl_pemix.nn.gather import gather, gather_sum
 from rdl_pemix.nn.products import linear
 
 
-def run_resnet(resnet: ResNet, frame: TensorFrame, analytic: bool = False) -> Tensor:
-    """`resnet(frame)`, for a ResNet with layer norms whose encoder is one of ours.
+def before_last_layer(resnet: ResNet, frame: TensorFrame, analytic: bool) -> Tensor:
+    """`resnet(frame)` without its last, linear, layer. It has layer norms and one of our encoders.
 
     With `analytic`, a mixture's first activation is its expectation over the NULL cells.
     """
@@ -34,16 +34,16 @@ def run_resnet(resnet: ResNet, frame: TensorFrame, analytic: bool = False) -> Te
         hidden = dropout(hidden, rate)
     else:
         hidden = norm_relu_dropout(hidden, first.norm1, rate)
-    x = norm_relu_dropout(_apply(first.lin2, hidden), first.norm2, rate) + skip
+    x = _layer(hidden, first.lin2, first.norm2, rate, skip)
     for block in rest:
-        hidden = norm_relu_dropout(_apply(block.lin1, x), block.norm1, rate)
-        x = norm_relu_dropout(_apply(block.lin2, hidden), block.norm2, rate) + x
-    norm, _, last = resnet.decoder
-    return _apply(last, norm_relu_dropout(x, norm))
+        x = _layer(_layer(x, block.lin1, block.norm1, rate), block.lin2, block.norm2, rate, x)
+    return norm_relu_dropout(x, resnet.decoder[0])
 
 
-def _apply(layer: nn.Linear, x: Tensor) -> Tensor:
-    return linear(x, layer.weight, layer.bias)
+def _layer(
+    x: Tensor, layer: nn.Linear, norm: nn.Module, rate: float, skip: Tensor | None = None
+) -> Tensor:
+    return norm_relu_dropout(linear(x, layer.weight), norm, rate, layer.bias, skip)
 
 
 def _expected_activation(

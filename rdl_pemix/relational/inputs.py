@@ -4,11 +4,12 @@ import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from rdl_pemix.context.aggregates import Aggregator, past_label_events
+from rdl_pemix.cache import cached_array
+from rdl_pemix.context.aggregates import Aggregator, aggregate_features, past_label_events
 from rdl_pemix.context.candidates import Candidates
 from rdl_pemix.context.cells import CellReader, places_around
 from rdl_pemix.context.derived import Derived
@@ -22,17 +23,27 @@ from rdl_pemix.context.lags import (
     window_starts,
     with_numbers_of,
 )
-from rdl_pemix.context.ranges import range_values
+from rdl_pemix.context.ranges import fill_ranges, range_features
 from rdl_pemix.context.schema import LabelQuery
 from rdl_pemix.context.visibility import Questions, is_unborn, parent_horizons
 from rdl_pemix.database.labels import Labels
+from rdl_pemix.mapped import new_array
 from rdl_pemix.masking.injection import masked
 from rdl_pemix.masking.outage import simulate_outages
 from rdl_pemix.relational.basis import Basis
 
 _CHUNK = 200_000
 _RECOMMENDATION_CHUNK = 30_000
+_KEPT_CELLS = 20_000  # questions; with text, each takes several kilobytes
 _Value = TypeVar("_Value")
+
+
+class _Share(NamedTuple):
+    """Some questions as a part of more, whose aggregates take one pass over the events."""
+
+    asked: Questions
+    whole: "Inputs"
+    places: np.ndarray | slice
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +57,7 @@ class Inputs:
     kept: bool = False  # whether other runs will ask the same
     simulated: bool = False  # whether the database is seen under simulated outages
     own_arrays: dict[Any, Any] | None = None  # see `remembering`
+    share: _Share | None = None  # see `part`
 
     def __len__(self) -> int:
         return len(self.asked.rows)
@@ -99,6 +111,11 @@ class Inputs:
         """The same questions, with arrays that are computed once and go when the copy does."""
         return replace(self, own_arrays={})
 
+    def part(self, index: np.ndarray | slice) -> Self:
+        """As `select`, for one of many parts. All of them share one computing of aggregates."""
+        asked = self.asked.select(index)
+        return replace(self, asked=asked, kept=False, share=_Share(asked, self, index))
+
     @property
     def chunk(self) -> int:
         """How many questions are worked on at once."""
@@ -108,8 +125,9 @@ class Inputs:
         if len(self) <= self.chunk:
             yield self
             return
+        whole = self.remembering()
         for start in range(0, len(self), self.chunk):
-            yield self.select(slice(start, start + self.chunk))
+            yield whole.part(slice(start, start + self.chunk))
 
     def drawn(self, draw: int, size: int) -> tuple[Self, np.ndarray]:
         """At most `size` of the questions, and their places here. Each sees a database as stale
@@ -117,6 +135,8 @@ class Inputs:
         rng, index = np.random.default_rng(draw), np.arange(len(self))
         if size < len(self):
             index = np.sort(rng.choice(len(self), size, replace=False))
+            if self.kept and not self.lags.any():
+                return self.part(index), index
         rows, times, _ = self.asked.select(index)
         asked = Questions(rows, times, times - rng.choice(self.lags, len(index)))
         return replace(self, asked=asked, kept=self.kept and (size >= len(self) or not draw)), index
@@ -129,30 +149,53 @@ class Inputs:
         return is_unborn(self.data.database.tables[target.entity_table], self.asked, own_row)
 
     def aggregates(self, lose_columns: bool = False) -> np.ndarray:
-        """[questions, `Basis.aggregates`]. `lose_columns` is as in `Aggregator.compute`."""
+        """[questions, `Basis.aggregates`]. `lose_columns` is as in `Aggregator.fill`."""
+        if self.share and self.share.asked is self.asked:
+            _, whole, places = self.share
+            own = replace(self, asked=whole.asked, kept=whole.kept, own_arrays=whole.own_arrays)
+            return replace(own, share=whole.share).aggregates(lose_columns)[places]
         basis, events = self.basis, None
-
-        def compute() -> np.ndarray:
-            aggregator = Aggregator(self.data.database, basis.schema, basis.target)
-            found = aggregator.compute(self.asked, events, lose_columns)
-            if not basis.schema.task_features:
-                return found
-            return np.concatenate([found, *self._task_features()], 1, dtype=np.float16)
-
         if (past := self._past) is not None and not basis.target.item_table:
             events = past_label_events(past, basis.output.scaled(past.values), self._label_delay)
-        return self._keep(f"aggregates {lose_columns}", compute)
+        shape = len(self), len(basis.aggregates)
 
-    def _task_features(self) -> Iterator[np.ndarray]:
-        basis, output = self.basis, self.basis.output
-        yield range_values(self.data.database, basis.schema, self.asked)
+        def content() -> list[Any]:
+            return [*self._content(), *(events[:3] if events else ()), str(lose_columns)]
+
+        def compute() -> np.ndarray:
+            out, database = new_array(shape, np.float16), self.data.database
+            aggregator = Aggregator(database, basis.schema, basis.target)
+            aggregator.fill(out, self.asked, events, lose_columns)
+            if basis.schema.task_features:
+                start = len(aggregate_features(basis.schema, basis.output.scaled_names()))
+                fill_ranges(out[:, start:], database, basis.schema, self.asked)
+                start += len(range_features(basis.schema))
+                for rows in (slice(i, i + _CHUNK) for i in range(0, len(self), _CHUNK)):
+                    out[rows, start:] = self.select(rows)._season_and_lags()
+            return out
+
+        lasting = self.kept and basis.aggregates
+        make = partial(cached_array, "aggregates", content, shape, compute) if lasting else compute
+        return self._keep(f"aggregates {lose_columns}", make)
+
+    def _content(self) -> Iterator[str | np.ndarray]:
+        """All that decides the features of these questions, but for past labels."""
+        basis = self.basis
+        yield from (self.source.digest(), *self.asked, basis.key, f"{self.simulated} {self.cut}")
+        yield from (basis.target.model_dump_json(), basis.output.model_dump_json())
+        for name, value in (basis.repair.state() if basis.repair else {}).items():
+            yield from (name, value if isinstance(value, np.ndarray) else repr(value))
+
+    def _season_and_lags(self) -> np.ndarray:
+        basis, output, parts = self.basis, self.basis.output, [np.empty((len(self), 0))]
         if basis.is_forecast:
-            yield season_values(self.asked.times, basis.schema.window)
+            parts.append(season_values(self.asked.times, basis.schema.window))
         if basis.reads_lags:
             assert basis.schema.label_query is not None
             past = self.lagged(basis.schema.label_query)
             own, year = map(output.scaled_vectors, (past.own, past.everyone[:, -1]))
-            yield lag_values(past, own, year, regression=output.task_type == "regression")
+            parts.append(lag_values(past, own, year, regression=output.task_type == "regression"))
+        return np.concatenate(parts, 1)
 
     def lagged(self, query: LabelQuery, windows: list[int] | slice = slice(None)) -> Lagged:
         """The labels of all earlier `windows` or of some, in their own units."""
@@ -191,6 +234,9 @@ class Inputs:
 
     def cells(self) -> np.ndarray:
         """[questions, `Basis.cells`], with categories as codes."""
+        return self._keep("cells", self._cells) if len(self) <= _KEPT_CELLS else self._cells()
+
+    def _cells(self) -> np.ndarray:
         target, (rows, times, horizons) = self.basis.target, self.asked
         rows, parts = np.where(self.unborn, -1, rows), []
         limits = parent_horizons(times, horizons, target.autocomplete)
@@ -232,6 +278,6 @@ class Inputs:
         if self.kept:
             return self.data.keep((name, self._key), compute)
         arrays = {} if self.own_arrays is None else self.own_arrays
-        if (key := (name, self._key)) not in arrays:
+        if (key := (name, self._key, self.data)) not in arrays:
             arrays[key] = compute()
         return arrays[key]

@@ -63,6 +63,7 @@ class TrainingSettings(SettingGroup):
     decay_learning_rate: bool = False
     weight_decay: float = Field(0, ge=0)
     keep_best_epoch: bool = True
+    patience: PositiveInt | None = None  # epochs without a gain, after which a network stops
     ensemble: PositiveInt | None = 1  # None: three for a small task, else one
     bfloat16: bool = False  # inside the large matrix products of training
 

@@ -1,7 +1,5 @@
 """Laplacian eigenvectors of a sparse graph: deterministic, sign-fixed, and cached by content."""
 
-import hashlib
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,10 +9,9 @@ from scipy.sparse.csgraph import connected_components, reverse_cuthill_mckee
 from scipy.sparse.linalg import eigsh
 from threadpoolctl import threadpool_limits
 
+from rdl_pemix.cache import cached_array
 from rdl_pemix.errors import InputError
-from rdl_pemix.outputs import cache_folder, staged
 
-_CACHE_VERSION = 1
 _DENSE_NODES = 500
 _EXACT_NODES = 300_000
 _SPARE_VECTORS = 3
@@ -129,17 +126,12 @@ def node_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:
 
     Nodes of small components get NaN. The result is cached on disk under the graph's content.
     """
-    digest = hashlib.sha256(f"{_CACHE_VERSION} {count}".encode())
-    for part in (adjacency.indptr, adjacency.indices):
-        digest.update(part.astype(np.int64).tobytes())
-    file = cache_folder() / f"positions-{digest.hexdigest()}.npy"
-    with suppress(OSError, ValueError, EOFError):
-        return np.load(file)
-    positions = _solve_positions(adjacency, count)
-    # A read-only cache costs time, not the run.
-    with suppress(InputError), staged(file, overwrite=True) as draft:
-        np.save(draft, positions)
-    return positions
+    return cached_array(
+        "positions",
+        lambda: [adjacency.indptr, adjacency.indices, str(count)],
+        (adjacency.shape[0], count),
+        lambda: _solve_positions(adjacency, count),
+    )
 
 
 def _solve_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:

@@ -56,8 +56,8 @@ def feature_tables(
     questioner = Questioner(spec_of(splits, trees, train), train.basis, dataset)
     for name in [split] if split or at is not None else SPLITS:
         inputs, labels = questioner.of_split(name) if name else (questioner.at(at), None)
-        for start in range(0, len(inputs), inputs.chunk):
-            part = inputs.select(places := slice(start, start + inputs.chunk))
+        for number, part in enumerate(inputs.chunks()):
+            places = slice(number * inputs.chunk, (number + 1) * inputs.chunk)
             columns = key_columns(questioner.database, questioner.spec, part.asked)
             if labels is not None:
                 own = label_column(questioner.database, questioner.spec, labels.select(places))

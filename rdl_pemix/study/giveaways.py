@@ -10,7 +10,6 @@ from rdl_pemix.relational.metrics import METRICS, score
 from rdl_pemix.report.scores import METRIC_NAMES
 
 _ROWS, _FEWEST_ROWS = 4000, 30
-_SHARED_ROWS = 50_000  # up to here, all aggregates are computed, for the method to use as well
 _BINS = 64
 _LEFT = 0.06  # of a constant's error; an AUROC of 0.97
 _SHOWN = 3
@@ -55,11 +54,8 @@ def warn_of_giveaways(train: Examples, val: Examples) -> None:
 
 def _sample(inputs: Inputs, labels: Labels) -> tuple[np.ndarray, Labels]:
     places = np.linspace(0, len(inputs) - 1, min(len(inputs), _ROWS)).astype(int)
-    if len(inputs) <= _SHARED_ROWS:
-        aggregates = inputs.aggregates()[places]
-    else:
-        aggregates = inputs.select(places).aggregates()
-    return np.concatenate([aggregates, inputs.select(places).cells()], 1), labels.select(places)
+    sample = inputs.part(places)  # all aggregates are computed, for the method to use as well
+    return np.concatenate([sample.aggregates(), sample.cells()], 1), labels.select(places)
 
 
 def _binned(known: np.ndarray, asked: np.ndarray) -> list[np.ndarray]:

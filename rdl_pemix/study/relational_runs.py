@@ -25,6 +25,7 @@ Goal = Literal["validate", "test", "submit"]  # the first touches no test row
 _ADDED_SETTINGS = (
     "hide_future_dates",
     "own_row",
+    "patience",
     "tree_rows",
     "outage_share",
     "task_features",

@@ -20,7 +20,7 @@ from rdl_pemix.study.relational_runs import Run, Source, jobs_for
 from rdl_pemix.study.runner import Runner
 from rdl_pemix.study.splits import Splits
 from rdl_pemix.study.store import check_store
-from rdl_pemix.study.training import fit_method, model_of
+from rdl_pemix.study.training import fit_method, model_of, require_room
 
 
 def train(
@@ -64,7 +64,8 @@ def train(
     with display.bar("Reading the database"):
         dataset, task = located(dataset, task)
         splits = Splits(dataset, task, column_types)
-        splits.schema(chosen, splits.task.val_time)  # so that its faults come before any trial
+        with splits.preparing():  # now, so that its faults come before any trial
+            splits.schema(chosen, splits.task.val_time)
     if tune or checkpoints:
         source = Source.find(dataset, task, dict(column_types or {}))
         plan = Run(source, template, preset, chosen, seed, device=place)
@@ -74,7 +75,10 @@ def train(
         template, chosen, store = best.method, best.settings, runner.store
         folder = store.folder and store.folder / store.key(best.job().inputs | {"team": processes})
     resources = Resources(place, display, f"{template.name} seed {seed}", folder, rank, processes)
-    warn_of_giveaways(*splits.for_fit(chosen))
+    with display.bar("Computing features"), splits.preparing():
+        examples = splits.for_fit(chosen)
+        require_room(template, examples[0])
+        warn_of_giveaways(*examples)
     return model_of(splits, fit_method(splits, template, chosen, seed, resources), preset, final)
 
 

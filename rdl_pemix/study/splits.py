@@ -2,7 +2,8 @@
 
 import copy
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -24,7 +25,7 @@ from rdl_pemix.context.visibility import Questions, ask
 from rdl_pemix.database.filled import warn_if_filled_from_the_future
 from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.labels import SPLITS, Labels
-from rdl_pemix.database.tables import read_database
+from rdl_pemix.database.tables import read_for_model
 from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import NEVER
 from rdl_pemix.errors import InputError, warn
@@ -57,7 +58,7 @@ class Splits:
         warn_if_filled_from_the_future(folder.path, folder.val_time)
         in_dataset = folder.hosted or path.parent == folder.path / "tasks"
         self.reference = str(task) if in_dataset else str(path.resolve())
-        self.task = Task(folder, read_database(folder), path)
+        self.task = Task(folder, read_for_model(folder), path)
         self.metric = METRICS[self.task.target.task_type]
         self.labels = {split: self.task.labels(split) for split in SPLITS}
         self._check_labels()
@@ -69,6 +70,13 @@ class Splits:
         self._ignored = [name for name, kind in (column_types or {}).items() if kind == "ignore"]
         self._unmasked: Splits | None = None
         self.seconds = time.perf_counter() - started
+
+    @contextmanager
+    def preparing(self) -> Iterator[None]:
+        """The block's time counts as a run's preparation."""
+        started = time.perf_counter()
+        yield
+        self.seconds += time.perf_counter() - started
 
     @property
     def label_query(self) -> LabelQuery | None:

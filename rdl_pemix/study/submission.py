@@ -5,8 +5,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-import relbench
-from relbench.submit import evaluate_task, write_prediction_table
 
 from rdl_pemix.database.times import to_seconds
 from rdl_pemix.errors import InputError
@@ -18,6 +16,9 @@ def prediction_file(
     dataset: str | Path, task: str | Path, splits: Splits, predictions: np.ndarray
 ) -> str:
     """The file's text, from one prediction for each of the test labels."""
+    import relbench
+    from relbench.submit import write_prediction_table
+
     target, labels, items = splits.task.target, splits.labels["test"], splits.task.items
     theirs = relbench.load_dataset(dataset).load_task(task)
     # RelBench wants its own row order, which is ours only where the labels are stored.
@@ -40,6 +41,8 @@ def validated_score(name: str, file: Path, dataset: str | Path) -> float:
 
     Raises InputError with its reason if it rejects the file.
     """
+    from relbench.submit import evaluate_task
+
     try:
         (score,) = evaluate_task(name, file, dataset).values()
     except ValueError as error:

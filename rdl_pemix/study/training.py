@@ -12,6 +12,7 @@ from rdl_pemix.database.population import activity_of, label_tables
 from rdl_pemix.database.times import format_moment
 from rdl_pemix.database.written_forecast import corrected
 from rdl_pemix.errors import warn
+from rdl_pemix.memory import require_memory
 from rdl_pemix.relational.baselines import baseline_predictions
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.calibration import Calibration, Errors
@@ -45,12 +46,19 @@ class Trained:
         return self.calibration.apply(found) if self.calibration else found
 
 
+def require_room(method: Method, train: Examples) -> None:
+    """Refuse a fit for which memory would run out."""
+    needs = method.memory(inputs_of(train))
+    require_memory(f"The method {method.name}", needs, "Limit those, or free some memory.")
+
+
 def fit_method(
     splits: Splits, template: Method, settings: Settings, seed: int, resources: Resources
 ) -> Trained:
     """Fit a fresh copy of `template`, and score it on validation before any refit."""
     method, started = template.fresh(resources), time.perf_counter()
     train, val = splits.for_fit(settings)
+    require_room(template, train)
     ready = time.perf_counter()
     method.fit(train, val, seed)
     seconds, (inputs, labels) = time.perf_counter() - ready, unpack(val)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rdl_pemix.context.aggregates import Aggregator
+from rdl_pemix.context.aggregates import Aggregator, aggregate_features
 from rdl_pemix.context.candidates import Candidates
 from rdl_pemix.context.schema import Route
 from rdl_pemix.context.visibility import Questions
@@ -48,8 +48,9 @@ def test_counts_ages_and_means_equal_a_direct_computation(shop, shop_folder, par
     schema = prepared.schema.model_copy(update={"routes": [route]})
     amount = next(c for c in schema.event_columns["orders"] if c.name == "amount")
 
-    found = Aggregator(prepared.database, schema, prepared.task.target).compute(
-        questions(), None, False
+    found = np.empty((len(questions().rows), len(aggregate_features(schema, []))), np.float16)
+    Aggregator(prepared.database, schema, prepared.task.target).fill(
+        found, questions(), None, False
     )
 
     orders = shop.tables["orders"].fillna({"user": -1, "product": -1})

@@ -37,6 +37,17 @@ def registry(reverse=False):
     return join_tables({n: pa.Table.from_pandas(t[::step]) for n, t in tables.items()}, SPECS)
 
 
+def test_a_large_database_solves_its_latest_rows_and_their_ancestors(monkeypatch):
+    monkeypatch.setattr("rdl_pemix.context.positions._SOLVED_ROWS", 32)  # those of the last 8 days
+    database = registry()
+    fitted = fit_positions(database, CUT, 3)
+    solved = {name: {bytes(key).decode() for key in own.keys} for name, own in fitted.items()}
+    assert solved["studies"] == {f"s{i}" for i in range(12, 20)}
+    assert solved["sponsors"] == {str(i) for i in range(12, 21)}
+    placed = place_rows(database, fitted)
+    assert np.isfinite(placed["studies"][11]).all()  # through sponsor 12
+
+
 def test_a_new_row_is_placed_through_links_of_its_own_date_only():
     database = registry()
     placed = place_rows(database, fit_positions(database, CUT, 3))

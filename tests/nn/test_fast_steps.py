@@ -7,6 +7,8 @@ from torch_frame import stype
 from torch_frame.nn.models.resnet import FCResidualBlock
 
 from rdl_pemix.nn import products, resnet
+from rdl_pemix.nn.activation import norm_relu_dropout
+from rdl_pemix.nn.dropout import dropout
 from rdl_pemix.nn.gather import gather_sum
 from tests.nn.test_encoders import frame, pemix
 from tests.shop import randomise
@@ -21,7 +23,9 @@ def assert_same_function(found, expected, inputs):
 
 @pytest.mark.parametrize("rows", [1, 1000, 1024, 11264])
 @pytest.mark.parametrize("transposed", [False, True])
-def test_linear_equals_torchs(rows, transposed):
+@pytest.mark.parametrize("on_amd", [False, True])
+def test_linear_equals_torchs(rows, transposed, on_amd, monkeypatch):
+    monkeypatch.setattr(products, "_PREFERS_ONEDNN", on_amd)
     torch.manual_seed(0)
     inputs = [torch.randn(*s, requires_grad=True) for s in ((rows, 24), (24, 24), (24,))]
     x, weight, bias = inputs
@@ -45,6 +49,19 @@ def test_bfloat16_rounds_training_products_and_no_others():
     found, expected = ((y, *torch.autograd.grad(y, inputs[:2], pull)) for y in (short, exact))
     for a, b in zip(found, expected, strict=True):
         assert a.dtype == torch.float32 and 1e-4 < (a - b).norm() / b.norm() < 1e-2
+
+
+@pytest.mark.parametrize("rate", [0, 0.25])
+def test_the_fused_step_equals_torchs_under_its_own_mask(rate):
+    torch.manual_seed(0)
+    norm = randomise(torch.nn.LayerNorm(24))
+    x, shift, skip = (torch.randn(*s, requires_grad=True) for s in ((70, 24), (24,), (70, 24)))
+    torch.manual_seed(1)
+    mask = dropout(torch.ones(70, 24), rate)
+    torch.manual_seed(1)
+    found = norm_relu_dropout(x, norm, rate, shift, skip)
+    expected = norm(x + shift).relu() * mask + skip
+    assert_same_function(found, expected, [x, shift, skip, *norm.parameters()])
 
 
 def test_gather_sum_equals_a_dense_product():

@@ -77,8 +77,14 @@ def assert_close(found, expected):
 
 
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize(("layers", "aggregation"), [(1, "sum"), (2, "sum"), (3, "mean")])
-def test_outputs_and_gradients_equal_the_modules_own(shop_folder, method, layers, aggregation):
+@pytest.mark.parametrize(
+    ("layers", "aggregation", "merged_from"),
+    [(1, "sum", 6), (2, "sum", 0), (2, "sum", 1000), (3, "mean", 6)],
+)
+def test_outputs_and_gradients_equal_the_modules_own(
+    shop_folder, monkeypatch, method, layers, aggregation, merged_from
+):
+    monkeypatch.setattr("rdl_pemix.relational.network.rows._MERGED_FROM", merged_from)
     prepared = prepare(
         shop_folder, "paper", fanouts=(EVERYTHING,) * layers, aggregation=aggregation, blocks=2
     )

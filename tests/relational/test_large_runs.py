@@ -1,4 +1,4 @@
-"""What a long or large run relies on: checkpoints, several processes, mapped files, and hubs."""
+"""What a long or large run relies on: checkpoints, several processes, memory, and hubs."""
 
 import json
 import os
@@ -9,15 +9,18 @@ import time
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
-from torch_frame import stype
 
 import rdl_pemix
-from rdl_pemix import InputError
-from rdl_pemix.context import mapped
+from rdl_pemix import InputError, mapped, memory
+from rdl_pemix.context.aggregates import Aggregator
+from rdl_pemix.database import tables
+from rdl_pemix.relational.graph import frames
 from rdl_pemix.relational.network import fitting
 from tests.shop import TINY, make_shop, prepare, train_tiny, untrained
+from tests.shop_tasks import KINDS, shop_with
 
 
 def command(folder, out, **settings):
@@ -114,21 +117,99 @@ def test_two_processes_train_the_model_of_one(tmp_path):
     assert (weights[1] - weights[0]).abs().mean() > 20 * (weights[1] - weights[2]).abs().mean()
 
 
-def test_mapped_features_give_the_same_model_and_leave_no_file(shop_folder, tmp_path, monkeypatch):
-    in_memory, made = train_tiny(shop_folder, "rdl"), []
-    monkeypatch.setattr(mapped, "_MAPPED_FROM_BYTES", 1)
-    monkeypatch.setattr(np.memmap, "__init__", lambda array, *_, **__: made.append(array))
+@pytest.mark.parametrize("method", ["blend", "rdl-pemix"])
+def test_the_ways_of_a_large_database_give_the_same_model_and_leave_no_file(
+    shop_folder, tmp_path, monkeypatch, method
+):
+    settings = {"method": method, "use_names": True, "past_labels": True}
+    small = train_tiny(shop_folder, **settings)
+    expected = small.predict(shop_folder, split="train")
     monkeypatch.setenv("RDL_PEMIX_CACHE", str(tmp_path))
+    for name, value in {
+        "mapped._MAPPED_FROM_BYTES": 1,
+        "mapped._SLICE_BYTES": 500,
+        "database.parquet._ROWS_AT_ONCE": 7,
+        "context.history._BLOCK_ROWS": 40,
+        "context.positions._ROWS_AT_ONCE": 30,
+        "context.text._ROWS_AT_ONCE": 11,
+        "relational.inputs._CHUNK": 50,
+    }.items():
+        monkeypatch.setattr(f"rdl_pemix.{name}", value)
 
-    text = prepare(shop_folder).graph("rdl").frames["orders"].feat_dict[stype.embedding].values
+    large, prepared = train_tiny(shop_folder, **settings), prepare(shop_folder)
 
-    assert text.data_ptr() in [array.ctypes.data for array in made]
-    assert_same_weights(train_tiny(shop_folder, "rdl"), in_memory)
+    pd.testing.assert_frame_equal(large.predict(shop_folder, split="train"), expected, atol=1e-5)
+    assert large.result.test_rolling == pytest.approx(small.result.test_rolling)
+    assert isinstance(prepared.graph("rdl").frames["orders"], frames.HostFrame)
+    note = prepared.database.tables["orders"].column("note").buffers()[2]
+    assert note.address in [pa.py_buffer(mapping).address for mapping in mapped._maps]
     assert not any(tmp_path.iterdir())
     (tmp_path / "file").touch()
     monkeypatch.setenv("RDL_PEMIX_CACHE", str(tmp_path / "file"))
     with pytest.raises(InputError, match="RDL_PEMIX_CACHE"):
-        prepare(shop_folder).graph("rdl")
+        prepare(shop_folder)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_frames_that_stay_on_the_host_give_the_same_model(tmp_path, monkeypatch, kind):
+    folder = shop_with(kind).write(tmp_path)
+    whole = train_tiny(folder)
+    monkeypatch.setattr(frames, "_has_room", lambda *_: False)
+    assert_same_weights(train_tiny(folder), whole)
+
+
+def test_frames_leave_half_of_a_gpu_free(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda _: (70, 100))
+    assert [frames._has_room(torch.device("cuda"), size) for size in (20, 21)] == [True, False]
+
+
+def test_the_aggregates_of_all_chunks_take_one_pass_over_the_events(shop_folder, monkeypatch):
+    inputs, passes, real = prepare(shop_folder).inputs.select(slice(None)), [], Aggregator.fill
+    expected = inputs.aggregates()
+    monkeypatch.setattr("rdl_pemix.relational.inputs._CHUNK", 30)
+    monkeypatch.setattr(Aggregator, "fill", lambda *given: passes.append(1) or real(*given))
+    chunks = list(inputs.chunks())
+    np.testing.assert_array_equal(np.concatenate([c.aggregates() for c in chunks]), expected)
+    assert len(chunks) > 2 and len(passes) == 1
+    np.testing.assert_array_equal(chunks[1].select(slice(3, 5)).aggregates(), expected[33:35])
+
+
+def test_a_database_that_cannot_fit_is_refused_before_any_row_is_read(
+    shop_folder, tmp_path, monkeypatch
+):
+    train_tiny(shop_folder, "constant").save(tmp_path / "model")
+    monkeypatch.setattr(tables, "read_parquet", None)
+    monkeypatch.setenv("RDL_PEMIX_MEMORY_GB", "0.01")
+    with pytest.raises(InputError, match=r"Most is for the table orders .* Leave out tables"):
+        train_tiny(shop_folder)
+    with pytest.raises(InputError, match="RDL_PEMIX_MEMORY_GB"):
+        rdl_pemix.load(tmp_path / "model").predict(shop_folder)
+    monkeypatch.setenv("RDL_PEMIX_MEMORY_GB", "16G")
+    with pytest.raises(InputError, match=r"'16G'\. Set it to a number of gigabytes"):
+        train_tiny(shop_folder)
+
+
+@pytest.mark.parametrize(
+    ("method", "remedy"),
+    [("lightgbm", "tree_rows"), ("rdl", "max_steps"), ("rdl-pemix", "rdl-gmm")],
+)
+def test_a_fit_that_cannot_fit_is_refused_before_its_features(
+    shop_folder, monkeypatch, method, remedy
+):
+    free = iter([2**40, 1000])  # for the tables, and then for the method
+    monkeypatch.setattr(memory, "free_memory", free.__next__)
+    monkeypatch.setattr(Aggregator, "fill", None)
+    with pytest.raises(InputError, match=f"The method {method} needs .* {remedy}"):
+        train_tiny(shop_folder, method)
+
+
+def test_a_containers_limit_counts(tmp_path, monkeypatch):
+    for name, text in ("none", "max\n"), ("small", "1000\n"):
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "absent", tmp_path / "none"])
+    assert memory.free_memory() > 2**20
+    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "small"])
+    assert memory.free_memory() == 0
 
 
 def test_a_hub_and_a_column_of_ids_leave_a_batch_small(tmp_path):

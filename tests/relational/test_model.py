@@ -77,7 +77,7 @@ def test_a_saved_model_predicts_the_same_without_solving(
 ):
     model = train_tiny(shop_folder, method)
     model.save(tmp_path / "model")
-    monkeypatch.delattr(laplacian, "cache_folder")
+    monkeypatch.delattr(laplacian, "_solve_positions")
 
     loaded = rdl_pemix.load(tmp_path / "model")
 

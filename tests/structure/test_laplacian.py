@@ -35,20 +35,6 @@ def test_positions_skip_tiny_components_and_follow_the_neighbours_mean():
     np.testing.assert_allclose(averaged, positions[:300] * (1 - values), atol=1e-6)
 
 
-def test_the_cache_is_keyed_by_content_and_survives_damage(tmp_path, monkeypatch):
-    monkeypatch.setenv("RDL_PEMIX_CACHE", str(tmp_path))
-    solved, solve = [], ours._solve_positions
-    monkeypatch.setattr(ours, "_solve_positions", lambda *args: solved.append(1) or solve(*args))
-
-    first = node_positions(connected_graph(50), 3)
-    np.testing.assert_array_equal(node_positions(connected_graph(50), 3), first)
-    assert len(solved) == 1
-    next(tmp_path.iterdir()).write_bytes(b"damaged")
-    np.testing.assert_array_equal(node_positions(connected_graph(50), 3), first)
-    assert not np.allclose(node_positions(connected_graph(50, seed=1), 3), first)
-    assert node_positions(connected_graph(50), 2).shape == (50, 2)
-
-
 def test_the_solver_for_large_graphs_spans_the_exact_vectors(monkeypatch):
     rng, nodes = np.random.default_rng(0), 3000
     sources = rng.integers(nodes, size=8 * nodes)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rdl_pemix.database.folder import read_parquet
+from rdl_pemix.database.parquet import read_parquet
 from rdl_pemix.imputing.copies.patches import Patches
 
 _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4"}

@@ -1,6 +1,7 @@
 """A table's cells as PyTorch Frame's TensorFrame."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,13 +15,13 @@ from rdl_pemix.context.columns import (
     calendar,
     category_codes,
     date_fields,
-    embed,
     number_scores,
 )
-from rdl_pemix.context.mapped import new_array
+from rdl_pemix.context.text import TextVectors
 from rdl_pemix.database.columns import to_strings, to_tags
 from rdl_pemix.database.tables import Table
 from rdl_pemix.database.times import null_mask
+from rdl_pemix.mapped import is_large, new_array
 
 _STYPES = {
     "numerical": stype.numerical,
@@ -29,6 +30,7 @@ _STYPES = {
     "timestamp": stype.timestamp,
     "text": stype.embedding,
 }
+_HOST = torch.device("cpu")
 _CONSTANT = "__constant__"  # stands in for the features of a table that has none
 
 
@@ -63,20 +65,48 @@ def frame_schema(columns: list[Column]) -> FrameSchema:
     return FrameSchema(names, statistics)
 
 
-def make_frame(table: Table, columns: list[Column], text_model: str | None) -> TensorFrame:
-    """Encode every row. A NULL is NaN in numbers and text, and -1 in codes and timestamps."""
+@dataclass(frozen=True)
+class HostFrame:
+    """A frame that stays in the host's memory with its text compact. Some rows of it are a
+    TensorFrame on the `device`."""
+
+    features: dict[stype, Any]  # but text
+    texts: list[TextVectors]
+    names: dict[stype, list[str]]
+    device: torch.device
+
+    def __getitem__(self, rows: Tensor) -> TensorFrame:
+        rows = rows.cpu()
+        features = {kind: values[rows] for kind, values in self.features.items()}
+        if self.texts:
+            offsets = torch.tensor([0, *(text.dimensions for text in self.texts)]).cumsum(0)
+            vectors = np.empty((len(rows), int(offsets[-1])), np.float32)
+            parts = np.split(vectors, offsets[1:-1].tolist(), 1)
+            for text, part in zip(self.texts, parts, strict=True):
+                text.read(rows.numpy(), part)
+            cells = torch.from_numpy(vectors)
+            features[stype.embedding] = MultiEmbeddingTensor(len(rows), len(parts), cells, offsets)
+        return TensorFrame(features, self.names).to(self.device)
+
+
+Frame: TypeAlias = TensorFrame | HostFrame  # either gives a TensorFrame for a tensor of rows
+
+
+def make_frame(
+    table: Table, columns: list[Column], text_model: str | None, device: torch.device = _HOST
+) -> Frame:
+    """Encode every row. A NULL is NaN in numbers and text, and -1 in codes and timestamps.
+
+    The frame is whole on the `device`, unless its text is large or the device short of room.
+    """
     features: dict[stype, Any] = {}
+    texts: list[TextVectors] = []
     for kind, group in _by_stype(columns).items():
         inputs = [(c, table.column(c.name), f"{table.name}.{c.name}") for c in group]
         if kind == stype.embedding:
-            offsets = torch.tensor([0, *(column.dimensions for column in group)]).cumsum(0)
-            vectors = new_array((len(table), int(offsets[-1])), np.float32)
-            for (_, values, where), part in zip(
-                inputs, np.split(vectors, offsets[1:-1].tolist(), 1), strict=True
-            ):
-                embed(to_strings(values, where), text_model, part)
-            cells = torch.from_numpy(vectors)
-            features[kind] = MultiEmbeddingTensor(len(table), len(group), cells, offsets)
+            texts = [
+                TextVectors(to_strings(*rest), text_model, c.dimensions) for c, *rest in inputs
+            ]
         elif kind == stype.multicategorical:
             features[kind] = _nest([_tags(*args) for args in inputs], len(table))
         else:
@@ -90,8 +120,22 @@ def make_frame(table: Table, columns: list[Column], text_model: str | None) -> T
             for j, args in enumerate(inputs):
                 stacked[:, j] = encode[kind](*args) if j else first
             features[kind] = torch.from_numpy(stacked)
-    features = features or {stype.numerical: torch.ones(len(table), 1)}
-    return TensorFrame(features, frame_schema(columns).names)
+    if not (features or texts):
+        features = {stype.numerical: torch.ones(len(table), 1)}
+    names, vectors = frame_schema(columns).names, 4 * len(table) * sum(t.dimensions for t in texts)
+    cells = sum((v if isinstance(v, Tensor) else v.values).nbytes for v in features.values())
+    frame = HostFrame(features, texts, names, device)
+    if is_large(vectors) or not _has_room(device, cells + vectors):
+        return frame
+    return frame[torch.arange(len(table))] if texts else TensorFrame(features, names).to(device)
+
+
+def _has_room(device: torch.device, size: int) -> bool:
+    """Frames leave half of a GPU to the graph and the batches."""
+    if device.type != "cuda":
+        return True
+    free, total = torch.cuda.mem_get_info(device)
+    return free - size >= total // 2
 
 
 def without_dates(frame: TensorFrame, hidden: Tensor) -> TensorFrame:

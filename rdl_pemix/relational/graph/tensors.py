@@ -17,7 +17,7 @@ from rdl_pemix.context.visibility import dates_known_from, is_visible
 from rdl_pemix.database.tables import Database
 from rdl_pemix.nn.encoders import with_positions
 from rdl_pemix.nn.products import round_rows
-from rdl_pemix.relational.graph.frames import make_frame, without_dates
+from rdl_pemix.relational.graph.frames import Frame, make_frame, without_dates
 from rdl_pemix.relational.graph.sampler import Block, Nodes, Sampler
 
 
@@ -63,7 +63,7 @@ class Positions:
 
 @dataclass
 class Graph:
-    frames: Mapping[str, TensorFrame]
+    frames: Mapping[str, Frame]
     sampler: Sampler
     positions: Positions | None = None
     dates: Mapping[str, Tensor] = field(default_factory=dict)  # when each date cell is known
@@ -115,8 +115,8 @@ def graph_of(data: Derived, schema: Schema, text_model: str | None, device: torc
     """A database encoded with statistics that may have been fitted on an earlier state of it."""
     frames, dates, tables = {}, {}, data.database.tables
 
-    def encode(name: str) -> TensorFrame:
-        return make_frame(tables[name], schema.tables[name].columns, text_model).to(device)
+    def encode(name: str) -> Frame:
+        return make_frame(tables[name], schema.tables[name].columns, text_model, device)
 
     for name, spec in schema.tables.items():
         table, key = tables[name], ("frame", name, spec.model_dump_json(), text_model, device)

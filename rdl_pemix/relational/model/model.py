@@ -150,11 +150,9 @@ class Model:
                 raise InputError(f"No row of {spec.target.entity_table} is active at that time.")
             inputs = inputs.select(inside)
         guard(spec, inputs, strict)
-        for start in range(0, len(inputs), inputs.chunk):
-            part, database = (
-                inputs.select(own := slice(start, start + inputs.chunk)),
-                questioner.database,
-            )
+        database = questioner.database
+        for number, part in enumerate(inputs.chunks()):
+            own = slice(number * inputs.chunk, (number + 1) * inputs.chunk)
             columns = [prediction_table(database, spec, part.asked, self._predict(part), extras)]
             if extras.label:
                 truth = label_column(database, spec, labels.select(own))

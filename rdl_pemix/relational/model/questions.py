@@ -10,7 +10,7 @@ from rdl_pemix.context.planning import check_database, readable
 from rdl_pemix.context.visibility import ask
 from rdl_pemix.database.folder import DatasetLike, TaskLike, open_folder
 from rdl_pemix.database.labels import SPLITS, Coding, Labels
-from rdl_pemix.database.tables import read_database
+from rdl_pemix.database.tables import read_for_model
 from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import DAY, NEVER
 from rdl_pemix.database.written_forecast import corrected
@@ -31,7 +31,7 @@ class Questioner:
     ) -> None:
         self.spec, self._basis, self._reference, target = spec, basis, task, spec.target
         self.folder = open_folder(dataset, task)
-        self.whole = read_database(self.folder)
+        self.whole = read_for_model(self.folder)
         self.database = readable(self.whole, target, spec.database.hidden_keys)
         check_database(self.database, spec.database)
         for name in filter(None, (target.entity_table, target.item_table)):

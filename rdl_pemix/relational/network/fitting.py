@@ -59,8 +59,12 @@ class Fitting:
         title: str,
         progress: Progress,
         checkpoint: Path | None,
+        patience: int | None = None,
     ) -> Curve:
-        """Leave the network at the epoch that validates best or, without `validate`, the last."""
+        """Leave the network at the epoch that validates best or, without `validate`, the last.
+
+        It stops after `patience` epochs that bring no better one.
+        """
         network, device, curve, kept = self.network, self.graphs[0].sampler.device, Curve(), {}
         if checkpoint and (state := read_checkpoint(checkpoint)):
             network.load_state_dict(state["weights"])
@@ -72,6 +76,8 @@ class Fitting:
             raise InputError("The processes see different checkpoints. Use a shared folder.")
         with progress.bar(title, (epochs - done) * self._steps) as advance:
             for epoch in range(done, epochs):
+                if patience and epoch - curve.best > patience:
+                    break
                 best = f", best val {curve.scores[curve.best]:.4f}" if curve.scores else ""
                 step_done = partial(advance, f"epoch {epoch + 1}{best}")
                 curve.seconds.append(self._epoch(learner, epoch, step_done))

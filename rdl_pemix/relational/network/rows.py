@@ -13,11 +13,13 @@ from rdl_pemix.context.schema import Relation
 from rdl_pemix.database.times import DAY
 from rdl_pemix.nn.gather import gather_sum
 from rdl_pemix.nn.products import linear
-from rdl_pemix.nn.resnet import run_resnet
+from rdl_pemix.nn.resnet import before_last_layer
 from rdl_pemix.relational.graph.frames import FrameSchema
 from rdl_pemix.relational.graph.tensors import TableInputs
 from rdl_pemix.relational.network.encoders import Encoder, OwnEncoder, make_encoder
 from rdl_pemix.relational.settings import NetworkSettings
+
+_MERGED_FROM = 6  # rows for each channel
 
 
 class GraphTypes(NamedTuple):
@@ -34,10 +36,31 @@ class GraphTypes(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One summand of some nodes' states: node i holds `values[slots[i]]`, or `values[i]`."""
+    """One summand of some nodes' states: node i holds `values[slots[i]]`, or `values[i]`.
+
+    A `pending` layer has yet to be applied to the values. It may be merged with the next one.
+    """
 
     values: Tensor
     slots: Tensor | None
+    pending: nn.Linear | None = None
+
+    @classmethod
+    def of(cls, values: Tensor, layer: nn.Linear) -> Self:
+        """The `layer`'s outputs. Merging two layers pays only where there are many rows."""
+        part = cls(values, None, layer)
+        return part if len(values) >= _MERGED_FROM * values.size(1) else cls(part.applied(), None)
+
+    def applied(self) -> Tensor:
+        layer = self.pending
+        return self.values if layer is None else linear(self.values, layer.weight, layer.bias)
+
+    def times(self, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        """`linear` of the applied values, in one product."""
+        if self.pending is not None:
+            own = weight @ self.pending.bias
+            weight, bias = weight @ self.pending.weight, own if bias is None else own + bias
+        return linear(self.values, weight, bias)
 
 
 Level = dict[str, list[Part]]  # the states of each table's nodes at one depth
@@ -45,8 +68,8 @@ Level = dict[str, list[Part]]  # the states of each table's nodes at one depth
 
 def node_sum(parts: list[Part]) -> Tensor:
     """The nodes' states. A slot of -1 adds nothing."""
-    dense = [part.values for part in parts if part.slots is None]
-    if looked_up := [(values, slots) for values, slots in parts if slots is not None]:
+    dense = [part.applied() for part in parts if part.slots is None]
+    if looked_up := [(part.applied(), part.slots) for part in parts if part.slots is not None]:
         tables, slots = zip(*looked_up, strict=True)
         index = torch.stack(slots, 1)
         present = index >= 0
@@ -93,18 +116,19 @@ class RowEncoders(nn.Module):
         for table, (frame, ages, row_slots, age_slots) in inputs.items():
             resnet = self.table_model(table)
             if isinstance(resnet.encoder, OwnEncoder):  # its tokens need not be linear in the cells
-                rows = resnet(frame)
+                rows = Part(resnet(frame), None)
             else:
-                rows = run_resnet(resnet, frame, self.settings.expected_relu)
+                hidden = before_last_layer(resnet, frame, self.settings.expected_relu)
+                rows = Part.of(hidden, resnet.decoder[2])
             encoded_ages = None if ages is None else self._encode_ages(table, ages)
             for depth, slots in row_slots.items():
-                levels[depth][table] = [Part(rows, slots)]
+                levels[depth][table] = [rows._replace(slots=slots)]
                 if encoded_ages is not None:
-                    levels[depth][table].append(Part(encoded_ages, age_slots[depth]))
+                    levels[depth][table].append(encoded_ages._replace(slots=age_slots[depth]))
         return levels
 
-    def _encode_ages(self, table: str, seconds: Tensor) -> Tensor:
+    def _encode_ages(self, table: str, seconds: Tensor) -> Part:
         name = self.names[table]
         days = seconds.to(self.ages.lin_dict[name].weight.dtype) / DAY
         waves = self.ages.encoder_dict[name](days.log1p() if self.settings.log_age else days)
-        return linear(waves, self.ages.lin_dict[name].weight, self.ages.lin_dict[name].bias)
+        return Part.of(waves, self.ages.lin_dict[name])

@@ -4,6 +4,7 @@ The weights live in RelBench's own module, whose `forward` computes the same fun
 """
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 import torch
 from relbench.modeling.nn import HeteroGraphSAGE
@@ -67,10 +68,7 @@ class FusedSage(nn.Module):
         bias = torch.stack([conv.lin_l.bias for conv in convs.values()]).sum(0)
         nodes = len(own[0].values if own[0].slots is None else own[0].slots)
         # Whatever a node gets from just one row is looked up in a single pass.
-        singles = [
-            Part(linear(values, root, None if i else bias), slots)
-            for i, (values, slots) in enumerate(own)
-        ]
+        singles = [Part(p.times(root, None if i else bias), p.slots) for i, p in enumerate(own)]
         messages = []
         for relation, conv in convs.items():
             if relation not in edges:
@@ -78,10 +76,10 @@ class FusedSage(nn.Module):
             (sources, counts, degrees), weight = edges[relation], conv.lin_l.weight
             parts = neighbours[relation.source]
             if relation.from_parent and sum(len(part.values) for part in parts) < nodes:
-                for values, slots in parts:
-                    found = sources if slots is None else slots[sources]
+                for part in parts:
+                    found = sources if part.slots is None else part.slots[sources]
                     slots = torch.full_like(counts, -1).masked_scatter_(counts > 0, found)
-                    singles.append(Part(linear(values, weight), slots))
+                    singles.append(Part(part.times(weight), slots))
                 continue
             message = _edge_sum(parts, sources, counts, weight)
             if self.settings.aggregation == "mean" and not relation.from_parent:
@@ -100,12 +98,24 @@ class FusedSage(nn.Module):
 
 def _edge_sum(parts: list[Part], sources: Tensor, counts: Tensor, weight: Tensor) -> Tensor:
     """Each target's sum of its sources' states, times `weight` on whichever side has fewer rows."""
-    values = parts[0].values if len(parts) == 1 else torch.cat([part.values for part in parts])
-    columns, start = [], 0
-    for part in parts:
-        columns.append(start + (sources if part.slots is None else part.slots[sources]))
-        start += len(part.values)
-    index, counts = torch.stack(columns, 1).flatten(), counts * len(parts)
-    if len(values) < len(counts):
-        return gather_sum(linear(values, weight), index, counts)
-    return linear(gather_sum(values, index, counts), weight)
+    found = [sources if part.slots is None else part.slots[sources] for part in parts]
+    if sum(len(part.values) for part in parts) < len(counts):
+        return _sum_of_all([part.times(weight) for part in parts], found, counts)
+    if all(part.pending is None for part in parts):
+        return linear(_sum_of_all([part.values for part in parts], found, counts), weight)
+    sums = []
+    for (values, _, layer), index in zip(parts, found, strict=True):
+        own = gather_sum(values, index, counts)
+        if layer is not None:
+            own = linear(own, layer.weight).addr(counts.to(own.dtype), layer.bias)
+        sums.append(own)
+    return linear(sum(sums[1:], sums[0]), weight)
+
+
+def _sum_of_all(tables: list[Tensor], found: list[Tensor], counts: Tensor) -> Tensor:
+    """The sum of each table's `gather_sum`, in one pass."""
+    if len(tables) == 1:
+        return gather_sum(tables[0], found[0], counts)
+    starts = accumulate(map(len, tables), initial=0)
+    index = torch.stack([own + start for own, start in zip(found, starts, strict=False)], 1)
+    return gather_sum(torch.cat(tables), index.flatten(), counts * len(tables))

@@ -21,7 +21,7 @@ _PADDING = -1e9
 
 
 class TrainingSet:
-    """An epoch holds at most `most` examples. `lose_columns` is as in `Aggregator.compute`."""
+    """An epoch holds at most `most` examples. `lose_columns` is as in `Aggregator.fill`."""
 
     def __init__(self, inputs: Inputs, labels: np.ndarray, most: int, lose_columns: bool) -> None:
         self._inputs, self._labels, self._lose_columns = inputs, labels, lose_columns

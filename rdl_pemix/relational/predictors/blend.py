@@ -23,10 +23,11 @@ _SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)  # of the network, from the most even
 class Blend(Method):
     name = "blend"
     reads = tuple(dict.fromkeys((*Networks.reads, *Trees.reads)))
-    defaults = {**Trees.defaults, "fill": "context"}
+    defaults = {**Trees.defaults, "fill": "context", "patience": 2}
 
     def __init__(self, **changes: Any) -> None:
         network = Networks(**{n: changes.pop(n) for n in ("encoder", "backbone") if n in changes})
+        network.beside_trees = True
         super().__init__(**changes)
         self._parts: dict[str, Method] = {"network": network, "trees": Trees()}
         self.options, self.search_space = (
@@ -47,6 +48,11 @@ class Blend(Method):
         twin = super().fresh(resources)
         twin._parts = {name: part.fresh(resources) for name, part in self._parts.items()}
         return twin
+
+    def memory(self, train: Inputs) -> dict[str, int]:
+        """The parts are fitted one after the other."""
+        needs = (part.memory(train) for part in self._parts.values())
+        return max(needs, key=lambda own: sum(own.values()))
 
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
         for part in self._parts.values():

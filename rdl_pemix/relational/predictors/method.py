@@ -108,6 +108,10 @@ class Method(ABC):
         """Further fields of a fitted method's `Result`, from the questions of each split."""
         return {}
 
+    def memory(self, train: Inputs) -> dict[str, int]:
+        """The bytes that a fit needs beside the database, by what they are for."""
+        return {}
+
     @abstractmethod
     def fit(self, train: Examples, val: Examples, seed: int) -> None: ...
 

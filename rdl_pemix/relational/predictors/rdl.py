@@ -37,6 +37,8 @@ from rdl_pemix.relational.settings import (
 )
 
 _FEW_LABELS = 30_000
+_TELLING_LABELS = 300  # in validation; fewer cannot tell one epoch from the next
+_EXAMPLE_BYTES, _COORDINATE_BYTES = 64, 24
 _POSITIONS = "positions/"
 _SEARCHED: dict[str, Any] = {
     "learning_rate": (5e-4, 1e-2),
@@ -57,6 +59,7 @@ def network_count(settings: Settings, labels: int) -> int:
 
 class Networks(Method):
     reads = (*Method.reads, OutputSettings, NetworkSettings, TrainingSettings)
+    beside_trees = False
     _team: Team
     _device: torch.device
 
@@ -105,6 +108,19 @@ class Networks(Method):
         twin._team, twin._device = join_team(resources.rank, resources.processes, device)
         return twin
 
+    def memory(self, train: Inputs) -> dict[str, int]:
+        settings, tables = self._settings(train.basis), train.source.database.tables.values()
+        examples = min(len(train), settings.max_steps * settings.batch_size)
+        rows = sum(map(len, tables)) * self._placed
+        return {
+            "an epoch's examples, which --set max_steps=N limits": (
+                examples * (_EXAMPLE_BYTES + 2 * len(train.basis.aggregates))
+            ),
+            "positions, which --method rdl-gmm does without": (
+                rows * _COORDINATE_BYTES * settings.positions
+            ),
+        }
+
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
         inputs, labels = unpack(val)
         metric = inputs.basis.output.criterion
@@ -115,7 +131,12 @@ class Networks(Method):
 
         settings = self._settings(inputs.basis)
         members = network_count(settings, len(train))
-        self._curves = self._fit_members(train, seed, [settings.epochs] * members, validate)
+        telling = len(val) >= _TELLING_LABELS
+        if self.beside_trees and telling and train.task_type == "binary_classification":
+            members = settings.ensemble or 1  # the trees already even out its ranking
+        patience = settings.patience if telling else None
+        epochs = [settings.epochs] * members
+        self._curves = self._fit_members(train, seed, epochs, validate, patience)
         self.curve = self._curves[0]
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
@@ -204,6 +225,7 @@ class Networks(Method):
         seed: int,
         epochs: list[int],
         validate: Callable[[Network], float] | None,
+        patience: int | None = None,
     ) -> list[Curve]:
         resources, settings = self.resources, self._settings(inputs_of(train).basis)
         seeds = [seed, *np.random.default_rng(seed).integers(2**62, size=len(epochs) - 1).tolist()]
@@ -220,7 +242,8 @@ class Networks(Method):
                 which = f"member {number} of {len(seeds)}" if seeds[1:] else ""
                 title = ", ".join(filter(None, [resources.title, stage, which]))
                 file = resources.checkpoints and resources.checkpoints / f"{number}{stage}{cut}.pt"
-                curves.append(fitting.run(count, validate, title, resources.progress, file))
+                curve = fitting.run(count, validate, title, resources.progress, file, patience)
+                curves.append(curve)
                 networks.append(fitting.network)
         self.networks = nn.ModuleList(networks)
         return curves

@@ -1,15 +1,14 @@
 """LightGBM on the window aggregates and on the cells of the entity and its parents."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
 
 from rdl_pemix.context.cells import Place, coded_columns, places_around
-from rdl_pemix.context.mapped import new_array
 from rdl_pemix.errors import InputError, warn
+from rdl_pemix.mapped import new_array
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.examples import Examples, inputs_of, unpack
 from rdl_pemix.relational.inputs import Inputs
@@ -20,6 +19,7 @@ from rdl_pemix.relational.settings import OutputSettings, TreeSettings
 
 _MOST_TREES = 2000
 _PATIENCE = 50
+_EXAMPLE_BYTES = 64  # for each output, beside one byte a feature
 _OBJECTIVES = {
     "median": {"objective": "l1", "metric": "l1"},
     "mean": {"objective": "l2", "metric": "l2"},
@@ -58,6 +58,12 @@ class Trees(Method):
     def identity(self) -> dict[str, Any]:
         return {"lightgbm": version("lightgbm"), "revision": 4}
 
+    def memory(self, train: Inputs) -> dict[str, int]:
+        basis = train.basis
+        rows = min(len(train), _most_examples(basis)) * max(basis.schema.candidates, 1)
+        each = len(basis.features) + _EXAMPLE_BYTES * basis.output.width
+        return {"the trees' examples, which --set tree_rows=N limits": rows * each}
+
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
         lightgbm, (inputs, labels) = _lightgbm(), unpack(val)
         usable = ~inputs.unborn
@@ -66,16 +72,16 @@ class Trees(Method):
         if not usable.any():
             raise InputError("No validation label has a class and an entity that training knows.")
         if not usable.all():
-            inputs, labels = inputs.select(usable), labels.select(usable)
+            inputs, labels = inputs.part(usable), labels.select(usable)
         if len(inputs) > (most := _most_examples(inputs.basis)):
             spread = np.arange(most) * len(inputs) // most
-            inputs, labels = inputs.select(spread), labels.select(spread)
+            inputs, labels = inputs.part(spread), labels.select(spread)
         x, y = _table(inputs, labels.values)
-        fits = []
-        for self._relative in _relative_choices(inputs):
-            options, sets = self._training_sets(train, seed, self._relative)
+        fits, choices = [], _relative_choices(inputs)
+        options, sets = self._training_sets(train, seed)
+        for self._relative in choices:
             self._boosters = []
-            for data, column in zip(sets, y.T, strict=True):
+            for data, column in zip(sets(self._relative), y.T, strict=True):
                 stop = [lightgbm.early_stopping(_PATIENCE, verbose=False)]
                 check = [data.create_valid(x, **_targets(inputs, column, self._relative))]
                 booster = lightgbm.train(options, data, _MOST_TREES, check, callbacks=stop)
@@ -89,10 +95,10 @@ class Trees(Method):
             self._relative, self._boosters = fits[np.argmin(errors)]
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
-        options, sets = self._training_sets(train, seed, self._relative)
+        options, sets = self._training_sets(train, seed)
         self._boosters = [
             _lightgbm().train(options, data, booster.best_iteration or booster.current_iteration())
-            for data, booster in zip(sets, self._boosters, strict=True)
+            for data, booster in zip(sets(self._relative), self._boosters, strict=True)
         ]
 
     def predict(self, examples: Examples) -> np.ndarray:
@@ -124,8 +130,9 @@ class Trees(Method):
         self._boosters = [_lightgbm().Booster(model_str=text) for text in texts]
 
     def _training_sets(
-        self, train: Examples, seed: int, relative: bool
-    ) -> tuple[dict[str, Any], Iterator[Any]]:
+        self, train: Examples, seed: int
+    ) -> tuple[dict[str, Any], Callable[[bool], Iterator[Any]]]:
+        """LightGBM's options, and its data set for each booster with plain or relative labels."""
         inputs, labels = unpack(train)
         basis, settings = inputs.basis, inputs.basis.settings
         if len(inputs) > (most := _most_examples(basis)):
@@ -155,9 +162,14 @@ class Trees(Method):
             "force_col_wise": True,
             "verbose": -1,
         }
-        coded = _category_places(basis)
-        make = partial(_lightgbm().Dataset, x, categorical_feature=coded)
-        return options, (make(**_targets(inputs, column, relative)) for column in y.T)
+        data = _lightgbm().Dataset(x, params=options, categorical_feature=_category_places(basis))
+
+        def sets(relative: bool) -> Iterator[Any]:
+            for column in y.T:  # the features are binned once
+                targets = _targets(inputs, column, relative)
+                yield data.set_label(targets["label"]).set_weight(targets.get("weight"))
+
+        return options, sets
 
 
 def _lightgbm() -> Any:

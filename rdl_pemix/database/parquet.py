@@ -1,0 +1,90 @@
+"""Parquet files as tables, and how much memory that takes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rdl_pemix.database.limits import check_limit
+from rdl_pemix.database.times import is_text, null_mask
+from rdl_pemix.errors import InputError
+from rdl_pemix.mapped import is_large, joined
+
+_ROWS_AT_ONCE = 2**15
+_USUAL_TEXT_BYTES = 128
+
+
+def read_parquet(path: Path, text_on_disk: bool = False) -> pa.Table:
+    """The whole file at `path`. Raises InputError if it is absent, damaged or too wide.
+
+    With `text_on_disk`, large columns of text are mapped, as Arrow's large_string.
+    """
+    with _opened(path) as file:
+        names = file.schema_arrow.names
+        if not (text_on_disk and (streamed := _large_texts(file))):
+            return file.read()
+        rest = file.read([name for name in names if name not in streamed])
+        return pa.table({n: _mapped_text(file, n) if n in streamed else rest[n] for n in names})
+
+
+def size_in_memory(path: Path) -> tuple[int, int]:
+    """The rows of a file, and about the bytes that they take with `text_on_disk`."""
+    with _opened(path) as file:
+        rows, stored, streamed = file.metadata.num_rows, _stored_bytes(file), _large_texts(file)
+        size = 0
+        for field in file.schema_arrow:
+            if pa.types.is_primitive(field.type) or pa.types.is_decimal(field.type):
+                size += rows * field.type.bit_width // 8
+            else:
+                size += 8 * rows + (0 if field.name in streamed else stored.get(field.name, 0))
+        return rows, size
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+    try:
+        file = pq.ParquetFile(path, pre_buffer=False)
+        check_limit("columns", len(file.schema_arrow), str(path))
+        yield file
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist.") from error
+    except (OSError, pa.ArrowException) as error:
+        raise InputError(f"{path} is not a readable Parquet file: {error}") from error
+
+
+def _stored_bytes(file: pq.ParquetFile) -> dict[str, int]:
+    """Of each column without compression. A text that repeats may be counted only once."""
+    sizes: dict[str, int] = {}
+    for group in map(file.metadata.row_group, range(file.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            name = column.path_in_schema
+            sizes[name] = sizes.get(name, 0) + column.total_uncompressed_size
+    return sizes
+
+
+def _large_texts(file: pq.ParquetFile) -> list[str]:
+    stored, usual = _stored_bytes(file), file.metadata.num_rows * _USUAL_TEXT_BYTES
+    texts = (field.name for field in file.schema_arrow if is_text(field.type))
+    return [name for name in texts if is_large(max(stored.get(name, 0), usual))]
+
+
+def _mapped_text(file: pq.ParquetFile, name: str) -> pa.Array:
+    lengths, nulls = [np.zeros(1, np.int64)], []
+
+    def characters() -> Iterator[np.ndarray]:
+        for batch in file.iter_batches(_ROWS_AT_ONCE, columns=[name]):
+            texts = batch[name].cast(pa.large_string())
+            _, offsets, data = texts.buffers()
+            ends = np.frombuffer(offsets, np.int64)[texts.offset :][: len(texts) + 1]
+            lengths.append(np.diff(ends))
+            nulls.append(null_mask(texts))
+            yield np.frombuffer(data, np.uint8)[ends[0] : ends[-1]]
+
+    data = pa.py_buffer(joined(characters(), np.uint8))
+    offsets, valid = np.concatenate(lengths).cumsum(), pa.array(~np.concatenate(nulls))
+    return pa.LargeStringArray.from_buffers(
+        len(valid), pa.py_buffer(offsets), data, valid.buffers()[1]
+    )

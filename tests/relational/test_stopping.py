@@ -1,0 +1,61 @@
+"""Epochs and networks that are left out, because validation says that they add nothing."""
+
+import pytest
+
+import rdl_pemix
+from rdl_pemix.relational.network.fitting import Fitting
+from rdl_pemix.relational.predictors import blend, rdl
+from tests.shop import TINY, train_tiny
+from tests.shop_tasks import shop_with
+
+SCORES = [0.6, 0.5, 0.7, 0.7, 0.6, 0.9]
+
+
+@pytest.fixture
+def telling(monkeypatch):
+    monkeypatch.setattr(rdl, "_TELLING_LABELS", 1)
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    monkeypatch.setattr(rdl, "score", lambda *_, scores=iter(SCORES): next(scores))  # noqa: B008
+
+
+@pytest.mark.parametrize(
+    ("patience", "ran", "best"), [(1, 2, 1), (2, 5, 3), (3, 6, 6), (None, 6, 6)]
+)
+def test_a_network_stops_after_its_patience(shop_folder, telling, scripted, patience, ran, best):
+    result = train_tiny(shop_folder, "rdl", epochs=6, patience=patience).result
+    assert (result.val_by_epoch, result.best_epoch) == (SCORES[:ran], best)
+
+
+def test_a_few_validation_labels_stop_nothing(shop_folder, scripted):
+    assert train_tiny(shop_folder, "rdl", epochs=6, patience=1).result.val_by_epoch == SCORES
+
+
+def test_a_network_that_stopped_does_not_go_on_from_its_checkpoint(
+    shop_folder, tmp_path, monkeypatch, telling, scripted
+):
+    options = {"method": "rdl", "settings": TINY | {"epochs": 6, "patience": 1}}
+    first = rdl_pemix.train(shop_folder, "buys", checkpoints=tmp_path, **options)
+    monkeypatch.setattr(Fitting, "_epoch", None)
+    again = rdl_pemix.train(shop_folder, "buys", checkpoints=tmp_path, **options)
+    assert again.predict(shop_folder).equals(first.predict(shop_folder))
+
+
+@pytest.mark.parametrize(
+    ("method", "kind", "ensemble", "members"),
+    [
+        ("blend", None, None, 1),
+        ("blend", None, 2, 2),
+        ("blend", "regression", None, 3),
+        ("rdl", None, None, 3),
+    ],
+)
+def test_beside_trees_one_network_ranks(
+    shop_folder, tmp_path, monkeypatch, telling, method, kind, ensemble, members
+):
+    monkeypatch.setattr(blend, "choose_share", lambda *_: 0.5)
+    folder = shop_with(kind).write(tmp_path) if kind else shop_folder
+    state = train_tiny(folder, method, ensemble=ensemble)._method.state()
+    assert state.get("network/members", state.get("members")) == members
