@@ -13,7 +13,7 @@ from rdl_pemix.database.tables import Database, RowGraph, Table, plain
 from rdl_pemix.structure.laplacian import node_positions, undirected
 
 _AVERAGING_ROUNDS = 8
-_SOLVED_ROWS = 2_000_000
+_SOLVED_ROWS = 5_000_000
 _ROWS_AT_ONCE = 500_000
 
 

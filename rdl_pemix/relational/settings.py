@@ -69,7 +69,7 @@ class TrainingSettings(SettingGroup):
 
 
 class TreeSettings(SettingGroup):
-    tree_rate: PositiveFloat = 0.03
+    tree_rate: PositiveFloat | None = 0.03  # None: higher where labels are many
     leaves: int = Field(31, ge=2, le=4096)
     leaf_rows: PositiveInt = 40
     tree_features: float = Field(0.5, gt=0, le=1)

@@ -3,7 +3,7 @@
 At full size it has 20 million reviews with two text columns, 2 million customers and 500,000
 products. Degrees and words follow power laws, and a review has 80 words on average. The task is
 rel-amazon's user-churn. Each size runs in fresh processes, and starts with an empty cache.
-At full size the files need 40 GB of disk.
+It trains one epoch, and further options go to `train`. At full size it needs 40 GB of disk.
 """
 
 import argparse
@@ -124,8 +124,8 @@ def main():
             if not (shop := (args.keep or scratch) / f"shop-{reviews}").exists():
                 write_shop(shop, reviews)
             cache, model, out = scratch / "cache", scratch / "model", scratch / "found.parquet"
-            train = "train", shop, "churn", "--device=cpu", "--json", "--out", model, *options
-            printed, train_s, train_gb = measure(cache, *train)
+            train = "train", shop, "churn", "--epochs=1", "--device=cpu", "--json", "--out", model
+            printed, train_s, train_gb = measure(cache, *train, *options)
             _, predict_s, predict_gb = measure(cache, "predict", model, shop, "--out", out)
             run = json.loads(printed)
             print(

@@ -69,24 +69,26 @@ def outputs(model, batch, entity):
     return head(propagate(states, batch.edge_index_dict)[entity][: len(asked)])[:, 0]
 
 
-def main(folder, name, epochs):
+def main(folder, name, epochs, device="cpu"):
     torch.manual_seed(0)
     task, data, column_statistics = load(folder, name)
-    model, entity = modules(data, column_statistics), task.entity_table
+    model, entity = modules(data, column_statistics).to(device), task.entity_table
     optimiser, training = torch.optim.Adam(model.parameters(), RATE), batches(task, data, "train")
     counts = task.task_type.value == "regression"
     loss = functional.l1_loss if counts else functional.binary_cross_entropy_with_logits
     marks = [time.perf_counter()]
     for _ in range(int(epochs)):
         for batch in training:
+            batch = batch.to(device)
             optimiser.zero_grad()
             loss(outputs(model, batch, entity), batch[entity].y.float()).backward()
             optimiser.step()
+        next(model.parameters()).sum().item()  # waits for a GPU
         marks.append(time.perf_counter())
     with torch.no_grad():
         for split in ("val", "test"):
             for batch in batches(task, data, split):
-                outputs(model.eval(), batch, entity)
+                outputs(model.eval(), batch.to(device), entity)
     seconds = statistics.median(end - start for start, end in pairwise(marks))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
     print(json.dumps({"train_epoch_s": seconds, "peak_rss_mb": peak}))

@@ -45,6 +45,7 @@ class Trees(Method):
         "clip_percent": 0,
         "task_features": True,
         "tree_features": 0.2,
+        "tree_rate": None,
         "calibrate": True,
     }
     search_space = {
@@ -149,7 +150,7 @@ class Trees(Method):
         aim = basis.output.loss if train.task_type == "regression" else train.task_type
         options = _OBJECTIVES[aim] | {
             "num_class": basis.output.width if exclusive else 1,
-            "learning_rate": settings.tree_rate,
+            "learning_rate": settings.tree_rate or _rate_for(len(inputs)),
             "num_leaves": settings.leaves,
             "min_data_in_leaf": settings.leaf_rows,
             "feature_fraction": settings.tree_features,
@@ -180,6 +181,15 @@ def _lightgbm() -> Any:
             f"LightGBM cannot start ({error}). It needs OpenMP: on Debian, the package libgomp1."
         ) from error
     return lightgbm
+
+
+def _rate_for(examples: int) -> float:
+    """Many labels need no small steps, and would take thousands of them.
+
+    >>> _rate_for(1000), _rate_for(400_000), _rate_for(5_000_000)
+    (0.03, 0.06, 0.15)
+    """
+    return 0.03 * min(max(examples / 100_000, 1) ** 0.5, 5)
 
 
 def _relative_choices(inputs: Inputs) -> list[bool]:
