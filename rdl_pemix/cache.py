@@ -5,7 +5,6 @@ import io
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -34,19 +33,21 @@ def cached(what: str, content: Content, compute: Callable[[], pa.Table]) -> pa.T
     room = gigabytes_in("RDL_PEMIX_CACHE_GB")
     if not (room := _USUAL_BYTES if room is None else room):
         return compute()
-    file = cache_folder() / "prepared" / f"{what}-{digest([_code(), *content()])}.arrow"
+    file = cache_folder() / "prepared" / f"{what}-{digest([_IMPORTED_CODE, *content()])}.arrow"
     with suppress(OSError, ValueError, pa.ArrowException), file.open("rb") as stored:
         found = pa.ipc.open_file(pa.py_buffer(map_file(stored))).read_all()
-        found.validate()
-        with suppress(OSError):
-            file.touch()
-        return found
+        found.validate(full=True)
+        noted, found = found.schema.metadata, found.replace_schema_metadata()
+        if noted == _checksum(found):
+            with suppress(OSError):
+                file.touch()
+            return found
     started, found = time.perf_counter(), compute()
     if time.perf_counter() - started >= _WORTH_SECONDS and found.nbytes <= room:
         with suppress(InputError, OSError):
-            _make_room(file.parent, room - found.nbytes)
-            with staged(file, True) as draft, pa.ipc.new_file(str(draft), found.schema) as writer:
-                writer.write_table(found)
+            if _code() == _IMPORTED_CODE:  # or an upgrade came while this process ran
+                _make_room(file.parent, room - found.nbytes)
+                _write(file, found.replace_schema_metadata(_checksum(found)))
     return found
 
 
@@ -97,11 +98,22 @@ class _Hashing(io.RawIOBase):
         return len(data)
 
 
-@cache
 def _code() -> str:
     """So that no result outlives the code that made it."""
     sources = (file.read_text("utf-8") for file in sorted(Path(__file__).parent.rglob("*.py")))
     return digest([*sources, *map(version, _LIBRARIES)])
+
+
+_IMPORTED_CODE = _code()
+
+
+def _checksum(table: pa.Table) -> dict[bytes, bytes]:
+    return {b"sha256": digest([table]).encode()}
+
+
+def _write(file: Path, table: pa.Table) -> None:
+    with staged(file, overwrite=True) as draft, pa.ipc.new_file(str(draft), table.schema) as writer:
+        writer.write_table(table)
 
 
 def _make_room(folder: Path, size: int) -> None:

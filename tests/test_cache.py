@@ -101,7 +101,27 @@ def test_content_that_differs_has_another_digest():
 def test_other_code_computes_again(monkeypatch):
     assert [is_computed("a"), is_computed("a")] == [True, False]
     monkeypatch.setattr(cache, "_code", lambda: "a later release")
-    assert is_computed("a")
+    assert [is_computed("b"), is_computed("b")] == [True, True]  # the process has mixed code
+    monkeypatch.setattr(cache, "_IMPORTED_CODE", "a later release")
+    assert [is_computed("a"), is_computed("a")] == [True, False]
+
+
+def test_a_text_models_vectors_are_kept_until_the_model_changes(monkeypatch):
+    texts, encoded = pa.array(["a b c d", None], pa.large_string()), []
+
+    def vectors(limit):
+        def encode(_, given):
+            encoded.extend(given)
+            return np.array([[min(len(t), limit), 1] for t in given], np.float32)
+
+        text._probed.cache_clear()
+        monkeypatch.setattr(text, "_encode", encode)
+        text.TextVectors(texts, "mine", 2).read(np.arange(2), out := np.empty((2, 2)))
+        return out
+
+    for limit in 100, 100, 200:
+        np.testing.assert_array_equal(vectors(limit), [[7, 1], [np.nan, np.nan]])
+    assert encoded.count("a b c d") == 2
 
 
 def test_the_entries_used_longest_ago_make_room(folder, monkeypatch):
@@ -123,6 +143,14 @@ def test_a_damaged_entry_is_made_again(folder, share):
     (file,) = folder.iterdir()
     os.truncate(file, int(share * file.stat().st_size))
     assert [is_computed("a"), is_computed("a")] == [True, False]
+
+
+def test_an_entry_with_changed_bytes_is_made_again(folder):
+    is_computed("a", 10_000)
+    with next(folder.iterdir()).open("r+b") as file:
+        file.seek(8192)
+        file.write(bytes(4096))
+    assert is_computed("a", 10_000)
 
 
 def test_a_cache_that_is_off_or_cannot_be_written_costs_only_time(folder, monkeypatch):

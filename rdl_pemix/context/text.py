@@ -16,7 +16,8 @@ from rdl_pemix.mapped import in_slices, joined
 
 _TEXTS_AT_ONCE = 200_000
 _ROWS_AT_ONCE = 1000
-_PROBE = "A model is told from another by its vector of this sentence."
+# A folder may hold another model by now, or one that cuts long texts elsewhere.
+_PROBES = ["A short sentence.", " ".join(map(str, range(2000)))]
 
 
 class TextVectors:
@@ -29,14 +30,15 @@ class TextVectors:
         self.dimensions, self._hashed = dimensions, model is None
 
         def content() -> list[Any]:
-            return [texts, str(dimensions) if model is None else _encode(model, [_PROBE])]
+            return [texts, f"{model} {dimensions}", _probed(model) if model else ""]
 
         def compute() -> pa.Table:
             if model is not None:
                 return _lists(texts, partial(_model_numbers, model), np.dtype(np.float32))
             return _lists(texts, partial(_word_codes, dimensions), _code_type(dimensions))
 
-        self._lists = cached("text", content, compute)["text"].chunk(0)
+        found = cached("text", content, compute) if len(texts) else compute()
+        self._lists = found["text"].chunk(0)
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         """Fill `out`, [rows, dimensions], with the vectors of `rows`. A NULL's is NaN."""
@@ -112,6 +114,11 @@ def _model_numbers(model: str, texts: pa.Array) -> tuple[np.ndarray, np.ndarray]
 
 def _encode(model: str, texts: list[str]) -> np.ndarray:
     return _load(model).encode(texts, batch_size=128, show_progress_bar=False).astype(np.float32)
+
+
+@cache
+def _probed(model: str) -> np.ndarray:
+    return _encode(model, _PROBES)
 
 
 @cache

@@ -1,5 +1,6 @@
 """Parquet files as tables, and how much memory that takes."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +15,7 @@ from rdl_pemix.errors import InputError
 from rdl_pemix.mapped import is_large, joined
 
 _ROWS_AT_ONCE = 2**15
-_USUAL_TEXT_BYTES = 128
+_SAMPLED_ROWS = 1000
 
 
 def read_parquet(path: Path, text_on_disk: bool = False) -> pa.Table:
@@ -24,7 +25,7 @@ def read_parquet(path: Path, text_on_disk: bool = False) -> pa.Table:
     """
     with _opened(path) as file:
         names = file.schema_arrow.names
-        if not (text_on_disk and (streamed := _large_texts(file))):
+        if not (text_on_disk and (streamed := _large_texts(file, _column_bytes(file)))):
             return file.read()
         rest = file.read([name for name in names if name not in streamed])
         return pa.table({n: _mapped_text(file, n) if n in streamed else rest[n] for n in names})
@@ -33,20 +34,15 @@ def read_parquet(path: Path, text_on_disk: bool = False) -> pa.Table:
 def size_in_memory(path: Path) -> tuple[int, int]:
     """The rows of a file, and about the bytes that they take with `text_on_disk`."""
     with _opened(path) as file:
-        rows, stored, streamed = file.metadata.num_rows, _stored_bytes(file), _large_texts(file)
-        size = 0
-        for field in file.schema_arrow:
-            if pa.types.is_primitive(field.type) or pa.types.is_decimal(field.type):
-                size += rows * field.type.bit_width // 8
-            else:
-                size += 8 * rows + (0 if field.name in streamed else stored.get(field.name, 0))
-        return rows, size
+        rows, sizes = file.metadata.num_rows, _column_bytes(file)
+        offsets = dict.fromkeys(_large_texts(file, sizes), 8 * rows)
+        return rows, sum((sizes | offsets).values())
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        file = pq.ParquetFile(path, pre_buffer=False)
+        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20)
         check_limit("columns", len(file.schema_arrow), str(path))
         yield file
     except FileNotFoundError as error:
@@ -55,20 +51,22 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
         raise InputError(f"{path} is not a readable Parquet file: {error}") from error
 
 
-def _stored_bytes(file: pq.ParquetFile) -> dict[str, int]:
-    """Of each column without compression. A text that repeats may be counted only once."""
-    sizes: dict[str, int] = {}
+def _column_bytes(file: pq.ParquetFile) -> dict[str, int]:
+    """The larger of two guesses: the footer counts a repeated text once, and the first rows may be
+    unlike the rest."""
+    stored = Counter[str]()
     for group in map(file.metadata.row_group, range(file.num_row_groups)):
         for column in map(group.column, range(group.num_columns)):
-            name = column.path_in_schema
-            sizes[name] = sizes.get(name, 0) + column.total_uncompressed_size
+            stored[column.path_in_schema] += column.total_uncompressed_size
+    first, sizes = next(file.iter_batches(_SAMPLED_ROWS), None), {}
+    for name, cells in zip(first.schema.names, first.columns, strict=True) if first else ():
+        own = cells.indices if pa.types.is_dictionary(cells.type) else cells
+        sizes[name] = max(stored[name], own.nbytes * file.metadata.num_rows // len(own))
     return sizes
 
 
-def _large_texts(file: pq.ParquetFile) -> list[str]:
-    stored, usual = _stored_bytes(file), file.metadata.num_rows * _USUAL_TEXT_BYTES
-    texts = (field.name for field in file.schema_arrow if is_text(field.type))
-    return [name for name in texts if is_large(max(stored.get(name, 0), usual))]
+def _large_texts(file: pq.ParquetFile, sizes: dict[str, int]) -> list[str]:
+    return [f.name for f in file.schema_arrow if is_text(f.type) and is_large(sizes.get(f.name, 0))]
 
 
 def _mapped_text(file: pq.ParquetFile, name: str) -> pa.Array:

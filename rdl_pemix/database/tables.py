@@ -209,8 +209,8 @@ def read_database(folder: Folder, only: Collection[str] | None = None) -> Databa
 
 
 def read_for_model(folder: Folder) -> Database:
-    """All tables, with their large columns of text on disk. Raises InputError, before any row is
-    read, if the rest would not leave a model room to work."""
+    """All tables, with their large columns of text on disk. Raises InputError, before it reads
+    them, if the rest would not leave a model room to work."""
     specs, needs = folder.manifest.tables, {}
     for name, spec in specs.items():
         rows, size = size_in_memory(folder.table_file(name))

@@ -103,8 +103,6 @@ def run_sql(
         connection.execute("SET enable_external_access = false")
         silence(connection).execute("SET TimeZone = 'UTC'")
         for name, table in database.tables.items():
-            if (named := _tables_named(sql)) is not None and name.lower() not in named:
-                continue
             data = table.data
             if (column := table.spec.time_col) and table.time is not None:
                 stamps = to_timestamps(table.column(column), f"{name}.{column}")
@@ -139,19 +137,17 @@ def tables_read(task: TaskManifest, database: Database) -> list[str]:
 
 @lru_cache
 def _tables_named(sql: str) -> frozenset[str] | None:
-    named: set[Any] = set()
+    named = set()
 
     def note(node: dict[str, Any]) -> dict[str, Any]:
         if node.get("type") == "BASE_TABLE":
             named.add(node["table_name"].lower())
-        elif node.get("function_name") in ("query", "query_table"):  # they name tables in text
-            named.add(None)
         return node
 
     with duckdb.connect() as connection:  # its get_table_names fails on a join with USING
         parse = connection.execute("SELECT json_serialize_sql(?)", [sql])
         tree = json.loads(parse.fetchall()[0][0], object_hook=note)
-    return None if tree["error"] or None in named else frozenset(named)
+    return None if tree["error"] else frozenset(named)
 
 
 def _runnable(task: TaskManifest, database: Database) -> str:

@@ -150,10 +150,15 @@ class Inputs:
 
     def aggregates(self, lose_columns: bool = False) -> np.ndarray:
         """[questions, `Basis.aggregates`]. `lose_columns` is as in `Aggregator.fill`."""
-        if self.share and self.share.asked is self.asked:
-            _, whole, places = self.share
-            own = replace(self, asked=whole.asked, kept=whole.kept, own_arrays=whole.own_arrays)
-            return replace(own, share=whole.share).aggregates(lose_columns)[places]
+        if (share := self.share) and share.asked is self.asked and self._reads_as(share.whole):
+            return share.whole.aggregates(lose_columns)[share.places]
+        return self._keep(f"aggregates {lose_columns}", partial(self._aggregates, lose_columns))
+
+    def _reads_as(self, other: "Inputs") -> bool:
+        same = self.data is other.data and self.past is other.past
+        return same and self.basis.key == other.basis.key
+
+    def _aggregates(self, lose_columns: bool) -> np.ndarray:
         basis, events = self.basis, None
         if (past := self._past) is not None and not basis.target.item_table:
             events = past_label_events(past, basis.output.scaled(past.values), self._label_delay)
@@ -175,8 +180,7 @@ class Inputs:
             return out
 
         lasting = self.kept and basis.aggregates
-        make = partial(cached_array, "aggregates", content, shape, compute) if lasting else compute
-        return self._keep(f"aggregates {lose_columns}", make)
+        return cached_array("aggregates", content, shape, compute) if lasting else compute()
 
     def _content(self) -> Iterator[str | np.ndarray]:
         """All that decides the features of these questions, but for past labels."""

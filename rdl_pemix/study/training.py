@@ -49,7 +49,7 @@ class Trained:
 def require_room(method: Method, train: Examples) -> None:
     """Refuse a fit for which memory would run out."""
     needs = method.memory(inputs_of(train))
-    require_memory(f"The method {method.name}", needs, "Limit those, or free some memory.")
+    require_memory(f"The method {method.name}", needs, "Change that, or free some memory.")
 
 
 def fit_method(

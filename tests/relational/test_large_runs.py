@@ -174,13 +174,13 @@ def test_the_aggregates_of_all_chunks_take_one_pass_over_the_events(shop_folder,
     np.testing.assert_array_equal(chunks[1].select(slice(3, 5)).aggregates(), expected[33:35])
 
 
-def test_a_database_that_cannot_fit_is_refused_before_any_row_is_read(
+def test_a_database_that_cannot_fit_is_refused_before_it_is_read(
     shop_folder, tmp_path, monkeypatch
 ):
     train_tiny(shop_folder, "constant").save(tmp_path / "model")
     monkeypatch.setattr(tables, "read_parquet", None)
     monkeypatch.setenv("RDL_PEMIX_MEMORY_GB", "0.01")
-    with pytest.raises(InputError, match=r"Most is for the table orders .* Leave out tables"):
+    with pytest.raises(InputError, match=r"is for the table orders. Leave out tables"):
         train_tiny(shop_folder)
     with pytest.raises(InputError, match="RDL_PEMIX_MEMORY_GB"):
         rdl_pemix.load(tmp_path / "model").predict(shop_folder)
