@@ -33,6 +33,11 @@ def test_a_few_validation_labels_stop_nothing(shop_folder, scripted):
     assert train_tiny(shop_folder, "rdl", epochs=6, patience=1).result.val_by_epoch == SCORES
 
 
+def test_nothing_stops_under_the_frozen_protocol(shop_folder, telling, scripted):
+    model = train_tiny(shop_folder, "rdl", epochs=6, patience=1, protocol="frozen")
+    assert model.result.val_by_epoch == SCORES
+
+
 def test_a_network_that_stopped_does_not_go_on_from_its_checkpoint(
     shop_folder, tmp_path, monkeypatch, telling, scripted
 ):

@@ -131,7 +131,8 @@ class Networks(Method):
 
         settings = self._settings(inputs.basis)
         members = network_count(settings, len(train))
-        telling = len(val) >= _TELLING_LABELS
+        # Under the frozen protocol, epochs differ in how stale their examples are.
+        telling = len(val) >= _TELLING_LABELS and not inputs_of(train).lags.any()
         if self.beside_trees and telling and train.task_type == "binary_classification":
             members = settings.ensemble or 1  # the trees already even out its ranking
         patience = settings.patience if telling else None
