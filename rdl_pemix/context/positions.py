@@ -9,6 +9,7 @@ import scipy.sparse as sp
 
 from rdl_pemix.context.visibility import is_visible
 from rdl_pemix.database.columns import to_strings
+from rdl_pemix.database.personal import digests
 from rdl_pemix.database.tables import Database, RowGraph, Table, plain
 from rdl_pemix.structure.laplacian import node_positions, undirected
 
@@ -21,7 +22,7 @@ _ROWS_AT_ONCE = 500_000
 class FittedPositions:
     """One table's solved rows, by key so that row numbers may change."""
 
-    keys: np.ndarray  # [rows, bytes] UTF-8, padded with zeros
+    keys: np.ndarray  # as `key_matrix` gives them
     values: np.ndarray  # [rows, q]
     mean: np.ndarray
     scale: np.ndarray
@@ -57,8 +58,7 @@ def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedP
         scale[scale < 1e-10] = 1
         # Without a key a row cannot be found again; it takes its parents' average instead.
         stored = placed[:0] if table.ids is None else placed
-        keys = np.array(key_bytes(table).take(stored).to_pylist(), dtype=bytes)
-        keys = keys.view(np.uint8).reshape(len(keys), keys.itemsize)
+        keys = key_matrix(key_digests(table, stored))
         result[name] = FittedPositions(keys, values[stored], mean, scale)
     return result
 
@@ -84,7 +84,7 @@ def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[s
         table, stored = database.tables[name], fitted[name]
         if len(stored.keys) and table.ids is not None:
             keys = stored.keys.view(f"S{stored.keys.shape[1]}").ravel().tolist()
-            found = pc.index_in(key_bytes(table), value_set=pa.array(keys, pa.large_binary()))
+            found = pc.index_in(key_digests(table), value_set=pa.array(keys, pa.large_string()))
             found = found.fill_null(-1).to_numpy()
             positions[rows.of(table)[found >= 0]] = stored.values[found[found >= 0]]
 
@@ -109,10 +109,20 @@ def _earlier_neighbours(rows: RowGraph, block: np.ndarray) -> sp.csr_array:
     return sp.csr_array((edges.data[past], (edges.row[past], edges.col[past])), edges.shape)
 
 
-def key_bytes(table: Table) -> pa.Array:
-    """Each row's lasting id as UTF-8, or none at all for a table without a key."""
+def key_digests(table: Table, rows: np.ndarray | None = None) -> pa.Array:
+    """A digest of the lasting id of all rows or of some, since an id may be an e-mail address.
+
+    A table without a key has none at all.
+    """
     if table.ids is None:
-        return pa.array([], pa.large_binary())
-    parts = [to_strings(plain(part), f"The key of {table.name}") for part in table.ids.columns]
+        return pa.array([], pa.large_string())
+    ids = table.ids if rows is None else table.ids.take(rows)
+    parts = [to_strings(plain(part), f"The key of {table.name}") for part in ids.columns]
     separator = pa.scalar("\x1f", pa.large_string())
-    return pc.binary_join_element_wise(*parts, separator).cast(pa.large_binary())
+    return digests(pc.binary_join_element_wise(*parts, separator))
+
+
+def key_matrix(keys: pa.Array) -> np.ndarray:
+    """Digests as [keys, bytes] of ASCII, which a file of tensors can hold."""
+    texts = np.array(keys.to_pylist(), dtype=bytes)
+    return texts.view(np.uint8).reshape(len(texts), texts.itemsize)

@@ -53,7 +53,7 @@ def feature_tables(
     dataset, task = located(dataset, task)
     splits, trees = Splits(dataset, task, column_types), Trees()
     train = inputs_of(splits.for_fit(trees.settings_under("default", settings or {}))[0])
-    questioner = Questioner(spec_of(splits, trees, train), train.basis, dataset)
+    questioner = Questioner(spec_of(splits, trees, train), train.basis.repair, dataset)
     for name in [split] if split or at is not None else SPLITS:
         inputs, labels = questioner.of_split(name) if name else (questioner.at(at), None)
         for number, part in enumerate(inputs.chunks()):

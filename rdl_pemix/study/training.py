@@ -19,6 +19,7 @@ from rdl_pemix.relational.calibration import Calibration, Errors
 from rdl_pemix.relational.examples import Examples, inputs_of, unpack
 from rdl_pemix.relational.inputs import Inputs
 from rdl_pemix.relational.metrics import Curve, score, sign
+from rdl_pemix.relational.model.concealment import concealed
 from rdl_pemix.relational.model.model import Model
 from rdl_pemix.relational.model.spec import ModelSpec, Result
 from rdl_pemix.relational.predictors.method import Method, Resources
@@ -139,7 +140,7 @@ def model_of(splits: Splits, trained: Trained, preset: str, final: bool = False)
     spec.watches = watch_columns(splits.data.database, spec.database, inputs.cut)
     spec.pauses = longest_pauses(splits.data.database, spec.database, inputs.cut)
     spec.calibration, spec.errors, spec.result = trained.calibration, trained.errors, result
-    return Model(spec, trained.method, inputs.basis.repair)
+    return Model(concealed(spec, splits.task.database), trained.method, inputs.basis.repair)
 
 
 def spec_of(splits: Splits, method: Method, train: Inputs) -> ModelSpec:

@@ -5,6 +5,7 @@ import torch
 
 from rdl_pemix.context.positions import fit_positions, place_rows
 from rdl_pemix.database.manifests import TableManifest
+from rdl_pemix.database.personal import digests
 from rdl_pemix.database.tables import join_tables
 from rdl_pemix.relational.graph.sampler import Sampler
 from rdl_pemix.relational.graph.tensors import Positions
@@ -42,8 +43,8 @@ def test_a_large_database_solves_its_latest_rows_and_their_ancestors(monkeypatch
     database = registry()
     fitted = fit_positions(database, CUT, 3)
     solved = {name: {bytes(key).decode() for key in own.keys} for name, own in fitted.items()}
-    assert solved["studies"] == {f"s{i}" for i in range(12, 20)}
-    assert solved["sponsors"] == {str(i) for i in range(12, 21)}
+    assert solved["studies"] == set(digests(pa.array([f"s{i}" for i in range(12, 20)])).tolist())
+    assert solved["sponsors"] == set(digests(pa.array([str(i) for i in range(12, 21)])).tolist())
     placed = place_rows(database, fitted)
     assert np.isfinite(placed["studies"][11]).all()  # through sponsor 12
 

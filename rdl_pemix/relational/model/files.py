@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from rdl_pemix.context.positions import key_matrix
 from rdl_pemix.database.manifests import validated
+from rdl_pemix.database.personal import digests
 from rdl_pemix.errors import InputError
 from rdl_pemix.outputs import MODEL_MARKER, staged
 from rdl_pemix.relational.model.spec import FORMAT_VERSION, ModelSpec
@@ -49,7 +52,7 @@ def read_model(path: str | Path) -> tuple[ModelSpec, State]:
     if version == 1:
         content, arrays = _from_format_1(content, arrays)
         whole = not any(np.isnan(array).any() for array in arrays.values())  # it has no checksum
-    elif version == FORMAT_VERSION:
+    elif version in (2, FORMAT_VERSION):
         whole = content.pop("sha256", None) == hashlib.sha256(packed).hexdigest()
     else:
         raise InputError(
@@ -58,17 +61,32 @@ def read_model(path: str | Path) -> tuple[ModelSpec, State]:
         )
     if not whole:
         raise InputError(f"{folder / _ARRAYS} is damaged. Copy the model again, or retrain it.")
-    state = content.pop("state", {})
-    return validated(ModelSpec, content, str(folder / MODEL_MARKER)), state | arrays
+    state = content.pop("state", {}) | arrays
+    if version != FORMAT_VERSION:
+        content["format_version"] = FORMAT_VERSION
+        state = _from_format_2(content.get("method"), state)
+    return validated(ModelSpec, content, str(folder / MODEL_MARKER)), state
 
 
 def _from_format_1(content: dict[str, Any], arrays: State) -> tuple[dict[str, Any], State]:
     """Every model was a network then, and its row encoders were part of its backbone."""
     for width in ("aggregate_width", "pair_width"):
         content.pop(width, None)
-    content |= {"format_version": FORMAT_VERSION, "state": {"members": content.pop("members", 0)}}
+    content |= {"state": {"members": content.pop("members", 0)}}
     for old, new in _RENAMED_SINCE_1.items():
         arrays = {
             re.sub(rf"^(\d+\.){re.escape(old)}", rf"\1{new}", n): a for n, a in arrays.items()
         }
     return content, arrays
+
+
+def _from_format_2(method: str | None, state: State) -> State:
+    """The keys of positions and the ids of popular items were in plain text then."""
+    state = dict(state)
+    for name, keys in state.items():
+        if re.match(r"(network/|repair/)?positions/keys/", name):
+            plain = [row.tobytes().rstrip(b"\0") for row in keys]
+            state[name] = key_matrix(digests(pa.array(plain, pa.large_binary())))
+    if method == "constant" and "popular" in state:
+        state["popular"] = digests(pa.array(state["popular"], pa.large_string())).to_pylist()
+    return state

@@ -1,7 +1,6 @@
 """A trained model: its predictions, and its files."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -35,8 +34,9 @@ class Model:
     """A trained model, as `train` and `load` return it."""
 
     def __init__(self, spec: ModelSpec, method: Method, repair: Repair | None) -> None:
-        self._spec, self._method = spec, method
-        self._basis = replace(spec.basis, repair=repair)
+        self._spec = spec
+        self._method = method
+        self._repair = repair
 
     def __repr__(self) -> str:
         return f"<Model {self._spec.method} for {self._spec.task}>"
@@ -51,8 +51,8 @@ class Model:
         return self._spec.result
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write a folder of safetensors and JSON."""
-        repair = self._basis.repair.state() if self._basis.repair else {}
+        """Write a folder of safetensors and JSON. Ids and personal values are in it as digests."""
+        repair = self._repair.state() if self._repair else {}
         state = self._method.state() | {_REPAIR + name: value for name, value in repair.items()}
         write_model(path, overwrite, self._spec, state)
 
@@ -98,9 +98,9 @@ class Model:
         `split` is "val", "test", or "new" for the labels that have come true since the model's
         data ended. The default is "new" if there are any, and otherwise "test".
         """
-        questioner = Questioner(self._spec, self._basis, dataset, task)
+        questioner = Questioner(self._spec, self._repair, dataset, task)
         split, inputs, labels = evaluation.labelled(questioner, split, protocol)
-        guard(self._spec, inputs, strict=False)
+        guard(questioner.spec, inputs, strict=False)
         return Evaluation(evaluation.evaluate(questioner, split, inputs, labels, self._predict))
 
     def explain(
@@ -117,7 +117,7 @@ class Model:
         For an `entity`, given as an id or a list of ids, also the reasons for what `predict` gives
         it `at` that time.
         """
-        questioner = Questioner(self._spec, self._basis, dataset, task)
+        questioner = Questioner(self._spec, self._repair, dataset, task)
         usual, chosen = explanation.questions(questioner, entity, at)
         found = explanation.explain(questioner, usual, chosen, self._predict, Progress(progress))
         return Explanation(found)
@@ -135,8 +135,9 @@ class Model:
         """The predictions, a chunk at a time."""
         if split is not None and at is not None:
             raise InputError("Give a split or a time to predict at, not both.")
-        extras.check(spec := self._spec, split)
-        questioner = Questioner(spec, self._basis, dataset, task)
+        extras.check(self._spec, split)
+        questioner = Questioner(self._spec, self._repair, dataset, task)
+        spec = questioner.spec
         if split is not None:
             inputs, labels = questioner.of_split(split, protocol)
             inside = np.ones(len(inputs), bool)

@@ -1,5 +1,6 @@
 """What a saved model can be asked about a data set, as the inputs that its method reads."""
 
+from dataclasses import replace
 from datetime import date
 from functools import cached_property
 
@@ -15,8 +16,9 @@ from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import DAY, NEVER
 from rdl_pemix.database.written_forecast import corrected
 from rdl_pemix.errors import InputError, require_known, warn
-from rdl_pemix.relational.basis import Basis
+from rdl_pemix.imputing.repair import Repair
 from rdl_pemix.relational.inputs import Inputs
+from rdl_pemix.relational.model.concealment import revealed
 from rdl_pemix.relational.model.open_rows import open_rows
 from rdl_pemix.relational.model.past_labels import labels_before_split, labels_until
 from rdl_pemix.relational.model.spec import ModelSpec
@@ -24,12 +26,20 @@ from rdl_pemix.relational.settings import PROTOCOLS
 
 
 class Questioner:
-    """A data set that has been checked against a model. `task` says where its task has moved."""
+    """A data set that has been checked against a model. `task` says where its task has moved.
+
+    Its own `spec` has the values that the model's conceals, as far as the data set holds them.
+    """
 
     def __init__(
-        self, spec: ModelSpec, basis: Basis, dataset: DatasetLike, task: TaskLike | None = None
+        self,
+        spec: ModelSpec,
+        repair: Repair | None,
+        dataset: DatasetLike,
+        task: TaskLike | None = None,
     ) -> None:
-        self.spec, self._basis, self._reference, target = spec, basis, task, spec.target
+        self._reference = task
+        target = spec.target
         self.folder = open_folder(dataset, task)
         self.whole = read_for_model(self.folder)
         self.database = readable(self.whole, target, spec.database.hidden_keys)
@@ -38,6 +48,10 @@ class Questioner:
             if self.database.tables[name].ids is None and not target.autocomplete:
                 raise InputError(f"The entity table {name!r} has no pkey.")
         self._data = Derived(self.database)
+        self.spec = revealed(spec, self.whole)
+        if repair:  # it reads and writes categories by name
+            repair = Repair.restore(repair.state(), self.spec.database, target, spec.settings.fill)
+        self._basis = replace(self.spec.basis, repair=repair)
 
     @cached_property
     def task(self) -> Task:

@@ -13,7 +13,7 @@ from rdl_pemix.relational.metrics import Metric
 from rdl_pemix.relational.output import Output
 from rdl_pemix.relational.settings import Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Result(Strict):
@@ -56,6 +56,7 @@ class ModelSpec(Strict):
     target: Target
     database: Schema
     output: Output
+    class_source: tuple[str, str] | None = None  # the table and column of concealed classes
     features: list[Feature] = []  # for readers; they follow from the fields above
     label_time: int | None = None  # one of the times that the model was validated at
     label_tables: list[str] = []  # the dated tables that its labels came from

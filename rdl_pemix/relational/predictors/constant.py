@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rdl_pemix.context.positions import key_bytes
+from rdl_pemix.context.positions import key_digests
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.examples import Examples, inputs_of, unpack
 from rdl_pemix.relational.inputs import Inputs
@@ -39,6 +39,6 @@ class Constant(Method):
 
 
 def _item_ids(inputs: Inputs) -> list[str]:
-    """Unlike row numbers, these outlast a new import."""
+    """The ids' digests. Unlike row numbers, these outlast a new import."""
     items = inputs.data.database.tables[inputs.basis.target.item_table or ""]
-    return [key.decode() for key in key_bytes(items).to_pylist()]
+    return key_digests(items).to_pylist()
