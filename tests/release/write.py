@@ -1,9 +1,8 @@
 """Writes the tiny outputs that the tests here open. Run it once, with a released commit's code:
 
-PYTHONPATH=RELEASED_CHECKOUT:. python tests/release/write.py tests/release/COMMIT
+PYTHONPATH=RELEASED_CHECKOUT python tests/release/write.py tests/release/COMMIT
 """
 
-import json
 import os
 import shutil
 import sys
@@ -16,7 +15,6 @@ import pandas as pd
 import yaml
 
 import rdl_pemix
-from tests.release.surface import public_surface
 
 TINY = {"channels": 4, "epochs": 2, "text_dimensions": 4, "min_steps": 3, "ensemble": 1}
 FORECAST = {"entity": "members", "events": "loans", "days": 30}
@@ -41,6 +39,11 @@ TASKS = {
     "desk": {"autocomplete": "loans.desk"},
     "likes": {"autocomplete": "members.likes"},
     "next": {"manifest": "next.yaml"},
+    "leaves": FORECAST | {"predict": "none", "active_days": 90, "entity_where": ["distance>1"]},
+    "north": FORECAST | {"predict": "count", "where": ["desk=north"], "hide": ["loans.weeks"]},
+    "dear": FORECAST | {"predict": "max", "column": "fee", "threshold": 3},
+    "books": FORECAST | {"predict": "items", "items": "books", "top_k": 3},
+    "given": {"entity": "members", "labels": "given.csv", "days": 7},
 }
 MODELS = {  # task, method, settings
     "binary": ("borrows", "rdl-pemix", {"ensemble": 2}),
@@ -49,6 +52,16 @@ MODELS = {  # task, method, settings
     "multilabel": ("likes", "rdl", {}),
     "recommendation": ("next", "rdl-pemix", {"candidates": 8}),
     "paper": ("borrows", "rdl-stock", {"blocks": 2, "fanouts": [4, 3]}),
+    "blend": ("leaves", "blend", {}),
+    "blend-regression": ("north", "blend", {}),
+    "blend-items": ("books", "blend", {"candidates": 8}),
+    "trees": ("dear", "lightgbm", {}),
+    "trees-multiclass": ("desk", "lightgbm", {}),
+    "final": ("fees", "lightgbm", {}),
+    "constant": ("given", "constant", {}),
+    "carry": ("borrows", "rdl-carry", {}),
+    "outages": ("borrows", "rdl-outages", {}),
+    "context": ("fees", "context-pemix", {}),
 }
 COMPARISON = {"seeds": 2, "inject": ["none", "rt:0.5"], "settings": TINY, "jobs": 1}
 GRAPH_STUDY = {"methods": ["fp", "pemix"], "mechanism": "rt", "rates": [0, 0.5], "jobs": 1}
@@ -92,6 +105,47 @@ def write_source(folder):
         pd.DataFrame(columns).to_csv(folder / f"{name}.csv", index=False)
 
 
+def write_labels(file):
+    rng = np.random.default_rng(0)
+    months = pd.date_range("2021-02-10", periods=12, freq="30D")
+    rows = [(f"m{i:02}", month, rng.integers(2)) for month in months for i in range(25)]
+    pd.DataFrame(rows, columns=["member_id", "date", "late"]).to_csv(file, index=False)
+
+
+def source_frames():
+    return {file.stem: pd.read_csv(file) for file in sorted(Path("source").glob("*.csv"))}
+
+
+def write_imputers(folder):
+    folder.mkdir()
+    tables = source_frames()
+    linked = rdl_pemix.Imputer().fit(tables)
+    linked.save(folder / "linked.json")
+    for name, filled in linked.transform(tables).items():
+        filled.to_parquet(folder / f"linked-{name}.parquet")
+    lone = rdl_pemix.Imputer().fit(readings()[:300])
+    lone.save(folder / "lone.json")
+    rows = [lone.transform(readings()[i : i + 1]) for i in range(300, 320)]
+    pd.concat(rows).to_parquet(folder / "lone.parquet")
+
+
+def readings():
+    """One table whose columns can be told from each other and from their neighbours."""
+    rng = np.random.default_rng(0)
+    heat = (20 + 8 * np.sin(np.arange(340) / 9) + rng.normal(0, 0.3, 340)).round(1)
+    whole = pd.DataFrame({"heat": heat, "mode": np.where(heat > 20, "cool", "warm")})
+    whole["power"] = (3 * heat + rng.normal(0, 4, 340)).round(1)
+    holed = whole.mask(rng.random(whole.shape) < 0.2)
+    return holed.assign(taken=pd.date_range("2021-01-01", periods=340))
+
+
+def write_manual(folder):
+    checkout = Path(rdl_pemix.__file__).parents[1]
+    folder.mkdir()
+    for page in [*checkout.glob("docs/*.md"), checkout / "README.md"]:
+        shutil.copyfile(page, folder / page.name)
+
+
 def write_graph(folder):
     rng, nodes = np.random.default_rng(0), np.arange(60)
     edges = np.stack([np.tile(nodes, 2), np.concatenate([nodes + 1, nodes + 2]) % 60])
@@ -106,23 +160,26 @@ def write_all():
     Path("given.yaml").write_text(yaml.safe_dump(cuts | {"tables": tags}))
     Path("next.yaml").write_text(yaml.safe_dump(NEXT_BOOKS))
     rdl_pemix.import_database("source", "library", schema="given.yaml")
-    tasks = {name: rdl_pemix.define_task("library", name, **how) for name, how in TASKS.items()}
+    write_labels("given.csv")
+    for name, how in TASKS.items():
+        rdl_pemix.define_task("library", name, **how)
     for name, (task, method, settings) in MODELS.items():
         preset = "paper" if name == "paper" else "default"
         options = {"method": method, "preset": preset, "settings": TINY | settings}
-        model = rdl_pemix.train("library", task, **options)
+        model = rdl_pemix.train("library", task, **options, final=name == "final")
         model.save(f"models/{name}")
-        model.predict("library", split="test").to_parquet(f"models/{name}-test.parquet")
+        if name != "final":  # which has learnt the test's labels
+            model.predict("library", split="test").to_parquet(f"models/{name}-test.parquet")
         model.predict("library", at="2021-11-15").to_parquet(f"models/{name}-at.parquet")
     rdl_pemix.impute("library", "filled")
+    rdl_pemix.impute("source", "filled-source", past_only=True)
+    write_imputers(Path("imputers"))
     rdl_pemix.inject("library", "rt", 0.3).save("masked")
     rdl_pemix.compare("library", "borrows", **COMPARISON, out="comparison")
     write_graph(Path())
     rdl_pemix.run_graph("ring.npz", **GRAPH_STUDY, out="graph-study")
-    returned = {"task": tasks["borrows"], "audit": rdl_pemix.audit("library").to_dict()}
-    Path("returned.json").write_text(json.dumps(returned))
-    Path("surface.json").write_text(json.dumps(public_surface(), indent=1))
-    for name in ("given.yaml", "next.yaml"):
+    write_manual(Path("manual"))
+    for name in ("given.yaml", "next.yaml", "given.csv"):
         Path(name).unlink()
 
 
