@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +13,12 @@ from rdl_pemix.errors import InputError
 
 _GIGABYTE = 2**30
 _CAP = "RDL_PEMIX_MEMORY_GB"
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_PROCESS = Path("/proc/self")
+# For each version's file system: the file of the limit, and memory.stat's line for what is held.
+_CGROUP_FILES = {
+    "cgroup": ("memory.limit_in_bytes", "total_rss"),
+    "cgroup2": ("memory.max", "anon"),
+}
 
 
 def gigabytes_in(variable: str) -> int | None:
@@ -26,16 +32,49 @@ def gigabytes_in(variable: str) -> int | None:
 
 
 def free_memory() -> int:
-    """The bytes that this process can still take, within a container's limit or the user's own."""
+    """The bytes that this process can still take, within its cgroups' limits or the user's own."""
     info = psutil.Process().memory_info()
     held = info.rss - getattr(info, "shared", 0)  # mapped files can be paged out
     if (allowed := gigabytes_in(_CAP)) is not None:
         return max(allowed - held, 0)
     free = psutil.virtual_memory().available + psutil.swap_memory().free
-    for file in _CONTAINER_LIMITS:
-        with suppress(OSError, ValueError):
-            free = min(free, int(Path(file).read_text()) - held)
+    for group, system in _cgroups():
+        limit_file, held_line = _CGROUP_FILES[system]
+        if limit := re.fullmatch(r"(\d+)\s*", _read(group / limit_file)):
+            # The group's other processes, such as a study's workers, share the limit.
+            by_all = re.search(rf"^{held_line} (\d+)$", _read(group / "memory.stat"), re.M)
+            free = min(free, int(limit[1]) - max(held, int(by_all[1]) if by_all else 0))
     return max(free, 0)
+
+
+def _cgroups() -> Iterator[tuple[Path, str]]:
+    """The folder of this process's memory cgroup and of each above it, with its file system.
+
+    A container, SLURM or systemd may set its limit on any of them.
+    """
+    paths = {}
+    for line in _read(_PROCESS / "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            paths["cgroup" if controllers else "cgroup2"] = Path(path)
+    for line in _read(_PROCESS / "mountinfo").splitlines():
+        mount, _, source = line.partition(" - ")
+        root, mount_point = mount.split()[3:5]
+        system, *_, options = source.split()
+        if system in paths and (system == "cgroup2" or "memory" in options.split(",")):
+            # A container may have only its own part of the tree mounted.
+            inside = (
+                paths[system].relative_to(root) if paths[system].is_relative_to(root) else Path()
+            )
+            yield from ((mount_point / group, system) for group in (inside, *inside.parents))
+
+
+def _read(file: Path) -> str:
+    """The text of a kernel's `file`, or none where this system lacks it."""
+    try:
+        return file.read_text(errors="surrogateescape")
+    except OSError:
+        return ""
 
 
 def require_memory(work: str, needs: Mapping[str, int], remedy: str) -> None:

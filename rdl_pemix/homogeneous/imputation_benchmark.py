@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-import psutil
 import scipy.sparse as sp
 import torch
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
@@ -19,6 +18,7 @@ from rdl_pemix.homogeneous.data.graphs import Graph, Labelled
 from rdl_pemix.mechanisms.neighbourhoods import ByEdges
 from rdl_pemix.mechanisms.registry import draw_mask
 from rdl_pemix.mechanisms.setting import Setting
+from rdl_pemix.memory import free_memory
 from rdl_pemix.nn.em import fit_em
 from rdl_pemix.nn.encoders import MAX_DEVIATIONS, MIN_VARIANCE
 from rdl_pemix.nn.mixture import Mixture
@@ -120,10 +120,8 @@ IMPUTERS: dict[str, Callable[[Case], np.ndarray]] = {
 def check_fits(imputer: str, data: Graph, name: str) -> None:
     nodes, columns = data.values.shape
     squares = {"griot": 3 * nodes**2, "pcfi": 8 * columns**2}  # hop distances; correlations
-    needed, free = (
-        100 * nodes * columns + squares.get(imputer, 0),
-        psutil.virtual_memory().available,
-    )
+    needed = 100 * nodes * columns + squares.get(imputer, 0)
+    free = free_memory()
     if needed > free:
         raise InputError(
             f"{imputer} would need about {needed / 2**30:.1f} GB for {name}, and "

@@ -12,6 +12,7 @@ import psutil
 
 from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.errors import InputError, require_extra, warn
+from rdl_pemix.memory import free_memory
 from rdl_pemix.study.jobs import Failure, Job, Outcome, carry_out
 
 Finished = Iterator[tuple[Job, Outcome]]
@@ -63,8 +64,8 @@ class Processes:
 
     def _affordable(self, threads: int) -> int:
         """This process has read the data, and a worker is taken to need twice its memory."""
-        room = psutil.virtual_memory().available // (2 * psutil.Process().memory_info().rss)
-        return max(1, min(usable_cores() // threads, room + len(self._pools)))
+        room = free_memory() // (2 * psutil.Process().memory_info().rss)
+        return max(1, min(usable_cores() // threads, max(room, len(self._pools))))
 
     def _submit(self, slot: int, threads: int, job: Job, versions: dict[str, str]) -> Future:
         if slot in self._pools:

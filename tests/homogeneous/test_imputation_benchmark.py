@@ -1,5 +1,4 @@
 import tarfile
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -122,7 +121,7 @@ def test_adjusted_homophily_of_real_graphs(real_data, tmp_path, name, expected):
     ],
 )
 def test_what_cannot_run_is_refused_up_front(tmp_path, monkeypatch, changes, message):
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(available=100_000))
+    monkeypatch.setattr("rdl_pemix.homogeneous.imputation_benchmark.free_memory", lambda: 100_000)
     np.savez(tmp_path / "g.npz", **communities())
     fine = {"data": "g.npz", "imputers": ["mean"], "mechanisms": ["mcar"]}
     (tmp_path / "s.yaml").write_text(

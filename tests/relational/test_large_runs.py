@@ -203,13 +203,29 @@ def test_a_fit_that_cannot_fit_is_refused_before_its_features(
         train_tiny(shop_folder, method)
 
 
-def test_a_containers_limit_counts(tmp_path, monkeypatch):
-    for name, text in ("none", "max\n"), ("small", "1000\n"):
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "absent", tmp_path / "none"])
-    assert memory.free_memory() > 2**20
-    monkeypatch.setattr(memory, "_CONTAINER_LIMITS", [tmp_path / "small"])
-    assert memory.free_memory() == 0
+@pytest.mark.parametrize(
+    ("controllers", "system", "limit", "held", "unlimited"),
+    [
+        ("4:memory", "cgroup", "memory.limit_in_bytes", "total_rss", 2**63 - 4096),
+        ("0:", "cgroup2", "memory.max", "anon", "max"),
+    ],
+)
+@pytest.mark.parametrize("root", ["", "/slurm"])
+@pytest.mark.parametrize("limited", ["", "job", "job/step"])
+def test_the_tightest_limit_above_this_process_counts(
+    tmp_path, monkeypatch, controllers, system, limit, held, unlimited, root, limited
+):
+    (tmp_path / "cgroup").write_text(f"3:cpu:/other\n{controllers}:{root}/job/step\n")
+    mount = f"4 3 0:3 {root or '/'} {tmp_path} rw - {system} cgroup rw,memory\n"
+    (tmp_path / "mountinfo").write_text(mount)
+    (tmp_path / "job/step").mkdir(parents=True)
+    (tmp_path / "other").mkdir()
+    limits = {"": unlimited, "job": 2**41, "job/step": unlimited, "other": 1, limited: 2**40 + 5}
+    for group, size in limits.items():
+        (tmp_path / group / limit).write_text(f"{size}\n")
+        (tmp_path / group / "memory.stat").write_text(f"file 7\n{held} {2**40}\n")
+    monkeypatch.setattr(memory, "_PROCESS", tmp_path)
+    assert memory.free_memory() == 5
 
 
 def test_a_hub_and_a_column_of_ids_leave_a_batch_small(tmp_path):
