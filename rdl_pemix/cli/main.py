@@ -1,7 +1,10 @@
 """The rdl-pemix command. Heavy imports wait inside the commands, so that --help is quick."""
 
+from typing import Annotated
+
 import typer
 
+import rdl_pemix
 from rdl_pemix.cli import checks, data, demo, graphs, impute, models
 from rdl_pemix.cli.options import user_facing
 
@@ -11,6 +14,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"rdl-pemix {rdl_pemix.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Takes the options that come before a command."""
+
+
 for command in (
     demo.demo,
     data.audit,

@@ -6,7 +6,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, partial, wraps
 from typing import Annotated, Any
 
 import typer
@@ -125,7 +125,7 @@ def show(result: dict[str, Any], as_json: bool, printer: Callable[[dict[str, Any
 
 
 def user_facing(command: Callable[..., None]) -> Callable[..., None]:
-    """Print warnings as one line each, and end on a user's mistake with status 2."""
+    """Print each warning once, as one line, and end on a user's mistake with status 2."""
 
     @wraps(command)
     def guarded(*args: Any, **kwargs: Any) -> None:
@@ -136,10 +136,10 @@ def user_facing(command: Callable[..., None]) -> Callable[..., None]:
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", FutureWarning)  # between libraries; no user can act
-            warnings.simplefilter("default", DataWarning)
-            warnings.showwarning = lambda message, *_: typer.echo(
-                printable(f"warning: {message}"), err=True
-            )
+            warnings.simplefilter("always", DataWarning)
+            # Python forgets what it has shown whenever a library changes the filters.
+            show_once = cache(partial(typer.echo, err=True))
+            warnings.showwarning = lambda message, *_: show_once(printable(f"warning: {message}"))
             try:
                 with explain_full_disk("a file"):
                     command(*args, **kwargs)
