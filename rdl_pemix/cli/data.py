@@ -119,6 +119,13 @@ def task(
     labels: Annotated[
         Path | None, typer.Option(help="Instead of --events: a file of ids, dates and labels.")
     ] = None,
+    schema: Annotated[Path | None, typer.Option(help="A schema file for --labels.")] = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    include: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="For --labels, as for `import`.")
+    ] = None,
     autocomplete: Annotated[
         str | None, typer.Option(metavar="TABLE.COLUMN", help="Instead: a column to fill in.")
     ] = None,
@@ -151,6 +158,11 @@ def task(
         top_k=top_k,
         label=label,
         labels=labels,
+        schema=schema,
+        encoding=encoding,
+        decimal=decimal,
+        date_order=date_order,
+        include=include or (),
         autocomplete=autocomplete,
         manifest=manifest,
         hide=hide or (),

@@ -10,16 +10,18 @@ import pyarrow as pa
 
 from rdl_pemix.database.ancestors import Ancestors, Cell
 from rdl_pemix.database.columns import is_number
+from rdl_pemix.database.comparisons import condition_sql, spells_number
 from rdl_pemix.database.expressions import (
     Node,
     UnparsedError,
-    expression_sql,
+    arguments_of,
     nodes,
     parse_expression,
     text_of,
 )
+from rdl_pemix.database.sql import literal, quote
 from rdl_pemix.database.tables import Database, Table
-from rdl_pemix.database.task_sql import run_sql, sql_name, sql_text, with_plain_texts
+from rdl_pemix.database.task_sql import run_sql, sql_name
 from rdl_pemix.database.times import is_text
 from rdl_pemix.errors import InputError, listed, require_known, warn
 
@@ -45,7 +47,7 @@ def read_condition(row: Ancestors, text: str, option: str) -> Condition:
     if not (one_value or value in _texts(row.table, column)) and _is_compound(text, option):
         return _from_sql(row, text, option)
     try:
-        return _short(row, column, operator, value, option)
+        return _short(row, column, operator, value, one_value, option)
     except InputError:
         # Such as shipped > placed, or a value with a doubled quote.
         if not (one_value and mark == "'") and value.upper() != "NULL":
@@ -96,39 +98,38 @@ def _texts(table: Table, column: str) -> list[str]:
 
 def _holds_text(table: Table, column: str) -> bool:
     kind = table.data.schema.field(column).type
-    return is_text(kind) or pa.types.is_dictionary(kind)
+    return column != table.spec.time_col and (is_text(kind) or pa.types.is_dictionary(kind))
 
 
-def _short(row: Ancestors, column: str, operator: str, value: str, option: str) -> Condition:
-    cell, kind = row.cell([column], option), row.table.data.schema.field(column).type
-    constant = sql_text(value)
+def _short(
+    row: Ancestors, column: str, operator: str, value: str, is_quoted: bool, option: str
+) -> Condition:
+    cell = row.cell([column], option)
+    constant = literal(value)
     if _holds_text(row.table, column):
+        texts = _texts(row.table, column)
         if operator in _EQUALITIES:
-            require_known(value, _texts(row.table, column), f"value of {column}", option)
-    elif is_number(kind) and not pa.types.is_decimal(kind):
+            require_known(value, texts, f"value of {column}", option)
+        elif not is_quoted and spells_number(value) and any(map(spells_number, texts)):
+            constant = value
+    elif is_number(row.table.data.schema.field(column).type):
         try:
-            number = repr(int(value) if value.lstrip("+-").isdigit() else float(value))
+            constant = literal(value if spells_number(value) else repr(float(value)))
         except ValueError:
             raise InputError(
                 f"{option}: {column} is numeric, but {value!r} is no number."
             ) from None
-        constant = sql_text(number) if pa.types.is_floating(kind) else number
-    else:
-        outcomes(row, f"{cell.sql} {operator} {constant}", option)  # fails on another type
-    return Condition(f"{cell.sql} {operator} {constant}", [cell], is_short=True)
+    tree = parse_expression(f"{quote(column)} {operator} {constant}", option)
+    sql = condition_sql(row, tree, option)
+    outcomes(row, sql, option)  # fails on a value of another type
+    return Condition(sql, [cell], is_short=True)
 
 
 def _from_sql(row: Ancestors, text: str, option: str) -> Condition:
     tree = parse_expression(text, option)
     names = [node["column_names"] for node in nodes(tree) if node["class"] == "COLUMN_REF"]
     cells = [row.cell(parts, option) for parts in names]
-    sql = with_plain_texts(expression_sql(tree, lambda parts: row.cell(parts, option).sql))
-    query = f"SELECT {sql} FROM {sql_name(row.table.name)} j0{row.joins} LIMIT 0"
-    if not pa.types.is_boolean(run_sql(query, row.database, option).schema.field(0).type):
-        raise InputError(
-            f"{option} takes a condition that is true or false, like status=paid or "
-            f"\"status IN ('paid', 'sent')\", but got {text!r}."
-        )
+    sql = condition_sql(row, tree, option)
     _warn_of_absent_values(row, tree, option)
     return Condition(f"({sql})", cells, is_short=False)
 
@@ -136,7 +137,7 @@ def _from_sql(row: Ancestors, text: str, option: str) -> Condition:
 def _warn_of_absent_values(row: Ancestors, tree: Node, option: str) -> None:
     """A misspelt value in a list would only make the labels a little rarer."""
     for node in (node for node in nodes(tree) if node["type"] in _EQUALITY_NODES):
-        first, *others = node.get("children") or (node["left"], node["right"])
+        first, *others = arguments_of(node)
         if first["class"] == "COLUMN_REF":
             table, column, _ = row.cell(first["column_names"], option)
             asked = {text for other in others if (text := text_of(other)) is not None}

@@ -76,24 +76,46 @@ def text_of(node: Node) -> str | None:
     return value if isinstance(value, str) else None
 
 
-def expression_sql(tree: Node, cell_sql: Callable[[list[str]], str]) -> str:
-    """The `tree` as SQL, with each column replaced by the `cell_sql` of its dotted name's parts."""
+def is_number_constant(node: Node) -> bool:
+    """Whether a `node` is a number without quotes."""
+    if node["class"] != "CONSTANT" or text_of(node) is not None:
+        return False
+    return bool(re.match(r"[-(]*\.?\d", expression_sql(node)))
 
-    def replace(node: Node) -> Node:
-        if node.get("class") != "COLUMN_REF":
-            return node
-        return _query(cell_sql(node["column_names"]))["statements"][0]["node"]["where_clause"]
+
+def expression_sql(tree: Node, replacement: Callable[[Node], str | None] = lambda _: None) -> str:
+    """The `tree` as SQL. Each outermost node for which `replacement` gives SQL becomes that."""
+
+    def replaced(branch: Any) -> Any:
+        if isinstance(branch, list):
+            return list(map(replaced, branch))
+        if not isinstance(branch, dict):
+            return branch
+        if "class" in branch and (sql := replacement(branch)) is not None:
+            return _query(sql)["statements"][0]["node"]["where_clause"]
+        return {key: replaced(part) for key, part in branch.items()}
 
     query = _query("true")
-    query["statements"][0]["node"]["where_clause"] = json.loads(
-        json.dumps(tree), object_hook=replace
-    )
+    query["statements"][0]["node"]["where_clause"] = replaced(tree)
     return _call("json_deserialize_sql", json.dumps(query)).removeprefix(_FRAME)
+
+
+def parse_query(sql: str) -> Node | None:
+    """The syntax tree of `sql`, or None unless it is one plain query."""
+    statements = json.loads(_call("json_serialize_sql", sql)).get("statements", [])
+    return statements[0]["node"] if len(statements) == 1 else None
+
+
+def arguments_of(node: Node) -> list[Node]:
+    """The operands of a comparison, an operator or a call, in DuckDB 1's tree or DuckDB 2's."""
+    sides = [node[side] for side in ("left", "right", "input", "lower", "upper") if side in node]
+    listed = node.get("arguments") or node.get("children") or []
+    return sides or [argument.get("expression", argument) for argument in listed]
 
 
 def _is_row_wise(call: Node) -> bool:
     name = call["function_name"].lower()
-    since_today = name == "age" and len(call.get("arguments") or call.get("children") or ()) < 2
+    since_today = name == "age" and len(arguments_of(call)) < 2
     return name in _scalar_functions() and not (since_today or _UNREPEATABLE.fullmatch(name))
 
 

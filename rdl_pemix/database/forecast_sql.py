@@ -150,8 +150,11 @@ def _conditions(row: Ancestors, texts: Sequence[str], option: str) -> list[Condi
         if not met:
             warn(f"No row of {name} meets {option} {text!r}.")
         if undecided and condition.is_short:
+            table, column, _ = condition.cells[0]
+            has_words = undecided > null_mask(table.column(column)).sum()
+            state = "NULL or no number" if has_words else "NULL"
             warn(
-                f"{name}.{condition.cells[0].column} is NULL in {undecided:,} of {rows:,} rows. "
+                f"{name}.{column} is {state} in {undecided:,} of {rows:,} rows. "
                 "They meet no condition, and are not counted."
             )
         elif undecided:

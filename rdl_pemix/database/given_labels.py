@@ -16,7 +16,14 @@ from rdl_pemix.database.manifests import GIVEN_LABELS, TaskManifest, TaskType
 from rdl_pemix.database.parquet import read_parquet
 from rdl_pemix.database.tables import Database, Table, plain
 from rdl_pemix.database.task_sql import window_seconds
-from rdl_pemix.database.times import NEVER, is_moment, null_mask, to_datetimes, to_seconds
+from rdl_pemix.database.times import (
+    NEVER,
+    format_moment,
+    is_moment,
+    null_mask,
+    to_datetimes,
+    to_seconds,
+)
 from rdl_pemix.errors import InputError, listed, require_known, warn
 
 _VERSION = {b"format_version": b"1"}
@@ -88,9 +95,10 @@ def keep_labels(kept: pa.Table, path: Path) -> None:
 
 
 def given_split(
-    task: TaskManifest, path: Path, folder: Folder, entities: Table, split: str
+    task: TaskManifest, path: Path, folder: Folder, database: Database, split: str
 ) -> pa.Table:
-    """A `split` of the labels kept in `path`, under the present keys of the `entities`."""
+    """A `split` of the labels kept in `path`, under the present keys of their entities."""
+    entities = database.tables[task.entity_table or ""]
     kept = read_parquet(path / GIVEN_LABELS)
     if not _VERSION.items() <= (kept.schema.metadata or {}).items():
         raise InputError(f"{path / GIVEN_LABELS} is of another format. Define the task again.")
@@ -107,6 +115,11 @@ def given_split(
         overlaps = times + window > np.array([*cuts, NEVER + window])[period]
     unused = {"name no row of " + entities.name: rows < 0, "have no time": times == NEVER}
     unused["cover days on both sides of a split date"] = overlaps
+    if task.time_col:
+        # A label may be dated just after an export. Much later, the rows before it are missing.
+        end = max(database.time_span()[1], folder.test_time)
+        grace = max(window, folder.test_time - folder.val_time)
+        unused[f"are dated long after the data end, on {format_moment(end)}"] = times > end + grace
     used = np.ones(len(rows), bool)
     for cause, marked in unused.items():
         if split == "train" and (marked & used).any():

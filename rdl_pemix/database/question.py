@@ -72,10 +72,12 @@ class Question:
     def in_words(self) -> str:
         """One sentence, for a user to check."""
         who = f"each row of {self.entity}{_where(self.entity_where)}"
+        events = f"{self.events} (via {self.via})" if self.via else self.events
         if self.active_days:
-            who += f"{',' * bool(self.entity_where)} with a row of {self.events} in the last "
+            who += "," if self.entity_where else ""
+            who += f" with a row of {events} in the last "
             who += _days(self.active_days)
-        rows = f"{self.events}{_where(self.where)}"
+        rows = f"{events}{_where(self.where)}"
         amount = f"the number of its rows of {rows}"
         if self.column:
             amount = f"the {_OF_A_COLUMN[self.predict]} of {self.column} over its rows of {rows}"

@@ -20,6 +20,7 @@ from rdl_pemix.database.labels import SPLITS, Classes, class_codes, sorted_class
 from rdl_pemix.database.manifests import GIVEN_LABELS, MANIFEST, TaskManifest, read_yaml, write_yaml
 from rdl_pemix.database.parquet import read_parquet
 from rdl_pemix.database.question import Question
+from rdl_pemix.database.schema_file import SchemaLike, read_schema
 from rdl_pemix.database.session import is_temporary
 from rdl_pemix.database.summaries import TaskSummary
 from rdl_pemix.database.tables import Database, Table, read_database
@@ -49,6 +50,11 @@ def define_task(
     top_k: int | None = None,
     label: str | None = None,
     labels: str | Path | pd.DataFrame | None = None,
+    schema: SchemaLike = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    include: Sequence[str] = (),
     autocomplete: str | None = None,
     manifest: str | Path | None = None,
     hide: Sequence[str] = (),
@@ -69,14 +75,16 @@ def define_task(
       keeps the entities with a recent event. `label` names the answer's column.
     - `labels` is your own table of ids of `entity`, dates and labels, as a DataFrame or a file.
       `label` says which column is the label, and `days` how long it takes to become known.
+      `schema`, `encoding`, `decimal`, `date_order` and `include` say how to read it, as in
+      `import_database`. In a schema, its table has the file's stem for a name, or else "labels".
     - `autocomplete` names a TABLE.COLUMN to fill in.
     - `manifest` is a RelBench task manifest.
 
     `hide` names each TABLE.COLUMN that models must not see.
     """
-    where, entity_where, hide = (
+    where, entity_where, hide, include = (
         [texts] if isinstance(texts, str) else list(texts or ())
-        for texts in (where, entity_where, hide)
+        for texts in (where, entity_where, hide, include)
     )
     asked = (events, column, via, active_days, threshold, items, top_k, *where, *entity_where)
     is_forecast = any(option is not None for option in asked)
@@ -89,6 +97,10 @@ def define_task(
         raise InputError(
             "Give --entity, --events and --days; or --entity and --labels; or only --autocomplete; "
             "or only --manifest."
+        )
+    if labels is None and any((schema, encoding, decimal, date_order, include)):
+        raise InputError(
+            "--schema, --encoding, --decimal, --date-order and --include go with --labels."
         )
     if not re.fullmatch(r"\w[\w. -]*", name):
         raise InputError(f"A task's name is letters, digits, '-', '_' and '.', not {name!r}.")
@@ -117,7 +129,10 @@ def define_task(
     elif autocomplete is not None:
         task = autocomplete_manifest(name, folder, database, autocomplete)
     elif labels is not None:
-        given = read_one_table(labels, "--labels")
+        layout = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
+        for table in include:
+            layout.table(table).ignore = False
+        given = read_one_table(labels, "--labels", layout)
         task, kept = given_labels(name, database, given, entity or "", label, days)
     else:
         assert entity is not None and events is not None and days is not None
@@ -148,7 +163,8 @@ def define_task(
     with staged(path, overwrite, MANIFEST) as draft:
         if kept is not None:
             keep_labels(kept, draft)
-        summary = _write_task(task, folder, database, draft)
+        write_yaml(draft / MANIFEST, task)
+        summary = _write_labels(folder, database, draft)
         for split in SPLITS if in_memory else ():  # it serves other rows too, numbered otherwise
             (draft / f"{split}.parquet").unlink()
     origin = dataset if folder.hosted and isinstance(dataset, str) else folder.path.resolve()
@@ -174,13 +190,15 @@ def refresh_labels(dataset: Path, path: Path) -> None:
             f"The SQL of task {task.name!r} is updated: windows before the first event, and sums "
             "of only NULLs, no longer get a label of 0."
         )
-    for file in filter(Path.exists, (path / f"{split}.parquet" for split in SPLITS)):
+    stored = list(filter(Path.exists, (path / f"{split}.parquet" for split in SPLITS)))
+    for file in stored:
         if task.can_make_labels:
-            file.unlink()  # RelBench and `train` run the SQL when there is no file
+            file.unlink()
         else:
             file.replace(file.with_suffix(".stale"))
             warn(f"The labels of task {task.name!r} name old row numbers. They now end in .stale.")
-    if task.can_make_labels and not task.sql:
+    # RelBench and `train` run the SQL of a task that stores no labels.
+    if task.can_make_labels and (stored or not task.sql):
         folder = open_folder(dataset)
         store_labels(folder, read_database(folder), path)
 
@@ -189,15 +207,13 @@ def store_labels(folder: Folder, database: Database, path: Path) -> None:
     """Write the labels of the task in `path` beside its manifest, or warn that there are none."""
     task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
     try:
-        _write_task(task, folder, database, path)
+        _write_labels(folder, database, path)
     except InputError as error:
         warn(f"No labels are stored for task {task.name!r}: {error}")
 
 
-def _write_task(
-    manifest: TaskManifest, folder: Folder, database: Database, draft: Path
-) -> dict[str, Any]:
-    write_yaml(draft / MANIFEST, manifest)
+def _write_labels(folder: Folder, database: Database, draft: Path) -> dict[str, Any]:
+    """Write each split of the task whose manifest is in `draft`, and return their summary."""
     task = Task(folder, database, draft)
     target = task.target
     classes: Classes = list[str]()
@@ -229,5 +245,5 @@ def _write_task(
         periods += describe_periods(split, labels, target)
         if not pa.types.is_nested(column.type) and len(column.unique()) == 1:
             warn(f"Every label of the {split} split is {column[0]}. Check the definition.")
-    summary = manifest.model_dump(include={"name", "kind", "task_type", "description"})
+    summary = task.manifest.model_dump(include={"name", "kind", "task_type", "description"})
     return summary | {"classes": classes, "splits": splits, "periods": periods}

@@ -211,7 +211,7 @@ class Task:
                 table = autocomplete_table(self.target, self.folder, self.entities, split)
                 found = table, f"Table {self.entities.name!r}"
             elif GIVEN_LABELS in self.manifest.extra_files:
-                table = given_split(self.manifest, self.path, self.folder, self.entities, split)
+                table = given_split(self.manifest, self.path, self.folder, self.database, split)
                 found = table, f"The labels of task {self.manifest.name!r}"
             elif self.manifest.sql:
                 times = label_times(self.manifest, split, self.folder, self.database)

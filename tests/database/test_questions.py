@@ -5,6 +5,7 @@ import sqlite3
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import relbench
 
@@ -13,7 +14,8 @@ from rdl_pemix import DataWarning, InputError
 from rdl_pemix.database.ancestors import Ancestors
 from rdl_pemix.database.conditions import read_condition, rows_that_meet
 from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.tables import read_database
+from rdl_pemix.database.manifests import TableManifest
+from rdl_pemix.database.tables import join_tables, read_database
 from tests.database.test_task_writer import BUYS, DAYS, between, stored
 from tests.shop import TEST, VAL, days
 
@@ -68,11 +70,113 @@ def test_a_condition_picks_the_rows_that_pandas_picks(shop, database, text, orac
         ("amont IS NULL", "no column 'amont'"),
         ("paid='Cash'", "no value of paid"),
         ("paid=NULL", "no value of paid"),
+        ("amount=1 or 2", "2 is none"),
+        ("amount=2 or 1", "1 is none"),
+        ("paid='card' or 'cash'", "'cash' is none"),
+        ("amount>1 and not price", "price is none"),
+        ("1 < amount < 3", "BETWEEN|not valid SQL"),
+        ("placed>13/02/20", "not one clear time"),
+        ("placed > '2020-02-01 10:00 IST'", "not one clear time"),
     ],
 )
 def test_all_but_a_condition_on_a_row_is_refused(database, text, message):
     with pytest.raises(InputError, match=message):
         read_condition(Ancestors(database, "orders"), text, "--where")
+
+
+NINE = "2021-06-01 00:00:00+09:00"
+CLAIMS = pd.DataFrame(
+    {
+        "id": range(6),
+        "code": ["7", "50", "200", "1000", "7.4", None],
+        "cap": ["10", "9", "1000", "200", "8", "1"],
+        "mixed": ["7", "V45", "250", "1000", "99", "unknown"],
+        "padded": ["007", "09", "10", "0200", "3", "30"],
+        "long": [str(2**64 + i) for i in range(6)],
+        "fee": range(6),
+        "flag": [0, 1] * 3,
+        "seen": pd.date_range("2021-05-31 13:00", periods=6, freq="h"),
+    }
+)
+CLAIMS["day"] = pd.date_range("2021-05-29", periods=6).date
+CLAIMS["zoned"] = CLAIMS.seen.dt.tz_localize("UTC").dt.tz_convert("America/Lima")
+CLAIMS["written"] = CLAIMS.zoned.map(pd.Timestamp.isoformat)
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("code>=100", [2, 3]),
+        ("code<'100'", [0, 1, 4]),
+        ("100 > code AND flag", [1]),
+        ("code NOT BETWEEN '8' AND 200", [0, 3, 4]),
+        ("code IN (7, 1000)", [0, 3]),
+        ("(code > cap)", [1, 3]),
+        ("coalesce(code, '0') < '10'", [0, 4, 5]),
+        ("code * 2 > 100", [2, 3]),
+        ("mixed>=100", [2, 3]),
+        ("mixed>V", [1, 5]),
+        ("mixed NOT IN (250, 'V45')", [0, 3, 4, 5]),
+        ("padded>9", [2, 3, 5]),
+        ("padded>='1'", [2, 4, 5]),
+        (f"long>{2**64 + 3}", [4, 5]),
+        ("(fee >= '1.4')", [2, 3, 4, 5]),
+        (f"seen>={NINE}", [2, 3, 4, 5]),
+        ("seen=2021-05-31T10:00-05:00", [2]),
+        ("seen<'2021-06-01 00:00:00 +0900'", [0, 1]),
+        (f"seen BETWEEN '{NINE}' AND '2021-05-31T16:00:00Z'", [2, 3]),
+        (f"seen IN ('{NINE}', '2021-05-31 13:00')", [0, 2]),
+        (f"TIMESTAMP '{NINE}' + INTERVAL 1 HOUR < seen", [4, 5]),
+        (f"seen > '{NINE}'::TIMESTAMPTZ", [3, 4, 5]),
+        (f"date_diff('hour', seen, '{NINE}') = 1", [1]),
+        (f"day>={NINE}", [3, 4, 5]),
+        (f"zoned<{NINE}", [0, 1]),
+        (f"written<{NINE}", [0, 1]),
+        ("hour(written::TIMESTAMP) = 15", [2]),
+    ],
+)
+def test_numbers_are_compared_as_numbers_and_times_as_moments(text, rows):
+    database = join_tables({"claims": pa.table(CLAIMS)}, {"claims": TableManifest(pkey="id")})
+    assert np.flatnonzero(rows_that_meet(database, "claims", [text])).tolist() == rows
+
+
+def test_codes_and_offsets_choose_the_events_and_the_entities(tmp_path):
+    users = pd.DataFrame({"user_id": range(8), "PLANCODE": [7, 50, 200, 1000] * 2})
+    claims = pd.DataFrame({"claim_id": range(2400), "user_id": np.arange(2400) % 8})
+    claims["filed"] = pd.date_range("2021-05-01", periods=2400, freq="h", tz="Asia/Tokyo")
+    data = rdl_pemix.import_database({"users": users.astype("int32"), "claims": claims}, tmp_path)
+    options = {"entity": "users", "events": "claims", "days": 5, "predict": "count"}
+    options |= {"where": f"filed>={NINE}", "entity_where": "PLANCODE>=100", "via": "user_id"}
+    task = rdl_pemix.define_task(data, "t", **options)
+
+    labels = task.labels()
+    assert set(labels.user_id) == {2, 3, 6, 7}
+    counted = claims[claims.filed >= NINE]
+    for user, time, count, _ in labels.itertuples(index=False):
+        since = counted.filed[counted.user_id == user] - time.tz_localize("UTC")
+        assert count == since.between(pd.Timedelta(0), pd.Timedelta(days=5), "right").sum()
+    assert "claims (via user_id) where" in task["description"]
+    assert not any("integer values" in change["what"] for change in data["changes"])
+
+    files = {file: file.read_bytes() for file in tmp_path.glob("tasks/t/*")}
+    rdl_pemix.import_database({"users": users, "claims": claims}, tmp_path, overwrite=True)
+    assert len(files) == 4 and files == {f: f.read_bytes() for f in tmp_path.glob("tasks/t/*")}
+
+
+def test_a_file_of_labels_is_read_as_its_options_say(cli, shop_folder, tmp_path):
+    dates = ["01/02/2020", "02/03/2020", "01/04/2020", "01/04/2025"]
+    lines = [f"0;{date};1,25{number}" for number, date in enumerate(dates)]
+    file = tmp_path / "labels.csv"
+    file.write_text("\n".join(["id;asked;coût", *lines]), encoding="cp1252")
+    task = ["task", shop_folder, "t", "--entity=users", "--labels", file, "--out", tmp_path / "t"]
+    for option in "--encoding=cp1252", "--decimal=,", "--date-order=dmy":
+        assert option.partition("=")[0] in cli(*task, status=2).stderr
+        task.append(option)
+
+    assert "1 of the 4 given labels are dated long after the data end" in cli(*task).stderr
+    labels = stored(tmp_path / "t")
+    assert labels.asked.tolist() == pd.to_datetime(dates[:3], dayfirst=True).tolist()
+    assert labels["coût"].tolist() == [1.25, 1.251, 1.252]
 
 
 def test_a_misspelt_value_in_a_list_is_reported(database):

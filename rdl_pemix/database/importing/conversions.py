@@ -1,5 +1,6 @@
 """Applying the schema's column types, with a count of every value that changes."""
 
+import re
 from typing import Any, NamedTuple
 
 import duckdb
@@ -13,7 +14,14 @@ from rdl_pemix.database.sql import alike, literal, literals, quote, stacked
 from rdl_pemix.errors import InputError, warn
 
 ZONED_TYPE = "TIMESTAMP WITH TIME ZONE"
-_UNCHANGED = {"integer": "BIGINT", "number": "DOUBLE", "boolean": "BOOLEAN", "tags": "VARCHAR[]"}
+# The stored types that already are each type of the schema, in whatever width.
+_UNCHANGED = {
+    "integer": r"\w*INT(EGER)?",
+    "number": "FLOAT|DOUBLE",
+    "boolean": "BOOLEAN",
+    "timestamp": r"TIMESTAMP(_\w+)?",
+    "tags": r"VARCHAR\[\]",
+}
 _HINTS = {
     "timestamp": ", give it a format like '%d/%m/%y' or a timezone like America/Chicago,",
     "number": ", give it a unit like '$',",
@@ -74,10 +82,7 @@ def check_conversions(source: Source, name: str) -> None:
             )
         source.note(name, column, "NULL markers read as NULL", present - unmarked)
         source.note(name, column, "NaN or infinite values read as NULL", converted - finite)
-        kept = _UNCHANGED.get(spec.type or "", "VARCHAR")
-        if spec.type == "timestamp":
-            kept = "TIMESTAMP_NS" if types[column] == "TIMESTAMP_NS" else "TIMESTAMP"
-        if types[column] != kept:
+        if not re.fullmatch(_UNCHANGED.get(spec.type or "", "VARCHAR"), types[column]):
             origin = "text" if types[column] == "VARCHAR" else types[column].split("(")[0].lower()
             source.note(name, column, f"{origin} values converted to {spec.type}", finite)
         _warn_of_leading_zeros(source, name, column, *zeros)

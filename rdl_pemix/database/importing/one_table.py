@@ -13,11 +13,11 @@ from rdl_pemix.database.sql import workspace
 from rdl_pemix.errors import InputError, listed
 
 
-def read_one_table(given: str | Path | pd.DataFrame, option: str) -> pa.Table:
-    """The DataFrame, or the CSV or Parquet file, that was `given` as `option`."""
+def read_one_table(given: str | Path | pd.DataFrame, option: str, schema: Schema) -> pa.Table:
+    """The DataFrame, or the CSV or Parquet file, that was `given` as `option`, read by `schema`."""
     with workspace() as space:
         tables = given if isinstance(given, str | Path) else {option.strip("-"): given}
-        source = open_source(tables, space, Schema())
+        source = open_source(tables, space, schema)
         if len(source.tables) != 1:
             raise InputError(f"{option} takes one table, but got {listed(source.tables)}.")
         (name,) = source.tables
