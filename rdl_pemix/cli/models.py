@@ -29,7 +29,9 @@ _METHODS = (
 def train(
     dataset: options.Dataset,
     task: options.Task,
-    method: Annotated[str, typer.Option(help=f"{_METHODS}.")] = "blend",
+    method: Annotated[
+        str | None, typer.Option(help=f"{_METHODS}. Default: blend, or rdl under --preset paper.")
+    ] = None,
     preset: options.Preset = "default",
     seed: Annotated[int, typer.Option(min=0, help="One seed gives one result.")] = 0,
     epochs: options.Epochs = None,
@@ -55,6 +57,7 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train one method on one task, and report its scores."""
+    from rdl_pemix.relational.predictors.named import default_method
     from rdl_pemix.relational.settings import given_settings
     from rdl_pemix.study.single import launched_processes
 
@@ -66,7 +69,7 @@ def train(
     model = rdl_pemix.train(
         dataset,
         task,
-        method=options.with_options(method, given),
+        method=options.with_options(default_method(preset) if method is None else method, given),
         preset=preset,
         seed=seed,
         epochs=epochs,

@@ -10,12 +10,10 @@ from rdl_pemix.context.columns import check_columns, fit_columns
 from rdl_pemix.context.item_paths import plan_paths
 from rdl_pemix.context.schema import Route, Schema, TableSpec
 from rdl_pemix.context.settings import InputSettings
-from rdl_pemix.context.visibility import dates_known_from, is_visible
-from rdl_pemix.database.columns import KINDS, Kind, guess_kind
+from rdl_pemix.database.columns import KINDS, Kind
 from rdl_pemix.database.labels import Target
 from rdl_pemix.database.tables import Database
 from rdl_pemix.database.tasks import Task
-from rdl_pemix.database.times import is_moment, is_text
 from rdl_pemix.errors import InputError, listed, require_known, warn
 
 Kinds = dict[str, dict[str, Kind]]
@@ -169,21 +167,6 @@ def warn_of_gaps(database: Database, schema: Schema, target: Target) -> None:
             f"The model reads dates that came after their row was known: {listed(late)}. Unless "
             "they were known in advance they show the future; use --column-type NAME=ignore."
         )
-
-
-def has_future_dates(database: Database, kinds: Kinds, horizon: int) -> bool:
-    """Whether any column that may be read as dates has a cell still to come at `horizon`."""
-    for name, table in database.tables.items():
-        for column in table.feature_columns:
-            stored, kind = table.data.schema.field(column).type, kinds[name].get(column)
-            if kind is None and (is_moment(stored) or is_text(stored)):
-                kind = guess_kind(column, table.column(column), f"{name}.{column}")
-            if (
-                kind == "timestamp"
-                and not is_visible(dates_known_from(table, column), horizon).all()
-            ):
-                return True
-    return False
 
 
 def check_database(database: Database, schema: Schema) -> None:

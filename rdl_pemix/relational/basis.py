@@ -15,6 +15,10 @@ from rdl_pemix.imputing.repair import Repair
 from rdl_pemix.relational.output import Output
 from rdl_pemix.relational.settings import Settings
 
+# Raise it with any change to what all methods read or to how they are scored, so that stored runs
+# are redone. A change to one method raises its `Method.revision`.
+FEATURES_REVISION = 1
+
 
 @dataclass(frozen=True)
 class Basis:
@@ -28,7 +32,8 @@ class Basis:
     def key(self) -> str:
         """Equal for two bases that give the same features."""
         labels = self.output.model_dump_json(include={"prior", "spread"})
-        content = f"{self.schema.model_dump_json()} {labels} {self.settings.text_model}"
+        reading = self.settings.model_dump_json(include={"text_model", "own_row"})
+        content = f"{self.schema.model_dump_json()} {labels} {reading}"
         return hashlib.sha256(content.encode()).hexdigest()
 
     @cached_property

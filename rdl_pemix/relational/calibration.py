@@ -1,5 +1,6 @@
 """What validation says of a fitted method's numbers: how sure to be, and how far off they are."""
 
+import math
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,8 @@ _SUREST = 1e-7
 _STEEPEST = 6.0  # log slope
 _PRIOR_PRECISION = 1.0  # of the log slope and the shift, around no change
 _LEVELS = np.linspace(0, 1, 201)
-_BINS, _BIN_ROWS = 8, 200
+_BINS = 8
+_BIN_ROWS = 200  # enough for the highest level, 0.99
 _MOST_ROWS = 100_000
 
 
@@ -62,6 +64,7 @@ class Errors(Strict):
     size: tuple[float, float]  # at the lowest prediction, and its slope
     edges: list[float]
     quantiles: list[list[float]]  # for each range, evenly spaced from the least to the greatest
+    labels: int | None = None  # of validation; format 2 did not record it
 
     @classmethod
     def fit(cls, output: Output, labels: np.ndarray, found: np.ndarray) -> Self | None:
@@ -72,19 +75,23 @@ class Errors(Strict):
         base, slope = nnls(np.column_stack([np.ones(len(gaps)), above]), np.abs(gaps))[0]
         base = max(base, 0.1 * np.abs(gaps).mean(), 1e-12)
         shares = np.linspace(0, 1, min(_BINS, len(gaps) // _BIN_ROWS) + 1)[1:-1]
-        edges = np.unique(np.quantile(found, shares, method="lower"))
-        edges = edges[edges < found.max()]
+        edges = _full_ranges(np.quantile(found, shares, method="lower"), found)
         scaled, bins = gaps / (base + slope * above), np.searchsorted(edges, found)
         return cls(
             floor=0 if min(output.low, labels.min()) >= 0 else None,
             lowest=found.min(),
             size=(base, slope),
             edges=edges.tolist(),
+            labels=len(labels),
             quantiles=[
                 np.quantile(scaled[bins == b], _LEVELS, method="weibull").tolist()
                 for b in range(len(edges) + 1)
             ],
         )
+
+    def supports(self, level: float) -> bool:
+        """Whether there were enough labels for an interval of this `level`."""
+        return self.labels is None or self.labels >= labels_for_interval(level)
 
     def interval(self, found: np.ndarray, level: float) -> np.ndarray:
         """[2, predictions] the ends between which a `level` share of validation's labels lay."""
@@ -94,6 +101,27 @@ class Errors(Strict):
         low, high = found + sizes * by_bin[np.searchsorted(self.edges, found)].T
         floor = -np.inf if self.floor is None else self.floor
         return np.stack([np.minimum(low.clip(floor), found), np.maximum(high, found)])
+
+
+def labels_for_interval(level: float) -> int:
+    """The fewest that support a `level`: a new error is beyond all of n with chance 2 / (n + 1).
+
+    >>> labels_for_interval(0.9), labels_for_interval(0.99)
+    (19, 199)
+    """
+    return math.ceil(round((1 + level) / (1 - level), 6))
+
+
+def _full_ranges(edges: np.ndarray, predictions: np.ndarray) -> np.ndarray:
+    """Those of the sorted `edges` that leave every range enough labels, where predictions tie."""
+    kept = []
+    start = 0
+    for edge in edges:
+        end = np.count_nonzero(predictions <= edge)
+        if min(end - start, len(predictions) - end) >= _BIN_ROWS:
+            kept.append(edge)
+            start = end
+    return np.array(kept)
 
 
 def _logits(chances: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """The examples that a method is fitted on, or predicts for."""
 
+from itertools import chain, count
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -133,9 +134,14 @@ def _named(values: np.ndarray, features: list[Feature], coded: list[Column | Non
 
 
 def distinct(names: list[str]) -> list[str]:
+    """`names`, numbered until they differ even to LightGBM, which reads a space as `_`.
+
+    >>> distinct(["a", "a #2", "a", "on hold", "on_hold"])
+    ['a', 'a #2', 'a #3', 'on hold', 'on_hold #2']
     """
-    >>> distinct(["a", "b", "a"])
-    ['a', 'b', 'a #2']
-    """
-    repeat = pd.Series(names).groupby(names).cumcount() if names else []
-    return [f"{name} #{n + 1}" if n else name for name, n in zip(names, repeat, strict=True)]
+    taken: dict[str, str] = {}
+    for name in names:
+        numbered = chain([name], (f"{name} #{number}" for number in count(2)))
+        free = next(n for n in numbered if n.replace(" ", "_") not in taken)
+        taken[free.replace(" ", "_")] = free
+    return list(taken.values())

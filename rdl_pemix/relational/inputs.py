@@ -19,9 +19,9 @@ from rdl_pemix.context.lags import (
     Lagged,
     lag_values,
     lagged,
+    repaired_history,
     season_values,
     window_starts,
-    with_numbers_of,
 )
 from rdl_pemix.context.ranges import fill_ranges, range_features
 from rdl_pemix.context.schema import LabelQuery
@@ -212,7 +212,7 @@ class Inputs:
         def make() -> LabelHistory:
             database = self.data.database
             if self.basis.repair is not None:
-                database = with_numbers_of(self.source.database, database)
+                return repaired_history(self.source.database, database, query, self.basis.target)
             return LabelHistory(database, query, self.basis.target)
 
         return self.data.keep(("label history", query.model_dump_json()), make)

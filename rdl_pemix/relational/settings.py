@@ -140,6 +140,10 @@ def given_settings(settings: Mapping[str, Any] | None, **named: Any) -> dict[str
 def changed_settings(
     settings: Settings, preset: str, defaults: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """Those that differ from the preset with a method's `defaults`, as JSON values."""
+    """Those that differ from the preset, as JSON values.
+
+    A method's `defaults` are part of the default preset, but no part of a published one.
+    """
+    defaults = defaults if preset == "default" else {}
     usual = make_settings(preset, **defaults).model_dump(mode="json")
     return {n: value for n, value in settings.model_dump(mode="json").items() if value != usual[n]}

@@ -92,6 +92,11 @@ def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
     notes += [
         f"Wrote {run['file']} with {format_settings(run['settings'])}." for run in board["runs"]
     ]
+    if board["protocol"] == "rolling":
+        notes.append(
+            "The lagged labels that blend and lightgbm read are computed from those rows, and one "
+            "can equal an earlier test label. If your method reads them, say so when you submit."
+        )
     if earlier:
         notes.append("A row of dashes is a file of an earlier call, whose settings may differ.")
     if rows:

@@ -7,6 +7,7 @@ from typing import Any
 from relbench.submit import LEADERBOARD_TASKS
 
 from rdl_pemix.errors import InputError
+from rdl_pemix.relational.predictors.named import default_method
 from rdl_pemix.study.comparison import Plan
 from rdl_pemix.study.definition import Board, Grid
 from rdl_pemix.study.jobs import Failure
@@ -22,7 +23,7 @@ def board_grids(board: Board) -> dict[str, Grid]:
     # The leaderboard allows only rows dated strictly before a prediction, the entity's own too.
     shared["settings"] = {"own_row": False} | board.settings
     return {
-        name: Grid(dataset=dataset, task=task, methods=[board.method], seeds=1, **shared)
+        name: Grid(dataset=dataset, task=task, methods=[_method(board)], seeds=1, **shared)
         for name in LEADERBOARD_TASKS[board.board]
         for dataset, task in [name.split("/")]
     }
@@ -36,7 +37,7 @@ def run_board(
     A task that `only` leaves out keeps the file of an earlier call, which is validated as well.
     """
     assert runner.store.folder is not None
-    ((name_of_method, entry),) = line_up([board.method], board.preset, board.settings).items()
+    ((name_of_method, entry),) = line_up([_method(board)], board.preset, board.settings).items()
     done, validated, missing = [], {}, {}
     for name, grid in board_grids(board).items():
         file, run = f"predictions/{name.replace('/', '__')}.csv", None
@@ -63,6 +64,10 @@ def run_board(
     about = {"board": board.board, "method": name_of_method, "tune": board.tune}
     found = {"runs": done, "validated": validated, "missing": missing}
     return about | {"protocol": entry.settings.protocol} | found
+
+
+def _method(board: Board) -> str | dict[str, Any]:
+    return default_method(board.preset) if board.method is None else board.method
 
 
 def _run(planned: Plan, runner: Runner) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from rdl_pemix.context.planning import has_future_dates
 from rdl_pemix.database.folder import DatasetLike, TaskLike
 from rdl_pemix.database.in_memory import located
 from rdl_pemix.database.manifests import validated
@@ -90,9 +89,9 @@ def compare(
     """Train each method with the seeds 0 to `seeds` - 1. Each run equals the one `train` gives.
 
     `methods` maps labels to methods as `train` takes them, or lists them; by default, the five
-    networks, a constant and LightGBM. Each is compared with the one labelled `baseline`: by
-    default "rdl", or the first. `inject` holds conditions like "rt:0.5", or "none" for the data as
-    they are. `outage` holds such conditions, or "columns:0.5", that begin only after training.
+    networks, a constant, LightGBM and the blend. Each is compared with the one labelled `baseline`:
+    by default "rdl", or the first. `inject` holds conditions like "rt:0.5", or "none" for the data
+    as they are. `outage` holds such conditions, or "columns:0.5", that begin only after training.
     With `out`, finished runs and the reports are kept there, and a second call resumes. Runs
     spread over `jobs` local processes, or over the Dask cluster at `scheduler`.
     """
@@ -160,16 +159,13 @@ class Plan:
         """Read the task once here, so that its faults and warnings come before any run."""
         with progress.bar("Reading the database"):
             splits = self.source.splits()
-            task, train = splits.task, splits.labels["train"]
+            task = splits.task
             for mechanism, rate in filter(None, self._conditions):
                 splits.check_injection(mechanism, rate)
             for mechanism, rate in self._outages:
                 splits.check_injection("u-mcar" if mechanism == "columns" else mechanism, rate)
             for entry in self._entries.values():
                 splits.schema(entry.settings, task.val_time)
-        # Tuning may read further tables, and the frozen protocol looks further back.
-        stalest = train.times.min() - (splits.labels["val"].times.max() - task.val_time)
-        self._future_dates = has_future_dates(splits.data.database, splits.outline.kinds, stalest)
         self._names = {"dataset": task.folder.manifest.name, "task": task.manifest.name}
         self._metric, self._unsearchable = splits.metric, tuning.unsearchable(task)
         self._groups = telling_groups(splits.metric, splits.labels["test"])
@@ -206,7 +202,7 @@ class Plan:
     def _run(self, label: str, condition: Condition, goal: Goal) -> Run:
         method, settings, _ = self._entries[label]
         shared = self.source, method, self._grid.preset, settings, 0, condition, goal
-        return Run(*shared, self.devices[label], label, self._outages, self._future_dates)
+        return Run(*shared, self.devices[label], label, self._outages)
 
 
 def _as_asked(record: dict[str, Any], run: Run) -> dict[str, Any]:

@@ -71,7 +71,7 @@ class Grid(_Training):
 
 class Board(_Training):
     board: Literal["classification", "regression", "recommendation"]
-    method: str | dict[str, Any] = "blend"
+    method: str | dict[str, Any] | None = None  # by default, the preset's
 
 
 class Study(Strict):

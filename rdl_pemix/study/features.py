@@ -19,6 +19,7 @@ from rdl_pemix.study.training import spec_of
 
 # LightGBM and XGBoost refuse these characters in a feature's name.
 _PORTABLE = str.maketrans(dict(zip(',"[]{}<', ";'()()‹", strict=True)) | {":": " |"})  # noqa: RUF001
+_PORTABLE |= dict.fromkeys(range(32), " ")  # control characters cut a name short in LightGBM
 
 
 def features(

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 from rdl_pemix.database.folder import Folder, open_folder
 from rdl_pemix.errors import InputError
-from rdl_pemix.imputing.settings import FillSettings
+from rdl_pemix.relational.basis import FEATURES_REVISION
 from rdl_pemix.relational.metrics import influence
 from rdl_pemix.relational.predictors.method import Method, Resources
 from rdl_pemix.relational.settings import Settings
@@ -20,20 +20,6 @@ from rdl_pemix.study.training import Trained, fit_method, score_on_test, score_o
 
 Condition = tuple[str, float] | None  # a mechanism and its rate
 Goal = Literal["validate", "test", "submit"]  # the first touches no test row
-
-# Settings that format 1 of a study lacked. At their defaults they change no run, and no key.
-_ADDED_SETTINGS = (
-    "hide_future_dates",
-    "own_row",
-    "patience",
-    "tree_rows",
-    "outage_share",
-    "task_features",
-    "relative",
-    "loss",
-    "calibrate",
-    *FillSettings.model_fields,
-)
 
 
 @dataclass(frozen=True)
@@ -92,20 +78,15 @@ class Run:
     device: str = "cpu"
     label: str = ""  # the method's name in reports, if not its own
     outages: tuple[tuple[str, float], ...] = ()  # to score the fitted method under, as well
-    future_dates: bool = True  # False where the database has none, so hiding them changes nothing
 
     def job(self) -> Job:
         source, threads = self.source, self.settings.threads or self.method.all_threads()
-        settings = self.settings.model_dump(mode="json")
-        settings["hide_future_dates"] &= self.future_dates
-        for name in _ADDED_SETTINGS:
-            if settings[name] == Settings.model_fields[name].default:
-                del settings[name]
         inputs = {
             "data": source.fingerprint,
             "column_types": source.column_types,
             "threads": threads,
-            "settings": settings,
+            "settings": self.settings.model_dump(mode="json"),
+            "features_revision": FEATURES_REVISION,
             "method": self.method.name,
             **{n: getattr(self, n) for n in ("device", "preset", "seed", "condition", "goal")},
             **self.method.identity(),
@@ -134,7 +115,7 @@ def _compute(run: Run) -> dict[str, Any]:
         splits = recent("masked", (run.source, run.condition, run.seed), inject)
     trained = fit_method(splits, run.method, run.settings, run.seed, Resources(run.device))
     if run.goal == "validate":
-        return {"val": trained.val}
+        return {"val": trained.by_criterion}
     record = _record(run, splits, trained)
     for outage in run.outages:
         broken = splits.after_outage(*outage, run.seed)

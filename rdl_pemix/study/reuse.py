@@ -7,8 +7,8 @@ _IDENTITY = ("method", "imputer", "seed", "condition", "goal", "mechanism", "rat
 _CAUSES = {
     "data": "the data set or the task has changed",
     "code": "the method's code or attributes have changed",
-    "revision": "this release has corrected the method",
 }
+_REVISED = "this release has corrected the method or its features"
 
 
 def why_not_reused(
@@ -21,6 +21,8 @@ def why_not_reused(
         for r in earlier
     ]
     nearest: list[str] = min(differences, key=len, default=[])
+    if _REVISED in nearest:  # another release may also have had other settings
+        return _REVISED
     return "; ".join(nearest) or None
 
 
@@ -29,6 +31,8 @@ def _differences(then: dict[str, Any], now: dict[str, Any]) -> Iterable[str]:
         old, new = then.get(name), now.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
             yield from _differences(old, new)
+        elif old != new and name in ("revision", "features_revision"):
+            yield _REVISED
         elif old != new:
             was = "unset" if old is None else old
             yield _CAUSES.get(name, f"{name} was {was} and is {'unset' if new is None else new}")

@@ -10,7 +10,7 @@ from rdl_pemix.database.in_memory import located
 from rdl_pemix.errors import InputError
 from rdl_pemix.relational.model.model import Model
 from rdl_pemix.relational.predictors.method import Resources
-from rdl_pemix.relational.predictors.named import MethodLike
+from rdl_pemix.relational.predictors.named import MethodLike, default_method
 from rdl_pemix.relational.settings import given_settings
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study import tuning
@@ -27,7 +27,7 @@ def train(
     dataset: DatasetLike,
     task: TaskLike,
     *,
-    method: MethodLike = "blend",
+    method: MethodLike | None = None,
     preset: str = "default",
     seed: int = 0,
     epochs: int | None = None,
@@ -45,12 +45,14 @@ def train(
 
     `dataset` is a RelBench folder, name, Hub path or object, or a dict of DataFrames. `task` is a
     name, a folder, a RelBench task, or what `define_task` returned.
-    `method` is a name, an `RDL`, your own `Predictor`, or its "package.module:Class".
+    `method` is a name, an `RDL`, your own `Predictor`, or its "package.module:Class". By default
+    it is "blend" or, under the preset "paper", "rdl".
     `settings` changes the preset, as in `{"ensemble": 5}`. `tune` searches the other settings
     with that many trials, in `jobs` processes. `column_types` overrides guessed types, as in
     `{"results.grid": "categorical"}`. With a folder for `checkpoints`, a killed run resumes.
     A `final` model is scored, and then learns again from all labels up to the end of the data.
     """
+    method = default_method(preset) if method is None else method
     given = given_settings(settings, epochs=epochs, text_model=text_model)
     ((template, chosen, fixed),) = line_up([method], preset, given).values()
     if not 0 <= seed < 2**63:

@@ -3,7 +3,7 @@
 import resource
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -126,21 +126,35 @@ def score_on_test(
 def model_of(splits: Splits, trained: Trained, preset: str, final: bool = False) -> Model:
     """The fitted method with its scores, and with all that it needs to predict elsewhere.
 
-    Once it is scored, a `final` one learns again from all labels up to the end of the data.
+    Once it is scored, a `final` one learns again from all labels up to the end of the data. It
+    keeps the first fit, to answer for the splits that it has then learned.
     """
     result, settings = score_on_test(splits, trained, preset)[0], trained.basis.settings
     result.baselines = _baseline_scores(splits, trained.basis)
     _warn_if_beaten(splits, trained)
-    train, val = splits.for_fit(settings, "end" if final else "test" if settings.refit else "val")
-    inputs = inputs_of(train)
-    if final:
-        trained.method.refit(train, val, trained.seed)
-        result.final = format_moment(inputs.asked.times.max())
+    train, _ = splits.for_fit(settings, "test" if settings.refit else "val")
+    scored = _model(splits, trained, inputs_of(train), result)
+    if not final:
+        return scored
+    train, val = splits.for_fit(settings, "end")
+    refitted = replace(trained, method=trained.method.snapshot())
+    refitted.method.refit(train, val, trained.seed)
+    last_label = format_moment(inputs_of(train).asked.times.max())
+    result = result.model_copy(update={"final": last_label})
+    return _model(splits, refitted, inputs_of(train), result, scored)
+
+
+def _model(
+    splits: Splits, trained: Trained, inputs: Inputs, result: Result, first_fit: Model | None = None
+) -> Model:
+    """The model of a method that was last fitted on `inputs`."""
     spec = spec_of(splits, trained.method, inputs)
     spec.watches = watch_columns(splits.data.database, spec.database, inputs.cut)
     spec.pauses = longest_pauses(splits.data.database, spec.database, inputs.cut)
     spec.calibration, spec.errors, spec.result = trained.calibration, trained.errors, result
-    return Model(concealed(spec, splits.task.database), trained.method, inputs.basis.repair)
+    return Model(
+        concealed(spec, splits.task.database), trained.method, inputs.basis.repair, first_fit
+    )
 
 
 def spec_of(splits: Splits, method: Method, train: Inputs) -> ModelSpec:

@@ -1,6 +1,7 @@
 """Predictions against their labels: overall and by group, beside the baselines."""
 
 from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -57,7 +58,7 @@ def evaluate(
     """The content of an evaluation, as JSON values."""
     spec, task, metric = questioner.spec, questioner.task, inputs.basis.output.criterion
     train = _labels_learned_from(questioner)
-    _warn_if_learned(spec, split, labels)
+    warn_if_learned(spec, split, labels)
     query = spec.database.label_query or label_query(task, train)
     found, rules = predict(inputs), baseline_predictions(inputs, query, train)
 
@@ -119,15 +120,19 @@ def _labels_learned_from(questioner: Questioner) -> Labels:
     return labels.select(task.trainable(labels))
 
 
-def _warn_if_learned(spec: ModelSpec, split: str, labels: Labels) -> None:
+def count_learned(spec: ModelSpec, split: str, labels: Labels) -> int:
+    """How many of a split's `labels` are of a period that the model learned from."""
     if spec.last_label is not None and spec.target.time_col:
-        count = int((labels.times <= spec.last_label).sum())
-    else:
-        learned = ["train", *["val"] * spec.settings.refit]
-        count = len(labels) * (split in learned or bool(spec.result and spec.result.final))
-    if count:
+        return int((labels.times <= spec.last_label).sum())
+    refitted = split == "val" and spec.settings.refit
+    final = spec.result and spec.result.final
+    return len(labels) if split == "train" or refitted or final else 0
+
+
+def warn_if_learned(spec: ModelSpec, split: str, labels: Labels) -> None:
+    if learned := count_learned(spec, split, labels):
         warn(
-            f"{count:,} of these {len(labels):,} labels are of a period that the model learned "
+            f"{learned:,} of these {len(labels):,} labels are of a period that the model learned "
             "from, so its scores here are too good."
         )
 
@@ -175,6 +180,17 @@ def _by_null_share(shares: np.ndarray) -> _Groups:
     yield "none", shares == 0
     if len(some := shares[shares > 0]):
         thirds = np.searchsorted(np.quantile(some, [1 / 3, 2 / 3]), shares)
-        for part in ((thirds == third) & (shares > 0) for third in np.unique(thirds[shares > 0])):
-            ends = (f"{end:.1%}" for end in (shares[part].min(), shares[part].max()))
-            yield " to ".join(dict.fromkeys(ends)), part
+        parts = [(thirds == third) & (shares > 0) for third in np.unique(thirds[shares > 0])]
+        ranges = [(shares[part].min(), shares[part].max()) for part in parts]
+        digits = _telling_digits({0.0}.union(*ranges))
+        for part, ends in zip(parts, ranges, strict=True):
+            yield " to ".join(dict.fromkeys(f"{end:.{digits}%}" for end in ends)), part
+
+
+def _telling_digits(shares: set[float]) -> int:
+    """The fewest decimals, from one, at which all `shares` differ as percentages.
+
+    >>> _telling_digits({0, 0.25}), _telling_digits({0, 0.0001, 0.00012})
+    (1, 3)
+    """
+    return next(n for n in count(1) if len({f"{share:.{n}%}" for share in shares}) == len(shares))

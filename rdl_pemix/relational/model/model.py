@@ -20,7 +20,7 @@ from rdl_pemix.relational.model.open_rows import in_population, warn_of_idle
 from rdl_pemix.relational.model.prediction_table import Extras, label_column, prediction_table
 from rdl_pemix.relational.model.questions import Questioner
 from rdl_pemix.relational.model.spec import ModelSpec, Result
-from rdl_pemix.relational.predictors.method import Method, Resources
+from rdl_pemix.relational.predictors.method import Method, Resources, State
 from rdl_pemix.relational.predictors.named import NAMES, MethodLike, resolve_again
 from rdl_pemix.report.evaluations import Evaluation
 from rdl_pemix.report.explanations import Explanation
@@ -28,15 +28,23 @@ from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.scores import run_html
 
 _REPAIR = "repair/"
+_FIRST_FIT = "first fit/"
 
 
 class Model:
     """A trained model, as `train` and `load` return it."""
 
-    def __init__(self, spec: ModelSpec, method: Method, repair: Repair | None) -> None:
+    def __init__(
+        self,
+        spec: ModelSpec,
+        method: Method,
+        repair: Repair | None,
+        first_fit: "Model | None" = None,
+    ) -> None:
         self._spec = spec
         self._method = method
         self._repair = repair
+        self._first_fit = first_fit
 
     def __repr__(self) -> str:
         return f"<Model {self._spec.method} for {self._spec.task}>"
@@ -52,9 +60,9 @@ class Model:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder of safetensors and JSON. Ids and personal values are in it as digests."""
-        repair = self._repair.state() if self._repair else {}
-        state = self._method.state() | {_REPAIR + name: value for name, value in repair.items()}
-        write_model(path, overwrite, self._spec, state)
+        first_fit = self._first_fit._spec if self._first_fit else None
+        spec = self._spec.model_copy(update={"first_fit": first_fit})
+        write_model(path, overwrite, spec, self._state())
 
     def predict(
         self,
@@ -75,6 +83,7 @@ class Model:
         With `split`, the rows are those of the task's table, in its order; `task` says where that
         is if it has moved. Otherwise they are all entities that exist `at` a time, by default the
         first one after the latest event or, to autocomplete, the rows whose cell is NULL.
+        A final model answers for a split that it has learned as it did when it was scored.
         The `frozen` protocol hides rows after the test cut, or after the validation cut for `val`.
         A column that has drifted since training is warned of, or with `strict` refused.
 
@@ -96,10 +105,13 @@ class Model:
         """Scores with intervals beside the baselines, overall and by group, and calibration.
 
         `split` is "val", "test", or "new" for the labels that have come true since the model's
-        data ended. The default is "new" if there are any, and otherwise "test".
+        data ended. The default is "new" if there are any, and otherwise "test". On labels that a
+        final model has learned, the scores are those of its first fit.
         """
         questioner = Questioner(self._spec, self._repair, dataset, task)
         split, inputs, labels = evaluation.labelled(questioner, split, protocol)
+        if self._first_fit and evaluation.count_learned(self._spec, split, labels):
+            return self._first_fit.evaluate(dataset, split=split, protocol=protocol, task=task)
         guard(questioner.spec, inputs, strict=False)
         return Evaluation(evaluation.evaluate(questioner, split, inputs, labels, self._predict))
 
@@ -122,6 +134,15 @@ class Model:
         found = explanation.explain(questioner, usual, chosen, self._predict, Progress(progress))
         return Explanation(found)
 
+    def _state(self) -> State:
+        repair = self._repair.state() if self._repair else {}
+        first_fit = self._first_fit._state() if self._first_fit else {}
+        return (
+            self._method.state()
+            | {_REPAIR + name: value for name, value in repair.items()}
+            | {_FIRST_FIT + name: value for name, value in first_fit.items()}
+        )
+
     def _tables(
         self,
         dataset: DatasetLike,
@@ -140,6 +161,13 @@ class Model:
         spec = questioner.spec
         if split is not None:
             inputs, labels = questioner.of_split(split, protocol)
+            if self._first_fit and evaluation.count_learned(spec, split, labels):
+                yield from self._first_fit._tables(
+                    dataset, split, at, protocol, task, strict, extras
+                )
+                return
+            if split != "train":
+                evaluation.warn_if_learned(spec, split, labels)
             inside = np.ones(len(inputs), bool)
         else:
             inputs = questioner.at(at, protocol)
@@ -186,7 +214,6 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
     if method is None:
         require_known(spec.method, NAMES, "method", str(path))
     template = resolve_again(spec.method if method is None else method, spec.options)
-    fitted = template.fresh(Resources(device))
     try:
         then, now = (
             _code_names(spec.method, spec.options),
@@ -194,21 +221,30 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
         )
         if list(map(_bare, then)) != list(map(_bare, now)):
             raise ValueError(f"it is of {' with '.join(then)}, not of {' with '.join(now)}")
-        of_repair = {
-            name.removeprefix(_REPAIR): state.pop(name)
-            for name in list(state)
-            if name.startswith(_REPAIR)
-        }
-        fill = spec.settings.fill
-        repair = (
-            None if fill == "none" else Repair.restore(of_repair, spec.database, spec.target, fill)
-        )
-        fitted.restore(state, spec.basis)
+        return _restored(spec, state, template, device)
     except InputError:
         raise
     except (KeyError, ValueError) as error:
         raise InputError(f"The weights in {path} do not belong to its method: {error}.") from error
-    return Model(spec, fitted, repair)
+
+
+def _restored(spec: ModelSpec, state: State, template: Method, device: str) -> Model:
+    """The inverse of `Model._state`. Raises KeyError or ValueError for another method's."""
+    first_fit = None
+    if spec.first_fit:
+        first_fit = _restored(spec.first_fit, _taken(state, _FIRST_FIT), template, device)
+    repair = None
+    if (fill := spec.settings.fill) != "none":
+        repair = Repair.restore(_taken(state, _REPAIR), spec.database, spec.target, fill)
+    method = template.fresh(Resources(device))
+    method.restore(state, spec.basis)
+    return Model(spec.model_copy(update={"first_fit": None}), method, repair, first_fit)
+
+
+def _taken(state: State, prefix: str) -> State:
+    """Removes the entries under `prefix` from `state`, and returns them without it."""
+    names = [name for name in state if name.startswith(prefix)]
+    return {name.removeprefix(prefix): state.pop(name) for name in names}
 
 
 def _code_names(method: str, options: dict[str, Any]) -> list[str]:

@@ -10,6 +10,7 @@ from rdl_pemix.database.labels import Labels
 from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.times import to_datetimes
 from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.relational.calibration import labels_for_interval
 from rdl_pemix.relational.model.spec import ModelSpec
 
 
@@ -42,6 +43,12 @@ class Extras(NamedTuple):
             )
         if spec.errors is None:
             raise InputError("This model is older than --interval. Train it again.")
+        if not spec.errors.supports(self.interval):
+            raise InputError(
+                f"An interval of {self.interval:g} needs {labels_for_interval(self.interval)} "
+                f"validation labels, and this model had {spec.errors.labels}. Ask for a lower "
+                "level, or train with a longer validation period."
+            )
 
 
 def prediction_table(

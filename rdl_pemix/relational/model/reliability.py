@@ -25,7 +25,7 @@ def reliability(spec: ModelSpec, labels: np.ndarray, found: np.ndarray) -> dict[
         labels, found = found.argmax(1) == labels, found.max(1)
     labels, found = labels.astype(float).ravel(), found.ravel()
     coverage = []
-    for level in _LEVELS if spec.errors else ():
+    for level in filter(spec.errors.supports, _LEVELS) if spec.errors else ():
         assert spec.errors is not None
         low, high = spec.errors.interval(found, level)
         covered = ((labels >= low) & (labels <= high)).mean()

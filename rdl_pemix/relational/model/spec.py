@@ -70,6 +70,7 @@ class ModelSpec(Strict):
     data_until: int | None = None  # the last event in the database that it was trained on
     last_label: int | None = None  # the time of the last one that it learned from
     result: Result | None = None
+    first_fit: "ModelSpec | None" = None  # of a final model: the fit that was scored
 
     @property
     def basis(self) -> Basis:

@@ -22,6 +22,7 @@ _SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)  # of the network, from the most even
 
 class Blend(Method):
     name = "blend"
+    revision = 1
     reads = tuple(dict.fromkeys((*Networks.reads, *Trees.reads)))
     defaults = {**Trees.defaults, "fill": "context", "patience": 2}
 
@@ -39,7 +40,8 @@ class Blend(Method):
         self.weights: dict[str, float] = {}
 
     def identity(self) -> dict[str, Any]:
-        return self.options | {name: part.identity() for name, part in self._parts.items()}
+        parts = {name: part.identity() for name, part in self._parts.items()}
+        return super().identity() | self.options | parts
 
     def device_for(self, wanted: str) -> str:
         return self._parts["network"].device_for(wanted)
@@ -47,6 +49,11 @@ class Blend(Method):
     def fresh(self, resources: Resources) -> Self:
         twin = super().fresh(resources)
         twin._parts = {name: part.fresh(resources) for name, part in self._parts.items()}
+        return twin
+
+    def snapshot(self) -> Self:
+        twin = super().snapshot()
+        twin._parts = {name: part.snapshot() for name, part in self._parts.items()}
         return twin
 
     def memory(self, train: Inputs) -> dict[str, int]:

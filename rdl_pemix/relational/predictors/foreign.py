@@ -27,7 +27,7 @@ class Foreign(Method):
         self.search_space = getattr(predictor, "search_space", {})
 
     def identity(self) -> dict[str, Any]:
-        return {"code": self._template.fingerprint()}
+        return super().identity() | {"code": self._template.fingerprint()}
 
     def setting_names(self) -> list[str]:
         """All of them, if it can fit an `RDL` inside."""

@@ -55,6 +55,7 @@ class Method(ABC):
     examples' basis; `changes` are those that it asks the harness to put there."""
 
     name: str
+    revision = 1  # raise it with any change to a method's results, so that stored runs are redone
     reads: tuple[type[SettingGroup], ...] = (InputSettings, FillSettings, RunSettings)
     defaults: Mapping[str, Any] = {}  # over the preset, and under what the user sets
     search_space: SearchSpace = {}
@@ -85,6 +86,10 @@ class Method(ABC):
         twin.resources = resources
         return twin
 
+    def snapshot(self) -> Self:
+        """A copy of a fitted method that `refit` leaves as it is."""
+        return copy.copy(self)
+
     @property
     def plain_options(self) -> dict[str, Any]:
         """`options` as JSON values, for reports."""
@@ -102,7 +107,7 @@ class Method(ABC):
 
     def identity(self) -> dict[str, Any]:
         """What decides a result besides the name and the settings, as JSON values."""
-        return {}
+        return {"revision": self.revision}
 
     def details(self, splits: Mapping[str, Inputs]) -> dict[str, Any]:
         """Further fields of a fitted method's `Result`, from the questions of each split."""
@@ -116,7 +121,10 @@ class Method(ABC):
     def fit(self, train: Examples, val: Examples, seed: int) -> None: ...
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
-        """After `fit`, learn again from `train`, which now holds `val` too."""
+        """After `fit`, learn again from `train`, which now holds `val` too.
+
+        What `fit` learned is replaced, and never changed in place: see `snapshot`.
+        """
         self.fit(train, val, seed)
 
     @abstractmethod

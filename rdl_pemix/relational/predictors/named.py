@@ -36,7 +36,7 @@ _AGAINST_OUTAGES: dict[str, dict[str, Any]] = {
     "context-pemix": {"fill": "context"},
 }
 NAMES = ("blend", *ENCODER_OF, *_AGAINST_OUTAGES, *_WITHOUT_TORCH)
-USUAL_LINEUP = (*ENCODER_OF, *_WITHOUT_TORCH)
+USUAL_LINEUP = (*ENCODER_OF, *_WITHOUT_TORCH, "blend")
 OUTAGE_LINEUP = ("rdl", *_AGAINST_OUTAGES)
 
 
@@ -85,6 +85,11 @@ class RDL:
 
         given = {"encoder": self.encoder, "backbone": self.backbone, **self.settings, **options}
         return Networks(**_with_parts_imported(given))
+
+
+def default_method(preset: str) -> str:
+    """The method of a run that names none. RelBench's published setting is that of a network."""
+    return "rdl" if preset == "paper" else "blend"
 
 
 def _with_parts_imported(options: dict[str, Any]) -> dict[str, Any]:

@@ -59,6 +59,7 @@ def network_count(settings: Settings, labels: int) -> int:
 
 class Networks(Method):
     reads = (*Method.reads, OutputSettings, NetworkSettings, TrainingSettings)
+    revision = 1
     beside_trees = False
     _team: Team
     _device: torch.device
@@ -94,8 +95,10 @@ class Networks(Method):
         self.nested_changes: dict[str, Any] = {}  # see `RDL.fit`
 
     def identity(self) -> dict[str, Any]:
-        own = not all(isinstance(part, str) for part in self._parts.values)
-        return self.options | ({"code": self._parts.fingerprint()} if own else {})
+        identity = super().identity() | self.options
+        if not all(isinstance(part, str) for part in self._parts.values):
+            identity["code"] = self._parts.fingerprint()
+        return identity
 
     def device_for(self, wanted: str) -> str:
         return str(choose_device(wanted))

@@ -1,25 +1,30 @@
 """LightGBM on the window aggregates and on the cells of the entity and its parents."""
 
+import math
 from collections.abc import Callable, Iterator
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rdl_pemix.context.cells import Place, coded_columns, places_around
+from rdl_pemix.context.lags import lagged
+from rdl_pemix.database.labels import Labels
 from rdl_pemix.errors import InputError, warn
 from rdl_pemix.mapped import new_array
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.examples import Examples, inputs_of, unpack
 from rdl_pemix.relational.inputs import Inputs
 from rdl_pemix.relational.metrics import score
-from rdl_pemix.relational.output import right_candidates
+from rdl_pemix.relational.output import Output, right_candidates
 from rdl_pemix.relational.predictors.method import Method, State
 from rdl_pemix.relational.settings import OutputSettings, TreeSettings
 
 _MOST_TREES = 2000
 _PATIENCE = 50
 _EXAMPLE_BYTES = 64  # for each output, beside one byte a feature
+_NEARLY_CONSTANT = 1e-3  # spread over mean; a Poisson loss is then a squared one, rescaled
+_PROBED_TIMES = 5
 _OBJECTIVES = {
     "median": {"objective": "l1", "metric": "l1"},
     "mean": {"objective": "l2", "metric": "l2"},
@@ -31,6 +36,17 @@ _OBJECTIVES = {
 }
 
 
+class _Units(NamedTuple):
+    """A label is `offset` + `scale` times what the trees predict, or its level times that.
+
+    LightGBM holds labels as float32 and has absolute tolerances, so they must be of unit size.
+    """
+
+    offset: float = 0.0
+    scale: float = 1.0
+    usual_level: float = 1.0  # where the lagged labels give none
+
+
 class Trees(Method):
     """One booster, or one for each class of a multilabel task, stopped early on validation.
 
@@ -38,6 +54,7 @@ class Trees(Method):
     """
 
     name = "lightgbm"
+    revision = 5
     reads = (*Method.reads, OutputSettings, TreeSettings)
     # Without aggregates they would see no event.
     defaults = {
@@ -57,7 +74,7 @@ class Trees(Method):
     }
 
     def identity(self) -> dict[str, Any]:
-        return {"lightgbm": version("lightgbm"), "revision": 4}
+        return super().identity() | {"lightgbm": version("lightgbm")}
 
     def memory(self, train: Inputs) -> dict[str, int]:
         basis = train.basis
@@ -78,13 +95,13 @@ class Trees(Method):
             spread = np.arange(most) * len(inputs) // most
             inputs, labels = inputs.part(spread), labels.select(spread)
         x, y = _table(inputs, labels.values)
-        fits, choices = [], _relative_choices(inputs)
+        fits, choices = [], _relative_choices(train)
         options, sets = self._training_sets(train, seed)
         for self._relative in choices:
             self._boosters = []
-            for data, column in zip(sets(self._relative), y.T, strict=True):
+            for data, column in zip(sets(), y.T, strict=True):
                 stop = [lightgbm.early_stopping(_PATIENCE, verbose=False)]
-                check = [data.create_valid(x, **_targets(inputs, column, self._relative))]
+                check = [data.create_valid(x, **self._targets(inputs, column))]
                 booster = lightgbm.train(options, data, _MOST_TREES, check, callbacks=stop)
                 self._boosters.append(booster)
             fits.append((self._relative, self._boosters))
@@ -99,7 +116,7 @@ class Trees(Method):
         options, sets = self._training_sets(train, seed)
         self._boosters = [
             _lightgbm().train(options, data, booster.best_iteration or booster.current_iteration())
-            for data, booster in zip(sets(self._relative), self._boosters, strict=True)
+            for data, booster in zip(sets(), self._boosters, strict=True)
         ]
 
     def predict(self, examples: Examples) -> np.ndarray:
@@ -113,27 +130,31 @@ class Trees(Method):
             scores[items >= 0] = found[:, 0]
             return output.predictions(scores, items, inputs.unborn)
         if output.task_type == "regression":
-            levels = _levels(inputs)[:, None] if self._relative else 1
-            # Labels may outgrow those of training, and relative trees can follow them.
-            found = (found * levels).clip(output.low, None if self._relative else output.high)
+            if self._relative:  # labels may outgrow those of training, and these trees follow them
+                found = (found * self._levels(inputs)[:, None]).clip(output.low)
+            else:
+                found = self._units.offset + self._units.scale * found
+                found = found.clip(output.low, output.high)
         found[inputs.unborn] = output.prior
         return output.shaped(found)
 
     def state(self) -> State:
         texts = (booster.model_to_string().encode() for booster in self._boosters)
         arrays = {f"trees/{j}": np.frombuffer(text, np.uint8) for j, text in enumerate(texts)}
-        return arrays | {"relative": self._relative}
+        return arrays | {"relative": self._relative, "units": self._units._asdict()}
 
     def restore(self, state: State, basis: Basis) -> None:
         count = basis.output.width if basis.target.task_type.startswith("multilabel") else 1
         texts = (state[f"trees/{j}"].tobytes().decode() for j in range(count))
         self._relative = state["relative"]
+        # Trees of format 2 learned labels as they were.
+        self._units = _Units(**state.get("units", {"usual_level": basis.output.spread}))
         self._boosters = [_lightgbm().Booster(model_str=text) for text in texts]
 
     def _training_sets(
         self, train: Examples, seed: int
-    ) -> tuple[dict[str, Any], Callable[[bool], Iterator[Any]]]:
-        """LightGBM's options, and its data set for each booster with plain or relative labels."""
+    ) -> tuple[dict[str, Any], Callable[[], Iterator[Any]]]:
+        """LightGBM's options, and its data set for each booster. Sets the units of labels."""
         inputs, labels = unpack(train)
         basis, settings = inputs.basis, inputs.basis.settings
         if len(inputs) > (most := _most_examples(basis)):
@@ -147,7 +168,8 @@ class Trees(Method):
             rows = np.random.default_rng(0).random(len(x)) < settings.outage_share
             x[rows] = _table(view, labels.values[index])[0][rows]
         exclusive = train.task_type == "multiclass_classification"
-        aim = basis.output.loss if train.task_type == "regression" else train.task_type
+        aim = _aim(basis.output)
+        self._units = _fit_units(basis.output, labels.values)
         options = _OBJECTIVES[aim] | {
             "num_class": basis.output.width if exclusive else 1,
             "learning_rate": settings.tree_rate or _rate_for(len(inputs)),
@@ -163,14 +185,28 @@ class Trees(Method):
             "force_col_wise": True,
             "verbose": -1,
         }
-        data = _lightgbm().Dataset(x, params=options, categorical_feature=_category_places(basis))
+        # As an argument of Dataset, they keep LightGBM 4.5 from training twice on it.
+        options["categorical_column"] = _category_places(basis)
+        data = _lightgbm().Dataset(x, params=options)
 
-        def sets(relative: bool) -> Iterator[Any]:
+        def sets() -> Iterator[Any]:
             for column in y.T:  # the features are binned once
-                targets = _targets(inputs, column, relative)
+                targets = self._targets(inputs, column)
                 yield data.set_label(targets["label"]).set_weight(targets.get("weight"))
 
         return options, sets
+
+    def _levels(self, inputs: Inputs) -> np.ndarray:
+        query = inputs.basis.schema.label_query
+        assert query is not None
+        return np.nan_to_num(inputs.lagged(query).level(), nan=self._units.usual_level)
+
+    def _targets(self, inputs: Inputs, labels: np.ndarray) -> dict[str, np.ndarray]:
+        """Relative labels are weighted by their level, so an error counts in the label's units."""
+        if not self._relative:
+            return {"label": (labels - self._units.offset) / self._units.scale}
+        levels = self._levels(inputs)
+        return {"label": labels / levels, "weight": levels / levels.mean()}
 
 
 def _lightgbm() -> Any:
@@ -192,26 +228,65 @@ def _rate_for(examples: int) -> float:
     return 0.03 * min(max(examples / 100_000, 1) ** 0.5, 5)
 
 
-def _relative_choices(inputs: Inputs) -> list[bool]:
-    basis, wanted = inputs.basis, inputs.basis.settings.relative
+def _aim(output: Output) -> str:
+    """The key of a task's objective. A Poisson loss takes no offset, which some labels need."""
+    if output.task_type != "regression":
+        return output.task_type
+    if output.loss == "poisson" and output.spread < _NEARLY_CONSTANT * output.prior[0]:
+        return "mean"
+    return output.loss
+
+
+def _fit_units(output: Output, labels: np.ndarray) -> _Units:
+    """The scale is a power of two, which rounds nothing."""
+    if output.task_type != "regression":
+        return _Units()
+    poisson = _aim(output) == "poisson"
+    size = output.prior[0] if poisson else output.spread
+    return _Units(
+        offset=0.0 if poisson else output.prior[0],
+        scale=2.0 ** round(np.log2(size)),
+        usual_level=float(np.abs(labels).mean() or 1.0),
+    )
+
+
+def _relative_choices(train: Examples) -> list[bool]:
+    inputs, labels = unpack(train)
+    basis = inputs.basis
+    wanted = basis.settings.relative
+    if wanted is False:
+        return [False]
     possible = basis.reads_lags and basis.target.task_type == "regression" and basis.output.low >= 0
     if wanted and not possible:
         raise InputError("relative needs a regression with lagged labels, none of them below 0.")
-    return [False, True] if possible and wanted is None else [bool(wanted)]
+    if possible and _lags_match(inputs, labels):
+        return [True] if wanted else [False, True]
+    if wanted:
+        raise InputError(
+            "relative needs lagged labels of the labels' own size, and the task's SQL gives others "
+            "on these tables, as when a column is NULL. Leave the setting out."
+        )
+    return [False]
 
 
-def _levels(inputs: Inputs) -> np.ndarray:
+def _lags_match(inputs: Inputs, labels: Labels) -> bool:
+    """Whether the query still gives most training labels, at about their size.
+
+    If its column was lost, relative trees would learn to make up for levels that are too low, and
+    go on doing so once the column is back.
+    """
     query = inputs.basis.schema.label_query
     assert query is not None
-    return np.nan_to_num(inputs.lagged(query).level(), nan=inputs.basis.output.spread)
-
-
-def _targets(inputs: Inputs, labels: np.ndarray, relative: bool) -> dict[str, np.ndarray]:
-    """Relative labels are weighted by their level, so that an error counts in the label's units."""
-    if not relative:
-        return {"label": labels}
-    levels = _levels(inputs)
-    return {"label": labels / levels, "weight": levels / levels.mean()}
+    times = np.unique(labels.times)
+    probed = times[np.linspace(0, len(times) - 1, _PROBED_TIMES).astype(int)]
+    stored = labels.select(np.isin(labels.times, probed))
+    computed = lagged(
+        inputs.label_history(query), stored.rows, stored.times[:, None], 1
+    ).own.ravel()
+    given = ~np.isnan(computed)
+    return given.mean() > 0.5 and math.isclose(
+        computed[given].sum(), stored.values[given].sum(), rel_tol=0.2
+    )
 
 
 def _most_examples(basis: Basis) -> int:
