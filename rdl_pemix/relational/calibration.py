@@ -117,7 +117,7 @@ def _full_ranges(edges: np.ndarray, predictions: np.ndarray) -> np.ndarray:
     kept = []
     start = 0
     for edge in edges:
-        end = np.count_nonzero(predictions <= edge)
+        end = int(np.count_nonzero(predictions <= edge))
         if min(end - start, len(predictions) - end) >= _BIN_ROWS:
             kept.append(edge)
             start = end

@@ -114,8 +114,14 @@ def test_a_final_model_learns_to_the_end_and_keeps_its_honest_scores(folder, spe
         spend.result.test_rolling,
     )
     assert final.result.final == str((START + pd.Timedelta(days=700)).date())
+    assert final.evaluate(folder).score == pytest.approx(spend.result.test_rolling)
+    rows = spend.predict(folder, split="test", label=True)
+    rows = rows[rows.timestamp == rows.timestamp[0]]
+    learned = rows.merge(final.predict(folder, at=rows.timestamp[0]), on="member_id")
+    errors = learned[["spend_x", "spend_y"]].sub(learned.spend_true, axis=0).abs().mean()
+    assert errors.spend_y < errors.spend_x
     with pytest.warns(rdl_pemix.DataWarning, match="period that the model learned from"):
-        assert final.evaluate(folder).score < spend.result.test_rolling
+        final.evaluate(folder, split="train")
 
 
 def test_intervals_cover_their_level_and_the_mean_adds_up(folder, spend):

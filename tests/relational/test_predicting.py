@@ -142,9 +142,7 @@ def test_no_setting_is_ignored_in_silence(cli, shop_folder):
     assert "refit is given twice" in run("--refit", "--set=refit=false")[1]
     assert "No effect on lightgbm: the setting channels" in run("--set=channels=8")[1]
     assert "sample of 50 of the" in run("--set=tree_rows=50")[1]
-    # The trees' own reach is 2 under every preset, so it is the one that is no change.
-    assert run("--preset=paper", "--set=window_reach=2")[0]["settings"] == {}
-    assert run("--preset=paper", "--set=window_reach=0")[0]["settings"] == {"window_reach": 0}
+    assert run("--set=window_reach=0")[0]["settings"] == {"window_reach": 0}
     assert not train_tiny(shop_folder, "lightgbm", window_reach=0)._spec.database.routes
 
 

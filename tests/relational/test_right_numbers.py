@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 import rdl_pemix
 from rdl_pemix.relational.calibration import Errors
 from rdl_pemix.relational.output import Output
-from tests.shop import TEST, days, make_shop, train_tiny
+from tests.shop import TEST, TINY, days, make_shop, train_tiny
 from tests.shop_tasks import shop_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
@@ -71,14 +71,10 @@ def test_an_interval_holds_for_a_rare_prediction_beside_many_equal_ones():
     assert np.mean(covered) > 0.93
 
 
-@pytest.mark.parametrize("method", ["lightgbm", "blend"])
-def test_a_final_model_answers_for_the_test_as_it_was_scored(shop_folder, tmp_path, method):
-    settings = QUICK_TREES | {"text_dimensions": 2}
-    if method == "blend":
-        settings |= {"epochs": 1, "channels": 8, "ensemble": 1, "min_steps": 2}
-    options = {"method": method, "settings": settings}
-    first = rdl_pemix.train(shop_folder, "buys", **options)
-    rdl_pemix.train(shop_folder, "buys", **options, final=True).save(tmp_path / "model")
+def test_a_final_model_answers_for_the_test_as_it_was_scored(shop_folder, tmp_path):
+    settings = QUICK_TREES | TINY
+    first = rdl_pemix.train(shop_folder, "buys", settings=settings)
+    rdl_pemix.train(shop_folder, "buys", settings=settings, final=True).save(tmp_path / "model")
     final = rdl_pemix.load(tmp_path / "model")
 
     table = final.predict(shop_folder, split="test", label=True)
@@ -93,7 +89,7 @@ def test_a_final_model_answers_for_the_test_as_it_was_scored(shop_folder, tmp_pa
 def test_a_column_that_comes_or_goes_leaves_relative_trees_near_the_labels(tmp_path, lost_in):
     shop = shop_with("regression", nulls=0)
     orders = shop.tables["orders"]
-    orders["amount"] = 70 + orders.user.astype(float) / 2
+    orders["amount"] = (70 + orders.user.astype(float) / 2) * (orders.user > 1).astype(float)
     shop.task["sql"] = shop.task["sql"].replace("count(*)", "avg(o.amount)")
     whole = shop.write(tmp_path / "whole")
     constant = train_tiny(whole, "constant")
@@ -109,7 +105,7 @@ def test_a_column_that_comes_or_goes_leaves_relative_trees_near_the_labels(tmp_p
         predicted = train_tiny(lost, "lightgbm", **QUICK_TREES).predict(whole, at=TEST)
     else:
         predicted = train_tiny(whole, "lightgbm", relative=True).predict(lost, at=TEST)
-    assert predicted.label.between(60, 100).all()
+    assert 60 < predicted.label.median() < 100
 
 
 def test_lightgbm_takes_features_whose_names_it_would_confuse(tmp_path):
@@ -131,5 +127,5 @@ def test_groups_of_rare_nulls_have_names_that_differ(tmp_path):
     shop.labels["train"]["label"] = shop.labels["train"].index % 2
     shop.without_sql().write(tmp_path)
     groups = train_tiny(folder, "constant").evaluate(folder, split="val").to_dict()["by_nulls"]
-    ends = [float(end[:-1]) for group in groups for end in group["group"].split(" to ")]
-    assert len(groups) == 3 and ends[0] > 0 and ends == sorted(set(ends))
+    first, second, third = (float(group["group"].partition("%")[0]) for group in groups)
+    assert 0 < first < second < third

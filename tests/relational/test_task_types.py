@@ -20,8 +20,9 @@ LEARN = {"channels": 16, "epochs": 6, "min_steps": 12, "learning_rate": 0.01, "f
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_method_and_yardstick_runs(tmp_path, kind):
     folder = shop_with(kind).write(tmp_path)
-    found = rdl_pemix.compare(folder, "buys", seeds=1, settings=TINY)
-    assert [run.method for run in found.runs] == [*METHODS, "constant", "lightgbm", "blend"]
+    methods = [*METHODS, "constant", "lightgbm"]
+    found = rdl_pemix.compare(folder, "buys", methods=methods, seeds=1, settings=TINY)
+    assert [run.method for run in found.runs] == methods
     assert np.isfinite([[run.val, run.test_frozen, run.test_rolling] for run in found.runs]).all()
 
 

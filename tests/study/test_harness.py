@@ -20,7 +20,7 @@ from rdl_pemix.report.progress import Progress
 from rdl_pemix.study import relational_runs
 from rdl_pemix.study.jobs import Job, recent
 from rdl_pemix.study.runner import Runner
-from tests.shop import TINY
+from tests.shop import METHODS, TINY
 
 GRID = {"methods": ["rdl", "rdl-pemix"], "seeds": 2, "inject": ["none", "rt:0.5"], "settings": TINY}
 
@@ -171,7 +171,7 @@ def test_every_method_gets_the_same_batches_and_neighbours(shop_folder, monkeypa
 
     monkeypatch.setattr(fitting.Network, "forward", forward)
     settings = TINY | {"epochs": 2, "sampling": "uniform", "fanouts": (2, 2)}
-    rdl_pemix.compare(shop_folder, "buys", seeds=1, settings=settings)
+    rdl_pemix.compare(shop_folder, "buys", methods=METHODS, seeds=1, settings=settings)
     first, *others = seen.values()
     assert len(others) == 4 and all(other == first for other in others)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import rdl_pemix
+from rdl_pemix.cli.options import labelled_methods
 from rdl_pemix.relational.predictors.constant import Constant
 from tests.shop import TINY, days, make_shop, train_tiny
 from tests.shop_tasks import shop_with
@@ -30,17 +31,22 @@ def test_what_a_method_changes_of_the_paper_preset_is_reported(shop_folder):
     assert changes.items() <= run.settings.items()
 
 
+def test_all_methods_include_the_default_one():
+    assert "blend" in labelled_methods("all", {}, outages=False)
+
+
 def test_tuning_for_the_mean_goes_by_the_squared_error(tmp_path):
     shop = shop_with("regression")
     shop.task["sql"] = shop.task["sql"].replace("count(*)", "100.0 * (u.id % 4 = 0)::INTEGER")
     folder = shop.write(tmp_path / "shop")
-    options = {"methods": ["lightgbm"], "seeds": 1, "settings": {"loss": "mean"}, "tune": 1}
+    settings = {"loss": "mean", "tree_rate": 0.5, "task_features": False}
+    options = {"methods": ["lightgbm"], "seeds": 1, "settings": settings, "tune": 1}
     rdl_pemix.compare(folder, "buys", **options, out=tmp_path / "out")
     records = (json.loads(file.read_text()) for file in (tmp_path / "out/runs").iterdir())
     (trial,) = (record for record in records if record["inputs"]["goal"] == "validate")
 
     seed = trial["inputs"]["seed"]
-    model = rdl_pemix.train(folder, "buys", method="lightgbm", settings={"loss": "mean"}, seed=seed)
+    model = rdl_pemix.train(folder, "buys", method="lightgbm", settings=settings, seed=seed)
     table = model.predict(folder, split="val", label=True)
     rmse = np.sqrt(((table.label - table.label_true) ** 2).mean())
     assert trial["result"]["val"] == pytest.approx(rmse)
@@ -59,7 +65,7 @@ def test_a_stored_run_is_redone_after_a_revision(shop_folder, tmp_path, monkeypa
     assert len(list((tmp_path / "runs").iterdir())) == 2
 
 
-class CountsUnreadRows:
+class FlagsUnreadRows:
     """Predicts 1 for all if any entity's own row was kept from it."""
 
     def fit(self, train, val, seed):
@@ -75,7 +81,7 @@ def test_methods_that_differ_in_own_row_do_not_share_their_cells(tmp_path):
     shop.task["task_type"] = "regression"
     shop.labels["train"] = shop.labels["train"].query("user > 3")
     folder = shop.write(tmp_path)
-    methods = {str(own_row): {"method": CountsUnreadRows, "own_row": own_row} for own_row in (1, 0)}
+    methods = {str(own_row): {"method": FlagsUnreadRows, "own_row": own_row} for own_row in (1, 0)}
     together = rdl_pemix.compare(folder, "buys", methods=methods, seeds=1).runs
     alone = [rdl_pemix.train(folder, "buys", method=m).result for m in methods.values()]
     assert [run.val for run in together] == [run.val for run in alone]

@@ -182,7 +182,7 @@ def _by_null_share(shares: np.ndarray) -> _Groups:
         thirds = np.searchsorted(np.quantile(some, [1 / 3, 2 / 3]), shares)
         parts = [(thirds == third) & (shares > 0) for third in np.unique(thirds[shares > 0])]
         ranges = [(shares[part].min(), shares[part].max()) for part in parts]
-        digits = _telling_digits({0.0}.union(*ranges))
+        digits = _telling_digits({0.0, *(low for low, _ in ranges)})
         for part, ends in zip(parts, ranges, strict=True):
             yield " to ".join(dict.fromkeys(f"{end:.{digits}%}" for end in ends)), part
 

@@ -170,7 +170,7 @@ class Trees(Method):
         exclusive = train.task_type == "multiclass_classification"
         aim = _aim(basis.output)
         self._units = _fit_units(basis.output, labels.values)
-        options = _OBJECTIVES[aim] | {
+        options: dict[str, Any] = _OBJECTIVES[aim] | {
             "num_class": basis.output.width if exclusive else 1,
             "learning_rate": settings.tree_rate or _rate_for(len(inputs)),
             "num_leaves": settings.leaves,
