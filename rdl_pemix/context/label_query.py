@@ -1,18 +1,16 @@
 """Whether a task's SQL can give lagged labels without showing the future."""
 
-import re
 from collections.abc import Collection
 
 import numpy as np
-import pyarrow as pa
 
 from rdl_pemix.context.lags import LabelHistory
 from rdl_pemix.context.schema import LabelQuery
 from rdl_pemix.database.labels import Labels
 from rdl_pemix.database.tables import Database
-from rdl_pemix.database.task_sql import tables_read
+from rdl_pemix.database.task_sql import columns_read
 from rdl_pemix.database.tasks import Task, agree
-from rdl_pemix.database.times import NEVER, to_seconds
+from rdl_pemix.database.times import NEVER, is_moment, to_seconds
 from rdl_pemix.errors import InputError, warn
 
 _PROBES = 3
@@ -31,29 +29,25 @@ def label_query(task: Task, train: Labels, ignored: Collection[str] = ()) -> Lab
     except InputError:
         fault = "needs a column that the model may not read, or does not run"
     if not fault:
-        return query
+        return query.model_copy(update={"as_of": True})
     warn(f"The SQL of task {task.manifest.name!r} {fault}, so its lagged labels are not used.")
     return None
 
 
 def _late_date(task: Task) -> str | None:
     """A date of delivery was NULL when a window closed, although its row was there."""
-    for name in tables_read(task.manifest, task.database):
-        table = task.database.tables[name]
-        for column in (c for c in table.feature_columns if c != table.spec.time_col):
-            word = re.escape(column.replace('"', '""'))
-            if re.search(rf"(?<!\w){word}(?!\w)", task.manifest.sql or "", re.IGNORECASE):
-                kind = (cells := table.column(column)).type
-                if pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-                    dates = to_seconds(cells, f"{name}.{column}")
-                    if ((dates > table.known_from) & (dates != NEVER)).any():
-                        return f"reads {name}.{column}, whose dates come after their rows"
+    for table, column in columns_read(task.manifest, task.database):
+        if is_moment((cells := table.column(column)).type):
+            dates = to_seconds(cells, f"{table.name}.{column}")
+            if ((dates > table.known_from) & (dates != NEVER)).any():
+                return f"reads {table.name}.{column}, whose dates come after their rows"
     return None
 
 
 def _fault(task: Task, query: LabelQuery, train: Labels, ignored: Collection[str]) -> str | None:
     """At some training times, the query must give the same labels when all rows after the window
-    are gone. It must also work a second earlier, which is when lagged windows start."""
+    are gone, or its lagged labels would not be the task's. It must also work a second earlier,
+    which is when lagged windows start."""
     shown = {}
     for name, table in task.database.tables.items():
         own = (c for c in table.feature_columns if c != table.spec.time_col)

@@ -1,5 +1,7 @@
 """The task's own past: its label query, run for windows that closed before a question."""
 
+from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +12,15 @@ from rdl_pemix.context.schema import Feature, LabelQuery
 from rdl_pemix.context.visibility import Questions, last_visible
 from rdl_pemix.database.labels import Labels, Target, read_values
 from rdl_pemix.database.tables import Database, plain
-from rdl_pemix.database.task_sql import run_label_sql
-from rdl_pemix.database.times import DAY, NEVER, to_seconds
+from rdl_pemix.database.task_reach import stays_in_window
+from rdl_pemix.database.task_sql import (
+    columns_read,
+    run_label_sql,
+    run_label_sql_as_of,
+    tables_read,
+    window_seconds,
+)
+from rdl_pemix.database.times import DAY, NEVER, null_mask, to_seconds
 
 YEAR = 365 * DAY
 _RECENT = 3
@@ -37,36 +46,64 @@ class Lagged(NamedTuple):
 
 
 class LabelHistory:
-    """Runs the query once for each time that is asked for."""
+    """Runs the query once for each time that is asked for.
 
-    def __init__(self, database: Database, query: LabelQuery, target: Target) -> None:
-        self._database, self._query, self._target = database, query, target
+    `lost` holds the sorted times of rows whose cells an outage took. Their windows have no labels.
+    """
+
+    def __init__(
+        self, database: Database, query: LabelQuery, target: Target, lost: np.ndarray | None = None
+    ) -> None:
+        self._database = database
+        self._query = query
+        self._target = target
+        self._lost = np.empty(0, np.int64) if lost is None else lost
         self._by_time: dict[int, Labels] = {}
 
     def at(self, times: np.ndarray) -> list[Labels]:
         """For each of the times, the labels of the window that starts there, sorted by entity."""
         new = np.array([t for t in np.unique(times) if t not in self._by_time], np.int64)
-        rows = max(map(len, self._database.tables.values()))
-        step = max(_FEWEST_TIMES_AT_ONCE, _PAIRS_AT_ONCE // max(rows, 1))
-        for start in range(0, len(new), step):
-            part = new[start : start + step]
-            found = self.run(part, NEVER - 1)
-            ends = np.searchsorted(found.times, [part, part + 1]).T
-            self._by_time |= {
-                t: found.select(np.arange(*e)) for t, e in zip(part, ends, strict=True)
-            }
+        window = window_seconds(self._query.manifest)
+        for starts, labels in self._runs(new):
+            for start in starts:
+                first, end = np.searchsorted(labels.times, [start, start + 1])
+                lost_before, lost_by_end = np.searchsorted(
+                    self._lost, [start, start + window], "right"
+                )
+                is_complete = lost_before == lost_by_end
+                self._by_time[start] = labels.select(
+                    np.arange(first, end if is_complete else first)
+                )
         return [self._by_time[t] for t in times]
 
     def run(self, times: np.ndarray, until: int) -> Labels:
         """The labels at `times` from the rows dated up to `until`, by time and entity."""
+        return self._parse(run_label_sql(self._query.manifest, self._database, times, until))
+
+    @cached_property
+    def _needs_cuts(self) -> bool:
+        return self._query.as_of and not stays_in_window(self._query.manifest, self._database)
+
+    def _runs(self, times: np.ndarray) -> Iterator[tuple[np.ndarray, Labels]]:
+        """The `times` in parts, each with its labels."""
+        if len(times) and self._needs_cuts:
+            tables = run_label_sql_as_of(self._query.manifest, self._database, times)
+            yield from zip(times[:, None], map(self._parse, tables), strict=True)
+            return
+        rows = max(map(len, self._database.tables.values()))
+        step = max(_FEWEST_TIMES_AT_ONCE, _PAIRS_AT_ONCE // max(rows, 1))
+        for start in range(0, len(times), step):
+            part = times[start : start + step]
+            yield part, self.run(part, NEVER - 1)
+
+    def _parse(self, table: pa.Table) -> Labels:
         target, tables, where = self._target, self._database.tables, "The task's SQL"
-        table = run_label_sql(self._query.manifest, self._database, times, until)
         rows = tables[target.entity_table].rows_of(plain(table[target.entity_col]), where)
         column, items = plain(table[target.target_col]), tables.get(target.item_table or "")
         values = read_values(target, self._query.coding, column, items, where)
-        found = Labels(rows, to_seconds(plain(table[target.time_col]), where), *values)
-        order = np.lexsort((found.rows, found.times))
-        return found.select(order[(found.known & (rows >= 0))[order]])
+        labels = Labels(rows, to_seconds(plain(table[target.time_col]), where), *values)
+        order = np.lexsort((labels.rows, labels.times))
+        return labels.select(order[(labels.known & (rows >= 0))[order]])
 
     def of(
         self, rows: np.ndarray, starts: np.ndarray
@@ -147,8 +184,40 @@ def season_values(times: np.ndarray, window: int) -> np.ndarray:
     )
 
 
-def with_numbers_of(source: Database, repaired: Database) -> Database:
-    """`source` with the repair's numbers. Its categories are text, which the query may not take."""
+def repaired_history(
+    source: Database, repaired: Database, query: LabelQuery, target: Target
+) -> LabelHistory:
+    """The history of `source` with the numbers that were filled in `repaired`.
+
+    A filled category is only the likeliest one, so counting those would miss every rare event.
+    Where the query would read one, the window has no labels.
+    """
+    lost = _times_of_lost_categories(source, repaired, query) if query.as_of else None
+    return LabelHistory(_with_numbers_of(source, repaired), query, target, lost)
+
+
+def _times_of_lost_categories(
+    source: Database, repaired: Database, query: LabelQuery
+) -> np.ndarray:
+    """Of the rows that the query reads, and that hold such a cell or lead to one."""
+    names = tables_read(query.manifest, source)
+    known_from = source.reached_from()
+    lost_from = {name: np.full(len(source.tables[name]), NEVER) for name in names}
+    for table, column in columns_read(query.manifest, source):
+        filled = repaired.tables[table.name].column(column)
+        if not pa.types.is_floating(filled.type):
+            rows = null_mask(table.column(column)) & ~null_mask(filled)
+            lost_from[table.name][rows] = known_from[table.name][rows]
+    links = [link for link in source.links if {link.child, link.parent} <= lost_from.keys()]
+    for _ in names:  # no chain of tables is longer
+        for link in (link for link in links if link.child != link.parent):
+            inherited = np.append(lost_from[link.parent], NEVER)[link.parent_rows]
+            inherited = np.maximum(inherited, known_from[link.child])
+            lost_from[link.child] = np.minimum(lost_from[link.child], inherited)
+    return np.unique(np.concatenate([[NEVER], *lost_from.values()]))
+
+
+def _with_numbers_of(source: Database, repaired: Database) -> Database:
     tables = {}
     for name, table in source.tables.items():
         data, theirs = table.data, repaired.tables[name].data

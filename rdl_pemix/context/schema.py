@@ -48,6 +48,7 @@ class LabelQuery(Strict):
 
     manifest: TaskManifest
     coding: Coding
+    as_of: bool = False  # whether a window is labelled only from what was known when it closed
 
 
 class Schema(Strict):

@@ -14,7 +14,7 @@ from rdl_pemix.database.question import Question
 from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.task_sql import sql_name
 from rdl_pemix.database.times import DAY, NEVER, format_moment, is_moment, null_mask
-from rdl_pemix.database.written_forecast import KNOWN_SUM, RECORDED_TIMES
+from rdl_pemix.database.written_forecast import KNOWN_SUM, seeds_sql
 from rdl_pemix.errors import InputError, listed, require_known, warn
 
 _LABELS = {
@@ -74,7 +74,7 @@ WITH {linked} AS (
     {amount} AS amount, {counted} AS counted
   FROM {joins}{event.joins}
 ), {seeds} AS (
-  {_seeds(entities, question.active_days, linked)}{_entity_filter(database, question)}
+  {seeds_sql(entities, question.active_days, linked)}{_entity_filter(database, question)}
 )
 SELECT s.timestamp AS {sql_name(time_name)}, s.entity AS {sql_name(entity_col)},
   {answer} AS {sql_name(target_name)}
@@ -236,24 +236,6 @@ def _evaluation_windows(folder: Folder, database: Database, events: Table, windo
             "its labels would be false. Move the split dates in the schema file."
         )
     return min(count, (last - folder.test_time) // window)
-
-
-def _seeds(entities: Table, active_days: int | None, linked: str) -> str:
-    """Who is asked about at each time. It depends on the past alone."""
-    key = f"e.{sql_name(entities.spec.pkey or '')}"
-    time, times = entities.spec.time_col, RECORDED_TIMES.format(linked=linked)
-    if not time and not active_days:
-        return f"""SELECT t.timestamp, x.entity FROM {times}
-  JOIN (SELECT entity, min(moment) AS moment FROM {linked} GROUP BY 1) x ON x.moment <= t.timestamp
-  JOIN {sql_name(entities.name)} e ON {key} = x.entity"""
-    exists = f"e.{sql_name(time)} <= t.timestamp" if time else "true"
-    if not active_days:
-        return f"""SELECT t.timestamp, {key} AS entity FROM {times}
-  JOIN {sql_name(entities.name)} e ON {exists}"""
-    return f"""SELECT DISTINCT t.timestamp, x.entity FROM {times}
-  JOIN {linked} x ON x.moment <= t.timestamp
-    AND x.moment > t.timestamp - INTERVAL '{active_days} days'
-  JOIN {sql_name(entities.name)} e ON {key} = x.entity AND {exists}"""
 
 
 def _amount(events: Table, column: str | None) -> str:

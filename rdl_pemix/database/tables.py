@@ -135,6 +135,18 @@ class Database:
         """The first moment at which every row is in the past."""
         return self.time_span()[1] + 1 if self.is_dated else 0
 
+    def reached_from(self) -> dict[str, np.ndarray]:
+        """By table, when each row is known or, if timeless, a known row first leads to it."""
+        reached = {name: table.known_from.copy() for name, table in self.tables.items()}
+        upward = [link for link in self.links if self.tables[link.parent].time is None]
+        for _ in {link.parent for link in upward}:  # no chain of timeless tables is longer
+            for link in upward:
+                rows = np.flatnonzero(link.parent_rows >= 0)
+                np.minimum.at(
+                    reached[link.parent], link.parent_rows[rows], reached[link.child][rows]
+                )
+        return reached
+
     def feature_names(self) -> dict[str, tuple[str, str]]:
         """TABLE.COLUMN, as users write it, to the pair. Either part may hold a dot."""
         return {f"{n}.{c}": (n, c) for n, t in self.tables.items() for c in t.feature_columns}

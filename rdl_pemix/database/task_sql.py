@@ -2,6 +2,8 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +15,7 @@ import pyarrow as pa
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.manifests import TaskManifest
 from rdl_pemix.database.sql import literal, quote, silence
-from rdl_pemix.database.tables import Database
+from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.times import NEVER, format_moment, to_datetimes, to_timestamps
 from rdl_pemix.errors import InputError
 from rdl_pemix.outputs import scratch_folder
@@ -55,6 +57,11 @@ def window_seconds(task: TaskManifest) -> int:
     return seconds
 
 
+def window_text(task: TaskManifest) -> str:
+    """What RelBench writes for {timedelta}."""
+    return str(pd.Timedelta(seconds=window_seconds(task)))
+
+
 def label_times(task: TaskManifest, split: str, folder: Folder, database: Database) -> np.ndarray:
     """The times whose whole window lies inside the split."""
     window = window_seconds(task)
@@ -87,13 +94,42 @@ def run_label_sql(
 ) -> pa.Table:
     """Run the SQL on the rows dated up to `until`. It sees `remove_columns` too, and no files."""
     subject = f"The SQL of task {task.name!r}"
-    return run_sql(_runnable(task, database), database, subject, times, until)
+    return run_sql(runnable_sql(task, database), database, subject, times, until)
+
+
+def run_label_sql_as_of(
+    task: TaskManifest, database: Database, times: np.ndarray
+) -> Iterator[pa.Table]:
+    """The SQL's result for each of the `times`, on the rows that were known when its window closed.
+
+    Timeless tables are cut too.
+    """
+    sql = runnable_sql(task, database)
+    known_from = database.reached_from()
+    tables = {name: _with_timestamps(database.tables[name]) for name in tables_read(task, database)}
+    with _connected(database, f"The SQL of task {task.name!r}") as connection:
+        for time in times:
+            for name, data in tables.items():
+                _register(connection, name, data, known_from[name] <= time + window_seconds(task))
+            connection.register("timestamps", _timestamps(np.array([time])))
+            yield connection.sql(sql).to_arrow_table()
 
 
 def run_sql(
     sql: str, database: Database, subject: str, times: np.ndarray | None = None, until: int = NEVER
 ) -> pa.Table:
     """The result of `sql`, with `times` as the table timestamps. An error names its `subject`."""
+    with _connected(database, subject) as connection:
+        for name, table in database.tables.items():
+            shown = None if table.time is None else table.time <= until
+            _register(connection, name, _with_timestamps(table), shown)
+        if times is not None:
+            connection.register("timestamps", _timestamps(times))
+        return connection.sql(sql).to_arrow_table()
+
+
+@contextmanager
+def _connected(database: Database, subject: str) -> Iterator[duckdb.DuckDBPyConnection]:
     if "timestamps" in map(str.lower, database.tables):
         raise InputError("RelBench's task SQL reserves the table name 'timestamps'. Rename it.")
     with (
@@ -102,22 +138,32 @@ def run_sql(
     ):
         connection.execute("SET enable_external_access = false")
         silence(connection).execute("SET TimeZone = 'UTC'")
-        for name, table in database.tables.items():
-            data = table.data
-            if (column := table.spec.time_col) and table.time is not None:
-                stamps = to_timestamps(table.column(column), f"{name}.{column}")
-                data = data.set_column(data.column_names.index(column), column, stamps)
-                if not (shown := table.time <= until).all():
-                    connection.register(name, _filtered(connection, data, shown))
-                    continue
-            connection.register(name, data)
-        if times is not None:
-            stamps = to_datetimes(times).astype("datetime64[us]")
-            connection.register("timestamps", pa.table({"timestamp": stamps}))
         try:
-            return connection.sql(sql).to_arrow_table()
+            yield connection
         except duckdb.Error as error:
             raise InputError(f"{subject} failed: {error}") from error
+
+
+def _timestamps(times: np.ndarray) -> pa.Table:
+    return pa.table({"timestamp": to_datetimes(times).astype("datetime64[us]")})
+
+
+def _with_timestamps(table: Table) -> pa.Table:
+    """The table's cells, with its time column in one type however it is stored."""
+    if not (column := table.spec.time_col) or table.time is None:
+        return table.data
+    stamps = to_timestamps(table.column(column), f"{table.name}.{column}")
+    return table.data.set_column(table.data.column_names.index(column), column, stamps)
+
+
+def _register(
+    connection: duckdb.DuckDBPyConnection, name: str, data: pa.Table, shown: np.ndarray | None
+) -> None:
+    """Let queries see the `shown` rows of `data`, or all of them, under `name`."""
+    if shown is None or shown.all():
+        connection.register(name, data)
+    else:
+        connection.register(name, _filtered(connection, data, shown))
 
 
 def _filtered(
@@ -131,8 +177,19 @@ def _filtered(
 
 def tables_read(task: TaskManifest, database: Database) -> list[str]:
     """The tables of `database` that the task's SQL names. All, unless it is a plain query."""
-    named = _tables_named(_runnable(task, database))
+    named = _tables_named(runnable_sql(task, database))
     return [name for name in database.tables if named is None or name.lower() in named]
+
+
+def columns_read(task: TaskManifest, database: Database) -> Iterator[tuple[Table, str]]:
+    """Each column, but for keys and times, of the `tables_read` whose name stands in the SQL."""
+    for name in tables_read(task, database):
+        table = database.tables[name]
+        for column in table.feature_columns:
+            word = re.escape(column.replace('"', '""'))
+            is_named = re.search(rf"(?<!\w){word}(?!\w)", task.sql or "", re.IGNORECASE)
+            if is_named and column != table.spec.time_col:
+                yield table, column
 
 
 @lru_cache
@@ -150,7 +207,8 @@ def _tables_named(sql: str) -> frozenset[str] | None:
     return None if tree["error"] else frozenset(named)
 
 
-def _runnable(task: TaskManifest, database: Database) -> str:
+def runnable_sql(task: TaskManifest, database: Database) -> str:
+    """The task's SQL with its window filled in."""
     sql = task.sql or ""
     for table in database.tables.values():
         for name in (table.name, *table.data.column_names):
@@ -158,4 +216,4 @@ def _runnable(task: TaskManifest, database: Database) -> str:
                 sql = sql.replace(quote(name), sql_name(name))
     if _WINDOW not in sql:
         return sql
-    return sql.replace(_WINDOW, str(pd.Timedelta(seconds=window_seconds(task))))
+    return sql.replace(_WINDOW, window_text(task))

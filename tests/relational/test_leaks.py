@@ -8,7 +8,10 @@ import torch
 import rdl_pemix
 from rdl_pemix.context import lags, planning, positions
 from rdl_pemix.context.history import History
-from rdl_pemix.database.tables import Table
+from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.manifests import TaskManifest, read_yaml
+from rdl_pemix.database.tables import Table, read_database
+from rdl_pemix.database.task_reach import stays_in_window
 from rdl_pemix.relational.graph import sampler, tensors
 from rdl_pemix.relational.predictors import rdl
 from tests.shop import METHODS, TEST, VAL, days, make_shop, randomise, train_tiny
@@ -139,6 +142,86 @@ def test_rows_from_a_time_on_change_no_lagged_label(tmp_path, day):
 def test_a_window_that_closes_at_the_very_time_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(lags, "last_visible", lambda horizons: horizons)
     assert not lagged_labels_ignore_the_future(tmp_path, 66)
+
+
+def with_peeking_sql(shop, later):
+    """A subquery that reads later orders, but only for windows after the training times."""
+    peek = "t.timestamp > '2020-02-25' AND u.id IN (SELECT user FROM orders WHERE amount > 1e6)"
+    shop.task["sql"] = shop.task["sql"].replace("count(o.id) > 0", f"count(o.id) > 0 OR {peek}")
+    shop.task["sql"] = shop.task["sql"].replace("GROUP BY ALL", "GROUP BY 1, 2")
+    shop.tables["orders"].loc[shop.tables["orders"].placed > days(90), "amount"] = 1e7 * later
+
+
+def with_timeless_lines(shop, later):
+    """Lines have no time, and belong to orders of the future."""
+    orders = shop.tables["orders"]
+    lines = orders[orders.placed > days(90 if later else 200)]
+    shop.tables["lines"] = pd.DataFrame({"parent": lines.id, "user": lines.user})
+    shop.manifest["tables"]["lines"] = {"fkeys": {"parent": "orders", "user": "users"}}
+    shop.task["sql"] = shop.task["sql"].replace("count(o.id)", "count(o.id) + count(l.user)")
+    shop.task["sql"] = shop.task["sql"].replace("GROUP", "LEFT JOIN lines l ON l.user = u.id GROUP")
+
+
+def with_later_parents(shop, later):
+    """Orders since the training times are billed much later, and `task` reads the bill."""
+    orders = shop.tables["orders"]
+    orders["bill"] = (orders.placed > days(62)).astype(int)
+    bills = {"id": [0, 1], "sent": days([0, 95]), "total": [1, int(later)]}
+    shop.tables["bills"] = pd.DataFrame(bills)
+    shop.manifest["tables"]["bills"] = {"pkey": "id", "time_col": "sent"}
+    shop.manifest["tables"]["orders"]["fkeys"]["bill"] = "bills"
+    return {"entity": "users", "events": "orders", "days": 10, "where": "bills.total > 0"}
+
+
+@pytest.mark.parametrize("plant", [with_peeking_sql, with_timeless_lines, with_later_parents])
+def test_a_query_that_passes_the_probes_still_shows_no_later_row(tmp_path, plant):
+    lagged = []
+    for later in False, True:
+        shop = make_shop()
+        shop.labels.clear()
+        forecast = plant(shop, later)
+        folder = shop.write(tmp_path / str(later))
+        if forecast:
+            rdl_pemix.define_task(folder, "buys", **forecast, overwrite=True)
+        lagged.append(rdl_pemix.features(folder, "buys", at=days(75)).filter(like="label |"))
+    assert lagged[0]["label | 2 windows ago"].nunique() == 2
+    pd.testing.assert_frame_equal(*lagged)
+
+
+@pytest.mark.parametrize(
+    ("task", "old", "new", "is_proved"),
+    [
+        ("buys", "", "", True),
+        ("buys", "AND o.placed <=", "OR o.placed <=", False),
+        ("buys", "u.joined <= t.timestamp", "true", False),
+        ("buys", "LEFT JOIN", "RIGHT JOIN", False),
+        ("buys", "SELECT t.timestamp", "SELECT min(t.timestamp) AS timestamp", False),
+        ("buys", "count(o.id)", "sum(count(o.id)) OVER ()", False),
+        ("written", "", "", True),
+        ("written", "'{timedelta}'", "'{timedelta}' * 2", False),
+        ("written", " AS counted", " AND j0.id < (SELECT max(id) FROM orders) AS counted", False),
+    ],
+)
+def test_only_a_bounded_query_runs_on_the_whole_database(tmp_path, shop, task, old, new, is_proved):
+    folder = open_folder(shop.write(tmp_path))
+    if task == "written":
+        options = {"where": "price > 3", "entity_where": "age>20", "active_days": 30}
+        options |= {"predict": "sum", "column": "amount", "threshold": 5}
+        rdl_pemix.define_task(tmp_path, task, entity="users", events="orders", days=10, **options)
+    manifest = read_yaml(folder.find_task(task) / "manifest.yaml", TaskManifest)
+    manifest.sql = manifest.sql.replace(old, new)
+    assert stays_in_window(manifest, read_database(folder)) == is_proved
+
+
+def test_a_window_whose_categories_were_lost_has_no_lagged_label(tmp_path):
+    shop = make_shop(orders=900, nulls=0)
+    orders = shop.tables["orders"]
+    orders.loc[orders.placed > days(76), "paid"] = None
+    options = {"entity": "users", "events": "orders", "days": 10, "where": "paid=cash"}
+    task = rdl_pemix.define_task(shop.write(tmp_path), "cash", **options)
+    features = rdl_pemix.features(tmp_path, task, at=days(95), settings={"fill": "context"})
+    assert features[["label | last 10 days", "label | 2 windows ago"]].isna().all(axis=None)
+    assert features["label | 3 windows ago"].nunique() == 2
 
 
 @pytest.mark.parametrize(
