@@ -16,6 +16,7 @@ from rdl_pemix.cli.saved_models import (
 )
 from rdl_pemix.outputs import check_output
 from rdl_pemix.report.findings import Findings
+from rdl_pemix.report.table_files import check_table_file
 
 _Html = Annotated[Path | None, typer.Option(help="Also write a page with plots.")]
 _At = Annotated[str | None, typer.Option(help="An ISO 8601 time.")]
@@ -82,6 +83,7 @@ def features(
     as_json: options.Json = False,
 ) -> None:
     """Write a task's named features and labels, for any other tool."""
+    check_table_file(out, force)
     from rdl_pemix.study.features import feature_tables
 
     given = options.parse_settings(settings, None, None, False)

@@ -19,6 +19,7 @@ from rdl_pemix.cli.saved_models import (
 from rdl_pemix.outputs import MODEL_MARKER, check_output
 from rdl_pemix.report.comparisons import print_comparison
 from rdl_pemix.report.scores import print_run
+from rdl_pemix.report.table_files import check_table_file
 
 _METHODS = (
     "blend, rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, rdl-carry, rdl-outages, context-pemix, "
@@ -58,14 +59,16 @@ def train(
 ) -> None:
     """Train one method on one task, and report its scores."""
     from rdl_pemix.relational.predictors.named import default_method
-    from rdl_pemix.relational.settings import given_settings
-    from rdl_pemix.study.single import launched_processes
 
-    checkpoints, given = None, options.parse_settings(settings, protocol, ensemble, refit)
-    given = given_settings(given, loss=loss)
+    checkpoints = None
     if out:
         target = check_output(out, force, MODEL_MARKER)
         checkpoints = target.with_name(f"{target.name}.checkpoints")
+    from rdl_pemix.relational.settings import given_settings
+    from rdl_pemix.study.single import launched_processes
+
+    given = options.parse_settings(settings, protocol, ensemble, refit)
+    given = given_settings(given, loss=loss)
     model = rdl_pemix.train(
         dataset,
         task,
@@ -185,10 +188,9 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Write a saved model's predictions: entity, time and prediction."""
-    from rdl_pemix.relational.model.prediction_table import Extras
-    from rdl_pemix.report.table_files import check_table_file
-
     check_table_file(out, force)
+    from rdl_pemix.relational.model.prediction_table import Extras
+
     loaded, extras = (
         open_model(model, method, settings, device),
         Extras(probabilities, label, interval, population),

@@ -9,6 +9,7 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError, listed
+from rdl_pemix.report.table_files import write_table_file
 from rdl_pemix.report.terminal import say
 
 if TYPE_CHECKING:
@@ -37,8 +38,6 @@ def open_model(
 
 def write_rows(parts: Iterable["pd.DataFrame"], out: Path, force: bool, as_json: bool) -> None:
     """Write tables whose last column of dates is the time, and say what was written."""
-    from rdl_pemix.report.table_files import write_table_file
-
     sizes, moments = [], set[str]()
 
     def counted() -> Iterator["pd.DataFrame"]:

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
-
-import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
+from typing import TYPE_CHECKING
 
 from rdl_pemix.errors import InputError
 from rdl_pemix.outputs import check_output, staged
+
+if TYPE_CHECKING:  # pandas is slow to import, and a wrong name is refused at once
+    import pandas as pd
 
 # A spreadsheet would run such a cell as a formula. A signed number is not one.
 _FORMULA = r"^([=@\t\r]|[+-](?!\d+\.?\d*$))"
@@ -23,8 +23,11 @@ def check_table_file(path: Path, overwrite: bool) -> None:
     check_output(path, overwrite)
 
 
-def write_table_file(parts: Iterable[pd.DataFrame], path: Path, overwrite: bool) -> None:
+def write_table_file(parts: Iterable["pd.DataFrame"], path: Path, overwrite: bool) -> None:
     """The parts follow one another in one file, and only one is in memory at a time."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     check_table_file(path, overwrite)
     with staged(path, overwrite) as draft, draft.open("wb") as file, ExitStack() as stack:
         for number, part in enumerate(parts):
@@ -37,8 +40,10 @@ def write_table_file(parts: Iterable[pd.DataFrame], path: Path, overwrite: bool)
             writer.write_table(table.cast(writer.schema))
 
 
-def csv_text(table: pd.DataFrame, header: bool = True) -> str:
+def csv_text(table: "pd.DataFrame", header: bool = True) -> str:
     """Lists are written as JSON."""
+    import pandas as pd
+
     columns = [_as_text(column) for _, column in table.items()]
     names = _as_text(pd.Series(table.columns)).tolist() if header else False
     # Left to itself, pandas would drop the time of day from a part that has only midnights.
@@ -47,7 +52,9 @@ def csv_text(table: pd.DataFrame, header: bool = True) -> str:
     )
 
 
-def _as_text(column: pd.Series) -> pd.Series:
+def _as_text(column: "pd.Series") -> "pd.Series":
+    import pandas as pd
+
     if len(column) and isinstance(column.iloc[0], list):
         return column.map(lambda cell: json.dumps(cell, default=str, ensure_ascii=False))
     if pd.api.types.infer_dtype(column) != "string":

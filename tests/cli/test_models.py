@@ -4,6 +4,8 @@ import socket
 import statistics
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -68,6 +70,18 @@ def test_names_are_printed_as_they_are_and_warnings_go_to_stderr(cli, shop, tmp_
     assert "warning: users.[/bold]:smile: is infinite" in result.stderr
 
 
+def test_a_warning_is_printed_once(cli, shop, tmp_path):
+    shop.tables["orders"].loc[0, "user"] = 999
+    result = cli("features", shop.write(tmp_path), "buys", "--out", tmp_path / "features.csv")
+    assert result.stderr.count("orders.user names no row") == 1
+
+
+def test_the_version_is_that_of_the_project(cli):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert rdl_pemix.__version__ == project["version"]
+    assert cli("--version").stdout == f"rdl-pemix {project['version']}\n"
+
+
 def test_ids_stay_text_in_a_spreadsheet(cli, shop, shop_folder, tmp_path):
     train_tiny(shop_folder).save(tmp_path / "model")
     ids = ["=1+1", "-5", "@x", "-a", *map(str, range(4, 40))]
@@ -94,7 +108,8 @@ def test_ids_stay_text_in_a_spreadsheet(cli, shop, shop_folder, tmp_path):
         ("train {db} buys --out {db}/manifest.yaml/model", "is a file"),
         ("compare {db} buys --methods rdl,gnn", "no method 'gnn'"),
         ("predict {db} {db} --out p.csv", "not a whole model"),
-        ("predict {model} {db} --out p.xlsx", ".csv or .parquet"),
+        ("predict absent absent --out p.xlsx", ".csv or .parquet"),
+        ("features absent buys --out p.xlsx", ".csv or .parquet"),
         ("predict {model} {db} --out p.csv --at 1/2/2020", "--at holds '1/2/2020'"),
         ("predict {model} {db} --out p.csv --at 1999-01-01", "users has no row by 1999-01-01"),
         ("predict {model} {db} --out p.csv --at 2020-03-01 --split val", "not both"),
