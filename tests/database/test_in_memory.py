@@ -104,6 +104,40 @@ def test_relbench_objects_train_as_their_folder_does(shop_folder):
         rdl_pemix.train({"users": loaded.get_db().table_dict["users"].df}, made)
 
 
+@pytest.mark.xfail(strict=True, reason="Frames with the same table names share one task folder")
+def test_a_task_in_hand_keeps_its_labels_when_other_frames_get_one_of_its_name():
+    def define(label):
+        people = pd.DataFrame({"person_id": range(60), "x": np.arange(60) * label})
+        labels = people[["person_id"]].assign(y=people.person_id % 2 == label)
+        return rdl_pemix.define_task({"people": people}, "t", entity="people", labels=labels)
+
+    task = define(0)
+    before = task.labels()
+    define(1)
+    pd.testing.assert_frame_equal(task.labels(), before)
+
+
+@pytest.mark.xfail(strict=True, reason="The wall clock says which rows are merely planned")
+def test_the_time_of_a_prediction_does_not_depend_on_the_day_of_the_run(shop_folder, monkeypatch):
+    model = rdl_pemix.train(shop_folder, "buys", method="constant")
+    today = model.predict(shop_folder)
+    monkeypatch.setattr("time.time", days(90).timestamp)
+    pd.testing.assert_frame_equal(model.predict(shop_folder), today)
+
+
+@pytest.mark.xfail(
+    strict=True, reason="A Database takes the split dates that it was last used with"
+)
+def test_split_dates_do_not_depend_on_earlier_calls(shop, tmp_path):
+    shop.tables["users"]["age"] += 1  # tables that no other test has used
+    loaded = relbench.load_dataset(shop.write(tmp_path))
+    database = loaded.get_db(False)
+    options = {"entity": "users", "events": "orders", "days": 5}
+    before = rdl_pemix.define_task(database, "t", **options)["splits"]
+    rdl_pemix.audit(database, task=loaded.load_task("buys"))
+    assert rdl_pemix.define_task(database, "t", **options)["splits"] == before
+
+
 def test_one_flat_table_is_enough_from_a_file_or_a_frame(cli, tmp_path):
     rng = np.random.default_rng(0)
     ratings = pd.DataFrame(
