@@ -30,6 +30,7 @@ SPREAD = " (spread of its fill)"  # ends the name of a column that a repair adds
 CALENDAR_FIELDS = ("year", "month", "day", "weekday", "hour", "minute", "second")
 _MAX_VOCABULARY = 10_000
 _WORDS_IN_A_NAME = 3
+_LONG_NUMBER = 1e7
 _WIDE_KNEE = 1e5
 _SAMPLED_RUNS, _RUN_ROWS = 100, 1000
 
@@ -136,7 +137,8 @@ def _number_statistics(numbers: np.ndarray, compress_tails: bool) -> dict[str, A
     if compress_tails:
         centre = np.median(numbers)
         knee = 2 * np.median(np.abs(numbers - centre)[numbers != centre])
-        if knee >= _WIDE_KNEE:  # the median of telephone numbers is someone's
+        # The median of telephone numbers is someone's.
+        if centre >= _LONG_NUMBER and knee >= _WIDE_KNEE:
             centre = round(centre, 3 - int(np.log10(knee)))
         numbers = _compress(numbers, centre, knee)
     return {"centre": centre, "knee": knee, "mean": numbers.mean(), "scale": numbers.std() or 1.0}
