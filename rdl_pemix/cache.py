@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rdl_pemix.access import OWNER_ONLY
 from rdl_pemix.errors import InputError
 from rdl_pemix.mapped import in_slices, map_file, new_array
 from rdl_pemix.memory import gigabytes_in
@@ -112,7 +113,10 @@ def _checksum(table: pa.Table) -> dict[bytes, bytes]:
 
 
 def _write(file: Path, table: pa.Table) -> None:
-    with staged(file, overwrite=True) as draft, pa.ipc.new_file(str(draft), table.schema) as writer:
+    with (
+        staged(file, overwrite=True, access=OWNER_ONLY) as draft,
+        pa.ipc.new_file(str(draft), table.schema) as writer,
+    ):
         writer.write_table(table)
 
 

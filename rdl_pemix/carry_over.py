@@ -1,7 +1,9 @@
 """What survives when a folder output is replaced: every file that is not the earlier output's."""
 
 import glob
+import json
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from rdl_pemix.errors import listed, warn
@@ -29,7 +31,7 @@ def carry_over(earlier: Path, draft: Path) -> None:
         file for pattern in _own_files(draft) for file in earlier.glob(pattern) if file.is_file()
     }
     if (earlier / _IMPUTATION_RECORD).exists():
-        superseded |= {*earlier.glob("uncertainty/*.parquet"), *earlier.glob("draws/[0-9]*")}
+        superseded |= _files_of_filled_copy(earlier, draft)
     unrenewed = [
         manifest.parent.name
         for manifest in earlier.glob(f"tasks/*/{_MANIFEST}")
@@ -45,12 +47,24 @@ def carry_over(earlier: Path, draft: Path) -> None:
                 shutil.copymode(source, target)
             for entry in source.iterdir():
                 copy(entry, target / entry.name)
+            if target != draft and any(source.iterdir()) and not any(target.iterdir()):
+                target.rmdir()  # it held only what is superseded
         elif not target.exists():
             shutil.copy2(source, target, follow_symlinks=False)
 
     copy(earlier, draft)
     if (draft / "db").is_dir():
         _set_labels_aside(draft, unrenewed)
+
+
+def _files_of_filled_copy(earlier: Path, draft: Path) -> set[Path]:
+    files = {*earlier.glob("uncertainty/*.parquet"), *earlier.glob("draws/[0-9]*")}
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        listed_files = json.loads((earlier / _IMPUTATION_RECORD).read_bytes())["files"]
+        return files | {earlier / name for name in listed_files}
+    # Release a9ea4f9 lists no files. Any part in a table's folder would be read as that table's.
+    tables = [folder.name for folder in draft.iterdir() if folder.name != "tasks"]
+    return files | {part for name in tables for part in (earlier / name).rglob("*.parquet")}
 
 
 def _own_files(draft: Path) -> list[str]:

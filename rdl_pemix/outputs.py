@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from rdl_pemix.access import OPEN, Access
 from rdl_pemix.carry_over import DRAFT_PREFIX, carry_over
 from rdl_pemix.carry_over import MODEL_MARKER as MODEL_MARKER
 from rdl_pemix.errors import InputError, explain_full_disk
@@ -47,11 +48,14 @@ def check_apart(path: str | Path, dataset: Path) -> None:
 
 
 @contextmanager
-def staged(path: str | Path, overwrite: bool, marker: str | None = None) -> Iterator[Path]:
+def staged(
+    path: str | Path, overwrite: bool, marker: str | None = None, access: Access = OPEN
+) -> Iterator[Path]:
     """Yield a draft beside `path`, and move it into place if the block succeeds.
 
     The draft is a file's path or, with `marker`, an empty folder. A folder that is replaced keeps
-    the user's own files. A write that fails raises InputError.
+    the user's own files. What is written is closed to those without `access` to the data that it
+    is made from. A write that fails raises InputError.
     """
     target = check_output(path, overwrite, marker)
     try:
@@ -62,6 +66,7 @@ def staged(path: str | Path, overwrite: bool, marker: str | None = None) -> Iter
                 if marker:
                     draft.mkdir()
                 yield draft
+                access.restrict(draft)
                 check_output(path, overwrite, marker)  # another writer may have finished first
                 if marker and overwrite and target.exists():
                     carry_over(target, draft)

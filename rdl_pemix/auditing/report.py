@@ -73,7 +73,7 @@ def audit(
             if task is not None:
                 raise InputError("--task needs a data set. Import this source first.")
             given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
-            content = _measure(from_source(source, space, given))
+            content = _measure(subject := from_source(source, space, given))
         else:
             if any(options):
                 raise InputError("--schema and the CSV options apply to a source, not a data set.")
@@ -81,7 +81,7 @@ def audit(
             content = _measure(subject := from_folder(folder, space))
             if task is not None:
                 content["task"] = label_relations(subject, folder, task, content["tables"])
-    return AuditReport(content | {"findings": findings(content)})
+    return AuditReport(content | {"findings": findings(content)}, subject.access)
 
 
 def _is_dataset(source: DatasetLike) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from rdl_pemix.access import Access
 from rdl_pemix.database import sql
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.importing import spellings
@@ -44,6 +45,7 @@ class Subject:
     tables: dict[str, Table]
     cuts: tuple[int, int] | None
     up_to_test_cut: bool  # as RelBench's get_db() shows a data set
+    access: Access
 
     @property
     def in_scope(self) -> str:
@@ -77,7 +79,7 @@ def from_folder(folder: Folder, space: Workspace) -> Subject:
         tables[name] = Table(relation, types, key, keys, spec.time_col, bool(spec.time_col))
     dated = any(table.dated for table in tables.values())
     cuts = (folder.val_time, folder.test_time) if dated else None
-    return Subject(folder.manifest.name, space, tables, cuts, dated)
+    return Subject(folder.manifest.name, space, tables, cuts, dated, folder.access)
 
 
 def _time(where: str, column: str | None, types: dict[str, str]) -> str:
@@ -108,6 +110,5 @@ def from_source(location: str | Path | Frames, space: Workspace, schema: Schema)
             table.time,
             is_dated(table),
         )
-    return Subject(
-        schema.name or source.name, space, tables, settle_split_dates(source, dated), False
-    )
+    cuts = settle_split_dates(source, dated)
+    return Subject(schema.name or source.name, space, tables, cuts, False, source.access)

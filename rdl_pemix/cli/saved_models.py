@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import rdl_pemix
+from rdl_pemix.access import Access
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError, listed
 from rdl_pemix.report.table_files import write_table_file
@@ -36,7 +37,9 @@ def open_model(
     return rdl_pemix.load(path, device=device, method=own)
 
 
-def write_rows(parts: Iterable["pd.DataFrame"], out: Path, force: bool, as_json: bool) -> None:
+def write_rows(
+    parts: Iterable["pd.DataFrame"], out: Path, force: bool, as_json: bool, access: Access
+) -> None:
     """Write tables whose last column of dates is the time, and say what was written."""
     sizes, moments = [], set[str]()
 
@@ -47,7 +50,7 @@ def write_rows(parts: Iterable["pd.DataFrame"], out: Path, force: bool, as_json:
             moments.update(map(str, times.agg(["min", "max"]) if len(times) else []))
             yield part
 
-    write_table_file(counted(), out, force)
+    write_table_file(counted(), out, force, access)
     first, last = min(moments, default=None), max(moments, default=None)
     written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)}
     when = f" for {' to '.join(dict.fromkeys((first, last)))}" if first and last else ""

@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias, Union
 
+from rdl_pemix.access import OPEN, Access
 from rdl_pemix.database.columns import Kind
 from rdl_pemix.database.limits import check_limit
 from rdl_pemix.database.manifests import IMPORT_RECORD, MANIFEST, DatasetManifest, Strict, read_yaml
@@ -42,6 +43,20 @@ class Folder:
 
     def table_file(self, table: str) -> Path:
         return self.path / "db" / f"{table}.parquet"
+
+    @property
+    def access(self) -> Access:
+        """Who may read its tables. Of those on the Hub or in memory, the files say nothing."""
+        if self.hosted or is_temporary(self.path):
+            return OPEN
+        return Access.of(map(self.table_file, self.manifest.tables))
+
+    def access_with(self, task: TaskLike) -> Access:
+        """Who may read both its tables and the labels of a `task`."""
+        path = self.find_task(task)
+        if self.hosted or is_temporary(path):
+            return self.access
+        return self.access | Access.of(path.glob("*.parquet"))
 
     def declared_kinds(self) -> dict[str, dict[str, Kind]]:
         """For each table, the column kinds that the schema file of an import fixed."""

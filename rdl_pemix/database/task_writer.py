@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rdl_pemix.access import Access
 from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_manifest
 from rdl_pemix.database.folder import DatasetLike, Folder, open_folder
 from rdl_pemix.database.forecast_sql import forecast_manifest
@@ -119,6 +120,7 @@ def define_task(
     database = read_database(folder)
 
     kept = None
+    access = folder.access
     if manifest is not None:
         file = Path(manifest).expanduser()
         file = file / MANIFEST if file.is_dir() else file
@@ -126,6 +128,7 @@ def define_task(
         task.name = name
         if GIVEN_LABELS in task.extra_files:
             kept = read_parquet(file.with_name(GIVEN_LABELS))
+            access |= Access.of([file.with_name(GIVEN_LABELS)])
     elif autocomplete is not None:
         task = autocomplete_manifest(name, folder, database, autocomplete)
     elif labels is not None:
@@ -133,6 +136,8 @@ def define_task(
         for table in include:
             layout.table(table).ignore = False
         given = read_one_table(labels, "--labels", layout)
+        if isinstance(labels, str | Path):
+            access |= Access.of([Path(labels).expanduser()])
         task, kept = given_labels(name, database, given, entity or "", label, days)
     else:
         assert entity is not None and events is not None and days is not None
@@ -160,7 +165,7 @@ def define_task(
     if task.kind == "autocomplete":
         _warn_if_keyless(database.tables.get(task.entity_table or ""))
 
-    with staged(path, overwrite, MANIFEST) as draft:
+    with staged(path, overwrite, MANIFEST, access) as draft:
         if kept is not None:
             keep_labels(kept, draft)
         write_yaml(draft / MANIFEST, task)

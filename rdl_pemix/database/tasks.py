@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rdl_pemix.access import Access
 from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_table
-from rdl_pemix.database.filled import IMPUTATION_RECORD
+from rdl_pemix.database.filled import IMPUTATION_RECORD, refuse_leaks
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.given_labels import given_split
 from rdl_pemix.database.label_doubts import (
@@ -76,6 +77,11 @@ class Task:
             bool(manifest.sql and manifest.timedelta and target.time_col)
             and not target.autocomplete
         )
+
+    @property
+    def access(self) -> Access:
+        """Who may read both its labels and its data set."""
+        return self.folder.access_with(self.path)
 
     @cached_property
     def coding(self) -> Coding:
@@ -144,6 +150,11 @@ class Task:
     def _unborn(self, labels: Labels) -> np.ndarray:
         born = self.entities.time
         return np.zeros(len(labels), bool) if born is None else born[labels.rows] > labels.times
+
+    def refuse_leaks(self) -> None:
+        """Refuse a data set that was filled from what a model of this task must not see."""
+        time = self.folder.val_time if self.database.is_dated else None
+        refuse_leaks(self.folder.path, time, self.hidden_columns)
 
     def warn_if_stale(self, stored: Labels) -> None:
         """Compare the stored files with the database. `stored` holds the validation labels."""

@@ -1,21 +1,28 @@
 """`Imputer`: the imputer of `impute`, for DataFrames and scikit-learn pipelines."""
 
+import copy
 import json
 from collections.abc import Collection, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted
 
+from rdl_pemix.access import OPEN, Access
+from rdl_pemix.database.filled import FRAME_MARK, Provenance
 from rdl_pemix.database.manifests import validated
 from rdl_pemix.database.schema_file import Schema, SchemaLike, read_schema
 from rdl_pemix.database.tables import Database
+from rdl_pemix.database.times import NEVER
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.imputing.copies import frames
 from rdl_pemix.imputing.copies.reading import declared_kinds
+from rdl_pemix.imputing.imputer.concealing import pseudonyms, renamed, revealed
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled
 from rdl_pemix.imputing.imputer.memory import Memory
 from rdl_pemix.imputing.imputer.plan import Request, check_count, chosen
@@ -25,12 +32,12 @@ from rdl_pemix.outputs import staged
 
 Tables: TypeAlias = Mapping[str, pd.DataFrame] | pd.DataFrame | np.ndarray
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _LONE = "table"  # the name of a DataFrame that is passed by itself
 
 
 class _Fitted(Stored):
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = 2
     settings: dict[str, Any]
     names: list[str] | None  # of a lone table's columns
     structure: dict[str, Any]  # keys and times, as in a schema file
@@ -41,6 +48,9 @@ class _Fitted(Stored):
 
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fills the NULLs of a dict of DataFrames, or of one DataFrame or array, from their context.
+
+    In a dict, a cell that cannot be known stays NULL, as with `impute`. One table is filled whole,
+    as a step of a pipeline must, and each of its rows from the fitted rows alone.
 
     `columns` names the only columns to fill, whatever they hold, and `skip` those to leave: as
     TABLE.COLUMN in a dict. With `past_only`, no row is filled from a later one. Keys and times are
@@ -75,42 +85,46 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def fit_transform(self, X: Tables, y: object = None) -> Any:
         """`fit`, and return `X` filled."""
-        return self._like(X, *self._fit(X))
+        database, filled = self._fit(X)
+        return self._like(X, database, filled)
 
     def transform(self, X: Tables) -> Any:
-        """A filled copy of `X`, with the same tables, index, columns and dtypes."""
-        database = self._read(X)
-        return self._like(X, database, self._fill(database))
+        """A filled copy of `X`, with the same tables, index and dtypes.
+
+        Columns go by name. Those of one DataFrame come back in the order that `fit` saw.
+        """
+        database, _, filled = self._fill(X)
+        return self._like(X, database, filled)
 
     def draw(self, X: Tables, copies: int) -> list[Any]:
         """That many copies of `X`, each filled with plausible values, for multiple imputation."""
         check_count(copies, "copies")
-        database = self._read(X)
-        return [
-            self._like(X, database, self._fill(database, (self.seed, n + 1))) for n in range(copies)
-        ]
+        database, model, filled = self._fill(X)
+        memory = self.fitted_.memory
+        draws = [model.draw(database, filled, self.seed, n + 1, memory) for n in range(copies)]
+        return [self._like(X, database, drawn) for drawn in draws]
 
     def uncertainty(self, X: Tables) -> Any:
         """A DataFrame with a row for each cell that `transform` fills, or a dict of those: the
         `row`'s place and the `column`, with the `number` and its 90% interval from `low` to `high`,
         or the `category` and its `probability`."""
-        database = self._read(X)
-        found = {
-            n: uncertainty_table(database.tables[n], f) for n, f in self._fill(database).items()
-        }
-        return found if isinstance(X, Mapping) else found[_LONE]
+        database, _, filled = self._fill(X)
+        tables = {name: uncertainty_table(database.tables[name], filled[name]) for name in filled}
+        return tables if isinstance(X, Mapping) else tables[_LONE]
 
     @property
     def report_(self) -> ImputationReport:
         """Of the tables that were fitted on. Print it, or call `save_html` or `to_dict`."""
         check_is_fitted(self)
-        return ImputationReport(self.fitted_.record)
+        return ImputationReport(self.fitted_.record, self._access)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write one JSON file. It holds values from the tables that were fitted on."""
+        """Write one JSON file, in which any value that may name a person is a digest."""
         check_is_fitted(self)
-        with staged(path, overwrite) as draft:
-            draft.write_text(self.fitted_.model_dump_json(), encoding="utf-8")
+        model = renamed(self.fitted_.model, self._pseudonyms)
+        changes = {"model": model, "record": _renamed_record(self.fitted_.record, model)}
+        with staged(path, overwrite, access=self._access) as draft:
+            draft.write_text(self.fitted_.model_copy(update=changes).model_dump_json(), "utf-8")
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
@@ -122,21 +136,28 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             raise InputError(
                 f"{path} is not a whole imputer ({error}). Pass a file from `save`."
             ) from error
-        if version != _FORMAT_VERSION:
+        if version not in (1, _FORMAT_VERSION):
             raise InputError(
                 f"{path} has format {version}, and this release of rdl-pemix reads imputers of "
-                f"format {_FORMAT_VERSION}. Pass a file from `save`, or upgrade rdl-pemix."
+                f"formats 1 and {_FORMAT_VERSION}. Pass a file from `save`, or upgrade rdl-pemix."
             )
-        fitted = validated(_Fitted, content, str(path))
-        return cls(**fitted.settings)._adopt(fitted)
+        # Format 1 lacks only fields whose defaults make it fill as it did.
+        fitted = validated(_Fitted, content | {"format_version": _FORMAT_VERSION}, str(path))
+        return cls(**fitted.settings)._adopt(fitted, {}, Access.of([Path(path).expanduser()]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.categorical = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _adopt(self, fitted: _Fitted) -> Self:
+    def _adopt(self, fitted: _Fitted, pseudonyms: dict[str, str], access: Access) -> Self:
         self.fitted_ = fitted
+        self._pseudonyms = pseudonyms
+        self._access = access
+        for name in ("n_features_in_", "feature_names_in_"):  # of an earlier fit
+            if hasattr(self, name):
+                delattr(self, name)
         if fitted.names is not None:
             self.n_features_in_ = len(fitted.names)
             if fitted.names != list(map(str, range(len(fitted.names)))):
@@ -145,8 +166,11 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     def _fit(self, X: Tables) -> tuple[Database, Filled]:
         check_count(self.seed, "seed")
-        given, lone = _frames(X), not isinstance(X, Mapping)
-        database, schema = _database(given, lone, read_schema(self.schema), self.past_only)
+        given = _frames(X)
+        lone = not isinstance(X, Mapping)
+        if lone and not len(given[_LONE]):
+            raise InputError("The table has no row to learn from.")
+        database, schema, cut = _database(given, lone, read_schema(self.schema), self.past_only)
         known = database.feature_names()
         known |= {column: (name, column) for name, column in known.values() if lone}
         kinds = declared_kinds(schema)
@@ -154,8 +178,10 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             *chosen(self.columns, self.skip, known),
             past_only=self.past_only,
             seed=self.seed,
+            cut=cut if self.past_only and cut is not None else NEVER + 1,
             kinds={n: kinds.get(n, {}) | frames.categorical_columns(f) for n, f in given.items()},
             in_order=not lone,  # a pipeline shuffles and splits its rows
+            selective=not lone and self.columns is None,
         )
         model = DatabaseModel.fit(database, request, "full" if lone else "plain")
         fitted = _Fitted(
@@ -168,57 +194,61 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             m.orders or any(f.step for f in m.features) for m in model.tables[_LONE].models.values()
         ):
             fitted.memory = Memory.of(model.encode(database)[_LONE])
-        filled = model.fill(database)
-        fitted.record = make_record(database, model, filled)
-        self._adopt(fitted)
+        filled, unfilled = model.fill(database, fitted.memory)
+        fitted.record = make_record(database, model, filled, unfilled)
+        self._adopt(fitted, pseudonyms(model, database), OPEN)
         if lone and self.columns is None:
             _warn_of_nulls_left(fitted.record, {column for _, column in request.skip})
         return database, filled
 
-    def _read(self, X: Tables) -> Database:
+    def _as_fitted(self, X: Tables) -> dict[str, pd.DataFrame]:
+        """The tables of `X`. One by itself has the columns that `fit` saw, in their order."""
         check_is_fitted(self)
-        fitted, given = self.fitted_, _frames(X)
-        if (fitted.names is None) != isinstance(X, Mapping):
-            sort = "a dict of DataFrames" if fitted.names is None else "one table"
+        names = self.fitted_.names
+        given = _frames(X)
+        if (names is None) != isinstance(X, Mapping):
+            sort = "a dict of DataFrames" if names is None else "one table"
             raise InputError(f"This imputer was fitted on {sort}, and takes the same.")
-        if given.keys() != (names := fitted.structure["tables"].keys()):
-            raise InputError(f"This imputer takes the tables {listed(names)}, not {listed(given)}.")
-        if fitted.names and not isinstance(X, pd.DataFrame):
-            if (width := given[_LONE].shape[1]) != len(fitted.names):
-                raise InputError(
-                    f"X has {width} features, but Imputer is expecting "
-                    f"{len(fitted.names)} features as input."
-                )
-            given[_LONE].columns = fitted.names
-        schema = Schema.model_validate(fitted.structure)
-        return _database(given, fitted.names is not None, schema, fitted.model.past_only)[0]
+        if given.keys() != (tables := self.fitted_.structure["tables"].keys()):
+            raise InputError(
+                f"This imputer takes the tables {listed(tables)}, not {listed(given)}."
+            )
+        return given if names is None else {_LONE: _with_columns(given[_LONE], names)}
 
-    def _fill(self, database: Database, draw: tuple[int, int] | None = None) -> Filled:
-        model, memory = self.fitted_.model, self.fitted_.memory
-        sheets = model.encode(database)
-        filled = model.fill(
-            database, {_LONE: memory.added_to(sheets[_LONE])} if memory else sheets, draw
-        )
+    def _fill(self, X: Tables) -> tuple[Database, DatabaseModel, Filled]:
+        given = self._as_fitted(X)
+        fitted = self.fitted_
+        schema = Schema.model_validate(fitted.structure)
+        database = _database(given, fitted.names is not None, schema, fitted.model.past_only)[0]
+        model = revealed(fitted.model, database)
+        filled, unfilled = model.fill(database, fitted.memory)
         unlearnt = [f"{n}.{c}" for n in filled for c in filled[n] if c in model.tables[n].unlearnt]
         if unlearnt:
             warn(
                 f"{listed(unlearnt)} had no NULL to fill when the imputer was fitted, so the "
                 "median or mode is filled in. Fit on these tables, or name them in `columns`."
             )
-        return filled
+        for cells in unfilled:
+            warn(f"{cells.table}.{cells.column}: {cells.rows:,} cells stay NULL, {cells.reason}.")
+        return database, model, filled
 
     def _like(self, X: Tables, database: Database, filled: Filled) -> Any:
-        given = _frames(X)
-        if not isinstance(X, Mapping | pd.DataFrame):
-            given[_LONE].columns = self.fitted_.names
-        found = {n: frames.filled_frame(f, database.tables[n], filled[n]) for n, f in given.items()}
+        given = self._as_fitted(X)
+        marks = [frame.attrs.get(FRAME_MARK) for frame in given.values()]
+        earlier = [Provenance(**mark) for mark in marks if mark]
+        provenance = Provenance.of_all([*earlier, self.fitted_.model.provenance(filled)])
+        copies = {}
+        for name, frame in given.items():
+            copies[name] = frames.filled_frame(frame, database.tables[name], filled[name])
+            if provenance and filled[name]:
+                copies[name].attrs[FRAME_MARK] = provenance.model_dump()
         if isinstance(X, Mapping):
-            return found
-        return found[_LONE] if isinstance(X, pd.DataFrame) else found[_LONE].to_numpy(copy=True)
+            return copies
+        return copies[_LONE] if isinstance(X, pd.DataFrame) else copies[_LONE].to_numpy(copy=True)
 
 
 def _frames(X: Tables) -> dict[str, pd.DataFrame]:
-    if isinstance(X, Mapping):
+    if isinstance(X, Mapping) and not issparse(X):
         for name, frame in X.items():
             if not (isinstance(name, str) and isinstance(frame, pd.DataFrame)):
                 raise InputError(
@@ -227,21 +257,61 @@ def _frames(X: Tables) -> dict[str, pd.DataFrame]:
         return dict(X)
     if isinstance(X, pd.DataFrame):
         return {_LONE: X}
-    if np.ndim(X) != 2:
+    if isinstance(X, str | PathLike):
         raise InputError(
-            f"Pass a dict of DataFrames, a DataFrame or a 2-D array, not this {type(X).__name__}. "
-            "For files and databases, use rdl_pemix.impute."
+            "Pass a dict of DataFrames, a DataFrame or a 2-D array. For files and databases, use "
+            "rdl_pemix.impute."
         )
-    return {_LONE: pd.DataFrame(np.asarray(X))}
+    try:
+        array = check_array(X, dtype=None, ensure_all_finite=False, ensure_min_samples=0)
+    except (ValueError, TypeError) as error:
+        raise InputError(str(error)) from error
+    return {_LONE: pd.DataFrame(array)}
+
+
+def _with_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """The `frame` with the columns `names`: by name, if both have names."""
+    titles = list(map(str, frame.columns))
+    numbered = [list(map(str, range(len(columns)))) for columns in (titles, names)]
+    if titles == names:
+        return frame
+    if sorted(titles) == sorted(names) or (titles != numbered[0] and names != numbered[1]):
+        if missing := [name for name in names if name not in titles]:
+            raise InputError(
+                f"{listed(missing)} was there when the imputer was fitted, and is not now."
+            )
+        if extra := [title for title in titles if title not in names or titles.count(title) > 1]:
+            raise InputError(
+                f"The imputer was not fitted on {listed(extra)}. Drop that, or fit again."
+            )
+        return frame.iloc[:, [titles.index(name) for name in names]]
+    if len(titles) != len(names):
+        raise InputError(
+            f"X has {len(titles)} features, but Imputer is expecting "
+            f"{len(names)} features as input."
+        )
+    return frame.set_axis(names, axis=1)
 
 
 def _database(
     given: Mapping[str, pd.DataFrame], lone: bool, schema: Schema, past_only: bool
-) -> tuple[Database, Schema]:
+) -> tuple[Database, Schema, int | None]:
     tables = {name: frames.to_arrow(name, frame) for name, frame in given.items()}
     if lone:
-        return frames.lone_table(_LONE, tables[_LONE], schema), schema
+        return frames.lone_table(_LONE, tables[_LONE], schema), schema, None
     return frames.linked_tables(tables, schema, past_only)
+
+
+def _renamed_record(record: dict[str, Any], model: DatabaseModel) -> dict[str, Any]:
+    """The `record` with the labels that the `model` has."""
+    record = copy.deepcopy(record)
+    for row in record["does_not_apply"]:
+        row["rule"] = str(model.tables[row["table"]].rules[row["column"]])
+    for row in record["columns"]:
+        (column,) = (c for c in model.tables[row["table"]].columns if c.name == row["column"])
+        if shown := row["distribution"].get("labels"):
+            row["distribution"]["labels"] = column.labels[: len(shown)]
+    return record
 
 
 def _plain(value: Any) -> Any:
@@ -253,8 +323,7 @@ def _plain(value: Any) -> Any:
 
 def _warn_of_nulls_left(record: dict[str, Any], skipped: Collection[str]) -> None:
     """The next step of a pipeline may not take them."""
-    left = [f"{row['column']} ({row['rule']})" for row in record["does_not_apply"]]
-    left += [
+    left = [
         f"{row['column']} ({row['reason']})"
         for row in record["skipped"]
         if row["column"] not in skipped

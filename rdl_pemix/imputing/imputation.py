@@ -8,19 +8,25 @@ from typing import Any
 
 import numpy as np
 
-from rdl_pemix.database.filled import DRAWS, IMPUTATION_RECORD, UNCERTAINTY, record_folder
+from rdl_pemix.access import Access
+from rdl_pemix.database.filled import (
+    DRAWS,
+    IMPUTATION_RECORD,
+    UNCERTAINTY,
+    Provenance,
+    record_folder,
+)
 from rdl_pemix.database.folder import DatasetLike, open_folder
 from rdl_pemix.database.manifests import MANIFEST
 from rdl_pemix.database.schema_file import SchemaLike, read_schema
 from rdl_pemix.database.sources.files import is_table_file
 from rdl_pemix.database.sources.opening import open_source
 from rdl_pemix.database.sql import workspace
-from rdl_pemix.database.times import NEVER, format_moment
+from rdl_pemix.database.times import NEVER
 from rdl_pemix.errors import InputError, is_address, warn
 from rdl_pemix.imputing.copies.dataset import Dataset
-from rdl_pemix.imputing.copies.originals import Original, RawSource, Refused, file_name
-from rdl_pemix.imputing.imputer.column_model import Fills
-from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled
+from rdl_pemix.imputing.copies.originals import Original, RawSource, file_name
+from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled, Unfilled
 from rdl_pemix.imputing.imputer.plan import Request, check_count, chosen
 from rdl_pemix.imputing.record import ImputationReport, make_record, uncertainty_table
 from rdl_pemix.outputs import check_apart, check_output, staged
@@ -48,7 +54,9 @@ def impute(
     """Write a filled copy, and return the record that is saved as its imputation.json.
 
     `dataset` is a RelBench data set, or what `import_database` reads, with the same options. The
-    copy has its format. `columns` names the only TABLE.COLUMNs to fill, and `skip` those to leave.
+    copy has its format, and is compared with the source before it is published. A cell that cannot
+    be known stays NULL, unless it is in one of `columns`, the only TABLE.COLUMNs to fill then.
+    `skip` names those to leave.
     Later rows inform earlier ones unless `past_only`, so only that copy is fit for forecasting.
     `draws` plausible copies are written too, for multiple imputation, and a report to `html`.
     """
@@ -70,26 +78,46 @@ def impute(
             cut=NEVER + 1 if cut is None else cut,
             kinds=original.kinds,
             locked=original.locked,
+            listed=original.listed,
             secrets=original.secrets,
+            selective=columns is None,
         )
+        access = original.access
         with Progress(progress).bar("Filling") as advance, ExitStack() as stack:
             model = DatabaseModel.fit(database, request, advance=advance)
-            draft = stack.enter_context(staged(folder, overwrite, IMPUTATION_RECORD))
-            target = stack.enter_context(staged(file, overwrite)) if file else draft
-            filled = model.fill(database)
-            filled = _without(filled, original.write(filled, target))
-            record = make_record(database, model, filled)
-            record |= {"learnt_before": None if cut is None else format_moment(cut), "draws": draws}
+            # The record is published first, so that no copy is ever without it.
+            target = stack.enter_context(_staged_file(file, overwrite, access)) if file else None
+            draft = stack.enter_context(staged(folder, overwrite, IMPUTATION_RECORD, access))
+            filled, unfilled = model.fill(database)
+            filled, refused = _written(original, filled, target or draft)
+            record = make_record(database, model, filled, unfilled + refused)
+            provenance = Provenance.of_all([original.provenance, model.provenance(filled)])
+            record |= {
+                "empty_rows": original.empty_rows,
+                "learnt_before": model.learnt_before,
+                "provenance": provenance and provenance.model_dump(),
+                "draws": draws,
+                "files": sorted(str(f.relative_to(draft)) for f in draft.rglob("*") if f.is_file()),
+            }
             _write_record(original, filled, record, draft)
             for number in range(1, draws + 1):
                 (copy := draft / DRAWS / str(number)).mkdir(parents=True)
-                drawn = model.fill(database, draw=(seed, number))
-                _without(drawn, original.write(drawn, copy / file.name if file else copy))
+                drawn = model.draw(database, filled, seed, number)
+                _written(original, drawn, copy / file.name if file else copy)
                 (copy / IMPUTATION_RECORD).write_text(json.dumps(record, indent=1))
                 advance(f"draw {number}")
     if html:
-        ImputationReport(record).save_html(html, overwrite=overwrite)
+        ImputationReport(record, access).save_html(html, overwrite=overwrite)
     return record
+
+
+@contextmanager
+def _staged_file(file: Path, overwrite: bool, access: Access) -> Iterator[Path]:
+    with staged(file, overwrite, access=access) as draft:
+        yield draft
+        # SQLite and DuckDB would replay the log of the file that is replaced into the new one.
+        for ending in ("-wal", "-shm", "-journal", ".wal") if file.exists() else ():
+            file.with_name(file.name + ending).unlink(missing_ok=True)
 
 
 def _output_file(dataset: str | Path, out: str | Path, overwrite: bool) -> Path | None:
@@ -133,15 +161,18 @@ def _opened(
         yield RawSource(open_source(location, space, given), path, past_only)
 
 
-def _without(filled: Filled, refused: Refused) -> Filled:
-    """The fills that were written, with a warning of those that were not."""
-    for (name, column), rows in refused.items():
-        if rows:
+def _written(original: Original, filled: Filled, target: Path) -> tuple[Filled, list[Unfilled]]:
+    """Write a copy. Returns the fills that it has, and those that the source could not take."""
+    kept = {name: dict(columns) for name, columns in filled.items()}
+    unfilled = []
+    for (name, column), rows in original.write(filled, target).items():
+        if len(rows):
             warn(f"A constraint on {name}.{column} refused {len(rows):,} fills. They stay NULL.")
-            fills = filled[name][column]
-            kept = ~np.isin(fills.rows, rows)
-            filled[name][column] = Fills(fills.column, *(part[kept] for part in fills[1:]))
-    return filled
+            unfilled.append(Unfilled(name, column, len(rows), "since the source refused the fill"))
+            kept[name][column] = filled[name][column].select(
+                ~np.isin(filled[name][column].rows, rows)
+            )
+    return {n: {c: f for c, f in kept[n].items() if len(f.rows)} for n in kept}, unfilled
 
 
 def _write_record(original: Original, filled: Filled, record: dict[str, Any], folder: Path) -> None:

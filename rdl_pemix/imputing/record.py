@@ -1,21 +1,22 @@
 """What an imputer did, as plain data: each column's method, error and distribution."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from rdl_pemix.database.filled import FORMAT_VERSION
 from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.times import null_mask
 from rdl_pemix.imputing.imputer.column_model import ColumnModel, Fills
 from rdl_pemix.imputing.imputer.columns import Column
-from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled
+from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled, Unfilled
 from rdl_pemix.imputing.imputer.numbers import NumberModel
 from rdl_pemix.imputing.imputer.plan import ruled_out
 from rdl_pemix.report.filling import filling_text
 from rdl_pemix.report.shown import Report
 
-_FORMAT_VERSION = 2
 _BINS, _CATEGORIES = 20, 6
 
 
@@ -31,7 +32,9 @@ class ImputationReport(Report):
         return filling_html(self._content, whole_page)
 
 
-def make_record(database: Database, model: DatabaseModel, filled: Filled) -> dict[str, Any]:
+def make_record(
+    database: Database, model: DatabaseModel, filled: Filled, unfilled: Sequence[Unfilled]
+) -> dict[str, Any]:
     """The columns of `database` that `model` has `filled`, and the NULLs that it left."""
     columns, skipped, rules = [], [], []
     for name, fitted in model.tables.items():
@@ -60,26 +63,18 @@ def make_record(database: Database, model: DatabaseModel, filled: Filled) -> dic
             if null_mask(table.column(column)).any()
         ]
     return {
-        "format_version": _FORMAT_VERSION,
+        "format_version": FORMAT_VERSION,
         "past_only": model.past_only,
         "columns": columns,
         "does_not_apply": rules,
+        "unknown": [cells._asdict() for cells in unfilled],
         "skipped": skipped,
     }
 
 
 def _how(fitted: ColumnModel) -> dict[str, Any]:
-    scores, mixture = fitted.scores.model_dump(), fitted.model.mixture
-    if fitted.model.method in ("median", "mode"):
-        mixture = None
-    if not isinstance(fitted.model, NumberModel):
-        del scores["mae"], scores["baseline_mae"]
-    return scores | {
-        "method": fitted.model.method,
-        "components": len(mixture.parameters[0]) if mixture else 1,
-        "positions": False,  # in the first format, whether spectral positions were read
-        "siblings": next((order.keys[0] for order in fitted.orders if order.keys), None),
-    }
+    left_out = set() if isinstance(fitted.model, NumberModel) else {"mae", "baseline_mae"}
+    return fitted.scores.model_dump(exclude=left_out) | {"method": fitted.model.method}
 
 
 def _distribution(column: Column, cells: np.ndarray, fills: np.ndarray) -> dict[str, Any]:

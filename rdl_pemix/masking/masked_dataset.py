@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from relbench.base import Database as RelBenchDatabase
 from relbench.base import Table as RelBenchTable
 
+from rdl_pemix.database.filled import read_provenance
 from rdl_pemix.database.folder import DatasetLike, open_folder
 from rdl_pemix.database.manifests import IMPORT_RECORD, INJECTION_RECORD, MANIFEST
 from rdl_pemix.database.session import is_temporary
@@ -67,7 +68,7 @@ class MaskedDataset:
         """Write a RelBench folder, with the masks in mask/ and labels from the unmasked data."""
         source = self._folder.path
         check_apart(path, source)
-        with staged(path, overwrite, INJECTION_RECORD) as draft:
+        with staged(path, overwrite, INJECTION_RECORD, self._folder.access) as draft:
             for folder in ("db", "mask"):
                 (draft / folder).mkdir()
             for name, table in self._masked.tables.items():
@@ -80,10 +81,12 @@ class MaskedDataset:
                 *filter(Path.is_file, source.glob("tasks/*/*")),
             ]:
                 (copy := draft / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
+                shutil.copy(file, copy)  # with its mode, since labels may be more secret
             for manifest in draft.glob(f"tasks/*/{MANIFEST}"):
                 if not (manifest.parent / "train.parquet").exists():
                     store_labels(self._folder, self._original, manifest.parent)
+            if provenance := read_provenance(source):
+                provenance.write(draft)
             record = {"format_version": _FORMAT_VERSION, **self._how, "shares": self.shares}
             (draft / INJECTION_RECORD).write_text(json.dumps(record, indent=1))
 

@@ -27,14 +27,24 @@ def filling_sections(record: dict[str, Any]) -> list[Section]:
         errors = ["-" if error is None else form.format(error) for error in errors_of(column)]
         filled, scored = (f"{column[count]:,}" for count in ("filled", "scored_cells"))
         rows.append([title_of(column), filled, column["method"], *errors, scored])
-    notes = ["Errors are the MAE, or the share of wrong categories, on cells that were hidden."]
+    notes = [
+        "Errors are the MAE, or the share of wrong categories, on hidden cells like those filled."
+    ]
     notes += _doubts(columns)
     if columns and not record["past_only"]:
-        notes.append("Later rows informed earlier ones. To forecast, fill with --past-only.")
+        notes.append("Later rows may have informed earlier ones. To forecast, use --past-only.")
     headers = ["column", "filled", "method", "error", "median or mode", "hidden cells"]
     rules = [
         f"{title_of(r)} {r['rule']}: {r['rows']:,} cells stay NULL."
         for r in record["does_not_apply"]
+    ]
+    rules += [
+        f"{title_of(r)}: {r['rows']:,} cells stay NULL, {r['reason']}."
+        for r in record.get("unknown", [])
+    ]
+    rules += [
+        f"{table}: {rows:,} rows that are wholly empty stay so."
+        for table, rows in record.get("empty_rows", {}).items()
     ]
     left = [f"Left NULL: {title_of(row)}, {row['reason']}." for row in record["skipped"]]
     sections = [Section("Filled", headers, rows, notes if rows else ["No cell was filled."])]

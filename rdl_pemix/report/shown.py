@@ -5,13 +5,15 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
+from rdl_pemix.access import OPEN, Access
 from rdl_pemix.outputs import staged
 
 
 class Report(ABC):
     """A result that prints itself, shows itself in a notebook, and can be saved as a page."""
 
-    def __init__(self, content: dict[str, Any]) -> None:
+    def __init__(self, content: dict[str, Any], access: Access = OPEN) -> None:
+        self._access = access
         self._content = content
 
     def to_dict(self) -> dict[str, Any]:
@@ -20,7 +22,7 @@ class Report(ABC):
 
     def save_html(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write one page, with its plots, that needs no other file and no network."""
-        with staged(path, overwrite) as draft:
+        with staged(path, overwrite, access=self._access) as draft:
             draft.write_text(self._html(whole_page=True), encoding="utf-8")
 
     def _repr_html_(self) -> str:

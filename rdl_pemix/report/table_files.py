@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rdl_pemix.access import Access
 from rdl_pemix.errors import InputError
 from rdl_pemix.outputs import check_output, staged
 
@@ -23,13 +24,19 @@ def check_table_file(path: Path, overwrite: bool) -> None:
     check_output(path, overwrite)
 
 
-def write_table_file(parts: Iterable["pd.DataFrame"], path: Path, overwrite: bool) -> None:
+def write_table_file(
+    parts: Iterable["pd.DataFrame"], path: Path, overwrite: bool, access: Access
+) -> None:
     """The parts follow one another in one file, and only one is in memory at a time."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     check_table_file(path, overwrite)
-    with staged(path, overwrite) as draft, draft.open("wb") as file, ExitStack() as stack:
+    with (
+        staged(path, overwrite, access=access) as draft,
+        draft.open("wb") as file,
+        ExitStack() as stack,
+    ):
         for number, part in enumerate(parts):
             if path.suffix.lower() == ".csv":
                 file.write(csv_text(part, header=not number).encode())

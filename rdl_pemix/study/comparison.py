@@ -166,12 +166,14 @@ class Plan:
                 splits.check_injection("u-mcar" if mechanism == "columns" else mechanism, rate)
             for entry in self._entries.values():
                 splits.schema(entry.settings, task.val_time)
+        self._access = task.access
         self._names = {"dataset": task.folder.manifest.name, "task": task.manifest.name}
         self._metric, self._unsearchable = splits.metric, tuning.unsearchable(task)
         self._groups = telling_groups(splits.metric, splits.labels["test"])
 
     def run(self, runner: Runner, goal: Goal = "test") -> dict[str, Any]:
         """The content of a `Comparison`."""
+        runner.store.access |= self._access
         grid, known = self._grid, len(runner.failures)
         planned = [
             (self._run(label, condition, goal), [*entry.fixed, *self._unsearchable])

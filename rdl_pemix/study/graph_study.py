@@ -5,6 +5,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from rdl_pemix.access import Access
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.homogeneous.data.catalogue import load_graph
 from rdl_pemix.homogeneous.data.graphs import AbsentData, Graph
@@ -53,6 +54,8 @@ class GraphPlans:
                     raise
                 self.absent[name] = str(error)
                 progress.say(f"Skipping {name}, which is absent")
+        paths = [Path(name).expanduser() for name in graphs]  # of a user's own graphs
+        self._access = Access.of(file for path in paths for file in [path, *path.glob("*.csv")])
         self.ready = bool(graphs)
         self._experiments = [
             (e, _configured(graphs[e.data], e)) for e in study.experiments if e.data in graphs
@@ -62,6 +65,7 @@ class GraphPlans:
         ]
 
     def run(self, runner: Runner) -> dict[str, Any]:
+        runner.store.access |= self._access
         return {
             "experiments": [Curves(*pair, runner).run() for pair in self._experiments],
             "imputations": [benchmark.run(runner) for benchmark in self._imputations],

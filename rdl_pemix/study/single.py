@@ -72,6 +72,7 @@ def train(
         source = Source.find(dataset, task, dict(column_types or {}))
         plan = Run(source, template, preset, chosen, seed, device=place)
         with Runner(checkpoints, jobs_for([place], jobs, None), None, display) as runner:
+            runner.store.access = splits.task.access
             fixed = [*fixed, *tuning.unsearchable(splits.task)]
             (best,) = tuning.tune([(plan, fixed)], tune, splits.metric, runner)
         template, chosen, store = best.method, best.settings, runner.store

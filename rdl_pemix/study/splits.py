@@ -22,7 +22,6 @@ from rdl_pemix.context.planning import (
 )
 from rdl_pemix.context.schema import LabelQuery, Schema
 from rdl_pemix.context.visibility import Questions, ask
-from rdl_pemix.database.filled import warn_if_filled_from_the_future
 from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.labels import SPLITS, Labels
 from rdl_pemix.database.tables import read_for_model
@@ -55,10 +54,10 @@ class Splits:
         started = time.perf_counter()
         folder = open_folder(dataset)
         path = folder.find_task(task)
-        warn_if_filled_from_the_future(folder.path, folder.val_time)
         in_dataset = folder.hosted or path.parent == folder.path / "tasks"
         self.reference = str(task) if in_dataset else str(path.resolve())
         self.task = Task(folder, read_for_model(folder), path)
+        self.task.refuse_leaks()
         self.metric = METRICS[self.task.target.task_type]
         self.labels = {split: self.task.labels(split) for split in SPLITS}
         self._check_labels()

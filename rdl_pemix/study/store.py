@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from rdl_pemix.access import OPEN
 from rdl_pemix.errors import InputError, warn
 from rdl_pemix.outputs import staged
 
@@ -51,6 +52,7 @@ class Store:
 
     def __init__(self, folder: str | Path | None) -> None:
         check_store(folder)
+        self.access = OPEN  # to the data of its runs, which each study narrows
         self.folder = None if folder is None else Path(folder).expanduser()
         self.versions = library_versions()
         self._known: dict[str, dict[str, Any]] = {}
@@ -110,5 +112,5 @@ class Store:
         if self.folder and content is None:
             (self.folder / name).unlink(missing_ok=True)
         elif self.folder and content is not None:
-            with staged(self.folder / name, overwrite=True) as draft:
+            with staged(self.folder / name, overwrite=True, access=self.access) as draft:
                 draft.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -152,9 +152,8 @@ def _model(
     spec.watches = watch_columns(splits.data.database, spec.database, inputs.cut)
     spec.pauses = longest_pauses(splits.data.database, spec.database, inputs.cut)
     spec.calibration, spec.errors, spec.result = trained.calibration, trained.errors, result
-    return Model(
-        concealed(spec, splits.task.database), trained.method, inputs.basis.repair, first_fit
-    )
+    spec = concealed(spec, splits.task.database)
+    return Model(spec, trained.method, inputs.basis.repair, splits.task.access, first_fit)
 
 
 def spec_of(splits: Splits, method: Method, train: Inputs) -> ModelSpec:

@@ -6,6 +6,7 @@ import pytest
 from sklearn.base import clone
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from rdl_pemix import DataWarning, Imputer, InputError
 
@@ -60,7 +61,9 @@ def test_a_saved_imputer_fills_as_it_did(shop, tmp_path):
     for name, frame in loaded.transform(given).items():
         pd.testing.assert_frame_equal(frame, filled[name])
     assert loaded.report_.to_dict() == imputer.report_.to_dict()
-    assert len(loaded.uncertainty(given)["orders"]) == given["orders"].city.isna().sum()
+    assert (
+        len(loaded.uncertainty(given)["orders"]) == len(imputer.uncertainty(given)["orders"]) > 200
+    )
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(InputError, match="not a whole imputer"):
         Imputer.load(file)
@@ -190,3 +193,57 @@ def test_long_codes_under_any_name_are_categories_and_guesses_are_called_so():
     imputer = Imputer().fit(frame)
     assert [reported(imputer, c)["kind"] for c in frame] == ["categorical", "numerical"]
     assert "likely wrong, so consider --skip: table.reaction." in str(imputer.report_)
+
+
+@pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
+@parametrize_with_checks([Imputer()])
+def test_it_is_a_scikit_learn_transformer(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("dated", [True, False])
+def test_a_rows_fills_do_not_depend_on_the_rows_that_come_with_it(dated):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"line": rng.choice([f"l{i}" for i in range(15)], 700)})
+    frame["level"] = pd.Series(rng.normal(size=700)).groupby(frame.line).cumsum()
+    frame["total"] = rng.integers(50, size=700).cumsum()
+    frame = frame.mask(rng.random(frame.shape) < 0.3)
+    if dated:
+        frame["day"] = pd.date_range("2020", periods=700)
+    imputer = Imputer()
+    fitted = frame.sample(660, random_state=0)
+    filled = imputer.fit_transform(fitted)
+    mixed = pd.concat([frame.drop(fitted.index)[:20], fitted[:10]])
+    together = imputer.transform(mixed)
+    alone = pd.concat([imputer.transform(mixed[i : i + 1]) for i in range(30)])
+    pd.testing.assert_frame_equal(together, alone)
+    pd.testing.assert_frame_equal(together[20:], filled[:10])
+
+
+def test_columns_go_by_name():
+    people = pd.DataFrame({"age": np.arange(200.0) % 50, "pay": holes(np.arange(200) % 50 * 500)})
+    people["month"] = holes(pd.period_range("2010-01", periods=200, freq="M"))
+    with pytest.warns(DataWarning, match="month"):
+        imputer = Imputer().set_output(transform="pandas").fit(people)
+    filled = imputer.transform(people[["month", "pay", "age"]])
+    pd.testing.assert_frame_equal(filled, people.assign(pay=500 * people.age), atol=1)
+    for other, said in (people[["age", "month"]], "pay was there"), (people.assign(x=1), "on x"):
+        with pytest.raises(InputError, match=said):
+            imputer.transform(other)
+
+
+def test_a_saved_imputer_names_no_one(tmp_path):
+    rng = np.random.default_rng(0)
+    buyer = rng.integers(100, size=900)
+    orders = pd.DataFrame({"order_id": range(900), "customer_id": buyer})
+    orders["contact"] = [f"user{number}@mail.example" for number in buyer]
+    orders["ship_to"] = holes([f"{number} Elm Street" for number in buyer])
+    names = [f"Ann Lee the {number}th" for number in range(100)]
+    tables = {"orders": orders, "customers": pd.DataFrame({"customer_id": range(100), "n": names})}
+    imputer = Imputer()
+    filled = imputer.fit_transform(tables)["orders"]
+    imputer.save(tmp_path / "imputer.json")
+    saved = (tmp_path / "imputer.json").read_text()
+    assert not [text for text in ("@mail", "Elm Street", "Ann Lee") if text in saved]
+    loaded = Imputer.load(tmp_path / "imputer.json").transform(tables)["orders"]
+    assert loaded.equals(filled) and filled.ship_to.notna().mean() > 0.99

@@ -65,7 +65,7 @@ def test_a_csv_file_changes_in_its_null_cells_alone(tmp_path):
         assert not rdl_pemix.import_database(tmp_path / "out", tmp_path / "db", encoding="cp1252")[
             "skipped"
         ]
-    assert (tmp_path / "db/imputation.json").exists()  # which makes training warn
+    assert (tmp_path / "db/imputation.json").exists()  # which makes training refuse it
 
 
 def test_parquet_parts_keep_their_types(tmp_path):

@@ -11,7 +11,7 @@ import relbench
 import yaml
 
 import rdl_pemix
-from rdl_pemix import DataWarning, InputError
+from rdl_pemix import InputError
 from rdl_pemix.study.splits import Splits
 from tests.shop import VAL, make_shop
 
@@ -201,14 +201,10 @@ def test_a_past_only_copy_keeps_its_tasks_and_their_secrets(tmp_path):
     assert not [warning for warning in caught if "impute" in str(warning.message)]
 
 
-def test_training_on_any_other_filled_copy_is_warned_of(shop_folder, tmp_path):
-    folder = tmp_path
-    rdl_pemix.impute(shop_folder, folder / "out", columns=["users.age"], draws=1)
-    assert not (folder / "out/tasks").exists()
-    assert not json.loads((folder / "out/imputation.json").read_text())["past_only"]
-    for copy in "out", "out/draws/1":
-        with pytest.warns(DataWarning, match="from later rows too"):
-            Splits(folder / copy, shop_folder / "tasks/buys")
+def test_any_other_filled_copy_has_no_tasks(shop_folder, tmp_path):
+    rdl_pemix.impute(shop_folder, tmp_path / "out", columns=["users.age"])
+    assert not (tmp_path / "out/tasks").exists()
+    assert not json.loads((tmp_path / "out/imputation.json").read_text())["past_only"]
 
 
 def test_the_data_set_is_never_written_to(shop_folder):

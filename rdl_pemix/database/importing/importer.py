@@ -8,7 +8,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from rdl_pemix.database.filled import IMPUTATION_RECORD, record_folder
 from rdl_pemix.database.importing.dating import dated_views, settle_split_dates
 from rdl_pemix.database.importing.entity_tables import (
     ask_for_entities,
@@ -76,17 +75,17 @@ def import_database(
     for name in include:
         given.table(name).ignore = False
     _protect_edits(target, schema)
-    with workspace() as space, staged(out or target, overwrite, IMPORT_RECORD) as draft:
+    with workspace() as space:
         opened = open_source(source, space, given)
         _ask_for_times(opened, times)
         # A flat table that is passed as it is has no other way to name its entities.
         is_flat = in_memory and len(opened.tables) == 1 and "entities" not in given.model_fields_set
         ask_for_entities(opened, entities or (repeated_ids(opened) if is_flat else ()))
-        record = _write_dataset(opened, draft)
-        _renew_tasks(target, draft)
-        if on_disk:  # so that training can tell a filled copy
-            for file in record_folder(Path(str(source)).expanduser()).glob(IMPUTATION_RECORD):
-                shutil.copyfile(file, draft / IMPUTATION_RECORD)
+        with staged(out or target, overwrite, IMPORT_RECORD, opened.access) as draft:
+            record = _write_dataset(opened, draft)
+            _renew_tasks(target, draft)
+            if provenance := opened.provenance():
+                provenance.write(draft)
     if out is None:
         share_tasks(target, record["tables"])
     return ImportRecord(record, target)

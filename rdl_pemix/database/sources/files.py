@@ -7,7 +7,7 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rdl_pemix.database.filled import DRAWS, IMPUTATION_RECORD, UNCERTAINTY
+from rdl_pemix.database.filled import DRAWS, IMPUTATION_RECORD, UNCERTAINTY, record_folder
 from rdl_pemix.database.sources.csv_file import read_csv
 from rdl_pemix.database.sources.source import (
     Skipped,
@@ -58,6 +58,8 @@ def _find_tables(source: Source, path: Path) -> tuple[dict[str, Path], dict[str,
     """By table name, what is surely a table, and what may be one."""
     entries = sorted(path.iterdir()) if path.is_dir() else [path]
     entries = [entry for entry in entries if not entry.name.startswith((".", "~$"))]
+    records = {record_folder(entry) for entry in entries if entry.is_file()}
+    entries = [entry for entry in entries if entry not in records]
     if (path / IMPUTATION_RECORD).is_file():
         entries = [e for e in entries if e.name not in (IMPUTATION_RECORD, UNCERTAINTY, DRAWS)]
     if (
@@ -151,7 +153,8 @@ def read_parquet_table(source: Source, name: str, path: Path) -> SourceTable:
         view = source.space.create("VIEW", f"SELECT {', '.join(selected)} FROM {scan}")
     except duckdb.Error as error:
         raise InputError(f"The parts of {path} do not form one table: {error}") from error
-    return SourceTable(view, untyped=set(partitions), files=files)
+    durations = {title for title, field in fields.items() if pa.types.is_duration(field.type)}
+    return SourceTable(view, untyped=set(partitions), durations=durations, files=files)
 
 
 def parquet_view(space: Workspace, file: Path) -> str:

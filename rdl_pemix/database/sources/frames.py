@@ -1,6 +1,7 @@
 """Tables in memory: DataFrames or Arrow tables, by name."""
 
 import hashlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -9,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rdl_pemix.database.filled import FRAME_MARK, PANDAS_ATTRS
 from rdl_pemix.database.sources.files import read_parquet_table
 from rdl_pemix.database.sources.source import Source, check_columns
 from rdl_pemix.errors import InputError
@@ -68,6 +70,7 @@ def write_table(name: str, table: pa.Table, file: Path | pa.NativeFile) -> None:
 def _to_arrow(name: str, frame: pd.DataFrame) -> pa.Table:
     if frame.columns.nlevels > 1:
         raise InputError(f"The table {name!r} has several levels of column names. Flatten them.")
+    mark = frame.attrs.get(FRAME_MARK)
     frame = frame.rename(columns=str)
     if levels := [n for n in frame.index.names if n is not None and str(n) not in frame.columns]:
         frame = frame.reset_index(levels).rename(columns=str)
@@ -75,9 +78,11 @@ def _to_arrow(name: str, frame: pd.DataFrame) -> pa.Table:
         frame = frame.reset_index(drop=True)
     check_columns(list(frame.columns), f"The table {name!r}")
     try:
-        return pa.Table.from_pandas(frame, nthreads=1)
+        table = pa.Table.from_pandas(frame, nthreads=1)
     except (pa.ArrowException, TypeError, OverflowError) as error:
         raise InputError(
             f"The table {name!r} has a column of mixed or unusual values: "
             f"{'; '.join(map(str, error.args[::-1]))}. Give it one type, as with .astype('string')."
         ) from error
+    attrs = {PANDAS_ATTRS: json.dumps({FRAME_MARK: mark})} if mark else {}
+    return table.replace_schema_metadata(table.schema.metadata | attrs)

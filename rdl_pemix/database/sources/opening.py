@@ -3,6 +3,8 @@
 from os import PathLike
 from pathlib import Path
 
+from rdl_pemix.access import OWNER_ONLY, Access
+from rdl_pemix.database.filled import Provenance, provenance_of_file
 from rdl_pemix.database.schema_file import Schema
 from rdl_pemix.database.sources.duckdb_file import read_duckdb
 from rdl_pemix.database.sources.files import is_table_file, read_files
@@ -19,6 +21,7 @@ _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a post
 def open_source(location: str | Path | Frames, space: Workspace, schema: Schema) -> Source:
     """Read the tables at a path, at a URL or in memory into `space`, and warn of any left out."""
     source = _read(location, space, schema)
+    _trace_origin(source, location)
     unread = [entry for entry in source.skipped if entry.what not in ("document", "ignored table")]
     if unread:
         message = f"Not read: {listed([f'{entry.name} ({entry.what})' for entry in unread])}."
@@ -29,6 +32,21 @@ def open_source(location: str | Path | Frames, space: Workspace, schema: Schema)
             )
         warn(message)
     return source
+
+
+def _trace_origin(source: Source, location: str | Path | Frames) -> None:
+    """Note who may read the tables, and whether they were filled."""
+    if isinstance(location, str | PathLike) and is_address(location):
+        source.access = OWNER_ONLY  # the server lets in only those with a role
+        return
+    path = source.space.folder
+    if on_disk := isinstance(location, str | PathLike):
+        path = Path(location).expanduser().absolute()
+    for table in source.tables.values():
+        files = [file.absolute() for file in table.files] or [path]
+        table.provenance = Provenance.of_all(provenance_of_file(file, path) for file in files)
+        if on_disk:
+            source.access |= Access.of(files)
 
 
 def _read(location: str | Path | Frames, space: Workspace, schema: Schema) -> Source:

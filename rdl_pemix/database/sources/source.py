@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from rdl_pemix.access import OPEN, Access
+from rdl_pemix.database.filled import Provenance
 from rdl_pemix.database.limits import check_limit
 from rdl_pemix.database.schema_file import ForeignKey, Schema
 from rdl_pemix.database.sql import Workspace
@@ -45,10 +47,12 @@ class SourceTable:
     primary_key: list[str] = field(default_factory=list)
     foreign_keys: list[ForeignKey] = field(default_factory=list)
     dates: set[str] = field(default_factory=set)  # declared as dates, however they are stored
+    durations: set[str] = field(default_factory=set)  # which the relation shows as seconds
     checked_for_dates: set[str] = field(default_factory=set)  # so that none is warned of twice
     proposed: set[str] = field(default_factory=set)  # whose type the schema file left open
     files: list[Path] = field(default_factory=list)  # that hold its rows, in their order
     layout: TextLayout | None = None
+    provenance: Provenance | None = None  # if it was filled
 
 
 @dataclass
@@ -59,6 +63,15 @@ class Source:
     tables: dict[str, SourceTable] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    access: Access = OPEN
+
+    def provenance(self) -> Provenance | None:
+        """What any fills in its tables were made from. Call it once their times are settled."""
+        return Provenance.of_all(
+            table.provenance.in_table(self.schema.table(name).is_dated)
+            for name, table in self.tables.items()
+            if table.provenance
+        )
 
     def note(self, table: str, column: str | None, what: str, count: int) -> None:
         if count:

@@ -2,7 +2,8 @@
 
 import re
 import sqlite3
-from contextlib import closing
+from collections.abc import Iterable
+from contextlib import closing, suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -26,11 +27,16 @@ _ARROW_TYPES = {
 }
 
 
+def open_sqlite(path: Path) -> closing[sqlite3.Connection]:
+    """A connection that cannot write, and closes at the end of its block."""
+    return closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True))
+
+
 def read_sqlite(source: Source, path: Path) -> None:
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+        with open_sqlite(path) as database:
             database.execute("BEGIN")  # one snapshot for all tables
-            tables, on_request = _find_tables(database)
+            tables, on_request = find_tables(database)
             for name in source.wanted(tables, on_request):
                 try:
                     source.tables[name] = _read_table(source, database, name)
@@ -43,7 +49,7 @@ def read_sqlite(source: Source, path: Path) -> None:
         raise InputError(f"Cannot read the SQLite file {path}: {error}.") from error
 
 
-def _find_tables(database: sqlite3.Connection) -> tuple[list[str], dict[str, Skipped]]:
+def find_tables(database: sqlite3.Connection) -> tuple[list[str], dict[str, Skipped]]:
     """Ordinary tables, and views and virtual tables. pragma_table_list would need SQLite 3.37."""
     found = database.execute(
         "SELECT name, CASE WHEN type = 'table' AND coalesce(rootpage, 0) = 0 THEN 'virtual table' "
@@ -54,6 +60,30 @@ def _find_tables(database: sqlite3.Connection) -> tuple[list[str], dict[str, Ski
     shadows = {f"{name}_{suffix}" for name in virtual for suffix in _SHADOW_SUFFIXES}
     tables = [name for name, sort in found if sort == "table" and name not in shadows]
     return tables, {name: Skipped(name, sort) for name, sort in found if sort != "table"}
+
+
+def row_address(database: sqlite3.Connection, name: str) -> list[str]:
+    """SQL for what names a row of a table whatever its cells hold: its rowid, or else its primary
+    key. Empty for a view, and for a table with neither."""
+    info = database.execute(
+        "SELECT c.name, pk FROM sqlite_master t, pragma_table_xinfo(t.name) c "
+        "WHERE t.name = ? AND t.rootpage > 0 ORDER BY pk",
+        [name],
+    ).fetchall()
+    taken = {column.lower() for column, _ in info}
+    aliases = [alias for alias in ("rowid", "_rowid_", "oid") if alias not in taken]
+    if info and aliases:
+        with suppress(sqlite3.OperationalError):  # WITHOUT ROWID
+            database.execute(f"SELECT {aliases[0]} FROM {quote(name)} LIMIT 0")
+            return aliases[:1]
+    return [quote(column) for column, place in info if place]
+
+
+def scan(database: sqlite3.Connection, name: str, cells: Iterable[str]) -> sqlite3.Cursor:
+    """Some `cells`, as SQL, of each row. Left to itself, SQLite may give an index's order."""
+    address = ", ".join(row_address(database, name))
+    order = f"ORDER BY {address}" if address else ""
+    return database.execute(f"SELECT {', '.join(cells)} FROM {quote(name)} {order}")
 
 
 def _read_table(source: Source, database: sqlite3.Connection, name: str) -> SourceTable:
@@ -79,7 +109,7 @@ def _read_table(source: Source, database: sqlite3.Connection, name: str) -> Sour
     space, schema = source.space, pa.schema(fields)
     space.connection.register("batch", schema.empty_table())
     relation = space.create("TABLE", "FROM batch")
-    rows = database.execute(f"SELECT {', '.join(map(quote, columns))} FROM {quote(name)}")
+    rows = scan(database, name, map(quote, columns))
     while batch := rows.fetchmany(_BATCH_ROWS):
         arrays = [_array(*pair) for pair in zip(zip(*batch, strict=True), fields, strict=True)]
         space.connection.register("batch", pa.table(arrays, schema=schema))

@@ -1,12 +1,12 @@
 """A filled copy of a RelBench data set, with a flag and an uncertainty for each filled column."""
 
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.parquet as pq
 
+from rdl_pemix.database.filled import read_provenance
 from rdl_pemix.database.folder import Folder
 from rdl_pemix.database.manifests import (
     IMPORT_RECORD,
@@ -15,10 +15,13 @@ from rdl_pemix.database.manifests import (
     read_yaml,
     write_yaml,
 )
-from rdl_pemix.database.tables import read_database
+from rdl_pemix.database.sql import Workspace, workspace
+from rdl_pemix.database.tables import plain, read_database
 from rdl_pemix.database.task_writer import store_labels
-from rdl_pemix.imputing.copies.originals import Refused
-from rdl_pemix.imputing.copies.patches import Patch, patched
+from rdl_pemix.imputing.copies.parquet_files import parts_contents, read_columns, write_parts
+from rdl_pemix.imputing.copies.patches import Patch, Refused
+from rdl_pemix.imputing.copies.proof import prove_filled, prove_rest_unchanged
+from rdl_pemix.imputing.imputer.column_model import Fills
 from rdl_pemix.imputing.imputer.database_model import Filled
 from rdl_pemix.imputing.imputer.plan import Name
 
@@ -38,25 +41,18 @@ class Dataset:
             for column in table.feature_columns
             if {column + _FLAG, column + _UNCERTAINTY} & set(table.data.column_names)
         }
+        self.access = folder.access
+        self.provenance = read_provenance(folder.path)
+        self.listed: set[Name] = set()
+        self.empty_rows: dict[str, int] = {}
         self.tasks = sorted(folder.path.glob(f"tasks/*/{MANIFEST}")) if past_only else []
         self.secrets = [_hidden(read_yaml(file, TaskManifest, strict=False)) for file in self.tasks]
 
     def write(self, filled: Filled, target: Path) -> Refused:
         (target / "db").mkdir()
-        for name, table in self.database.tables.items():
-            file = target / "db" / f"{name}.parquet"
-            if not filled[name]:
-                shutil.copyfile(self.folder.table_file(name), file)
-                continue
-            data = patched(
-                table.data, {c: Patch.of(f, table.column(c)) for c, f in filled[name].items()}
-            )
-            for column, fills in filled[name].items():
-                flags, uncertainty = np.zeros(len(table), bool), np.zeros(len(table))
-                flags[fills.rows], uncertainty[fills.rows] = True, fills.uncertainty
-                data = data.append_column(column + _FLAG, pa.array(flags))
-                data = data.append_column(column + _UNCERTAINTY, pa.array(uncertainty))
-            pq.write_table(data, file)
+        with workspace() as space:
+            for name in self.database.tables:
+                self._write_table(space, name, filled[name], target / "db" / f"{name}.parquet")
         shutil.copyfile(self.folder.path / MANIFEST, target / MANIFEST)
         if self.past_only and (self.folder.path / IMPORT_RECORD).exists():
             shutil.copyfile(self.folder.path / IMPORT_RECORD, target / IMPORT_RECORD)
@@ -65,10 +61,31 @@ class Dataset:
             self._keep_task(manifest.parent, target / "tasks" / manifest.parent.name, given_away)
         return {}
 
+    def _write_table(
+        self, space: Workspace, name: str, filled: Mapping[str, Fills], copy: Path
+    ) -> None:
+        table, file = self.database.tables[name], self.folder.table_file(name)
+        patches = {column: Patch.of(filled[column], table.column(column)) for column in filled}
+        added = {}
+        for column, fills in filled.items():
+            added[column + _FLAG] = np.zeros(len(table), bool)
+            added[column + _FLAG][fills.rows] = True
+            added[column + _UNCERTAINTY] = np.zeros(len(table))
+            added[column + _UNCERTAINTY][fills.rows] = fills.uncertainty
+        if not filled:
+            shutil.copyfile(file, copy)
+            return
+        write_parts([file], patches, [copy], added)
+        before, after = (parts_contents(space, name, [path]) for path in (file, copy))
+        prove_rest_unchanged(before, after, {name: patches})
+        written = read_columns(copy, patches)
+        for column, patch in patches.items():
+            prove_filled(f"{name}.{column}", plain(written[column]), patch)
+
     def _keep_task(self, task: Path, copy: Path, filled_secrets: list[Name]) -> None:
         copy.mkdir(parents=True)
         for file in filter(Path.is_file, task.iterdir()):
-            shutil.copyfile(file, copy / file.name)
+            shutil.copy(file, copy / file.name)  # with its mode, since labels may be more secret
         if not (copy / "train.parquet").exists():  # so that no label is made of filled cells
             store_labels(self.folder, self.database, copy)
         if filled_secrets:

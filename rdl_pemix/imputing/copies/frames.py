@@ -40,6 +40,8 @@ def to_arrow(name: str, frame: pd.DataFrame) -> pa.Table:
 
 
 def _array(series: pd.Series) -> pa.Array:
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
     try:
         return pa.array(series, from_pandas=True)
     except (pa.ArrowException, TypeError, OverflowError):
@@ -83,12 +85,15 @@ def _is_dates(name: str, values: pa.Array) -> bool:
 
 def linked_tables(
     tables: Mapping[str, pa.Table], schema: Schema, past_only: bool
-) -> tuple[Database, Schema]:
-    """The `tables` with the keys and times that `schema` gives or `import` would propose, and a
-    schema that fixes those. Only NaN and None are NULL: no text is taken for a marker."""
+) -> tuple[Database, Schema, int | None]:
+    """The `tables` with the keys and times that `schema` gives or `import` would propose, a schema
+    that fixes those, and the time from which a forecast would be validated.
+
+    Only NaN and None are NULL: no text is taken for a marker.
+    """
     with workspace() as space:
         source = open_source(tables, space, schema.model_copy(deep=True))
-        database = read_tables(source, past_only)[0]
+        database, cut = read_tables(source, past_only)
     settled = Schema(entities=schema.entities, date_order=schema.date_order)
     for name in tables:
         if name not in database.tables:
@@ -105,7 +110,7 @@ def linked_tables(
         table.data = pa.table(
             {c: (table.data if is_moment(table.data[c].type) else tables[name])[c] for c in columns}
         )
-    return database, settled
+    return database, settled, cut
 
 
 def filled_frame(frame: pd.DataFrame, table: Table, filled: Mapping[str, Fills]) -> pd.DataFrame:

@@ -1,25 +1,32 @@
 """What `impute` fills: a RelBench data set, or any source that `import` reads."""
 
 import re
-import shutil
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Protocol
 
-import pyarrow.parquet as pq
-
+from rdl_pemix.access import Access
 from rdl_pemix.database.columns import Kind
+from rdl_pemix.database.filled import Provenance
+from rdl_pemix.database.importing.conversions import typed_view
 from rdl_pemix.database.sources.source import Source
-from rdl_pemix.database.tables import Database
-from rdl_pemix.imputing.copies.duckdb_file import writable_in_duckdb, write_duckdb
-from rdl_pemix.imputing.copies.parquet_files import write_parts
-from rdl_pemix.imputing.copies.patches import Patch, Patches, patched
+from rdl_pemix.database.sql import is_numeric, literal, workspace
+from rdl_pemix.database.tables import Database, plain
+from rdl_pemix.errors import DataWarning
+from rdl_pemix.imputing.copies.duckdb_file import DuckdbFile
+from rdl_pemix.imputing.copies.patches import Patch, Patches, Refused
+from rdl_pemix.imputing.copies.proof import (
+    Contents,
+    cell_hashes,
+    prove_filled,
+    prove_rest_unchanged,
+)
 from rdl_pemix.imputing.copies.reading import declared_kinds, read_tables
-from rdl_pemix.imputing.copies.sqlite_file import writable_in_sqlite, write_sqlite
-from rdl_pemix.imputing.copies.text_file import write_text
+from rdl_pemix.imputing.copies.sqlite_file import SqliteFile
+from rdl_pemix.imputing.copies.table_files import TableFiles
 from rdl_pemix.imputing.imputer.database_model import Filled
 from rdl_pemix.imputing.imputer.plan import Name
-
-Refused = dict[Name, list[int]]  # rows that a constraint of the database kept NULL
 
 
 class Original(Protocol):
@@ -27,86 +34,120 @@ class Original(Protocol):
     cut: int | None  # from when a forecast is validated
     kinds: dict[str, dict[str, Kind]]
     locked: dict[Name, str]
+    listed: set[Name]
     secrets: list[set[Name]]
+    access: Access
+    provenance: Provenance | None  # of earlier fills
+    empty_rows: dict[str, int]  # that a table's file has, and that are no rows of the table
 
     def write(self, filled: Filled, target: Path) -> Refused:
-        """Write a filled copy: into `target` if that is a folder, and else as that file."""
+        """Write a filled copy: into `target` if that is a folder, and else as that file.
+
+        Raises InputError unless it reads back as the source with those fills that are not refused.
+        """
+
+
+class Storage(Protocol):
+    """The format of a source. A `target` is a folder for a copy, or the copy's one file."""
+
+    def writable(self) -> dict[str, set[str]]:
+        """The columns of each table that can take a fill."""
+
+    def write(self, patches: Mapping[str, Patches], target: Path) -> Refused:
+        """Write the source with its `patches`, and return those that it could not take."""
+
+    def contents(self, target: Path | None) -> Contents:
+        """What is stored in a copy or, for None, in the source."""
+
+    def read_back(self, copy: Source, target: Path) -> None:
+        """Add to `copy` the tables that its schema names, read as the source was."""
 
 
 class RawSource:
     """Files, SQLite and DuckDB are written as they came. Postgres, with no `path`, as Parquet."""
 
     def __init__(self, source: Source, path: Path | None, past_only: bool) -> None:
-        self.source, self.path, self.secrets = source, path, list[set[Name]]()
+        self.source = source
+        self.storage = _storage(source, path)
+        self.contents = self.storage.contents(None)
+        if path is None:
+            for name, table in source.tables.items():
+                self.contents.cells[name] = cell_hashes(source.space, table.relation)
         self.database, self.cut = read_tables(source, past_only)
         self.kinds = declared_kinds(source.schema)
-        self.in_files = any(table.files for table in source.tables.values())
-        writable = self._writable()
+        self.access = source.access
+        self.provenance = source.provenance()
+        self.secrets: list[set[Name]] = []
+        self.empty_rows = {
+            change.table: change.count
+            for change in source.changes
+            if change.what == "empty rows dropped"
+        }
+        self.listed = {
+            (name, column)
+            for name, table in source.tables.items()
+            for column, kind in source.space.types(table.relation).items()
+            if column in table.durations or not (kind == "VARCHAR" or is_numeric(kind))
+        }
+        writable = self.storage.writable()
         self.locked = {
             (name, column): "which the source computes or keeps unique"
             for name, column in self.database.feature_names().values()
-            if name in writable and column not in writable[name]
+            if column not in writable.get(name, ())
         }
 
     def write(self, filled: Filled, target: Path) -> Refused:
-        made_up = self.source.schema.entities
-        patches = {name: self._patches(name, filled) for name in filled if name not in made_up}
-        if self.path is None:
-            for name in patches:
-                data = self.source.space.arrow(f"FROM {self.source.tables[name].relation}")
-                pq.write_table(patched(data, patches[name]), target / f"{file_name(name)}.parquet")
-        elif self.in_files:
-            for name in patches:
-                self._write_files(name, patches[name], target)
-        else:
-            file = target / self.path.name if target.is_dir() else target
-            if self._is_sqlite():
-                return write_sqlite(self.path, patches, file)
-            return write_duckdb(self.source, self.path, patches, file)
-        return {}
-
-    def _is_sqlite(self) -> bool:
-        assert self.path
-        with self.path.open("rb") as file:
-            return file.read(6) == b"SQLite"
-
-    def _writable(self) -> dict[str, set[str]]:
-        if self.path is None or self.in_files:  # but for the NAME=VALUE folders of Parquet parts
-            return {
-                name: {column for file in table.files for column in pq.read_schema(file).names}
-                for name, table in self.source.tables.items()
-                if table.files and not table.layout
-            }
-        if self._is_sqlite():
-            return writable_in_sqlite(self.path, self.source.tables)
-        return writable_in_duckdb(self.source)
+        patches = {name: self._patches(name, filled) for name in filled if filled[name]}
+        refused = self.storage.write(patches, target)
+        for (name, column), rows in refused.items():
+            patches[name][column] = patches[name][column].without(rows)
+        prove_rest_unchanged(self.contents, self.storage.contents(target), patches)
+        if patches:
+            self._prove_filled(patches, target)
+        return refused
 
     def _patches(self, name: str, filled: Filled) -> Patches:
-        table, specs = self.database.tables[name], self.source.schema.table(name).columns
+        table = self.database.tables[name]
+        specs = self.source.schema.table(name).columns
         return {
-            c: Patch.of(fills, table.column(c), specs[c].decimal)
-            for c, fills in filled[name].items()
+            column: Patch.of(fills, table.column(column), specs[column].decimal)
+            for column, fills in filled[name].items()
         }
 
-    def _write_files(self, name: str, patches: Patches, target: Path) -> None:
-        table, root = self.source.tables[name], self.path
-        assert root
-        if root.is_file() or (
-            len(table.files) > 1
-            and name == self.source.name == root.resolve().stem
-            and len(self.source.tables) == 1
-        ):
-            root = root.parent  # a table of parts keeps its own folder, apart from the record
-        copies = [target / f.relative_to(root) if target.is_dir() else target for f in table.files]
-        for copy in copies:
-            copy.parent.mkdir(parents=True, exist_ok=True)
-        if not patches:
-            for file, copy in zip(table.files, copies, strict=True):
-                shutil.copyfile(file, copy)
-        elif table.layout:
-            write_text(self.source, name, patches, copies[0])
-        else:
-            write_parts(table.files, patches, copies)
+    def _prove_filled(self, patches: Mapping[str, Patches], target: Path) -> None:
+        schema = self.source.schema.model_copy(deep=True)
+        schema.tables = {name: schema.tables[name] for name in patches}
+        with workspace() as space, warnings.catch_warnings():
+            warnings.simplefilter("ignore", DataWarning)  # the source's own, once more
+            copy = Source(self.source.name, space, schema)
+            self.storage.read_back(copy, target)
+            for name, columns in patches.items():
+                table = schema.tables[name]
+                table.columns = {column: table.columns[column] for column in columns}
+                cells = space.arrow(f"FROM {typed_view(copy, name)}")
+                for column, patch in columns.items():
+                    prove_filled(f"{name}.{column}", plain(cells[column]), patch)
+
+
+def _storage(source: Source, path: Path | None) -> Storage:
+    if path is None:
+        return TableFiles(source, _exported(source))
+    if any(table.files for table in source.tables.values()):
+        return TableFiles(source, path)
+    with path.open("rb") as file:
+        is_sqlite = file.read(6) == b"SQLite"
+    return SqliteFile(source, path) if is_sqlite else DuckdbFile(source, path)
+
+
+def _exported(source: Source) -> Path:
+    """A folder with a Parquet file for each table, which `source` then takes for its files."""
+    folder = source.space.folder / "exported"
+    folder.mkdir()
+    for name, table in source.tables.items():
+        table.files = [folder / f"{file_name(name)}.parquet"]
+        file = literal(str(table.files[0]))
+        source.space.connection.execute(f"COPY {table.relation} TO {file} (FORMAT parquet)")
+    return folder
 
 
 def file_name(table: str) -> str:

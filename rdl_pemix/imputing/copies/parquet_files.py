@@ -1,35 +1,113 @@
 """A filled copy of a Parquet file, or of a folder of parts."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from rdl_pemix.database.parquet import read_parquet
-from rdl_pemix.imputing.copies.patches import Patches
+from rdl_pemix.database.sql import Workspace, parquet_parts_scan
+from rdl_pemix.database.tables import plain
+from rdl_pemix.imputing.copies.parquet_columns import write_with_columns
+from rdl_pemix.imputing.copies.patches import Patch, Patches, replaced
+from rdl_pemix.imputing.copies.proof import Contents, cell_hashes
 
-_CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4"}
+
+def writable_in_parts(files: Sequence[Path]) -> set[str]:
+    """The columns that `files` store in types that agree. A NAME=VALUE folder is none of them."""
+    schemas = [pq.read_schema(file) for file in files]
+    writable = set()
+    for name in {name for schema in schemas for name in schema.names}:
+        with suppress(pa.ArrowException):
+            _joined([schema.empty_table() for schema in schemas], name)
+            writable.add(name)
+    return writable
 
 
-def write_parts(files: Sequence[Path], patches: Patches, targets: Sequence[Path]) -> None:
-    """Write each of a table's `files` to its target. A part that lacks a column still does."""
-    parts = [read_parquet(file) for file in files]
-    columns = {}
-    for name, patch in patches.items():
-        pieces = [p.select([name] if name in p.column_names else []) for p in parts]
-        whole = pa.concat_tables(pieces, promote_options="permissive")
-        columns[name] = patch.apply(whole[name])
+def write_parts(
+    files: Sequence[Path],
+    patches: Patches,
+    targets: Sequence[Path],
+    added: Mapping[str, np.ndarray] = {},
+) -> dict[str, np.ndarray]:
+    """Write each of a table's `files` to its target, with any `added` columns after its own.
+
+    Returns each column's rows that stay NULL, since their part lacks it or cannot hold the fill.
+    """
+    parts = [read_columns(file, patches) for file in files]
+    values = {name: patch.values(_joined(parts, name)) for name, patch in patches.items()}
+    refused = {name: patch.rows for name, patch in patches.items()}
     start = 0
     for file, part, target in zip(files, parts, targets, strict=True):
-        for name in columns.keys() & part.column_names:
-            filled, field = columns[name].slice(start, len(part)), part.field(name)
-            if len(parts) > 1 and not pa.types.is_null(field.type):
-                filled = filled.cast(field.type, safe=False)
-            part = part.set_column(
-                part.column_names.index(name), field.with_type(filled.type), filled
-            )
-        about = pq.read_metadata(file)
-        codec = about.row_group(0).column(0).compression if about.num_row_groups else "snappy"
-        pq.write_table(part, target, compression=_CODECS.get(codec, codec))
-        start += len(part)
+        for place, field in enumerate(part.schema):
+            rows, cells = _within(patches[field.name], values[field.name], start, part[field.name])
+            refused[field.name] = np.setdiff1d(refused[field.name], start + rows)
+            if len(rows):
+                filled = _filled(part[field.name], rows, cells)
+                part = part.set_column(place, field.with_type(filled.type), filled)
+        for name, cells in added.items():
+            part = part.append_column(name, pa.array(cells[start : start + len(part)]))
+        if part.num_columns:
+            write_with_columns(file, part, target)
+        else:
+            shutil.copyfile(file, target)
+        start += pq.read_metadata(file).num_rows
+    return refused
+
+
+def read_columns(file: Path, names: Collection[str]) -> pa.Table:
+    """Those of the columns `names` that a Parquet `file` has."""
+    table = pq.ParquetFile(file).read(list(names))
+    # PyArrow takes a.b for the field b of a struct a as well.
+    return table.select([name for name in names if name in table.column_names])
+
+
+def parts_contents(space: Workspace, name: str, files: Sequence[Path]) -> Contents:
+    """What the `files` of the table `name` hold, as both PyArrow and DuckDB read them."""
+    contents = Contents()
+    for number, file in enumerate(files):
+        types = space.types(parquet_parts_scan([file], partitioned=False))
+        for field in pq.read_schema(file):
+            if not pa.types.is_null(field.type):  # which takes the type of its fills
+                where = f"the type of {name}.{field.name} in part {number + 1}"
+                contents.definitions[where] = field, types.get(field.name)
+    contents.cells[name] = cell_hashes(space, parquet_parts_scan(list(files), partitioned=False))
+    return contents
+
+
+def _joined(parts: Sequence[pa.Table], name: str) -> pa.Array:
+    """The column `name` of those `parts` that have it, and NULLs for the rows of the others."""
+    columns = [plain(p[name]) if name in p.column_names else pa.nulls(len(p)) for p in parts]
+    tables = [pa.table({name: column}) for column in columns]
+    return plain(pa.concat_tables(tables, promote_options="permissive")[name])
+
+
+def _within(
+    patch: Patch, values: pa.Array, start: int, stored: pa.ChunkedArray
+) -> tuple[np.ndarray, pa.Array]:
+    """The rows and `values` of the fills that belong in a part, and that its type can hold."""
+    inside = (start <= patch.rows) & (patch.rows < start + len(stored))
+    rows = patch.rows[inside] - start
+    values = values.filter(inside)
+    kind = plain(stored[:0]).type
+    if pa.types.is_null(kind) or kind == values.type:
+        return rows, values
+    narrowed = values.cast(kind, safe=False)
+    if pa.types.is_floating(kind):
+        return rows, narrowed
+    exact = pc.equal(narrowed.cast(values.type, safe=False), values)
+    return rows[exact.to_numpy(zero_copy_only=False)], narrowed.filter(exact)
+
+
+def _filled(stored: pa.ChunkedArray, rows: np.ndarray, cells: pa.Array) -> pa.Array:
+    """The column with `cells` in its `rows`, and with its labels if it has a dictionary."""
+    filled = replaced(plain(stored).cast(cells.type), rows, cells)
+    if not pa.types.is_dictionary(stored.type):
+        return filled
+    labels = stored.unify_dictionaries().chunk(0).dictionary  # whose order may have a meaning
+    labels = pa.concat_arrays([labels.cast(cells.type), cells]).unique()
+    return pa.DictionaryArray.from_arrays(pc.index_in(filled, value_set=labels), labels)

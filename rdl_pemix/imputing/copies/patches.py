@@ -7,10 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from rdl_pemix.database.columns import is_number
-from rdl_pemix.database.tables import plain
 from rdl_pemix.database.times import is_text
 from rdl_pemix.imputing.imputer.column_model import Fills
 
@@ -34,6 +31,13 @@ class Patch(NamedTuple):
         nearest = np.searchsorted(levels[1:] / 2 + levels[:-1] / 2, fills.values)
         numbers = np.where(levels[nearest] == fills.values, np.nan, fills.values)
         return cls(fills.rows, firsts[nearest], numbers, fills.column.decimals, mark or ".")
+
+    def without(self, rows: np.ndarray) -> Self:
+        """The fills of all other rows."""
+        kept = ~np.isin(self.rows, rows)
+        return self._replace(
+            rows=self.rows[kept], donors=self.donors[kept], numbers=self.numbers[kept]
+        )
 
     def changes(self) -> Iterator[tuple[int, int, float | None]]:
         """Each row with its donor, and with its number unless the donor holds that."""
@@ -62,40 +66,19 @@ class Patch(NamedTuple):
         if is_text(stored.type):
             pairs = zip(self.numbers[fresh].tolist(), copied.filter(fresh).to_pylist(), strict=True)
             made = pa.array([self.spell(*pair) for pair in pairs], stored.type)
-        elif is_number(stored.type):
+        elif fresh.any():
             made = pa.array(self.numbers[fresh]).cast(stored.type, safe=False)
-        else:  # such as a time of day, which keeps to those that occur
+        else:
             return copied
-        return _replaced(copied, np.flatnonzero(fresh), made)
-
-    def apply(self, stored: pa.ChunkedArray) -> pa.Array:
-        """The whole column, filled. Its type and all its other cells stay as they are."""
-        values = plain(stored)
-        filled = _replaced(values, self.rows, self.values(values))
-        if not pa.types.is_dictionary(stored.type):
-            return filled.cast(stored.type)
-        labels = stored.unify_dictionaries().chunk(0).dictionary  # whose order may have a meaning
-        places = pc.index_in(filled, value_set=labels.cast(filled.type))
-        if places.null_count > filled.null_count:
-            return filled.cast(stored.type.value_type).dictionary_encode()
-        places = places.cast(stored.type.index_type)
-        return pa.DictionaryArray.from_arrays(places, labels, ordered=stored.type.ordered)
+        return replaced(copied, np.flatnonzero(fresh), made)
 
 
 Patches = dict[str, Patch]  # of one table, by column
+Refused = dict[tuple[str, str], np.ndarray]  # by table and column, rows that cannot take their fill
 
 
-def _replaced(values: pa.Array, rows: np.ndarray, new: pa.Array) -> pa.Array:
+def replaced(values: pa.Array, rows: np.ndarray, new: pa.Array) -> pa.Array:
+    """`values` with the `new` ones in their `rows`."""
     source = np.arange(len(values))
     source[rows] = len(values) + np.arange(len(rows))
     return pa.concat_arrays([values, new]).take(source)
-
-
-def patched(data: pa.Table, patches: Patches) -> pa.Table:
-    """`data` with its columns filled, and its schema's metadata kept."""
-    for name, patch in patches.items():
-        filled = patch.apply(data[name])
-        data = data.set_column(
-            data.column_names.index(name), data.field(name).with_type(filled.type), filled
-        )
-    return data

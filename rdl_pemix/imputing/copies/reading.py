@@ -3,6 +3,8 @@
 import warnings
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from rdl_pemix.database.columns import Kind
 from rdl_pemix.database.importing.conversions import is_real_date
@@ -58,6 +60,8 @@ def read_tables(source: Source, past_only: bool) -> tuple[Database, int | None]:
 def _read(source: Source, name: str, relation: str) -> Table:
     schema, time = source.schema.table(name), None
     data = source.space.arrow(f"SELECT * EXCLUDE ({_ROW}) FROM {relation}")
+    if name in source.tables:
+        data = _with_infinities(source, name, data)
     if schema.time:
         cell = quote(schema.time)
         real = source.space.arrow(f"SELECT if({is_real_date(cell)}, {cell}, NULL) FROM {relation}")
@@ -66,6 +70,19 @@ def _read(source: Source, name: str, relation: str) -> Table:
     foreign = dict.fromkeys(key_columns([], schema.foreign_keys), "")
     spec = TableManifest(pkey=key, time_col=schema.time, fkeys=foreign)
     return Table(name, data, spec, plain(data[key]) if key else None, time)
+
+
+def _with_infinities(source: Source, name: str, data: pa.Table) -> pa.Table:
+    """An import reads them as NULL, but they are observed cells, and so are not to be filled."""
+    floats = [field.name for field in data.schema if pa.types.is_floating(field.type)]
+    if not (floats := [column for column in floats if data[column].null_count]):
+        return data
+    tests = [f"isinf(TRY_CAST({quote(column)}::VARCHAR AS DOUBLE))" for column in floats]
+    masks = source.space.arrow(f"SELECT {', '.join(tests)} FROM {source.tables[name].relation}")
+    for column, infinite in zip(floats, masks.columns, strict=True):
+        kept = pc.if_else(infinite.fill_null(False), np.inf, data[column])
+        data = data.set_column(data.column_names.index(column), column, kept)
+    return data
 
 
 def _parent_rows(

@@ -3,29 +3,35 @@
 import io
 import re
 from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from rdl_pemix.database.sources.source import Source, TextLayout
 from rdl_pemix.errors import InputError
 from rdl_pemix.imputing.copies.patches import Patches
+from rdl_pemix.imputing.copies.proof import Contents
 
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
 _BLANKS = " \t\xa0"
 
 
+class _Text(NamedTuple):
+    above: str  # the header, and the lines before it
+    records: list[tuple[list[str], str]]  # the cells and the end of each line below
+    rows: list[list[str]]  # the very cells of those that the table has
+    mark: str
+
+
 def write_text(source: Source, name: str, patches: Patches, target: Path) -> None:
     """Write the file of the table `name` to `target`, with the same encoding and compression."""
-    table, options = source.tables[name], source.schema.table(name)
-    (path,), layout, encoding = table.files, table.layout, source.schema.encoding
+    table = source.tables[name]
+    (path,), layout = table.files, table.layout
     assert layout
-    with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as file:
-        above = "".join(file.readline() for _ in range(layout.lines_above))
-        text = file.read()
-    mark = '"' if options.quote is None else options.quote
-    records = list(_records(text, layout.delimiter, mark, options.escape or mark))
-    rows = [cells for cells, _ in records if _is_data(cells, layout, mark)]
+    above, records, rows, mark = _read(source, name, path)
     expected = source.space.value(f"SELECT count(*) FROM {table.relation}")
     if len(rows) != expected or any(len(cells) < len(layout.header) for cells in rows):
         raise InputError(
@@ -40,7 +46,34 @@ def write_text(source: Source, name: str, patches: Patches, target: Path) -> Non
             rows[row][place] = f"{mark}{cell}{mark}" if bare else cell
     text = above + "".join(layout.delimiter.join(cells) + end for cells, end in records)
     with pa.output_stream(target) as out:
-        out.write(text.encode(encoding))
+        out.write(text.encode(source.schema.encoding))
+
+
+def text_contents(source: Source, name: str, path: Path) -> Contents:
+    """What the file at `path` holds, which is laid out like that of the table `name`."""
+    layout = source.tables[name].layout
+    assert layout
+    above, records, rows, _ = _read(source, name, path)
+    shape = hash((above, *((len(cells), end) for cells, end in records)))
+    columns = [
+        np.fromiter(map(hash, cells), np.int64) for cells in zip_longest(*rows, fillvalue="")
+    ]
+    titles = [title or f"column {place + 1}" for place, title in enumerate(layout.header)]
+    return Contents(
+        {f"the lines of {name}": shape}, {name: dict(zip(titles, columns, strict=False))}
+    )
+
+
+def _read(source: Source, name: str, path: Path) -> _Text:
+    layout, options = source.tables[name].layout, source.schema.table(name)
+    assert layout
+    with io.TextIOWrapper(pa.input_stream(path), source.schema.encoding, newline="") as file:
+        above = "".join(file.readline() for _ in range(layout.lines_above))
+        text = file.read()
+    mark = '"' if options.quote is None else options.quote
+    records = list(_records(text, layout.delimiter, mark, options.escape or mark))
+    rows = [cells for cells, _ in records if _is_data(cells, layout, mark)]
+    return _Text(above, records, rows, mark)
 
 
 def _records(text: str, delimiter: str, mark: str, escape: str) -> Iterator[tuple[list[str], str]]:

@@ -20,6 +20,7 @@ _CANDIDATES = 5
 _ROUNDS = 150
 _REFIT_BELOW = 3000
 _FEWEST_TRAINED = 8
+EVEN_CHANCE = 0.5  # below it, a fill is most likely wrong
 
 
 class Cells(NamedTuple):
@@ -49,7 +50,7 @@ class CategoryModel(Stored):
     @classmethod
     def fit(
         cls, cells: Cells, y: np.ndarray, parts: Parts, guide: Guide, codes: int
-    ) -> tuple[Self, np.ndarray]:
+    ) -> tuple[Self, Chances]:
         """Fit on `cells` whose values `y` are below `codes`, or equal to it if they are too rare.
 
         Returns the model, and its estimates of the cells to score, made before it saw them.
@@ -67,12 +68,14 @@ class CategoryModel(Stored):
             best = 1 if wrong[1].mean() < wrong[2].mean() else 2
             if clearly_better(wrong[best], wrong[0]):
                 model = options[best]
-        scored = model.estimate(cells.select(score)).codes[:, 0]
         if model is plain:
-            return cls(shares=_shares(y, codes)), scored
+            model = cls(shares=_shares(y, codes))
+            mode = plain.estimate(cells.select(score)).codes
+            return model, Chances(mode, model.estimate(cells.select(score)).chances)
         held = np.concatenate([choose, score])
         found = model.estimate(cells.select(held))
         model.calibration = _calibration(found.chances[:, 0], found.codes[:, 0] == y[held])
+        scored = model.estimate(cells.select(score))
         if model.trees and len(y) < _REFIT_BELOW:
             model = model._with_trees(cells, y, guide, None)
         return model, scored

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from rdl_pemix.imputing.imputer import hiding, screening
-from rdl_pemix.imputing.imputer.categories import CategoryModel, Cells
+from rdl_pemix.imputing.imputer.categories import EVEN_CHANCE, CategoryModel, Cells, Chances
 from rdl_pemix.imputing.imputer.column_model import ColumnModel, Scores, as_numbers
 from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Feature
@@ -21,7 +21,11 @@ _OWN_FEATURES, _FEATURES, _LATE_FEATURES, _ORDERS, _MIXED_FEATURES = 16, 28, 8, 
 
 
 class ColumnFitter:
-    """`observed` are the rows that may be learnt from, and `gaps` those whose pattern to copy."""
+    """`observed` are the rows that may be learnt from, and `gaps` those whose pattern to copy.
+
+    Only the `supported` among the observed are like the cells that will be filled, and so are fit
+    to be scored. If `selective`, neither is a category that is most likely wrong.
+    """
 
     def __init__(
         self,
@@ -30,13 +34,16 @@ class ColumnFitter:
         observed: np.ndarray,
         gaps: np.ndarray,
         rng: np.random.Generator,
+        supported: np.ndarray,
+        selective: bool,
     ) -> None:
+        self.least_chance = EVEN_CHANCE if selective else 0
         self.lines, self.evidence, self.column, self.rng = lines, lines.evidence, column, rng
         self.values = self.evidence.sheet.cells[column.name]
         self.categorical = column.kind == "categorical"
         self.gaps = rng.permutation(gaps)[:_SAMPLE]
         blocks, in_runs = self._blocks(observed)
-        parts = hiding.deal(blocks, _MOST_TRAINED[column.kind], rng)
+        parts = hiding.deal(blocks, _MOST_TRAINED[column.kind], rng).holding_only(supported)
         self.rows = observed[np.concatenate(parts)]
         ends = np.cumsum([len(part) for part in parts])
         self.parts = hiding.Parts(*np.split(np.arange(ends[-1]), ends[:-1]))
@@ -57,29 +64,36 @@ class ColumnFitter:
         cells = Cells(x, [self._echo(features[j], x[:, j]) for j in echoes] + windows)
         model: NumberModel | CategoryModel
         if self.categorical:
-            model, found = CategoryModel.fit(cells, y, self.parts, guide, len(self.column.labels))
+            model, chances = CategoryModel.fit(cells, y, self.parts, guide, len(self.column.labels))
+            scores = self._score_categories(chances, y[self.parts.train], y[self.parts.score])
         else:
             near = [window(self.lines.line(order), self.values, self.gaps) for order in orders]
             gaps = as_numbers(Cells(self.evidence.read(features, self.gaps), near))
             possible = self.column.nearest_possible
             model, found = NumberModel.fit(as_numbers(cells), y, self.parts, guide, possible, gaps)
+            scores = self._score_numbers(model, found, y[self.parts.train], y[self.parts.score])
         if model.method in ("median", "mode"):
             features, orders, echoes = [], [], []
-        scores = self._score(model, found)
         return ColumnModel(
             features=features, orders=orders, echoes=echoes, model=model, scores=scores
         )
 
-    def _score(self, model: NumberModel | CategoryModel, found: np.ndarray) -> Scores:
-        known, truth = (
-            self.values[self.rows[part]] for part in (self.parts.train, self.parts.score)
+    def _score_categories(self, estimates: Chances, known: np.ndarray, truth: np.ndarray) -> Scores:
+        sure = estimates.chances[:, 0] >= self.least_chance
+        if not sure.any():
+            return Scores()
+        mode = np.bincount(known.astype(int))[: len(self.column.labels)].argmax()
+        return Scores(
+            scored_cells=sure.sum(),
+            error=(estimates.codes[:, 0] != truth)[sure].mean(),
+            baseline_error=(mode != truth)[sure].mean(),
         )
+
+    def _score_numbers(
+        self, model: NumberModel, found: np.ndarray, known: np.ndarray, truth: np.ndarray
+    ) -> Scores:
         if not len(truth):
             return Scores()
-        if isinstance(model, CategoryModel):
-            mode = np.bincount(known.astype(int))[: len(self.column.labels)].argmax()
-            wrong = (found != truth).mean(), (truth != mode).mean()
-            return Scores(scored_cells=len(truth), error=wrong[0], baseline_error=wrong[1])
         median = self.column.nearest_possible(np.median(known, keepdims=True))
         mean = partial(np.average, weights=model.weights(truth))
         return Scores(

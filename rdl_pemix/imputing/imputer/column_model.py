@@ -1,6 +1,5 @@
 """One column's model: what it reads, how it was scored, and the fills that it gives."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +10,10 @@ from rdl_pemix.imputing.imputer.evidence import Feature
 from rdl_pemix.imputing.imputer.neighbours import Lines, Order, echo, summarise, window
 from rdl_pemix.imputing.imputer.numbers import NumberModel
 from rdl_pemix.imputing.imputer.stored import Stored
+from rdl_pemix.imputing.imputer.support import Support
 
 _CHUNK_ROWS = 50_000
+_CLEARLY = 1.28  # standard errors of a coin's tosses
 
 
 class Fills(NamedTuple):
@@ -25,6 +26,10 @@ class Fills(NamedTuple):
     high: np.ndarray
     uncertainty: np.ndarray  # a number's standard deviation, or a category's chance of being wrong
 
+    def select(self, cells: np.ndarray) -> "Fills":
+        """Only the marked `cells`."""
+        return Fills(self.column, *(part[cells] for part in self[1:]))
+
     def spelt(self) -> np.ndarray:
         """The numbers, or the labels as text."""
         if self.column.kind == "numerical":
@@ -33,7 +38,10 @@ class Fills(NamedTuple):
 
 
 class Scores(Stored):
-    """On hidden cells that took no part in fitting or choosing. None if there were too few."""
+    """On hidden cells that took no part in fitting or choosing, and that would have been filled.
+
+    None if there were too few.
+    """
 
     scored_cells: int = 0
     error: float | None = None  # the RMSE, or the share of wrong categories
@@ -48,6 +56,20 @@ class ColumnModel(Stored):
     echoes: list[int] = []  # places of the features that often hold the very category
     model: NumberModel | CategoryModel
     scores: Scores
+    support: Support = Support()
+
+    def is_mostly_right(self) -> bool:
+        """For a category: whether its chances can be trusted. The mode's is a plain count, and any
+        other model's fills must have been right in clearly more than half of the hidden cells."""
+        if self.model.method == "mode":
+            return True
+        lead = 1 - 2 * (self.scores.error or 0)
+        return lead * self.scores.scored_cells**0.5 > _CLEARLY
+
+    def evidence(self) -> list[Feature]:
+        """All features that its fills depend on."""
+        sorting = [f for order in self.orders for f in (*order.alike, order.by) if f]
+        return self.features + sorting
 
     def fill(
         self, lines: Lines, column: Column, rows: np.ndarray, rng: np.random.Generator | None
@@ -60,7 +82,8 @@ class ColumnModel(Stored):
     def _fill(
         self, lines: Lines, column: Column, rows: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
-        values, model = lines.evidence.sheet.cells[column.name], self.model
+        values = lines.evidence.sheet.lent(column.name)
+        model = self.model
         windows = [window(lines.line(order), values, rows) for order in self.orders]
         x = lines.evidence.read(self.features, rows)
         echoes = [
@@ -74,7 +97,9 @@ class ColumnModel(Stored):
         estimates = model.estimate(as_numbers(cells))
         centre, scale = estimates
         best = column.nearest_possible(centre)
-        low, high = _possible_ends(column, model.interval(estimates), best)
+        # Moved inwards to values that can occur, which loses no coverage, but never past `best`.
+        low, high = column.possible_between(*model.interval(estimates))
+        low, high = np.minimum(low, best), np.maximum(high, best)
         if rng:
             best = column.nearest_possible(centre + scale * rng.choice(model.residuals, len(rows)))
         return np.stack([best, low, high, scale * model.deviation])
@@ -83,15 +108,3 @@ class ColumnModel(Stored):
 def as_numbers(cells: Cells) -> np.ndarray:
     """The features of a numeric column: its context, then a summary of each of its windows."""
     return np.hstack([cells.x, *map(summarise, cells.windows)])
-
-
-def _possible_ends(column: Column, ends: np.ndarray, best: np.ndarray) -> Sequence[np.ndarray]:
-    """Moved inwards to values that can occur, which loses no coverage, but never past `best`."""
-    low, high = ends.clip(column.levels[0], column.levels[-1])
-    if column.listed:
-        low = column.levels[np.searchsorted(column.levels, low)]
-        high = column.levels[np.searchsorted(column.levels, high, "right") - 1]
-    elif column.decimals is not None:
-        unit = 10.0**column.decimals
-        low, high = np.ceil(low * unit - 1e-6) / unit, np.floor(high * unit + 1e-6) / unit
-    return np.minimum(low, best), np.maximum(high, best)

@@ -1,7 +1,7 @@
 """What each column holds, whether it may be filled, and which values could be true of it."""
 
 import re
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -15,10 +15,11 @@ from rdl_pemix.imputing.imputer.stored import Array, Stored
 NOT_FILLABLE = "which holds neither numbers nor categories"
 _IDENTIFIER = "which looks like an identifier, and those are not invented"
 _FREE_TEXT = "whose values seldom repeat"
-_ONE_VALUE = "which has fewer than two distinct values, so NULL likely means 'no'"
+ONE_VALUE = "which has fewer than two distinct values, so NULL likely means 'no'"
 
 _MOST_LABELS, _FEW_LABELS = 20_000, 20
 _MOST_DECIMALS = 8
+_SLACK = 1e-6  # of the last decimal, for errors of floating point
 _NEW_VALUES = 0.02  # if a smaller share of cells holds a value seen once, there are few others
 _LONG_CODE = 100_000  # whole numbers from here up that repeat may be codes, whatever their name
 _FEW_CODES = 200  # more of those may be dates, and stay numbers that keep to a list
@@ -61,9 +62,43 @@ class Column(Stored):
         rounded = numbers if self.decimals is None else numbers.round(self.decimals)
         return rounded.clip(*self.levels) + 0.0  # which makes -0 into 0
 
+    def possible_between(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest such values between two bounds. They cross if there is none."""
+        if self.listed:
+            above = np.append(self.levels, np.inf)[np.searchsorted(self.levels, low)]
+            below = np.append(-np.inf, self.levels)[np.searchsorted(self.levels, high, "right")]
+            return above, below
+        if self.decimals is not None:
+            unit = 10.0**self.decimals
+            low = np.ceil(low * unit - _SLACK) / unit + 0.0
+            high = np.floor(high * unit + _SLACK) / unit + 0.0
+        return np.maximum(low, self.levels[0]), np.minimum(high, self.levels[-1])
 
-def describe(name: str, values: pa.Array, declared: Kind | None, where: str) -> Column | None:
-    """The column that `values` make, or None if they are no evidence, as lists and bytes are."""
+    def least_step(self, numbers: np.ndarray) -> np.ndarray:
+        """How far a value must lie from each of `numbers` to differ from it, as it is stored."""
+        decimals = _decimals(self.levels) if self.listed else self.decimals
+        if decimals is None:
+            return 1e-6 * np.abs(numbers) + 1e-30  # in 32 bits
+        return np.full(len(numbers), 1e3 * _SLACK / 10.0**decimals)
+
+    def unbounded(self) -> Self:
+        """The same column, with neither a range nor a list."""
+        decimals = _decimals(self.levels) if self.listed else self.decimals
+        levels = np.array([-np.inf, np.inf])
+        return self.model_copy(update={"levels": levels, "listed": False, "decimals": decimals})
+
+    @property
+    def is_identifier(self) -> bool:
+        return self.refusal == _IDENTIFIER
+
+
+def describe(
+    name: str, values: pa.Array, declared: Kind | None, where: str, listed: bool = False
+) -> Column | None:
+    """The column that `values` make, or None if they are no evidence, as lists and bytes are.
+
+    If `listed`, a number keeps to those that occur.
+    """
     stored = values.type
     if is_moment(stored):
         return Column(name=name, kind="date", refusal=NOT_FILLABLE)
@@ -77,7 +112,7 @@ def describe(name: str, values: pa.Array, declared: Kind | None, where: str) -> 
         levels, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
         whole = not (levels % 1).any()
         if not (whole and _is_coded(name, levels, counts)) or declared == "numerical":
-            return _number(name, levels, counts)
+            return _number(name, levels, counts, listed)
     column = _category(name, to_strings(values, where).drop_null())
     if not is_text(stored):
         column.stored_as = "number" if is_number(stored) else "boolean"
@@ -102,15 +137,18 @@ def _like_codes(levels: np.ndarray, counts: np.ndarray) -> bool:
     return bool(repeated and levels[0] >= _LONG_CODE and not (levels % 1).any())
 
 
-def _number(name: str, levels: np.ndarray, counts: np.ndarray) -> Column:
+def _number(name: str, levels: np.ndarray, counts: np.ndarray, listed: bool) -> Column:
     if len(levels) < 2:
         column = Column(name=name, kind="numerical", levels=levels, listed=True)
-        return column.model_copy(update={"refusal": _ONE_VALUE, "informative": False})
+        return column.model_copy(update={"refusal": ONE_VALUE, "informative": False})
     new = (counts == 1).sum() / counts.sum()
-    if _like_codes(levels, counts) or (new < _NEW_VALUES and counts.mean() >= 5):
+    if listed or _like_codes(levels, counts) or (new < _NEW_VALUES and counts.mean() >= 5):
         return Column(name=name, kind="numerical", levels=levels, listed=True)
-    fitting = (d for d in range(_MOST_DECIMALS + 1) if (levels.round(d) == levels).all())
-    return Column(name=name, kind="numerical", levels=levels[[0, -1]], decimals=next(fitting, None))
+    return Column(name=name, kind="numerical", levels=levels[[0, -1]], decimals=_decimals(levels))
+
+
+def _decimals(numbers: np.ndarray) -> int | None:
+    return next((d for d in range(_MOST_DECIMALS + 1) if (numbers.round(d) == numbers).all()), None)
 
 
 def _category(name: str, text: pa.Array) -> Column:
@@ -124,7 +162,7 @@ def _category(name: str, text: pa.Array) -> Column:
     keyed = last in _KEY_WORDS and (last != "id" or names_a_code(name))
     refusal = None
     if len(labels) < 2:
-        refusal = _ONE_VALUE
+        refusal = ONE_VALUE
     elif (keyed and scattered) or all(map(_UUID.fullmatch, labels[:_FEW_LABELS])):
         refusal = _IDENTIFIER
     elif repeated < 0.5:

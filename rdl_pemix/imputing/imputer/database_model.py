@@ -3,30 +3,50 @@
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
 from rdl_pemix.auditing.inapplicable import Rule
+from rdl_pemix.database.filled import Provenance
+from rdl_pemix.database.personal import is_digest
 from rdl_pemix.database.tables import Database
-from rdl_pemix.database.times import null_mask
+from rdl_pemix.database.times import format_moment, null_mask
 from rdl_pemix.imputing.imputer import plan
+from rdl_pemix.imputing.imputer.categories import EVEN_CHANCE
 from rdl_pemix.imputing.imputer.column_fitting import ColumnFitter
 from rdl_pemix.imputing.imputer.column_model import ColumnModel, Fills
 from rdl_pemix.imputing.imputer.columns import Column, describe
 from rdl_pemix.imputing.imputer.evidence import Evidence
+from rdl_pemix.imputing.imputer.inequalities import Inequality, find_inequalities, keep_inequalities
+from rdl_pemix.imputing.imputer.memory import Memory
 from rdl_pemix.imputing.imputer.neighbours import Lines
 from rdl_pemix.imputing.imputer.sheets import Sheet, encode
 from rdl_pemix.imputing.imputer.shortlist import passed_over
 from rdl_pemix.imputing.imputer.stored import Stored
+from rdl_pemix.imputing.imputer.support import Support
 
 Filled = dict[str, dict[str, Fills]]  # by table and column
+
+_LIKELY_WRONG = "since no fill is shown to be more likely right than wrong"
+_OUT_OF_ORDER = "since no value would keep the order between its row's numbers"
+_CONCEALED = "since their value was saved as a digest, and is not in these tables"
+
+
+class Unfilled(NamedTuple):
+    """Some NULLs of a column that has a model, which stay."""
+
+    table: str
+    column: str
+    rows: int
+    reason: str
 
 
 class TableModel(Stored):
     columns: list[Column]
     models: dict[str, ColumnModel] = {}
     rules: dict[str, Rule] = {}
+    inequalities: list[Inequality] = []
     skipped: dict[str, str] = {}  # with the reason
     unlearnt: list[str] = []  # had no NULL to fill, and so have only their median or mode
 
@@ -35,6 +55,10 @@ class DatabaseModel(Stored):
     tables: dict[str, TableModel]
     past_only: bool
     in_order: bool
+    selective: bool = False  # whether a cell that cannot be known stays NULL
+    learnt_before: str | None = None  # with `past_only`, when the rows that were learnt from end
+    dated: bool = True
+    secret: list[plan.Name] = []  # columns that informed only those that are hidden with them
 
     @classmethod
     def fit(
@@ -49,39 +73,21 @@ class DatabaseModel(Stored):
         A column without NULLs gets no model, the `plain` median or mode, or a `full` model.
         """
         known = {n: np.flatnonzero(t.known_from < request.cut) for n, t in database.tables.items()}
-        tables = {name: _describe(database, name, known[name], request) for name in known}
-        fitted = cls(tables=tables, past_only=request.past_only, in_order=request.in_order)
+        fitted = cls(
+            tables={name: _describe(database, name, known[name], request) for name in known},
+            past_only=request.past_only,
+            in_order=request.in_order,
+            selective=request.selective,
+            dated=database.is_dated,
+            secret=sorted({name for secret in request.secrets for name in secret}),
+        )
+        if request.past_only and database.is_dated:
+            fitted.learnt_before = format_moment(min(request.cut, database.now()))
         sheets = fitted.encode(database)
-        for name, model in tables.items():
-            table, lines = database.tables[name], fitted._lines(sheets, name)
-            wanted = [column for column in model.columns if column.name not in model.skipped]
-            model.rules = plan.rules_of(
-                database, name, [c.name for c in wanted], known[name], request
-            )
-            features = lines.evidence.features()
-            shown = [c.name for c in model.columns if not request.is_secret((name, c.name))]
-            weak = passed_over(sheets[name], shown, known[name])
-            for column in wanted:
-                target, null = (name, column.name), null_mask(table.column(column.name))
-                if not null.any() and complete == "none":
-                    continue
-                offered = [
-                    f
-                    for f in features
-                    if (source := (f.route.table, f.column or "")) != target
-                    or f.route.sort == "parent"
-                    if f.route.sort != "own" or f.column not in weak.get(column.name, ())
-                    if request.may_inform(source, target)
-                ]
-                rows, rule = known[name], model.rules.get(column.name)
-                gaps = null & ~plan.ruled_out(database, name, rule, request.past_only)
-                observed = rows[~np.isnan(sheets[name].cells[column.name][rows])]
-                rng = _generator(request.seed, *target)
-                fitter = ColumnFitter(lines, column, observed, rows[gaps[rows]], rng)
-                in_full = gaps.any() or complete == "full" or request.columns is not None
-                model.models[column.name] = fitter.fit(offered if in_full else None)
-                model.unlearnt += [column.name] * (not in_full)
-                advance(".".join(target))
+        for name, rows in known.items():
+            lines = fitted._lines(sheets, name)
+            for column in fitted._fit_table(database, lines, rows, request, complete):
+                advance(f"{name}.{column}")
         return fitted
 
     def encode(self, database: Database) -> dict[str, Sheet]:
@@ -89,29 +95,149 @@ class DatabaseModel(Stored):
         return encode(database, {n: t.columns for n, t in self.tables.items()}, self.past_only)
 
     def fill(
+        self, database: Database, memory: Memory | None = None
+    ) -> tuple[Filled, list[Unfilled]]:
+        """The best fills, and the NULLs that stay though their column has a model.
+
+        With the `memory` of a lone table, a row's neighbours are the remembered rows alone.
+        """
+        sheets = self.encode(database)
+        filled: Filled = {}
+        unfilled = []
+        for name in self.tables:
+            sheet, places = _with_neighbours(sheets[name], memory)
+            lines = self._lines(sheets | {name: sheet}, name)
+            best = {}
+            for column, rows in self._gaps(database, name):
+                fills, reasons = self._fill_column(lines, column, rows, places)
+                unfilled += [Unfilled(name, column.name, n, why) for why, n in reasons.items()]
+                best[column.name] = fills
+            kept = self._in_order(name, sheets[name], best)
+            for column_name, fills in best.items():
+                lost = len(fills.rows) - len(kept[column_name].rows)
+                unfilled.append(Unfilled(name, column_name, lost, _OUT_OF_ORDER))
+            filled[name] = {c: kept[c] for c in best if len(kept[c].rows)}
+        return filled, [cells for cells in unfilled if cells.rows]
+
+    def draw(
         self,
         database: Database,
-        sheets: Mapping[str, Sheet] | None = None,
-        draw: tuple[int, int] | None = None,
+        filled: Filled,
+        seed: int,
+        number: int,
+        memory: Memory | None = None,
     ) -> Filled:
-        """The best fills or, for a `draw` of a seed and a number, plausible ones.
-
-        `sheets` are the encoded tables, if they end in further rows that serve as neighbours.
-        """
-        sheets = dict(sheets or self.encode(database))
-        filled: Filled = {name: {} for name in self.tables}
-        for name in self.tables:
+        """Plausible values for the cells that are `filled`, as the `number`th draw of a `seed`."""
+        sheets = self.encode(database)
+        drawn: Filled = {}
+        for name, model in self.tables.items():
             # Each draw is evidence for the table's later ones, so a row's values fit each other.
-            own = replace(sheets[name], cells=dict(sheets[name].cells))
-            lines = self._lines(sheets | {name: own}, name)
-            for column, rows in self._gaps(database, name):
-                rng = _generator(draw[0], name, column.name, str(draw[1])) if draw else None
-                fills = self.tables[name].models[column.name].fill(lines, column, rows, rng)
-                filled[name][column.name] = fills
-                if draw:
-                    own.cells[column.name] = own.cells[column.name].copy()
-                    own.cells[column.name][rows] = fills.values
-        return filled
+            sheet, places = _with_neighbours(sheets[name], memory)
+            sheet = replace(sheet, cells=dict(sheet.cells))
+            lines = self._lines(sheets | {name: sheet}, name)
+            draws = {}
+            for title, best in filled[name].items():
+                rng = _generator(seed, name, title, str(number))
+                fills = model.models[title].fill(lines, best.column, places[best.rows], rng)
+                values = np.where(_is_concealed(fills), best.values, fills.values)
+                sheet.cells[title] = sheet.cells[title].copy()
+                sheet.cells[title][fills.rows] = values
+                draws[title] = fills._replace(rows=best.rows, values=values)
+            kept = self._in_order(name, sheets[name], draws)
+            drawn[name] = {title: kept[title] for title in draws if len(kept[title].rows)}
+        return drawn
+
+    def provenance(self, filled: Filled) -> Provenance | None:
+        """What the `filled` cells were made from, if there are any."""
+        models = [self.tables[name].models[column] for name in filled for column in filled[name]]
+        read = {(f.route.table, f.column) for model in models for f in model.evidence()}
+        if not models:
+            return None
+        return Provenance(
+            past_only=self.past_only,
+            learnt_before=self.learnt_before,
+            dated=self.dated,
+            columns_read=sorted({column for _, column in read - set(self.secret) if column}),
+        )
+
+    def _fit_table(
+        self,
+        database: Database,
+        lines: Lines,
+        rows: np.ndarray,
+        request: plan.Request,
+        complete: str,
+    ) -> Iterator[str]:
+        """Learn from some `rows` of one table, and yield each column's name once it has a model."""
+        name, sheet = lines.evidence.name, lines.evidence.sheet
+        model = self.tables[name]
+        wanted = [column for column in model.columns if column.name not in model.skipped]
+        model.rules = plan.rules_of(database, name, [c.name for c in wanted], rows, request)
+        features = lines.evidence.features()
+        shown = [c.name for c in model.columns if not request.is_secret((name, c.name))]
+        weak = passed_over(sheet, shown, rows)
+        for column in wanted:
+            target = name, column.name
+            null = null_mask(database.tables[name].column(column.name))
+            if not null.any() and complete == "none":
+                continue
+            offered = [
+                f
+                for f in features
+                if f.route.sort != "own" or f.column not in weak.get(column.name, ())
+                if (source := (f.route.table, f.column or "")) != target or f.route.sort == "parent"
+                if request.may_inform(source, target)
+            ]
+            rule = model.rules.get(column.name)
+            gaps = null & ~plan.ruled_out(database, name, rule, request.past_only)
+            in_full = gaps.any() or complete == "full" or request.columns is not None
+            observed = rows[~np.isnan(sheet.cells[column.name][rows])]
+            to_fill = rows[gaps[rows]]
+            support = Support()
+            if request.selective and gaps.any():
+                rng = _generator(request.seed, *target, "support")
+                ruled_out = int(null[rows].sum()) - len(to_fill)
+                support = Support.fit(lines, column, offered, observed, to_fill, ruled_out, rng)
+            to_fill = to_fill[support.covers(lines, to_fill)]
+            rng = _generator(request.seed, *target)
+            supported = support.covers(lines, observed)
+            fitter = ColumnFitter(lines, column, observed, to_fill, rng, supported, self.selective)
+            in_vain = complete == "none" and not support.covers(lines, np.flatnonzero(gaps)).any()
+            fitted = fitter.fit(offered if in_full and not in_vain else None)
+            model.models[column.name] = fitted.model_copy(update={"support": support})
+            if not in_full:
+                model.unlearnt.append(column.name)
+            yield column.name
+
+        def allowed(a: str, b: str) -> bool:
+            return all(request.may_inform((name, x), (name, y)) for x, y in ((a, b), (b, a)))
+
+        model.inequalities = find_inequalities(sheet, rows, model.models, allowed)
+
+    def _fill_column(
+        self, lines: Lines, column: Column, rows: np.ndarray, places: np.ndarray
+    ) -> tuple[Fills, dict[str, int]]:
+        """The fills of those `rows` that can be known, and the others' count by reason."""
+        model = self.tables[lines.evidence.name].models[column.name]
+        reasons = {}
+        left = np.zeros(len(rows), bool)
+        for reason, mask in model.support.unsupported(lines, places[rows]).items():
+            reasons[reason] = int((mask & ~left).sum())
+            left |= mask
+        fills = model.fill(lines, column, places[rows[~left]], None)._replace(rows=rows[~left])
+        if self.selective and column.kind == "categorical":
+            wrong = (1 - fills.uncertainty < EVEN_CHANCE) | (not model.is_mostly_right())
+            reasons[_LIKELY_WRONG] = int(wrong.sum())
+            fills = fills.select(~wrong)
+        concealed = _is_concealed(fills)
+        reasons[_CONCEALED] = int(concealed.sum())
+        return fills.select(~concealed), reasons
+
+    def _in_order(self, name: str, sheet: Sheet, filled: dict[str, Fills]) -> dict[str, Fills]:
+        model = self.tables[name]
+        surest_first = sorted(filled, key=lambda column: model.models[column].scores.mae or 0)
+        ranked = {column: filled[column] for column in surest_first}
+        return keep_inequalities(model.inequalities, sheet, ranked, force=not self.selective)
 
     def _gaps(self, database: Database, name: str) -> Iterator[tuple[Column, np.ndarray]]:
         model = self.tables[name]
@@ -125,13 +251,24 @@ class DatabaseModel(Stored):
         return Lines(Evidence(sheets, name, self.past_only), self.in_order)
 
 
+def _with_neighbours(sheet: Sheet, memory: Memory | None) -> tuple[Sheet, np.ndarray]:
+    return memory.around(sheet) if memory else (sheet, np.arange(sheet.size))
+
+
+def _is_concealed(fills: Fills) -> np.ndarray:
+    concealed = [place for place, label in enumerate(fills.column.labels) if is_digest(label)]
+    return np.isin(fills.values, concealed)
+
+
 def _describe(database: Database, name: str, rows: np.ndarray, request: plan.Request) -> TableModel:
     table, model = database.tables[name], TableModel(columns=[])
     for title in table.feature_columns:
         column = None
         if title != table.spec.time_col:
             declared = request.kinds.get(name, {}).get(title)
-            column = describe(title, table.column(title).take(rows), declared, f"{name}.{title}")
+            values = table.column(title).take(rows)
+            listed = (name, title) in request.listed
+            column = describe(title, values, declared, f"{name}.{title}", listed)
         if column:
             model.columns.append(column)
         if reason := plan.refusal((name, title), column, request):

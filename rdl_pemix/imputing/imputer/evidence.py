@@ -215,7 +215,10 @@ class Evidence:
             assert sheet.time is not None
             groups = np.zeros(sheet.size, int) if key is None else sheet.parents[key].rows
             order = np.lexsort((sheet.time, groups))[::-step]
-            joined = (groups[order[1:]] == groups[order[:-1]]) & (groups[order[1:]] >= 0)
+            hosts = np.where(order >= sheet.guests, np.arange(sheet.size), -1)
+            last_host = np.maximum.accumulate(hosts)[:-1]
+            rows, before = order[1:], order[last_host]
+            joined = (last_host >= 0) & (groups[rows] == groups[before]) & (groups[rows] >= 0)
             self._adjacent[key, step] = np.full(sheet.size, -1)
-            self._adjacent[key, step][order[1:][joined]] = order[:-1][joined]
+            self._adjacent[key, step][rows[joined]] = before[joined]
         return self._adjacent[key, step]

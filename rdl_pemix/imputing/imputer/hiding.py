@@ -24,6 +24,14 @@ class Parts(NamedTuple):
     choose: np.ndarray  # to pick a model on
     score: np.ndarray  # to report its error on
 
+    def holding_only(self, cells: np.ndarray) -> "Parts":
+        """With only the marked `cells` held out, and the others trained on, if any remain."""
+        if not (cells[self.choose].any() and cells[self.score].any()):
+            return self
+        held = np.concatenate([self.choose, self.score])
+        train = np.concatenate([self.train, held[~cells[held]]])
+        return Parts(train, self.choose[cells[self.choose]], self.score[cells[self.score]])
+
 
 def deal(blocks: np.ndarray, most_trained: int, rng: np.random.Generator) -> Parts:
     """Split some cells at random, keeping those of one of their `blocks` together if it can."""

@@ -9,30 +9,36 @@ import pandas as pd
 from rdl_pemix.imputing.imputer.sheets import Sheet
 from rdl_pemix.imputing.imputer.stored import Array, Stored
 
-_MOST_ROWS = 50_000
-
 
 class Memory(Stored):
     rows: Array  # [rows, columns], encoded, and with the time last if there is one
 
     @classmethod
     def of(cls, sheet: Sheet) -> Self:
-        """The last rows of `sheet`."""
-        return cls(rows=_stacked(sheet)[-_MOST_ROWS:])
+        """All rows of `sheet`."""
+        return cls(rows=_stacked(sheet))
 
-    def added_to(self, sheet: Sheet) -> Sheet:
-        """`sheet`, followed by the remembered rows that it does not hold itself."""
+    def around(self, sheet: Sheet) -> tuple[Sheet, np.ndarray]:
+        """The remembered rows with the new ones of `sheet` as guests, and where each row of `sheet`
+        is among those. So no row's fills depend on the rows that it comes with."""
         given = _stacked(sheet)
-        new = ~np.isin(
-            *(pd.util.hash_pandas_object(pd.DataFrame(r), index=False) for r in (self.rows, given))
-        )
-        columns = np.concatenate([given, self.rows[new]]).T.copy()
-        return replace(
+        hashes, firsts = np.unique(_hashes(self.rows), return_index=True)
+        twins = pd.Index(hashes).get_indexer(_hashes(given))
+        new = twins < 0
+        columns = np.concatenate([given[new], self.rows]).T.copy()
+        joined = replace(
             sheet,
             size=columns.shape[1],
             cells=dict(zip(sheet.cells, columns, strict=False)),
             time=None if sheet.time is None else columns[-1],
+            guests=int(new.sum()),
         )
+        return joined, np.where(new, new.cumsum() - 1, new.sum() + firsts[twins])
+
+
+def _hashes(rows: np.ndarray) -> np.ndarray:
+    alike = np.where(np.isnan(rows), np.nan, rows + 0.0)  # whatever the sign of a NaN or a zero
+    return pd.util.hash_pandas_object(pd.DataFrame(alike), index=False).to_numpy()
 
 
 def _stacked(sheet: Sheet) -> np.ndarray:

@@ -5,7 +5,6 @@ from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Evidence, Feature
 from rdl_pemix.imputing.imputer.sheets import as_floats, group_ids
@@ -74,7 +73,8 @@ class Lines:
     def _lay_out(self, order: Order) -> Line:
         sheet, past_only = self.evidence.sheet, self.evidence.past_only
         every = np.arange(sheet.size)
-        time = every.astype(float) if sheet.time is None else sheet.time
+        # Each guest stands just before the first row, as it would if it came alone.
+        time = np.maximum(every + 1.0, sheet.guests) if sheet.time is None else sheet.time
         parts = [as_floats(sheet.parents[key].rows) for key in order.keys]
         parts += list(self.evidence.read(order.alike, every).T)
         scale = time if order.by is None else self.evidence.read([order.by], every)[:, 0]
@@ -150,7 +150,8 @@ def echo(evidence: Evidence, feature: Feature, labels: Sequence[str], x: np.ndar
     A shop's city may simply be its owner's.
     """
     theirs = evidence.sheets[feature.route.table].columns[feature.column or ""].labels
-    places = np.append(as_floats(pd.Index(labels).get_indexer(theirs)), np.nan)
+    ours = {label: place for place, label in enumerate(labels)}
+    places = np.array([*(ours.get(label, np.nan) for label in theirs), np.nan])
     values = np.full((len(x), 2, 1), np.nan)
     values[:, 0, 0] = places[np.nan_to_num(x, nan=len(theirs)).astype(int)]
     return Window(values, np.ones((len(x), 2)), np.zeros((len(x), 2)))

@@ -11,7 +11,7 @@ from rdl_pemix.database.columns import Kind
 from rdl_pemix.database.tables import Database
 from rdl_pemix.database.times import ALWAYS, NEVER, null_mask
 from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.imputing.imputer.columns import NOT_FILLABLE, Column
+from rdl_pemix.imputing.imputer.columns import NOT_FILLABLE, ONE_VALUE, Column
 
 Name = tuple[str, str]  # a table and a column
 
@@ -28,7 +28,9 @@ class Request:
     kinds: Mapping[str, Mapping[str, Kind]] = field(default_factory=dict)  # declared ones
     locked: Mapping[Name, str] = field(default_factory=dict)  # cannot be written, with the reason
     secrets: Sequence[Collection[Name]] = ()  # each set may inform only its own members
+    listed: Collection[Name] = ()  # can store only numbers that they hold, as a time of day does
     in_order: bool = True  # whether the order of a timeless table's rows may mean something
+    selective: bool = True  # whether a cell that cannot be known stays NULL
 
     def is_secret(self, name: Name) -> bool:
         return any(name in secret for secret in self.secrets)
@@ -70,7 +72,8 @@ def refusal(name: Name, column: Column | None, request: Request) -> str | None:
     if name in request.skip:
         return "as asked"
     if request.columns is None:
-        return impossible or (column.refusal if column else None)
+        reason = column.refusal if column else None
+        return impossible or (None if reason == ONE_VALUE and not request.selective else reason)
     if name in request.columns and impossible:
         raise InputError(f"Cannot fill {'.'.join(name)}, {impossible}.")
     return None if name in request.columns else "which was not among the columns asked for"
@@ -83,7 +86,7 @@ def rules_of(
     table = database.tables[name]
     rows = rows[:: 1 + len(rows) // SAMPLE_ROWS]
     nulls = {c: null for c in columns if (null := null_mask(table.column(c))[rows]).any()}
-    if not nulls or request.columns is not None:
+    if not nulls or not request.selective:
         return {}
     deciders = [Decider(name, c, table.column(c).take(rows)) for c in table.feature_columns]
     for link in (link for link in database.links if link.child == name):

@@ -25,6 +25,13 @@ class Sheet:
     cells: dict[str, np.ndarray]  # as `Column.encode` gives them
     time: np.ndarray | None  # seconds, and NaN for none
     parents: dict[str, Parent]  # by foreign key
+    guests: int = 0  # the first rows, which have the others for neighbours but are nobody's
+
+    def lent(self, name: str) -> np.ndarray:
+        """The cells of a column that may serve as neighbours."""
+        if not self.guests:
+            return self.cells[name]
+        return np.concatenate([np.full(self.guests, np.nan), self.cells[name][self.guests :]])
 
 
 def group_ids(parts: Sequence[np.ndarray], size: int) -> np.ndarray:

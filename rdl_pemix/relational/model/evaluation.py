@@ -32,6 +32,7 @@ def labelled(
     """The rows of a split that have a label. By default the `new` ones or, if none, the test's."""
     require_known(split or "new", ("train", "val", "test", "new"), "split")
     if split in (None, "new") and (labels := questioner.new_labels()).known.any():
+        questioner.task.refuse_leaks()
         split, inputs = "new", questioner.inputs(labels.rows, labels.times, protocol)
     elif split == "new":
         end = questioner.spec.data_until

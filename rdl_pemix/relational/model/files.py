@@ -12,6 +12,7 @@ import pyarrow as pa
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from rdl_pemix.access import Access
 from rdl_pemix.context.positions import key_matrix
 from rdl_pemix.database.manifests import validated
 from rdl_pemix.database.personal import digests
@@ -24,7 +25,9 @@ _ARRAYS = "model.safetensors"
 _RENAMED_SINCE_1 = {"backbone.rows.": "rows.tables.", "backbone.ages.": "rows.ages."}
 
 
-def write_model(path: str | Path, overwrite: bool, spec: ModelSpec, state: State) -> None:
+def write_model(
+    path: str | Path, overwrite: bool, spec: ModelSpec, state: State, access: Access
+) -> None:
     """The state's arrays go to the safetensors file, and its other values to the JSON."""
     arrays = {n: np.array(v, order="C") for n, v in state.items() if isinstance(v, np.ndarray)}
     content = spec.model_dump(mode="json") | {
@@ -32,7 +35,7 @@ def write_model(path: str | Path, overwrite: bool, spec: ModelSpec, state: State
     }
     content["state"] = {name: value for name, value in state.items() if name not in arrays}
     content["sha256"] = hashlib.sha256(packed := save(arrays)).hexdigest()
-    with staged(path, overwrite, MODEL_MARKER) as draft:
+    with staged(path, overwrite, MODEL_MARKER, access) as draft:
         text = json.dumps(content, indent=1, ensure_ascii=False)
         (draft / MODEL_MARKER).write_text(text, encoding="utf-8")
         (draft / _ARRAYS).write_bytes(packed)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rdl_pemix.access import Access
 from rdl_pemix.database.folder import DatasetLike, TaskLike
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.imputing.repair import Repair
@@ -39,11 +40,13 @@ class Model:
         spec: ModelSpec,
         method: Method,
         repair: Repair | None,
+        access: Access,
         first_fit: "Model | None" = None,
     ) -> None:
         self._spec = spec
         self._method = method
         self._repair = repair
+        self._access = access  # to the data that it was trained on
         self._first_fit = first_fit
 
     def __repr__(self) -> str:
@@ -62,7 +65,7 @@ class Model:
         """Write a folder of safetensors and JSON. Ids and personal values are in it as digests."""
         first_fit = self._first_fit._spec if self._first_fit else None
         spec = self._spec.model_copy(update={"first_fit": first_fit})
-        write_model(path, overwrite, spec, self._state())
+        write_model(path, overwrite, spec, self._state(), self._access)
 
     def predict(
         self,
@@ -113,7 +116,8 @@ class Model:
         if self._first_fit and evaluation.count_learned(self._spec, split, labels):
             return self._first_fit.evaluate(dataset, split=split, protocol=protocol, task=task)
         guard(questioner.spec, inputs, strict=False)
-        return Evaluation(evaluation.evaluate(questioner, split, inputs, labels, self._predict))
+        content = evaluation.evaluate(questioner, split, inputs, labels, self._predict)
+        return Evaluation(content, self._access | questioner.task.access)
 
     def explain(
         self,
@@ -132,7 +136,7 @@ class Model:
         questioner = Questioner(self._spec, self._repair, dataset, task)
         usual, chosen = explanation.questions(questioner, entity, at)
         found = explanation.explain(questioner, usual, chosen, self._predict, Progress(progress))
-        return Explanation(found)
+        return Explanation(found, self._access | questioner.folder.access)
 
     def _state(self) -> State:
         repair = self._repair.state() if self._repair else {}
@@ -204,6 +208,7 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
     of your own, pass that `method` again, as you passed it to `train`.
     """
     spec, state = read_model(path)
+    access = Access.of(Path(path).expanduser().glob("model.*"))
     if method is None and (
         own := [name for name in _code_names(spec.method, spec.options) if ":" in name]
     ):
@@ -221,24 +226,26 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
         )
         if list(map(_bare, then)) != list(map(_bare, now)):
             raise ValueError(f"it is of {' with '.join(then)}, not of {' with '.join(now)}")
-        return _restored(spec, state, template, device)
+        return _restored(spec, state, template, device, access)
     except InputError:
         raise
     except (KeyError, ValueError) as error:
         raise InputError(f"The weights in {path} do not belong to its method: {error}.") from error
 
 
-def _restored(spec: ModelSpec, state: State, template: Method, device: str) -> Model:
+def _restored(
+    spec: ModelSpec, state: State, template: Method, device: str, access: Access
+) -> Model:
     """The inverse of `Model._state`. Raises KeyError or ValueError for another method's."""
     first_fit = None
     if spec.first_fit:
-        first_fit = _restored(spec.first_fit, _taken(state, _FIRST_FIT), template, device)
+        first_fit = _restored(spec.first_fit, _taken(state, _FIRST_FIT), template, device, access)
     repair = None
     if (fill := spec.settings.fill) != "none":
         repair = Repair.restore(_taken(state, _REPAIR), spec.database, spec.target, fill)
     method = template.fresh(Resources(device))
     method.restore(state, spec.basis)
-    return Model(spec.model_copy(update={"first_fit": None}), method, repair, first_fit)
+    return Model(spec.model_copy(update={"first_fit": None}), method, repair, access, first_fit)
 
 
 def _taken(state: State, prefix: str) -> State:

@@ -9,6 +9,7 @@ import numpy as np
 from rdl_pemix.context.derived import Derived
 from rdl_pemix.context.planning import check_database, readable
 from rdl_pemix.context.visibility import ask
+from rdl_pemix.database.filled import refuse_leaks
 from rdl_pemix.database.folder import DatasetLike, TaskLike, open_folder
 from rdl_pemix.database.labels import SPLITS, Coding, Labels
 from rdl_pemix.database.tables import read_for_model
@@ -82,13 +83,17 @@ class Questioner:
     def of_split(self, split: str, protocol: str = "rolling") -> tuple[Inputs, Labels]:
         """The rows of the task's table, in its order."""
         require_known(split, SPLITS, "split")
+        self.task.refuse_leaks()
         labels = self.task.labels(split)
         return self.inputs(labels.rows, labels.times, protocol, split), labels
 
     def at(self, at: str | date | None, protocol: str = "rolling") -> Inputs:
         """All entities that exist at a time or, to autocomplete, the rows whose cell is NULL."""
         label_time = self.spec.label_time or self.folder.val_time
-        return self.inputs(*open_rows(self.whole, self.spec, at, label_time), protocol)
+        rows, times = open_rows(self.whole, self.spec, at, label_time)
+        if at is not None and self.whole.is_dated and times.max() < self.whole.now():
+            refuse_leaks(self.folder.path, int(times.max()), ())
+        return self.inputs(rows, times, protocol)
 
     def about(self, rows: np.ndarray, at: str | date | None) -> Inputs:
         """Some entities, at the times that `at` would ask about them."""

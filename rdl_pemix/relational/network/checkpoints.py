@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from rdl_pemix.access import OWNER_ONLY
 from rdl_pemix.outputs import staged
 
 _FORMAT_VERSION = 2
@@ -17,7 +18,7 @@ def write_checkpoint(file: Path, state: dict[str, Any]) -> None:
     """`state` holds tensors and plain values."""
     # Through memory, since torch reports a full disk as a RuntimeError without the cause.
     torch.save({"format_version": _FORMAT_VERSION, **state}, content := io.BytesIO())
-    with staged(file, overwrite=True) as draft:
+    with staged(file, overwrite=True, access=OWNER_ONLY) as draft:
         draft.write_bytes(content.getbuffer())
 
 

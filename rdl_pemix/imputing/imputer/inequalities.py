@@ -1,0 +1,88 @@
+"""Orders between the numbers of a row, such as shipped <= ordered, which fills must keep too."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from rdl_pemix.imputing.imputer.column_model import Fills
+from rdl_pemix.imputing.imputer.sheets import Sheet
+
+_FEWEST_ROWS = 20  # with both cells, or the order may hold by chance
+_SCREENED_ROWS = 200
+
+
+class Inequality(NamedTuple):
+    smaller: str
+    larger: str
+    strict: bool
+
+
+def find_inequalities(
+    sheet: Sheet, rows: np.ndarray, filled: Collection[str], allowed: Callable[[str, str], bool]
+) -> list[Inequality]:
+    """Those that hold in all `rows`, bear on a `filled` column, and do not follow from the ranges.
+
+    `allowed` says whether two columns may inform each other.
+    """
+    columns = [c for c in sheet.columns.values() if c.kind == "numerical" and len(c.levels) > 1]
+    if not columns:
+        return []
+    some = rows[:: 1 + len(rows) // _SCREENED_ROWS]
+    sample = np.stack([sheet.cells[column.name][some] for column in columns])
+    inequalities = []
+    for smaller, cells in zip(columns, sample, strict=True):
+        for larger in (columns[j] for j in np.flatnonzero(~(cells > sample).any(1))):
+            names = smaller.name, larger.name
+            if smaller is larger or smaller.levels[-1] < larger.levels[0]:
+                continue
+            if not any(name in filled for name in names) or not allowed(*names):
+                continue
+            gaps = sheet.cells[larger.name][rows] - sheet.cells[smaller.name][rows]
+            gaps = gaps[~np.isnan(gaps)]
+            if len(gaps) >= _FEWEST_ROWS and gaps.min() >= 0:
+                inequalities.append(Inequality(*names, strict=bool(gaps.min() > 0)))
+    return inequalities
+
+
+def keep_inequalities(
+    inequalities: Sequence[Inequality], sheet: Sheet, filled: Mapping[str, Fills], force: bool
+) -> dict[str, Fills]:
+    """The `filled` cells, each moved no further than the rest of its row demands.
+
+    Later columns give way to earlier ones. A cell is left out if no value that its column could
+    hold will do. With `force`, it then leaves the column's range or list instead.
+    """
+    cells, kept = dict(sheet.cells), dict(filled)
+    bounded = {name for inequality in inequalities for name in inequality[:2]} & filled.keys()
+    for name in (name for name in filled if name in bounded):
+        fills = filled[name]
+        floor, ceiling = _bounds(inequalities, cells, fills)
+        low, high = fills.column.possible_between(floor, ceiling)
+        if force:
+            beyond = fills.column.unbounded().possible_between(floor, ceiling)
+            low, high = np.where(low <= high, (low, high), beyond)
+        fills = fills._replace(
+            values=fills.values.clip(low, high),
+            low=fills.low.clip(low, high),
+            high=fills.high.clip(low, high),
+        )
+        kept[name] = fills if force else fills.select(low <= high)
+        cells[name] = cells[name].copy()
+        cells[name][kept[name].rows] = kept[name].values
+    return kept
+
+
+def _bounds(
+    inequalities: Sequence[Inequality], cells: Mapping[str, np.ndarray], fills: Fills
+) -> tuple[np.ndarray, np.ndarray]:
+    floor = np.full(len(fills.rows), -np.inf)
+    ceiling = np.full(len(fills.rows), np.inf)
+    for smaller, larger, strict in inequalities:
+        if larger == fills.column.name:
+            other = cells[smaller][fills.rows]
+            floor = np.fmax(floor, other + strict * fills.column.least_step(other))
+        if smaller == fills.column.name:
+            other = cells[larger][fills.rows]
+            ceiling = np.fmin(ceiling, other - strict * fills.column.least_step(other))
+    return floor, ceiling
