@@ -8,7 +8,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "rdl_pemix"
 # A module may import only from its own stage and those before it.
 STAGES = """
-errors allocator carry_over outputs memory mapped cache structure report database auditing
+errors access allocator carry_over outputs memory mapped cache structure report database auditing
 mechanisms masking context imputing nn
 relational.settings relational.metrics relational.output relational.calibration
 relational.basis relational.inputs relational.baselines

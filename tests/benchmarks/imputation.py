@@ -4,7 +4,8 @@ Each mechanism hides a fifth of the cells of every column of numbers or repeatin
 peers fill one table at a time, with its dates and foreign keys as numbers. Their numbers are
 rounded and clipped as ours are. IterativeImputer runs with ridge regression and with random forests
 (missForest), and plain `ahead` counts the columns in which we beat all three. Cells that a method
-leaves get the median or mode.
+leaves get the median or mode. Like the peers, `ours` is asked to fill every hidden cell; `knowable`
+is `impute` with its defaults.
 
 Needs miceforest, which is no dependency of the package.
 """
@@ -131,7 +132,7 @@ class Case:
             {c: column.encode(table.column(c), c) for c, column in self.columns[name].items()}
         )
 
-    def ours(self):
+    def ours(self, everything):
         """Each table's filled cells; for each column, the share of its intervals that hold the
         truth and its reported MAE; and the CPU seconds, with reading and writing the files."""
         with tempfile.TemporaryDirectory() as scratch:
@@ -142,7 +143,8 @@ class Case:
             for name, table in self.holed.tables.items():
                 pq.write_table(table.data, copy / f"db/{name}.parquet")
             started = time.process_time()
-            record = rdl_pemix.impute(copy, out)
+            hidden = [f"{n}.{c}" for n in self.masks for c in self.masks[n]]
+            record = rdl_pemix.impute(copy, out, columns=hidden if everything else None)
             seconds = time.process_time() - started
             filled = {
                 n: self.cells(t, n) for n, t in read_database(open_folder(out)).tables.items()
@@ -172,7 +174,8 @@ class Case:
         return filled, {}, time.process_time() - started
 
     def errors(self, filled):
-        """For each column: its kind, its MAE or share of wrong categories, and its RMSE."""
+        """For each column: its kind, its MAE or share of wrong categories, its RMSE, and how many
+        of its cells were hidden and filled."""
         found = {}
         for name, masks in self.masks.items():
             truth, seen = (self.cells(db.tables[name], name) for db in (self.whole, self.holed))
@@ -188,12 +191,15 @@ class Case:
                 else:
                     gap = 1.0 * (fills.fillna(seen[c].mode()[0]) != truth[c][mask])
                 found[f"{name}.{c}"] = [column.kind, gap.abs().mean(), np.sqrt((gap**2).mean())]
+                found[f"{name}.{c}"] += [int(mask.sum()), int(fills.count())]
         return found
 
     def measure(self, method):
         filled, claims, seconds = {}, {}, 0
-        if method != "baseline":
-            filled, claims, seconds = self.ours() if method == "ours" else self.peer(PEERS[method])
+        if method in PEERS:
+            filled, claims, seconds = self.peer(PEERS[method])
+        elif method != "baseline":
+            filled, claims, seconds = self.ours(everything=method == "ours")
         return {"errors": self.errors(filled), "seconds": seconds} | claims
 
 
@@ -220,11 +226,17 @@ def summary(results):
     return row | {f"CPU s, {method}": results[method]["seconds"] for method in ("ours", *PEERS)}
 
 
+def filled_shares(results):
+    """The share of the hidden cells of each kind that `impute` fills by default."""
+    counts = pd.DataFrame(results["knowable"]["errors"]).T.groupby(0)[[3, 4]].sum()
+    return {kind: round(filled / hidden, 3) for kind, (hidden, filled) in counts.iterrows()}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", nargs="+", type=Path, help="Data sets, or sources to import.")
     parser.add_argument("--mechanisms", nargs="+", default=["u-mcar", "rt", "a-mnar"])
-    parser.add_argument("--methods", nargs="+", default=["baseline", "ours", *PEERS])
+    parser.add_argument("--methods", nargs="+", default=["baseline", "ours", "knowable", *PEERS])
     parser.add_argument("--out", type=Path, required=True, help="Results here are not made again.")
     parser.add_argument("--seed", type=int, default=0)
     args, rows = parser.parse_args(), {}
@@ -240,6 +252,8 @@ def main():
                 if not file.exists():
                     file.write_text(json.dumps(case.measure(method), indent=1))
                 results[method] = json.loads(file.read_text())
+            if "knowable" in results:
+                print(dataset.name, mechanism, "filled by default:", filled_shares(results))
             if results.keys() >= {"baseline", "ours", *PEERS}:
                 rows[dataset.name, mechanism] = summary(results)
     if rows:

@@ -78,7 +78,7 @@ class Column(Stored):
         """How far a value must lie from each of `numbers` to differ from it, as it is stored."""
         decimals = _decimals(self.levels) if self.listed else self.decimals
         if decimals is None:
-            return 1e-6 * np.abs(numbers) + 1e-30  # in 32 bits
+            return 1e-6 * np.abs(np.nan_to_num(numbers)) + 1e-30  # in 32 bits
         return np.full(len(numbers), 1e3 * _SLACK / 10.0**decimals)
 
     def unbounded(self) -> Self:

@@ -53,11 +53,20 @@ def keep_inequalities(
     Later columns give way to earlier ones. A cell is left out if no value that its column could
     hold will do. With `force`, it then leaves the column's range or list instead.
     """
-    cells, kept = dict(sheet.cells), dict(filled)
-    bounded = {name for inequality in inequalities for name in inequality[:2]} & filled.keys()
-    for name in (name for name in filled if name in bounded):
+    named = {name for inequality in inequalities for name in inequality[:2]}
+    bounded = [name for name in filled if name in named]
+    floors = {name: sheet.cells[name].copy() for name in named}
+    ceilings = {name: sheet.cells[name].copy() for name in named}
+    # An observed cell also bounds a fill by way of another fill.
+    for name in 2 * bounded:
+        rows = filled[name].rows
+        floors[name][rows], ceilings[name][rows] = _bounds(
+            inequalities, floors, ceilings, filled[name]
+        )
+    kept = dict(filled)
+    for name in bounded:
         fills = filled[name]
-        floor, ceiling = _bounds(inequalities, cells, fills)
+        floor, ceiling = _bounds(inequalities, floors, ceilings, fills)
         low, high = fills.column.possible_between(floor, ceiling)
         if force:
             beyond = fills.column.unbounded().possible_between(floor, ceiling)
@@ -67,22 +76,26 @@ def keep_inequalities(
             low=fills.low.clip(low, high),
             high=fills.high.clip(low, high),
         )
-        kept[name] = fills if force else fills.select(low <= high)
-        cells[name] = cells[name].copy()
-        cells[name][kept[name].rows] = kept[name].values
+        fits = force | (low <= high)
+        kept[name] = fills.select(fits)
+        floors[name][fills.rows] = ceilings[name][fills.rows] = np.where(fits, fills.values, np.nan)
     return kept
 
 
 def _bounds(
-    inequalities: Sequence[Inequality], cells: Mapping[str, np.ndarray], fills: Fills
+    inequalities: Sequence[Inequality],
+    floors: Mapping[str, np.ndarray],
+    ceilings: Mapping[str, np.ndarray],
+    fills: Fills,
 ) -> tuple[np.ndarray, np.ndarray]:
+    """The floor and ceiling of each of the `fills`, from those of the other cells in its row."""
     floor = np.full(len(fills.rows), -np.inf)
     ceiling = np.full(len(fills.rows), np.inf)
     for smaller, larger, strict in inequalities:
         if larger == fills.column.name:
-            other = cells[smaller][fills.rows]
-            floor = np.fmax(floor, other + strict * fills.column.least_step(other))
+            other = floors[smaller][fills.rows]
+            floor = np.fmax(floor, other + fills.column.least_step(other) if strict else other)
         if smaller == fills.column.name:
-            other = cells[larger][fills.rows]
-            ceiling = np.fmin(ceiling, other - strict * fills.column.least_step(other))
+            other = ceilings[larger][fills.rows]
+            ceiling = np.fmin(ceiling, other - fills.column.least_step(other) if strict else other)
     return floor, ceiling
