@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "rdl_pemix"
@@ -40,6 +41,22 @@ def test_imports_point_to_earlier_stages():
     assert len(ours) > 500
     assert not [row for row in ours if STAGES.index(row[2]) > STAGES.index(row[1])]
     assert not [row for row in ours if row[1] == "homogeneous" and "relational" in row[2]]
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Lazy imports count, and so do those for type checking."""
+    files = {
+        ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): file
+        for file in PACKAGE.rglob("[!_]*.py")
+    }
+    graph = {module: set() for module in files}
+    for module, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                named = {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
+                graph[module] |= named & files.keys()
+    assert sum(map(len, graph.values())) > 500
+    TopologicalSorter(graph).prepare()  # raises CycleError, which names the modules
 
 
 def test_the_early_stages_import_no_torch():

@@ -11,10 +11,10 @@ import pytest
 
 import rdl_pemix
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.bound_task import BoundTask
+from rdl_pemix.database.opening import open_dataset
 from rdl_pemix.database.sql import workspace
 from rdl_pemix.database.tables import read_database
-from rdl_pemix.database.tasks import Task
 from rdl_pemix.outputs import scratch_folder, staged
 
 
@@ -81,7 +81,8 @@ def test_a_replaced_folder_keeps_the_users_files_and_none_of_its_own(
 
 def test_a_task_added_to_a_replaced_data_set_gets_the_new_tables_labels(tmp_path):
     def labels(folder):
-        return Task(open_folder(folder), read_database(open_folder(folder)), task).labels("val")
+        dataset = open_dataset(folder)
+        return BoundTask(dataset, read_database(dataset), dataset.find_task(task)).labels("val")
 
     demo = rdl_pemix.write_demo(tmp_path / "demo", customers=30)
     task = Path(rdl_pemix.define_task(demo, "mine", autocomplete="orders.amount")["path"])

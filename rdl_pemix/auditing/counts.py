@@ -7,7 +7,7 @@ import numpy as np
 from rdl_pemix.auditing.subject import Subject, Table, moment
 from rdl_pemix.database.importing.dating import TIME
 from rdl_pemix.database.importing.keys import join_condition
-from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.manifests import SPLITS
 from rdl_pemix.database.times import DAY, format_moment
 
 _PERIODS = 40

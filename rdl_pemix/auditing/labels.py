@@ -1,20 +1,19 @@
 """How NULLs relate to a task's training labels. No other labels are read."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rdl_pemix.auditing.subject import Subject, Table
-from rdl_pemix.database.folder import Folder, TaskLike
+from rdl_pemix.database.bound_task import BoundTask
+from rdl_pemix.database.dataset import Dataset
 from rdl_pemix.database.importing.dating import TIME
 from rdl_pemix.database.label_doubts import follows_imports
-from rdl_pemix.database.manifests import MANIFEST, TaskManifest, read_yaml
 from rdl_pemix.database.sql import quote
 from rdl_pemix.database.tables import read_database
-from rdl_pemix.database.tasks import Task
+from rdl_pemix.database.task import Task
 from rdl_pemix.database.times import to_datetimes
 
 _MAX_CLASSES = 10
@@ -22,13 +21,13 @@ _ROW = "__row__"
 
 
 def label_relations(
-    subject: Subject, folder: Folder, reference: TaskLike, counts: dict
+    subject: Subject, dataset: Dataset, unbound: Task, counts: dict
 ) -> dict[str, Any]:
     """The NULL share of each column of the entity or its children, against the label.
 
-    `reference` names the task, and `counts` holds each table's result of `count_nulls`.
+    `counts` holds each table's result of `count_nulls`.
     """
-    task = _open_task(folder, folder.find_task(reference))
+    task = _bound(dataset, unbound)
     entity, hidden = task.target.entity_table, task.hidden_columns
     rows, names = _register_labels(subject, task)
 
@@ -51,17 +50,17 @@ def label_relations(
     return {"name": task.manifest.name, "train_rows": rows, "columns": found}
 
 
-def _open_task(folder: Folder, path: Path) -> Task:
+def _bound(dataset: Dataset, task: Task) -> BoundTask:
     """Stored labels need only the tables that the manifest names."""
-    task = read_yaml(path / MANIFEST, TaskManifest, strict=not folder.hosted)
-    named = {task.entity_table or task.src_entity_table, task.dst_entity_table}
-    named |= {table for table, _ in task.remove_columns}
-    stored = (path / "train.parquet").is_file() and not follows_imports(task, folder, path)
-    only = [name for name in folder.manifest.tables if name in named] if stored else None
-    return Task(folder, read_database(folder, only or None), path)
+    manifest = task.manifest
+    named = {manifest.entity_table or manifest.src_entity_table, manifest.dst_entity_table}
+    named |= {table for table, _ in manifest.remove_columns}
+    stored = task.stored("train") and not follows_imports(task, dataset)
+    only = [name for name in dataset.manifest.tables if name in named] if stored else None
+    return BoundTask(dataset, read_database(dataset, only or None), task)
 
 
-def _register_labels(subject: Subject, task: Task) -> tuple[int, list[str | None]]:
+def _register_labels(subject: Subject, task: BoundTask) -> tuple[int, list[str | None]]:
     """Make the relation `labels`, with numbers y0, y1, ... Returns its size, and their names."""
     labels = task.read("train")
     labels = labels.select(labels.known)
@@ -77,7 +76,7 @@ def _register_labels(subject: Subject, task: Task) -> tuple[int, list[str | None
     return len(labels), list(numbers)
 
 
-def _as_numbers(task: Task, values: np.ndarray) -> dict[str | None, np.ndarray]:
+def _as_numbers(task: BoundTask, values: np.ndarray) -> dict[str | None, np.ndarray]:
     """A label that is no number gives a 0 or 1 for each of its commonest classes, or its length."""
     kind, classes = task.target.task_type, task.coding.classes
     if kind == "recommendation":

@@ -1,6 +1,5 @@
 """`audit`: one report with terminal, JSON, notebook and HTML forms."""
 
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,16 +10,13 @@ from rdl_pemix.auditing.disguises import disguised_nulls
 from rdl_pemix.auditing.findings import findings
 from rdl_pemix.auditing.labels import label_relations
 from rdl_pemix.auditing.rules import inapplicable
-from rdl_pemix.auditing.subject import Subject, from_folder, from_source
+from rdl_pemix.auditing.subject import Subject, from_dataset, from_source
 from rdl_pemix.database import sql
 from rdl_pemix.database.columns import is_code_name
-from rdl_pemix.database.folder import DatasetLike, TaskLike, open_folder
-from rdl_pemix.database.in_memory import dataset_location
-from rdl_pemix.database.manifests import MANIFEST
+from rdl_pemix.database.opening import DatasetLike, TaskLike, is_source, open_dataset, open_together
 from rdl_pemix.database.schema_file import SchemaLike, read_schema
-from rdl_pemix.database.sources.frames import is_frames
 from rdl_pemix.database.times import format_moment
-from rdl_pemix.errors import InputError, is_address
+from rdl_pemix.errors import InputError
 from rdl_pemix.report.audit_sections import audit_text
 from rdl_pemix.report.shown import Report
 
@@ -66,30 +62,22 @@ def audit(
     A data set's counts cover its rows up to the test cut; a raw source's cover all rows.
     """
     options = (schema, encoding, decimal, date_order)
-    if task is not None or not is_frames(source):
-        source = dataset_location(source, task)
     with sql.workspace() as space:
-        if not _is_dataset(source):
-            if task is not None:
-                raise InputError("--task needs a data set. Import this source first.")
+        if task is None and is_source(source):
             given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
-            content = _measure(subject := from_source(source, space, given))
+            subject = from_source(source, space, given)
+            content = _measure(subject)
+        elif any(options):
+            raise InputError("--schema and the CSV options apply to a source, not a data set.")
+        elif task is None:
+            subject = from_dataset(open_dataset(source), space)
+            content = _measure(subject)
         else:
-            if any(options):
-                raise InputError("--schema and the CSV options apply to a source, not a data set.")
-            folder = open_folder(source)
-            content = _measure(subject := from_folder(folder, space))
-            if task is not None:
-                content["task"] = label_relations(subject, folder, task, content["tables"])
+            dataset, task = open_together(source, task)
+            subject = from_dataset(dataset, space)
+            content = _measure(subject)
+            content["task"] = label_relations(subject, dataset, task, content["tables"])
     return AuditReport(content | {"findings": findings(content)}, subject.access)
-
-
-def _is_dataset(source: DatasetLike) -> bool:
-    if not isinstance(source, str | Path):
-        return False
-    path = Path(source).expanduser()
-    on_hub = isinstance(source, str) and not (is_address(source) or path.exists() or path.suffix)
-    return on_hub or (path / MANIFEST).is_file()
 
 
 def _measure(subject: Subject) -> dict[str, Any]:

@@ -1,20 +1,20 @@
 """A RelBench data set or a raw source, in the one form that an audit reads."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 from rdl_pemix.access import Access
 from rdl_pemix.database import sql
-from rdl_pemix.database.folder import Folder
+from rdl_pemix.database.dataset import Dataset
 from rdl_pemix.database.importing import spellings
 from rdl_pemix.database.importing.dating import TIME, dated_views, is_dated, settle_split_dates
 from rdl_pemix.database.importing.proposal import linked_views, propose_types
 from rdl_pemix.database.manifests import ORIGINAL
 from rdl_pemix.database.schema_file import ForeignKey, Schema, key_columns
 from rdl_pemix.database.sources.files import parquet_view
-from rdl_pemix.database.sources.frames import Frames
 from rdl_pemix.database.sources.opening import open_source
 from rdl_pemix.database.sql import Workspace, quote
+from rdl_pemix.database.stored_file import on_disk
 from rdl_pemix.errors import InputError, require_known
 
 
@@ -59,11 +59,11 @@ def moment(seconds: int) -> str:
     return f"make_timestamp({seconds * 10**6}::BIGINT)"
 
 
-def from_folder(folder: Folder, space: Workspace) -> Subject:
-    """The data set in `folder`, as views in `space`."""
-    specs, tables = folder.manifest.tables, {}
-    for name, spec in specs.items():
-        view = parquet_view(space, folder.table_file(name))
+def from_dataset(dataset: Dataset, space: Workspace) -> Subject:
+    """The tables of a `dataset`, as views in `space`."""
+    specs, tables = dataset.manifest.tables, {}
+    for place, (name, spec) in enumerate(specs.items()):
+        view = parquet_view(space, on_disk(dataset.tables[name], space.folder / f"{place}.parquet"))
         types = {c: kind for c, kind in space.types(view).items() if not c.endswith(ORIGINAL)}
         for column in filter(None, (spec.pkey, spec.time_col, *spec.fkeys)):
             require_known(column, types, "column", f"Table {name!r}")
@@ -78,8 +78,8 @@ def from_folder(folder: Folder, space: Workspace) -> Subject:
         key = [spec.pkey] if spec.pkey else []
         tables[name] = Table(relation, types, key, keys, spec.time_col, bool(spec.time_col))
     dated = any(table.dated for table in tables.values())
-    cuts = (folder.val_time, folder.test_time) if dated else None
-    return Subject(folder.manifest.name, space, tables, cuts, dated, folder.access)
+    cuts = (dataset.val_time, dataset.test_time) if dated else None
+    return Subject(dataset.manifest.name, space, tables, cuts, dated, dataset.access)
 
 
 def _time(where: str, column: str | None, types: dict[str, str]) -> str:
@@ -92,7 +92,7 @@ def _time(where: str, column: str | None, types: dict[str, str]) -> str:
     return f"{quote(column)}::TIMESTAMP"
 
 
-def from_source(location: str | Path | Frames, space: Workspace, schema: Schema) -> Subject:
+def from_source(location: Any, space: Workspace, schema: Schema) -> Subject:
     """The source at `location`, with the types, NULLs, keys and times that an import gives it."""
     source = open_source(location, space, schema)
     propose_types(source, keep_all=True)

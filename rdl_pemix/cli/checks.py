@@ -84,13 +84,14 @@ def features(
 ) -> None:
     """Write a task's named features and labels, for any other tool."""
     check_table_file(out, force)
-    from rdl_pemix.database.folder import open_folder
+    from rdl_pemix.database.opening import open_together
     from rdl_pemix.study.features import feature_tables
 
     given = options.parse_settings(settings, None, None, False)
     kinds = options.parse_pairs(column_types, "--column-type")
-    parts = feature_tables(dataset, task, split, at, given, kinds)
-    write_rows(parts, out, force, as_json, open_folder(dataset).access_with(task))
+    opened, asked = open_together(dataset, task)
+    parts = feature_tables(opened, asked, split, at, given, kinds)
+    write_rows(parts, out, force, as_json, opened.access | asked.access)
 
 
 def _show(findings: Findings, html: Path | None, force: bool, as_json: bool) -> None:

@@ -141,6 +141,11 @@ def task(
     as_json: options.Json = False,
 ) -> None:
     """Define what to predict, and print the question with its labels' count and balance."""
+    from rdl_pemix.database.dataset import Dataset
+    from rdl_pemix.database.opening import is_source
+
+    if out is None and is_source(dataset):
+        Dataset.read(dataset)  # which refuses it, since a source cannot keep a task
     summary = rdl_pemix.define_task(
         dataset,
         name,

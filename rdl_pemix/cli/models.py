@@ -189,12 +189,13 @@ def predict(
 ) -> None:
     """Write a saved model's predictions: entity, time and prediction."""
     check_table_file(out, force)
-    from rdl_pemix.database.folder import open_folder
+    from rdl_pemix.database.opening import open_dataset
     from rdl_pemix.relational.model.prediction_table import Extras
 
     loaded, extras = (
         open_model(model, method, settings, device),
         Extras(probabilities, label, interval, population),
     )
-    parts = loaded._tables(dataset, split, at, protocol, task, strict, extras)
-    write_rows(parts, out, force, as_json, loaded._access | open_folder(dataset).access)
+    opened = open_dataset(dataset)
+    parts = loaded._tables(opened, split, at, protocol, task, strict, extras)
+    write_rows(parts, out, force, as_json, loaded._access | opened.access)

@@ -6,17 +6,17 @@ import numpy as np
 
 from rdl_pemix.context.lags import LabelHistory
 from rdl_pemix.context.schema import LabelQuery
+from rdl_pemix.database.bound_task import BoundTask, agree
 from rdl_pemix.database.labels import Labels
 from rdl_pemix.database.tables import Database
 from rdl_pemix.database.task_sql import columns_read
-from rdl_pemix.database.tasks import Task, agree
 from rdl_pemix.database.times import NEVER, is_moment, to_seconds
 from rdl_pemix.errors import InputError, warn
 
 _PROBES = 3
 
 
-def label_query(task: Task, train: Labels, ignored: Collection[str] = ()) -> LabelQuery | None:
+def label_query(task: BoundTask, train: Labels, ignored: Collection[str] = ()) -> LabelQuery | None:
     """The query of a forecast, or None if the task has none or it is not safe.
 
     `ignored` names each TABLE.COLUMN that the user keeps from the model.
@@ -34,7 +34,7 @@ def label_query(task: Task, train: Labels, ignored: Collection[str] = ()) -> Lab
     return None
 
 
-def _late_date(task: Task) -> str | None:
+def _late_date(task: BoundTask) -> str | None:
     """A date of delivery was NULL when a window closed, although its row was there."""
     for table, column in columns_read(task.manifest, task.database):
         if is_moment((cells := table.column(column)).type):
@@ -44,7 +44,9 @@ def _late_date(task: Task) -> str | None:
     return None
 
 
-def _fault(task: Task, query: LabelQuery, train: Labels, ignored: Collection[str]) -> str | None:
+def _fault(
+    task: BoundTask, query: LabelQuery, train: Labels, ignored: Collection[str]
+) -> str | None:
     """At some training times, the query must give the same labels when all rows after the window
     are gone, or its lagged labels would not be the task's. It must also work a second earlier,
     which is when lagged windows start."""

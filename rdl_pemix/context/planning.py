@@ -10,10 +10,10 @@ from rdl_pemix.context.columns import check_columns, fit_columns
 from rdl_pemix.context.item_paths import plan_paths
 from rdl_pemix.context.schema import Route, Schema, TableSpec
 from rdl_pemix.context.settings import InputSettings
+from rdl_pemix.database.bound_task import BoundTask
 from rdl_pemix.database.columns import KINDS, Kind
 from rdl_pemix.database.labels import Target
 from rdl_pemix.database.tables import Database
-from rdl_pemix.database.tasks import Task
 from rdl_pemix.errors import InputError, listed, require_known, warn
 
 Kinds = dict[str, dict[str, Kind]]
@@ -31,10 +31,10 @@ class Outline(NamedTuple):
     kinds: Kinds  # those that are not guessed: declared, overridden, or hidden by the task
 
 
-def outline_of(task: Task, overrides: Mapping[str, str]) -> Outline:
+def outline_of(task: BoundTask, overrides: Mapping[str, str]) -> Outline:
     """`overrides` maps TABLE.COLUMN to the kind that the user chose."""
     features = task.database.feature_names()
-    kinds = task.folder.declared_kinds()
+    kinds = task.dataset.declared_kinds()
     for name, kind in overrides.items():
         require_known(name, features, "feature column")
         require_known(kind, KINDS, "column type", name)

@@ -36,6 +36,7 @@ class Ancestors:
         self._ends: dict[Route, str] = {(): table, **dict(routes(database, table))}
         self._aliases: dict[Route, str] = {(): "j0"}
         self.joins = ""
+        self.links: list[tuple[str, str]] = []  # the table and foreign key of each join
 
     def cell(self, parts: Sequence[str], option: str) -> Cell:
         """The column that is named COLUMN, TABLE.COLUMN or KEY.COLUMN, given as its `parts`."""
@@ -103,6 +104,7 @@ class Ancestors:
         if route not in self._aliases:
             child = self._alias(route[:-1])
             alias = self._aliases[route] = f"p{len(self._aliases)}"
+            self.links.append((self._ends[route[:-1]], route[-1]))
             self.joins += (
                 f"\n  LEFT JOIN {sql_name(self._ends[route])} {alias} "
                 f"ON {alias}.{sql_name(self._key_of(route))} = {child}.{sql_name(route[-1])}"

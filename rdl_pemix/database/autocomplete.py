@@ -5,9 +5,9 @@ import pandas as pd
 import pyarrow as pa
 
 from rdl_pemix.database.columns import guess_kind, to_strings
-from rdl_pemix.database.folder import Folder
-from rdl_pemix.database.labels import SPLITS, Target
-from rdl_pemix.database.manifests import TaskManifest
+from rdl_pemix.database.dataset import Dataset
+from rdl_pemix.database.labels import Target
+from rdl_pemix.database.manifests import SPLITS, TaskManifest
 from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.times import NEVER, null_mask
 from rdl_pemix.errors import InputError, require_known
@@ -23,14 +23,14 @@ _TASK_TYPES = {
 
 
 def autocomplete_manifest(
-    name: str, folder: Folder, database: Database, column: str
+    name: str, dataset: Dataset, database: Database, column: str
 ) -> TaskManifest:
     """The manifest of a task that fills in `column`, given as TABLE.COLUMN."""
     features = database.feature_names()
     require_known(column, features, "feature column", "--autocomplete")
     table, target = features[column]
     values = database.tables[table].column(target)
-    kind = folder.declared_kinds()[table].get(target) or guess_kind(target, values, column)
+    kind = dataset.declared_kinds()[table].get(target) or guess_kind(target, values, column)
     if kind not in _TASK_TYPES:
         raise InputError(
             f"{column} is of type {kind}. Only numbers, categories and tags can be predicted."
@@ -59,14 +59,14 @@ def split_by_hash(table: Table) -> np.ndarray:
     return np.searchsorted(_TIMELESS_SPLIT, share, side="right")
 
 
-def autocomplete_table(target: Target, folder: Folder, table: Table, split: str) -> pa.Table:
+def autocomplete_table(target: Target, dataset: Dataset, table: Table, split: str) -> pa.Table:
     """The split's rows that have a value: by date or, in a timeless table, by a hash of the key."""
     order = table.time_order()
     order = order[~null_mask(table.column(target.target_col))[order]]
     if table.time is None:
         period = split_by_hash(table)
     else:
-        period = np.searchsorted([folder.val_time, folder.test_time, NEVER - 1], table.time)
+        period = np.searchsorted([dataset.val_time, dataset.test_time, NEVER - 1], table.time)
     order = order[period[order] == SPLITS.index(split)]
     columns = {target.entity_col: table.keys_or_numbers}
     columns |= {name: table.column(name) for name in (target.time_col, target.target_col) if name}

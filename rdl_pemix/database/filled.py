@@ -88,12 +88,14 @@ def provenance_of_file(file: Path, source: Path) -> Provenance | None:
     return Provenance.of_all(parts)
 
 
-def refuse_leaks(dataset: Path, time: int | None, hidden: Collection[tuple[str, str]]) -> None:
-    """Refuse a `dataset` whose fills saw rows from `time` on, or any of the `hidden` columns.
+def refuse_leaks(
+    provenance: Provenance | None, time: int | None, hidden: Collection[tuple[str, str]]
+) -> None:
+    """Refuse a data set whose fills saw rows from `time` on, or any of the `hidden` columns.
 
     `time` is None for a data set that has no times.
     """
-    if (provenance := read_provenance(dataset)) is None:
+    if provenance is None:
         return
     until = provenance.saw_until()
     if time is not None and until is not None and until > time:

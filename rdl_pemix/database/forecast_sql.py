@@ -5,16 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from rdl_pemix.database.ancestors import MAX_HOPS, Ancestors, routes
+from rdl_pemix.database.ancestors import MAX_HOPS, Ancestors, Route, routes
 from rdl_pemix.database.columns import is_number
 from rdl_pemix.database.conditions import Condition, keys_query, outcomes, read_condition
-from rdl_pemix.database.folder import Folder
-from rdl_pemix.database.manifests import TaskManifest
+from rdl_pemix.database.dataset import Dataset
+from rdl_pemix.database.manifests import Forecast, TaskManifest
 from rdl_pemix.database.question import Question
 from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.task_sql import sql_name
 from rdl_pemix.database.times import DAY, NEVER, format_moment, is_moment, null_mask
-from rdl_pemix.database.written_forecast import KNOWN_SUM, seeds_sql
+from rdl_pemix.database.written_forecast import KNOWN_SUM, RECORDED_TIMES, sql_digest
 from rdl_pemix.errors import InputError, listed, require_known, warn
 
 _LABELS = {
@@ -33,12 +33,9 @@ _LONG_SILENCE = 2 * 365 * DAY
 
 
 def forecast_manifest(
-    name: str, folder: Folder, database: Database, question: Question, label: str | None
+    name: str, dataset: Dataset, database: Database, question: Question, label: str | None
 ) -> TaskManifest:
-    """The manifest of a `question`, with its answer in the column `label`.
-
-    `written_forecast` parses its SQL.
-    """
+    """The manifest of a `question`, with its answer in the column `label`."""
     require_known(question.events, database.tables, "table", "--events")
     if (table := _entity_table(database, question)) != question.entity:
         question = replace(question, entity=table, via=question.via or question.entity)
@@ -47,10 +44,11 @@ def forecast_manifest(
         raise InputError(
             f"{events.name} has no time. Give it one in the schema file, and import again."
         )
-    joins, owner = _path_to_entity(database, events.name, entities.name, question.via)
+    route = _route_to_entity(database, events.name, entities.name, question.via)
+    joins, owner, links = _joins(database, events.name, route)
     assert entities.spec.pkey is not None
     window = question.days * DAY
-    windows = _training_windows(folder, events, window)
+    windows = _training_windows(dataset, events, window)
     if not question.active_days and windows * len(entities) > _MAX_CANDIDATE_LABELS:
         raise InputError(
             f"{windows:,} windows for {len(entities):,} entities pass the limit of "
@@ -68,13 +66,15 @@ def forecast_manifest(
     usual_label = items.spec.pkey if items else question.predict
     time_name, entity_col, target_name = _column_names(entities.spec.pkey, label, usual_label or "")
     linked, seeds = (_unlike_tables(word, database) for word in ("linked", "seeds"))
+    entity = Ancestors(database, entities.name)
+    chosen = _entity_filter(entity, question)
     sql = f"""\
 WITH {linked} AS (
   SELECT {owner} AS entity, j0.{sql_name(events.spec.time_col)} AS moment,
     {amount} AS amount, {counted} AS counted
   FROM {joins}{event.joins}
 ), {seeds} AS (
-  {seeds_sql(entities, question.active_days, linked)}{_entity_filter(database, question)}
+  {_seeds_sql(entities, question.active_days, linked)}{chosen}
 )
 SELECT s.timestamp AS {sql_name(time_name)}, s.entity AS {sql_name(entity_col)},
   {answer} AS {sql_name(target_name)}
@@ -91,9 +91,17 @@ GROUP BY s.timestamp, s.entity
         description=question.in_words(),
         time_col=time_name,
         timedelta=f"{question.days} days",
-        num_eval_timestamps=_evaluation_windows(folder, database, events, window),
+        num_eval_timestamps=_evaluation_windows(dataset, database, events, window),
         sql=sql,
         entity_where=list(question.entity_where),
+        forecast=Forecast(
+            events=events.name,
+            keys=list(route),
+            active_days=question.active_days,
+            times={table.name: table.spec.time_col for table in (events, entities)},
+            links=[*links, *event.links, *entity.links],
+            sql_sha256=sql_digest(sql),
+        ),
     )
     if items is None:
         manifest.entity_table, manifest.entity_col = entities.name, entity_col
@@ -104,6 +112,24 @@ GROUP BY s.timestamp, s.entity
         manifest.eval_k = question.list_length
         manifest.num_eval_timestamps = 1  # RelBench loads no recommendation with more
     return manifest
+
+
+def _seeds_sql(entities: Table, active_days: int | None, linked: str) -> str:
+    """Who is asked about at each time. It depends on the past alone."""
+    key = f"e.{sql_name(entities.spec.pkey or '')}"
+    time, times = entities.spec.time_col, RECORDED_TIMES.format(linked=linked)
+    if not time and not active_days:
+        return f"""SELECT t.timestamp, x.entity FROM {times}
+  JOIN (SELECT entity, min(moment) AS moment FROM {linked} GROUP BY 1) x ON x.moment <= t.timestamp
+  JOIN {sql_name(entities.name)} e ON {key} = x.entity"""
+    exists = f"e.{sql_name(time)} <= t.timestamp" if time else "true"
+    if not active_days:
+        return f"""SELECT t.timestamp, {key} AS entity FROM {times}
+  JOIN {sql_name(entities.name)} e ON {exists}"""
+    return f"""SELECT DISTINCT t.timestamp, x.entity FROM {times}
+  JOIN {linked} x ON x.moment <= t.timestamp
+    AND x.moment > t.timestamp - INTERVAL '{active_days} days'
+  JOIN {sql_name(entities.name)} e ON {key} = x.entity AND {exists}"""
 
 
 def _entity_table(database: Database, question: Question) -> str:
@@ -165,9 +191,8 @@ def _conditions(row: Ancestors, texts: Sequence[str], option: str) -> list[Condi
     return conditions
 
 
-def _entity_filter(database: Database, question: Question) -> str:
+def _entity_filter(row: Ancestors, question: Question) -> str:
     """The clause that keeps the chosen entities, which the query calls e."""
-    row = Ancestors(database, question.entity)
     if not (conditions := _conditions(row, question.entity_where, "--entity-where")):
         return ""
     dates = {
@@ -191,16 +216,16 @@ def _unlike_tables(name: str, database: Database) -> str:
     return name
 
 
-def _training_windows(folder: Folder, events: Table, window: int) -> int:
+def _training_windows(dataset: Dataset, events: Table, window: int) -> int:
     assert events.time is not None
-    moments = np.unique(events.time[events.time <= folder.val_time])
-    if not len(moments) or folder.val_time - moments[0] < window:
+    moments = np.unique(events.time[events.time <= dataset.val_time])
+    if not len(moments) or dataset.val_time - moments[0] < window:
         raise InputError(
             f"No window of {window // DAY} days fits between the first row of {events.name} and "
-            f"the validation date, {format_moment(folder.val_time)}. Shorten the window, or move "
+            f"the validation date, {format_moment(dataset.val_time)}. Shorten the window, or move "
             "the split dates in the schema file."
         )
-    span, gaps = folder.val_time - moments[0], np.diff(moments, append=folder.val_time)
+    span, gaps = dataset.val_time - moments[0], np.diff(moments, append=dataset.val_time)
     if gaps.max() > max(_LONG_SILENCE, 3 * window, span / 4):
         start = moments[gaps.argmax()]
         warn(
@@ -223,19 +248,19 @@ def _warn_of_null_amounts(events: Table, question: Question, conditions: list[Co
         )
 
 
-def _evaluation_windows(folder: Folder, database: Database, events: Table, window: int) -> int:
+def _evaluation_windows(dataset: Dataset, database: Database, events: Table, window: int) -> int:
     """RelBench runs windows up to the database's last row, even if the events stop earlier."""
     assert events.time is not None
-    count = min(max((folder.test_time - folder.val_time) // window, 1), _MAX_EVALUATION_WINDOWS)
+    count = min(max((dataset.test_time - dataset.val_time) // window, 1), _MAX_EVALUATION_WINDOWS)
     last = int(events.time[events.time != NEVER].max(initial=database.time_span()[0]))
     if database.time_span()[1] - last <= window:
         return count
-    if last - folder.test_time < window:
+    if last - dataset.test_time < window:
         raise InputError(
             f"{events.name} ends at {format_moment(last)}, before the first test window does, so "
             "its labels would be false. Move the split dates in the schema file."
         )
-    return min(count, (last - folder.test_time) // window)
+    return min(count, (last - dataset.test_time) // window)
 
 
 def _amount(events: Table, column: str | None) -> str:
@@ -246,10 +271,8 @@ def _amount(events: Table, column: str | None) -> str:
     return f"nullif(j0.{sql_name(column)}::DOUBLE, 'NaN')"
 
 
-def _path_to_entity(
-    database: Database, events: str, entity: str, via: str | None
-) -> tuple[str, str]:
-    """The FROM clause along the shortest chain of foreign keys, and the entity's key in it."""
+def _route_to_entity(database: Database, events: str, entity: str, via: str | None) -> Route:
+    """The shortest chain of foreign keys from the events to the entity."""
     found = [
         route for route, end in routes(database, events) if end == entity and via in (None, *route)
     ]
@@ -263,10 +286,17 @@ def _path_to_entity(
     if len(shortest) > 1:
         ways = listed([" > ".join(route) for route in shortest])
         raise InputError(f"{events} reaches {entity} in several ways: {ways}. Pick one with --via.")
-    *steps, last = shortest[0]
+    return shortest[0]
+
+
+def _joins(database: Database, events: str, route: Route) -> tuple[str, str, list[tuple[str, str]]]:
+    """The FROM clause along a `route`, the entity's key in it, and the keys that it joins."""
+    *steps, last = route
+    links = []
     joins, table = f"{sql_name(events)} j0", database.tables[events]
     for i, column in enumerate(steps):
+        links.append((table.name, column))
         table = database.tables[table.spec.fkeys[column]]
         parent, key = sql_name(table.name), sql_name(table.spec.pkey or "")
         joins += f"\n  JOIN {parent} j{i + 1} ON j{i + 1}.{key} = j{i}.{sql_name(column)}"
-    return joins, f"j{len(steps)}.{sql_name(last)}"
+    return joins, f"j{len(steps)}.{sql_name(last)}", links

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 
 from rdl_pemix.database.autocomplete import split_by_hash
 from rdl_pemix.database.columns import guess_kind, is_list, to_numbers, to_strings
-from rdl_pemix.database.folder import Folder
-from rdl_pemix.database.labels import SPLITS
-from rdl_pemix.database.manifests import GIVEN_LABELS, TaskManifest, TaskType
+from rdl_pemix.database.dataset import Dataset
+from rdl_pemix.database.manifests import GIVEN_LABELS, SPLITS, TaskManifest, TaskType
 from rdl_pemix.database.parquet import read_parquet
 from rdl_pemix.database.tables import Database, Table, plain
+from rdl_pemix.database.task import Task
 from rdl_pemix.database.task_sql import window_seconds
 from rdl_pemix.database.times import (
     NEVER,
@@ -94,14 +94,16 @@ def keep_labels(kept: pa.Table, path: Path) -> None:
     pq.write_table(kept.replace_schema_metadata(_VERSION), path / GIVEN_LABELS)
 
 
-def given_split(
-    task: TaskManifest, path: Path, folder: Folder, database: Database, split: str
-) -> pa.Table:
-    """A `split` of the labels kept in `path`, under the present keys of their entities."""
+def given_split(given: Task, dataset: Dataset, database: Database, split: str) -> pa.Table:
+    """A `split` of the labels that a task keeps, under the present keys of their entities."""
+    task = given.manifest
     entities = database.tables[task.entity_table or ""]
-    kept = read_parquet(path / GIVEN_LABELS)
-    if not _VERSION.items() <= (kept.schema.metadata or {}).items():
-        raise InputError(f"{path / GIVEN_LABELS} is of another format. Define the task again.")
+    kept = read_parquet(given.files[GIVEN_LABELS]) if GIVEN_LABELS in given.files else None
+    if kept is None or not _VERSION.items() <= (kept.schema.metadata or {}).items():
+        raise InputError(
+            f"The {GIVEN_LABELS} of {given.location} is absent or of another format. Pass the "
+            "task itself, or define it again."
+        )
     rows, times = _rows(kept, entities), np.zeros(len(kept), np.int64)
     if task.time_col in kept.column_names:
         times = to_seconds(plain(kept[task.time_col]), _WHERE)
@@ -110,15 +112,15 @@ def given_split(
     window = window_seconds(task) if task.timedelta else 0
     period, overlaps = split_by_hash(entities)[rows], np.zeros(len(rows), bool)
     if task.time_col:
-        cuts = [folder.val_time, folder.test_time]
+        cuts = [dataset.val_time, dataset.test_time]
         period = np.searchsorted(cuts, times, side="right")
         overlaps = times + window > np.array([*cuts, NEVER + window])[period]
     unused = {"name no row of " + entities.name: rows < 0, "have no time": times == NEVER}
     unused["cover days on both sides of a split date"] = overlaps
     if task.time_col:
         # A label may be dated just after an export. Much later, the rows before it are missing.
-        end = max(database.time_span()[1], folder.test_time)
-        grace = max(window, folder.test_time - folder.val_time)
+        end = max(database.time_span()[1], dataset.test_time)
+        grace = max(window, dataset.test_time - dataset.val_time)
         unused[f"are dated long after the data end, on {format_moment(end)}"] = times > end + grace
     used = np.ones(len(rows), bool)
     for cause, marked in unused.items():

@@ -5,60 +5,61 @@ from pathlib import Path
 
 import numpy as np
 
-from rdl_pemix.database.folder import Folder
-from rdl_pemix.database.manifests import IMPORT_RECORD, INJECTION_RECORD, TaskManifest
+from rdl_pemix.database.dataset import Dataset
+from rdl_pemix.database.manifests import IMPORT_RECORD
 from rdl_pemix.database.population import label_tables
 from rdl_pemix.database.tables import Database
+from rdl_pemix.database.task import Task
 from rdl_pemix.database.task_sql import window_seconds
 from rdl_pemix.database.times import NEVER, format_moment, null_mask
-from rdl_pemix.database.written_forecast import corrected, written_forecast
+from rdl_pemix.database.written_forecast import corrected, forecast_of, unguarded_sum
 from rdl_pemix.errors import listed, warn
 
 
-def follows_imports(manifest: TaskManifest, folder: Folder, path: Path) -> bool:
-    """Whether the labels of the task in `path` are made afresh, even if some are stored there.
+def follows_imports(task: Task, dataset: Dataset) -> bool:
+    """Whether the labels of a `task` are made afresh, even if some are stored with it.
 
     Stored labels name rows by number, and an import renews only those inside its data set.
     """
-    masked = (folder.path / INJECTION_RECORD).exists()
-    return manifest.can_make_labels and not masked and _is_outside_import(folder, path)
+    return task.manifest.can_make_labels and _misses_imports(task, dataset)
 
 
-def renewal(manifest: TaskManifest, path: Path) -> str:
-    """The command that writes the task in `path` again, for a message."""
-    options = [manifest.name, "--manifest", str(path), "--out", str(path), "--force"]
+def renewal(task: Task) -> str:
+    """The command that writes a `task` again, for a message."""
+    path = str(task.path or "TASK")
+    options = [task.manifest.name, "--manifest", path, "--out", path, "--force"]
     return f"`rdl-pemix task DATASET {shlex.join(options)}`"
 
 
-def warn_if_older_than_import(folder: Folder, file: Path) -> None:
-    """For a `file` of labels that cannot be made again, where its age is the only evidence."""
-    if not _is_outside_import(folder, file.parent) or (folder.path / INJECTION_RECORD).exists():
+def warn_if_older_than_import(task: Task, dataset: Dataset, split: str) -> None:
+    """For labels that cannot be made again, where their file's age is the only evidence."""
+    file = task.stored(split)
+    if not (isinstance(file, Path) and _misses_imports(task, dataset)):
         return
-    if file.stat().st_mtime < (folder.path / IMPORT_RECORD).stat().st_mtime:
+    if file.stat().st_mtime < dataset.written_at:
         warn(
-            f"The labels in {file.parent} are older than the last import of {folder.path}, which "
-            "numbered its rows anew. They may name the wrong rows: write them again."
+            f"The labels in {task.path} are older than the last import of "
+            f"{dataset.path or 'these tables'}, which numbered its rows anew. They may name the "
+            "wrong rows: write them again."
         )
 
 
-def _is_outside_import(folder: Folder, path: Path) -> bool:
-    inside = path.resolve().parent == folder.path.resolve() / "tasks"
-    return not inside and (folder.path / IMPORT_RECORD).is_file()
+def _misses_imports(task: Task, dataset: Dataset) -> bool:
+    return IMPORT_RECORD in dataset.records and not (dataset.is_masked or dataset.holds(task))
 
 
-def warn_of_false_zeros(
-    manifest: TaskManifest, database: Database, times: np.ndarray, path: Path, where: str
-) -> None:
+def warn_of_false_zeros(task: Task, database: Database, times: np.ndarray, where: str) -> None:
     """Count the labels, at `times`, whose windows lie where no event was recorded."""
+    manifest = task.manifest
     if not (manifest.sql and manifest.timedelta):
         return
     remedy = "Limit the times in the task's SQL, or move the split dates."
     if corrected(manifest) != manifest:
-        remedy = f"To mend that, run {renewal(manifest, path)}."
+        remedy = f"To mend that, run {renewal(task)}."
     names = label_tables(manifest, database)
-    if forecast := written_forecast(manifest, database):
+    if forecast := forecast_of(manifest, database):
         names = [name for name in names if name == forecast.events]
-        summed = forecast.unguarded_sum
+        summed = unguarded_sum(manifest, database)
         if summed and null_mask(database.tables[forecast.events].column(summed)).any():
             warn(f"{where}: a window in which {summed} is always NULL gets the label 0. {remedy}")
     else:

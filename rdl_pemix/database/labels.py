@@ -15,7 +15,6 @@ from rdl_pemix.database.tables import Table
 from rdl_pemix.database.times import null_mask
 from rdl_pemix.errors import InputError
 
-SPLITS = ("train", "val", "test")
 Classes = list[bool] | list[int] | list[float] | list[str]
 
 

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
 
 from rdl_pemix.errors import InputError, explain_invalid
 
+SPLITS = ("train", "val", "test")
 MANIFEST = "manifest.yaml"
 IMPORT_RECORD = "import.json"
 INJECTION_RECORD = "injection.json"
@@ -44,6 +45,19 @@ class DatasetManifest(Strict):
     tables: dict[str, TableManifest]
 
 
+class Forecast(Strict):
+    """What the SQL that `task` wrote was made from."""
+
+    events: str
+    keys: list[str]  # the foreign keys that lead from an event to its entity
+    active_days: int | None = None
+    # Each table whose rows it dates, with its time column, and each foreign key that it follows.
+    # None for a forecast of an earlier release, which did not record them.
+    times: dict[str, str | None] | None = None
+    links: list[tuple[str, str]] | None = None
+    sql_sha256: str | None = None  # since the rest is not true of SQL that was edited
+
+
 class TaskManifest(Strict):
     name: str
     kind: Literal["forecast", "autocomplete", "external"]
@@ -63,6 +77,7 @@ class TaskManifest(Strict):
     remove_columns: list[tuple[str, str]] = []
     sql: str | None = None
     entity_where: list[str] = []  # ours: the conditions on the entity that `sql` holds
+    forecast: Forecast | None = None  # ours
     evaluator: str | None = None
     extra_files: list[str] = []
     metrics: Any = None  # written by older RelBench releases, and unused
@@ -71,7 +86,11 @@ class TaskManifest(Strict):
     @property
     def can_make_labels(self) -> bool:
         """Whether its labels can be made again, after an import has numbered the rows anew."""
-        return bool(self.sql) or self.kind == "autocomplete" or GIVEN_LABELS in self.extra_files
+        return self.labels_follow_from_tables or GIVEN_LABELS in self.extra_files
+
+    @property
+    def labels_follow_from_tables(self) -> bool:
+        return bool(self.sql) or self.kind == "autocomplete"
 
 
 Parsed = TypeVar("Parsed", bound=BaseModel)

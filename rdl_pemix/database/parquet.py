@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rdl_pemix.database.limits import check_limit
+from rdl_pemix.database.stored_file import StoredFile
 from rdl_pemix.database.times import is_text, null_mask
 from rdl_pemix.errors import InputError
 from rdl_pemix.mapped import is_large, joined
@@ -18,12 +19,12 @@ _ROWS_AT_ONCE = 2**15
 _SAMPLED_ROWS = 1000
 
 
-def read_parquet(path: Path, text_on_disk: bool = False) -> pa.Table:
-    """The whole file at `path`. Raises InputError if it is absent, damaged or too wide.
+def read_parquet(stored: StoredFile, text_on_disk: bool = False) -> pa.Table:
+    """The whole of a `stored` file. Raises InputError if it is absent, damaged or too wide.
 
     With `text_on_disk`, large columns of text are mapped, as Arrow's large_string.
     """
-    with _opened(path) as file:
+    with _opened(stored) as file:
         names = file.schema_arrow.names
         if not (text_on_disk and (streamed := _large_texts(file, _column_bytes(file)))):
             return file.read()
@@ -31,18 +32,20 @@ def read_parquet(path: Path, text_on_disk: bool = False) -> pa.Table:
         return pa.table({n: _mapped_text(file, n) if n in streamed else rest[n] for n in names})
 
 
-def size_in_memory(path: Path) -> tuple[int, int]:
+def size_in_memory(stored: StoredFile) -> tuple[int, int]:
     """The rows of a file, and about the bytes that they take with `text_on_disk`."""
-    with _opened(path) as file:
+    with _opened(stored) as file:
         rows, sizes = file.metadata.num_rows, _column_bytes(file)
         offsets = dict.fromkeys(_large_texts(file, sizes), 8 * rows)
         return rows, sum((sizes | offsets).values())
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
+def _opened(stored: StoredFile) -> Iterator[pq.ParquetFile]:
+    path = stored if isinstance(stored, Path) else "A table in memory"
+    source = stored if isinstance(stored, Path) else pa.BufferReader(stored)
     try:
-        file = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**20)
+        file = pq.ParquetFile(source, pre_buffer=False, buffer_size=2**20)
         check_limit("columns", len(file.schema_arrow), str(path))
         yield file
     except FileNotFoundError as error:

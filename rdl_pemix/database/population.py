@@ -7,7 +7,7 @@ from rdl_pemix.database.manifests import Strict, TaskManifest
 from rdl_pemix.database.tables import Database, Table
 from rdl_pemix.database.task_sql import tables_read
 from rdl_pemix.database.times import DAY, NEVER
-from rdl_pemix.database.written_forecast import written_forecast
+from rdl_pemix.database.written_forecast import forecast_of
 from rdl_pemix.errors import InputError, require_known
 
 _WHERE = "The task's --active-days"
@@ -23,7 +23,7 @@ class Activity(Strict):
 
 def activity_of(manifest: TaskManifest, database: Database) -> Activity | None:
     """The rule of a task that was made with --active-days, or None for any other task."""
-    forecast = written_forecast(manifest, database)
+    forecast = forecast_of(manifest, database)
     if forecast is None or forecast.active_days is None:
         return None
     table, keys = forecast.events, []

@@ -1,15 +1,18 @@
-"""What `import_database` and `define_task` return: dicts that stand for their folders."""
+"""What `import_database` and `define_task` return: dicts that also hold a data set or a task."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.bound_task import BoundTask
+from rdl_pemix.database.dataset import Dataset
+from rdl_pemix.database.manifests import MANIFEST, SPLITS
 from rdl_pemix.database.tables import Table, read_database
-from rdl_pemix.database.tasks import Task
+from rdl_pemix.database.task import Task
 from rdl_pemix.database.times import to_datetimes
+from rdl_pemix.errors import InputError
 from rdl_pemix.report.datasets import import_sections
 from rdl_pemix.report.pages import Record, sections_html
 from rdl_pemix.report.schema_picture import schema_svg
@@ -19,12 +22,18 @@ from rdl_pemix.report.task_report import task_sections, task_title
 class ImportRecord(Record):
     """The content of import.json. Pass it wherever a data set is asked for."""
 
-    def __init__(self, content: dict[str, Any], folder: Path) -> None:
+    def __init__(self, content: dict[str, Any], dataset: Dataset | Path) -> None:
         super().__init__(content)
-        self._folder = folder
+        self._dataset = dataset
 
     def __fspath__(self) -> str:
-        return str(self._folder)
+        if not isinstance(self._dataset, Path):
+            raise InputError("This data set is held in memory. For a folder, import it with `out`.")
+        return str(self._dataset)
+
+    def dataset(self) -> Dataset:
+        """The one that is held in memory, or what its folder holds now."""
+        return Dataset.read(self._dataset) if isinstance(self._dataset, Path) else self._dataset
 
     def _repr_html_(self) -> str:
         tables, *others = import_sections(self)
@@ -35,24 +44,39 @@ class ImportRecord(Record):
 class TaskSummary(Record):
     """A task's question and label counts. Pass it wherever a task is asked for."""
 
-    def __init__(self, content: dict[str, Any], dataset: str | Path, folder: Path) -> None:
+    def __init__(
+        self, content: dict[str, Any], dataset: Dataset, task: Task, folder: Path | None
+    ) -> None:
         super().__init__(content)
-        self._dataset, self._folder = dataset, folder
+        self._dataset = dataset
+        self._task = task
+        self._folder = folder
 
     def __fspath__(self) -> str:
+        if self._folder is None:
+            raise InputError("This task is held in memory. For a folder, define it with `out`.")
         return str(self._folder)
+
+    def task(self) -> Task:
+        """The task as it was defined, with the labels in its folder if that still holds it."""
+        if self._folder and (self._folder / MANIFEST).is_file():
+            stored = Task.read(self._folder)
+            if stored.is_defined_as(self._task):
+                return replace(stored, split_times=self._task.split_times)
+        return self._task
 
     def labels(self) -> pd.DataFrame:
         """Every label under your own ids, with its time and its split."""
-        folder = open_folder(self._dataset)
-        task = Task(folder, read_database(folder), self._folder)
+        address = self._dataset.address
+        dataset = Dataset.read(address) if address else self._dataset
+        task = BoundTask(dataset, read_database(dataset), self.task())
         return pd.concat([_label_table(task, split) for split in SPLITS], ignore_index=True)
 
     def _repr_html_(self) -> str:
         return sections_html(task_title(self), [(section, None) for section in task_sections(self)])
 
 
-def _label_table(task: Task, split: str) -> pd.DataFrame:
+def _label_table(task: BoundTask, split: str) -> pd.DataFrame:
     target, labels = task.target, task.read(split)
     used = task.worth_storing(split, labels)
     labels, values = labels.select(used), task.label_column(split)[0].filter(used).to_pandas()

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from rdl_pemix.database.folder import Folder
+from rdl_pemix.database.dataset import Dataset
 from rdl_pemix.database.manifests import ORIGINAL, TableManifest
 from rdl_pemix.database.parquet import read_parquet, size_in_memory
 from rdl_pemix.database.times import ALWAYS, NEVER, is_text, null_mask, to_seconds
@@ -210,33 +210,33 @@ def _widened(kind: pa.DataType) -> pa.DataType:
     return pa.large_string() if is_text(kind) else kind
 
 
-def read_database(folder: Folder, only: Collection[str] | None = None) -> Database:
-    """Read and join the tables of `folder`, or those named in `only`, without links to others."""
-    specs = folder.manifest.tables
+def read_database(dataset: Dataset, only: Collection[str] | None = None) -> Database:
+    """Read and join the tables of `dataset`, or those named in `only`, without links to others."""
+    specs = dataset.manifest.tables
     if only is not None:
         specs = {name: spec.model_copy() for name, spec in specs.items() if name in only}
         for spec in specs.values():
             spec.fkeys = {key: parent for key, parent in spec.fkeys.items() if parent in only}
-    return join_tables({name: _read_table(folder, name, False) for name in specs}, specs)
+    return join_tables({name: _read_table(dataset, name, False) for name in specs}, specs)
 
 
-def read_for_model(folder: Folder) -> Database:
+def read_for_model(dataset: Dataset) -> Database:
     """All tables, with their large columns of text on disk. Raises InputError, before it reads
     them, if the rest would not leave a model room to work."""
-    specs, needs = folder.manifest.tables, {}
+    specs, needs = dataset.manifest.tables, {}
     for name, spec in specs.items():
-        rows, size = size_in_memory(folder.table_file(name))
+        rows, size = size_in_memory(dataset.tables[name])
         needs[f"the table {name}"] = size + rows * (_ROW_BYTES + _LINK_BYTES * len(spec.fkeys))
     require_memory(
-        f"The data set {folder.manifest.name!r}",
+        f"The data set {dataset.manifest.name!r}",
         needs,
         "Leave out tables, columns or the oldest rows, or use a machine with more memory.",
     )
-    return join_tables({name: _read_table(folder, name, True) for name in specs}, specs)
+    return join_tables({name: _read_table(dataset, name, True) for name in specs}, specs)
 
 
-def _read_table(folder: Folder, name: str, text_on_disk: bool) -> pa.Table:
-    data = read_parquet(folder.table_file(name), text_on_disk)
+def _read_table(dataset: Dataset, name: str, text_on_disk: bool) -> pa.Table:
+    data = read_parquet(dataset.tables[name], text_on_disk)
     # pandas saves a filtered frame's row labels as a column; they are not data.
     return data.select([c for c in data.column_names if not c.startswith("__index_level_")])
 

@@ -8,16 +8,16 @@ import json
 from rdl_pemix.database.expressions import Node, arguments_of, nodes, parse_expression, parse_query
 from rdl_pemix.database.manifests import TaskManifest
 from rdl_pemix.database.sql import quote
-from rdl_pemix.database.tables import Database
+from rdl_pemix.database.tables import Database, Link
 from rdl_pemix.database.task_sql import runnable_sql, window_text
 from rdl_pemix.database.times import ALWAYS
-from rdl_pemix.database.written_forecast import links_followed
+from rdl_pemix.database.written_forecast import forecast_of
 
 
 def stays_in_window(task: TaskManifest, database: Database) -> bool:
     """True only if each label is the same without the rows that came after its window."""
     known_from = database.reached_from()
-    if (links := links_followed(task, database)) is not None:
+    if (links := _links_followed(task, database)) is not None:
         # `task` bounds the events and the entities, and a parent is usually older than its child.
         for link in links:
             rows = link.parent_rows >= 0
@@ -48,6 +48,18 @@ def stays_in_window(task: TaskManifest, database: Database) -> bool:
         if not is_bounded:
             return False
     return True
+
+
+def _links_followed(task: TaskManifest, database: Database) -> list[Link] | None:
+    """The foreign keys that a forecast joins, if its SQL is what `task` wrote for such tables."""
+    forecast = forecast_of(task, database)
+    if forecast is None or forecast.links is None or forecast.times is None:
+        return None
+    times = {name: table.spec.time_col for name, table in database.tables.items()}
+    links = {(link.child, link.column): link for link in database.links}
+    if not (forecast.times.items() <= times.items() and links.keys() >= set(forecast.links)):
+        return None
+    return [links[key] for key in forecast.links]
 
 
 def _is_one_select(query: Node) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rdl_pemix.database.folder import Folder
+from rdl_pemix.database.dataset import Dataset
 from rdl_pemix.database.manifests import TaskManifest
 from rdl_pemix.database.sql import literal, quote, silence
 from rdl_pemix.database.tables import Database, Table
@@ -62,14 +62,14 @@ def window_text(task: TaskManifest) -> str:
     return str(pd.Timedelta(seconds=window_seconds(task)))
 
 
-def label_times(task: TaskManifest, split: str, folder: Folder, database: Database) -> np.ndarray:
+def label_times(task: TaskManifest, split: str, dataset: Dataset, database: Database) -> np.ndarray:
     """The times whose whole window lies inside the split."""
     window = window_seconds(task)
     first, last = database.time_span()
     start, end = {
-        "train": (first, folder.val_time),
-        "val": (folder.val_time, min(folder.test_time, last)),
-        "test": (folder.test_time, last),
+        "train": (first, dataset.val_time),
+        "val": (dataset.val_time, min(dataset.test_time, last)),
+        "test": (dataset.test_time, last),
     }[split]
     count = (end - start) // window
     if count < 1:

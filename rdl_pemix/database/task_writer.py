@@ -1,36 +1,30 @@
 """`task`: a task folder with its manifest and labels."""
 
-import json
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
-import pyarrow as pa
-import pyarrow.parquet as pq
 
 from rdl_pemix.access import Access
-from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_manifest
-from rdl_pemix.database.folder import DatasetLike, Folder, open_folder
+from rdl_pemix.database.autocomplete import autocomplete_manifest
 from rdl_pemix.database.forecast_sql import forecast_manifest
 from rdl_pemix.database.given_labels import given_labels, keep_labels
 from rdl_pemix.database.importing.one_table import read_one_table
-from rdl_pemix.database.label_summary import describe, describe_periods
-from rdl_pemix.database.labels import SPLITS, Classes, class_codes, sorted_classes
+from rdl_pemix.database.label_files import write_labels
 from rdl_pemix.database.manifests import GIVEN_LABELS, MANIFEST, TaskManifest, read_yaml, write_yaml
+from rdl_pemix.database.opening import DatasetLike, open_dataset
 from rdl_pemix.database.parquet import read_parquet
 from rdl_pemix.database.question import Question
 from rdl_pemix.database.schema_file import SchemaLike, read_schema
-from rdl_pemix.database.session import is_temporary
 from rdl_pemix.database.summaries import TaskSummary
-from rdl_pemix.database.tables import Database, Table, read_database
+from rdl_pemix.database.tables import Table, read_database
+from rdl_pemix.database.task import Task
 from rdl_pemix.database.task_checks import check_hidden_columns
-from rdl_pemix.database.tasks import Task
-from rdl_pemix.database.times import to_datetimes
 from rdl_pemix.database.written_forecast import corrected
 from rdl_pemix.errors import InputError, require_known, warn
-from rdl_pemix.outputs import check_output, staged
+from rdl_pemix.outputs import check_output, scratch_folder, staged
 
 
 def define_task(
@@ -63,9 +57,8 @@ def define_task(
     overwrite: bool = False,
 ) -> TaskSummary:
     """Add a task to a data set, or write it to `out`. Returns a dict of its question, and the
-    labels' count and balance by split and by period. That dict, or `name`, stands for the task in
-    later calls. On tables in memory, a task lasts as long as the process, and replaces any of its
-    name.
+    labels' count and balance by split and by period. That dict holds the task, and serves with any
+    tables of this schema. With the data set that it was defined on, `name` does too.
 
     Give one of four definitions:
 
@@ -105,22 +98,19 @@ def define_task(
         )
     if not re.fullmatch(r"\w[\w. -]*", name):
         raise InputError(f"A task's name is letters, digits, '-', '_' and '.', not {name!r}.")
-    folder = open_folder(dataset)
-    if out is None and folder.hosted:
+    dataset = open_dataset(dataset)
+    if out is None and dataset.hub_name:
         raise InputError(
-            f"{folder.manifest.name} is on the Hub, and cannot be added to. Name a folder with "
+            f"{dataset.manifest.name} is on the Hub, and cannot be added to. Name a folder with "
             "--out."
         )
-    place = out or folder.path / "tasks" / name
-    in_memory = is_temporary(Path(place))
-    overwrite |= in_memory  # as a notebook's cell is run again
-    path = check_output(place, overwrite, MANIFEST)
-    if (path / "db").exists():
+    place = out or (dataset.path and dataset.path / "tasks" / name)
+    if place and (check_output(place, overwrite, MANIFEST) / "db").exists():
         raise InputError(f"{out} is a data set, not a task folder. Choose another --out.")
-    database = read_database(folder)
+    database = read_database(dataset)
 
     kept = None
-    access = folder.access
+    access = dataset.access
     if manifest is not None:
         file = Path(manifest).expanduser()
         file = file / MANIFEST if file.is_dir() else file
@@ -130,7 +120,7 @@ def define_task(
             kept = read_parquet(file.with_name(GIVEN_LABELS))
             access |= Access.of([file.with_name(GIVEN_LABELS)])
     elif autocomplete is not None:
-        task = autocomplete_manifest(name, folder, database, autocomplete)
+        task = autocomplete_manifest(name, dataset, database, autocomplete)
     elif labels is not None:
         layout = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
         for table in include:
@@ -155,7 +145,7 @@ def define_task(
             items=items,
             top_k=top_k,
         )
-        task = forecast_manifest(name, folder, database, question, label)
+        task = forecast_manifest(name, dataset, database, question, label)
     keys = {f"{x.child}.{x.column}": (x.child, x.column) for x in database.links}
     features = database.feature_names() | keys
     for hidden in hide:
@@ -165,15 +155,17 @@ def define_task(
     if task.kind == "autocomplete":
         _warn_if_keyless(database.tables.get(task.entity_table or ""))
 
-    with staged(path, overwrite, MANIFEST, access) as draft:
+    with staged(place, overwrite, MANIFEST, access) if place else scratch_folder() as draft:
         if kept is not None:
             keep_labels(kept, draft)
         write_yaml(draft / MANIFEST, task)
-        summary = _write_labels(folder, database, draft)
-        for split in SPLITS if in_memory else ():  # it serves other rows too, numbered otherwise
-            (draft / f"{split}.parquet").unlink()
-    origin = dataset if folder.hosted and isinstance(dataset, str) else folder.path.resolve()
-    return TaskSummary(summary | {"path": str(place)}, origin, path)
+        summary = write_labels(dataset, database, draft)
+        split_times = dataset.val_time, dataset.test_time
+        defined = replace(Task.read(draft).definition(), access=access, split_times=split_times)
+    if not place:
+        dataset.held_tasks[name] = defined
+    folder = Path(place).expanduser().resolve() if place else None
+    return TaskSummary(summary | {"path": place and str(place)}, dataset, defined, folder)
 
 
 def _warn_if_keyless(table: Table | None) -> None:
@@ -184,71 +176,3 @@ def _warn_if_keyless(table: Table | None) -> None:
             f"number, from 0, in the data set's db/{table.name}.parquet{order}. For ids of your "
             "own, set primary_key in the schema file, and import again."
         )
-
-
-def refresh_labels(dataset: Path, path: Path) -> None:
-    """After a new import. Stored labels hold row numbers, and those have changed."""
-    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
-    if corrected(task) != task:
-        write_yaml(path / MANIFEST, corrected(task))
-        warn(
-            f"The SQL of task {task.name!r} is updated: windows before the first event, and sums "
-            "of only NULLs, no longer get a label of 0."
-        )
-    stored = list(filter(Path.exists, (path / f"{split}.parquet" for split in SPLITS)))
-    for file in stored:
-        if task.can_make_labels:
-            file.unlink()
-        else:
-            file.replace(file.with_suffix(".stale"))
-            warn(f"The labels of task {task.name!r} name old row numbers. They now end in .stale.")
-    # RelBench and `train` run the SQL of a task that stores no labels.
-    if task.can_make_labels and (stored or not task.sql):
-        folder = open_folder(dataset)
-        store_labels(folder, read_database(folder), path)
-
-
-def store_labels(folder: Folder, database: Database, path: Path) -> None:
-    """Write the labels of the task in `path` beside its manifest, or warn that there are none."""
-    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
-    try:
-        _write_labels(folder, database, path)
-    except InputError as error:
-        warn(f"No labels are stored for task {task.name!r}: {error}")
-
-
-def _write_labels(folder: Folder, database: Database, draft: Path) -> dict[str, Any]:
-    """Write each split of the task whose manifest is in `draft`, and return their summary."""
-    task = Task(folder, database, draft)
-    target = task.target
-    classes: Classes = list[str]()
-    for split in SPLITS:
-        task.labels(split)  # for its checks
-    if target.autocomplete and target.task_type.startswith(("binary", "multiclass")):
-        classes = sorted_classes(task.entities.column(target.target_col), target.target_col)
-        (draft / CLASSES_FILE).write_text(json.dumps(classes))
-
-    splits, periods = {}, []
-    for split in SPLITS:
-        labels, (column, _) = task.read(split), task.label_column(split)
-        used = task.worth_storing(split, labels)
-        labels, column = labels.select(used), column.filter(used)
-        if not len(labels):
-            raise InputError(f"The {split} split would have no label. Check the split dates.")
-        if classes:
-            column = pa.array(class_codes(column, classes, target.target_col), pa.int64())
-        elif target.task_type in ("regression", "binary_classification"):
-            column = pa.array(labels.values)
-            column = column if target.task_type == "regression" else column.cast(pa.int64())
-        columns = {}
-        if target.time_col:  # in nanoseconds, as stock RelBench assumes
-            columns[target.time_col] = pa.array(to_datetimes(labels.times)).cast(pa.timestamp("ns"))
-        columns[target.entity_col] = task.entities.keys_or_numbers.take(labels.rows)
-        columns[target.target_col] = column
-        pq.write_table(pa.table(columns), draft / f"{split}.parquet")
-        splits[split] = describe(labels, target)
-        periods += describe_periods(split, labels, target)
-        if not pa.types.is_nested(column.type) and len(column.unique()) == 1:
-            warn(f"Every label of the {split} split is {column[0]}. Check the definition.")
-    summary = task.manifest.model_dump(include={"name", "kind", "task_type", "description"})
-    return summary | {"classes": classes, "splits": splits, "periods": periods}

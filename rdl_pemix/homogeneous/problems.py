@@ -14,7 +14,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import train_test_split
 from torch import Tensor
 
-from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.manifests import SPLITS
 from rdl_pemix.errors import InputError
 from rdl_pemix.homogeneous.data.graphs import Graph, Labelled, Series
 from rdl_pemix.mechanisms.neighbourhoods import ByEdges

@@ -16,15 +16,14 @@ from rdl_pemix.database.filled import (
     Provenance,
     record_folder,
 )
-from rdl_pemix.database.folder import DatasetLike, open_folder
-from rdl_pemix.database.manifests import MANIFEST
+from rdl_pemix.database.opening import DatasetLike, is_source, open_dataset
 from rdl_pemix.database.schema_file import SchemaLike, read_schema
 from rdl_pemix.database.sources.files import is_table_file
 from rdl_pemix.database.sources.opening import open_source
 from rdl_pemix.database.sql import workspace
 from rdl_pemix.database.times import NEVER
 from rdl_pemix.errors import InputError, is_address, warn
-from rdl_pemix.imputing.copies.dataset import Dataset
+from rdl_pemix.imputing.copies.dataset_copy import DatasetCopy
 from rdl_pemix.imputing.copies.originals import Original, RawSource, file_name
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled, Unfilled
 from rdl_pemix.imputing.imputer.plan import Request, check_count, chosen
@@ -62,9 +61,8 @@ def impute(
     """
     check_count(draws, "draws")
     check_count(seed, "seed")
-    if not isinstance(dataset, str | Path):  # such as the record of an import
-        dataset = open_folder(dataset).path
-    file = _output_file(dataset, out, overwrite)
+    location = dataset if isinstance(dataset, str | Path) and is_source(dataset) else None
+    file = _output_file(location, out, overwrite) if location else None
     check_output(folder := record_folder(file) if file else out, overwrite, IMPUTATION_RECORD)
     if html:
         check_output(html, overwrite)
@@ -136,22 +134,22 @@ def _output_file(dataset: str | Path, out: str | Path, overwrite: bool) -> Path 
 
 @contextmanager
 def _opened(
-    location: str | Path,
+    location: DatasetLike,
     out: str | Path,
     past_only: bool,
     schema: SchemaLike,
     options: dict[str, str | None],
     include: Sequence[str],
 ) -> Iterator[Original]:
-    path = None if is_address(location) else Path(location).expanduser()
-    on_hub = path and isinstance(location, str) and not (path.exists() or path.suffix)
-    if path and (on_hub or (path / MANIFEST).is_file()):
+    if not (isinstance(location, str | Path) and is_source(location)):
         if schema or include or any(options.values()):
             raise InputError("--schema and the CSV options apply to a source, not a data set.")
-        folder = open_folder(location)
-        check_apart(out, folder.path)
-        yield Dataset(folder, past_only)
+        dataset = open_dataset(location)
+        if dataset.path:
+            check_apart(out, dataset.path)
+        yield DatasetCopy(dataset, past_only)
         return
+    path = None if is_address(location) else Path(location).expanduser()
     if path:
         check_apart(out, path)
     given = read_schema(schema, **options)

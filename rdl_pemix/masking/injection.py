@@ -16,8 +16,8 @@ from rdl_pemix.database.columns import (
     to_strings,
     to_tags,
 )
-from rdl_pemix.database.folder import Folder
-from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.dataset import Dataset
+from rdl_pemix.database.manifests import SPLITS
 from rdl_pemix.database.tables import Database, RowGraph, Table
 from rdl_pemix.database.times import NEVER, is_moment, null_mask, to_seconds
 from rdl_pemix.errors import InputError, require_known
@@ -117,12 +117,12 @@ def masked(database: Database, masks: Masks) -> Database:
     return Database(tables, database.links)
 
 
-def shares_reached(database: Database, masks: Masks, folder: Folder) -> dict[str, float | None]:
+def shares_reached(database: Database, masks: Masks, dataset: Dataset) -> dict[str, float | None]:
     """The share of observed feature cells removed, overall and among the rows of each period."""
     counts = np.zeros((2, 4))
     for name, columns in masks.items():
         table = database.tables[name]
-        period = np.searchsorted([folder.val_time, folder.test_time, NEVER - 1], table.known_from)
+        period = np.searchsorted([dataset.val_time, dataset.test_time, NEVER - 1], table.known_from)
         for column, mask in columns.items():
             counts[0] += np.bincount(period[mask], minlength=4)
             counts[1] += np.bincount(period[~null_mask(table.column(column))], minlength=4)

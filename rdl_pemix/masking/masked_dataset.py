@@ -1,7 +1,6 @@
 """`inject`: a data set with more NULLs, and the mask that made them."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -9,12 +8,10 @@ import pyarrow.parquet as pq
 from relbench.base import Database as RelBenchDatabase
 from relbench.base import Table as RelBenchTable
 
-from rdl_pemix.database.filled import read_provenance
-from rdl_pemix.database.folder import DatasetLike, open_folder
-from rdl_pemix.database.manifests import IMPORT_RECORD, INJECTION_RECORD, MANIFEST
-from rdl_pemix.database.session import is_temporary
+from rdl_pemix.database.label_files import copy_task
+from rdl_pemix.database.manifests import INJECTION_RECORD
+from rdl_pemix.database.opening import DatasetLike, open_dataset
 from rdl_pemix.database.tables import read_database
-from rdl_pemix.database.task_writer import store_labels
 from rdl_pemix.masking.injection import draw_masks, masked, shares_reached
 from rdl_pemix.outputs import check_apart, staged
 
@@ -38,8 +35,8 @@ class MaskedDataset:
         strength: float,
         hops: int,
     ) -> None:
-        self._folder = open_folder(dataset)
-        self._original = read_database(self._folder)
+        self._dataset = open_dataset(dataset)
+        self._original = read_database(self._dataset)
         self._how = {
             "mechanism": mechanism,
             "rate": rate,
@@ -50,10 +47,10 @@ class MaskedDataset:
         masks = draw_masks(self._original, mechanism, rate, seed, strength, hops)
         self._masked = masked(self._original, masks)
         self.mask = {name: pd.DataFrame(columns) for name, columns in masks.items()}
-        for name, mask in self.mask.items() if is_temporary(self._folder.path) else ():
+        for name, mask in self.mask.items() if self._dataset.path is None else ():
             if (ids := self._original.tables[name].ids) is not None:  # an import reorders rows
                 mask.index = ids.to_pandas().set_index(ids.column_names).index
-        self.shares = shares_reached(self._original, masks, self._folder)
+        self.shares = shares_reached(self._original, masks, self._dataset)
 
     def get_db(self) -> RelBenchDatabase:
         """All rows, also those after the test cut."""
@@ -66,26 +63,19 @@ class MaskedDataset:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write a RelBench folder, with the masks in mask/ and labels from the unmasked data."""
-        source = self._folder.path
-        check_apart(path, source)
-        with staged(path, overwrite, INJECTION_RECORD, self._folder.access) as draft:
+        if self._dataset.path:
+            check_apart(path, self._dataset.path)
+        with staged(path, overwrite, INJECTION_RECORD, self._dataset.access) as draft:
             for folder in ("db", "mask"):
                 (draft / folder).mkdir()
             for name, table in self._masked.tables.items():
                 pq.write_table(table.data, draft / "db" / f"{name}.parquet")
             for name, mask in self.mask.items():
                 mask.reset_index(drop=True).to_parquet(draft / "mask" / f"{name}.parquet")
-            for file in [
-                source / MANIFEST,
-                *source.glob(IMPORT_RECORD),
-                *filter(Path.is_file, source.glob("tasks/*/*")),
-            ]:
-                (copy := draft / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(file, copy)  # with its mode, since labels may be more secret
-            for manifest in draft.glob(f"tasks/*/{MANIFEST}"):
-                if not (manifest.parent / "train.parquet").exists():
-                    store_labels(self._folder, self._original, manifest.parent)
-            if provenance := read_provenance(source):
+            self._dataset.write_manifest(draft, with_kinds=True)
+            for name, task in self._dataset.tasks():
+                copy_task(self._dataset, self._original, task, draft / "tasks" / name)
+            if provenance := self._dataset.provenance:
                 provenance.write(draft)
             record = {"format_version": _FORMAT_VERSION, **self._how, "shares": self.shares}
             (draft / INJECTION_RECORD).write_text(json.dumps(record, indent=1))

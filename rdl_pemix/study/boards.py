@@ -51,7 +51,7 @@ def run_board(
                 planned = plan(grid)
             else:
                 raise InputError("left out by --only")
-            validated[name] = _validate(name, file, planned.source.dataset, runner)
+            validated[name] = _validate(name, file, planned.problem.dataset, runner)
         except InputError as error:
             missing[name] = str(error)
         except Exception as error:  # hours of other tasks may follow
@@ -78,7 +78,7 @@ def _run(planned: Plan, runner: Runner) -> dict[str, Any]:
     return found["runs"][0]
 
 
-def _validate(name: str, file: str, dataset: str | Path, runner: Runner) -> float:
+def _validate(name: str, file: str, dataset: Any, runner: Runner) -> float:
     """A rejected file is a failure of the study, so that a script does not submit it."""
     try:
         return validated_score(name, Path(runner.store.folder or "") / file, dataset)

@@ -8,9 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from rdl_pemix.database.folder import DatasetLike, TaskLike
-from rdl_pemix.database.in_memory import located
 from rdl_pemix.database.manifests import validated
+from rdl_pemix.database.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.masking.injection import parse_injection
 from rdl_pemix.masking.outage import parse_outage
@@ -24,7 +23,7 @@ from rdl_pemix.study import tuning
 from rdl_pemix.study.analysis import analyse
 from rdl_pemix.study.definition import Grid
 from rdl_pemix.study.lineup import Entry, Methods, line_up
-from rdl_pemix.study.relational_runs import Condition, Goal, Run, Source, jobs_for
+from rdl_pemix.study.relational_runs import Condition, Goal, Problem, Run, jobs_for
 from rdl_pemix.study.runner import Runner
 from rdl_pemix.study.store import check_store
 
@@ -95,11 +94,11 @@ def compare(
     With `out`, finished runs and the reports are kept there, and a second call resumes. Runs
     spread over `jobs` local processes, or over the Dask cluster at `scheduler`.
     """
-    dataset, task = located(dataset, task)
+    dataset, task = open_together(dataset, task)
     several = isinstance(methods, Mapping | Iterable) and not isinstance(methods, str)
     fields = {
-        "dataset": str(dataset),
-        "task": str(task),
+        "dataset": dataset.manifest.name,
+        "task": task.manifest.name,
         "methods": methods if several or methods is None else [methods],
         "baseline": baseline,
         "seeds": seeds,
@@ -112,7 +111,7 @@ def compare(
     }
     display = Progress(progress)
     check_store(out)
-    plan = Plan(validated(Grid, fields, "Options"), dataset, device, remote=bool(scheduler))
+    plan = Plan(validated(Grid, fields, "Options"), dataset, task, device, remote=bool(scheduler))
     plan.open(display)
     with Runner(
         out, jobs_for(plan.devices.values(), jobs, scheduler), scheduler, display
@@ -143,9 +142,11 @@ def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Condition]]:
 
 
 class Plan:
-    """One grid on one data set. With `remote`, its runs go to a cluster."""
+    """One grid on one task. With `remote`, its runs go to a cluster."""
 
-    def __init__(self, grid: Grid, dataset: str | Path, device: str, remote: bool) -> None:
+    def __init__(
+        self, grid: Grid, dataset: DatasetLike, task: TaskLike, device: str, remote: bool
+    ) -> None:
         self._grid, (self._entries, self._conditions) = grid, check_grid(grid)
         self._outages = tuple(dict.fromkeys(map(parse_outage, grid.outage)))
         # A cluster's workers may have a GPU where this machine has none.
@@ -153,12 +154,12 @@ class Plan:
             label: device if remote and device != "auto" else entry.method.device_for(device)
             for label, entry in self._entries.items()
         }
-        self.source = Source.find(dataset, grid.task, grid.column_types)
+        self.problem = Problem.of(dataset, task, grid.column_types)
 
     def open(self, progress: Progress) -> None:
         """Read the task once here, so that its faults and warnings come before any run."""
         with progress.bar("Reading the database"):
-            splits = self.source.splits()
+            splits = self.problem.splits()
             task = splits.task
             for mechanism, rate in filter(None, self._conditions):
                 splits.check_injection(mechanism, rate)
@@ -167,7 +168,7 @@ class Plan:
             for entry in self._entries.values():
                 splits.schema(entry.settings, task.val_time)
         self._access = task.access
-        self._names = {"dataset": task.folder.manifest.name, "task": task.manifest.name}
+        self._names = {"dataset": task.dataset.manifest.name, "task": task.manifest.name}
         self._metric, self._unsearchable = splits.metric, tuning.unsearchable(task)
         self._groups = telling_groups(splits.metric, splits.labels["test"])
 
@@ -203,7 +204,7 @@ class Plan:
 
     def _run(self, label: str, condition: Condition, goal: Goal) -> Run:
         method, settings, _ = self._entries[label]
-        shared = self.source, method, self._grid.preset, settings, 0, condition, goal
+        shared = self.problem, method, self._grid.preset, settings, 0, condition, goal
         return Run(*shared, self.devices[label], label, self._outages)
 
 

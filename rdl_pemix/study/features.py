@@ -6,9 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from rdl_pemix.database.folder import DatasetLike, TaskLike
-from rdl_pemix.database.in_memory import located
-from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.manifests import SPLITS
+from rdl_pemix.database.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError
 from rdl_pemix.relational.examples import Examples, distinct, inputs_of
 from rdl_pemix.relational.model.prediction_table import key_columns, label_column
@@ -51,10 +50,10 @@ def feature_tables(
     """`features`, a chunk at a time."""
     if split is not None and at is not None:
         raise InputError("Give a split or a time, not both.")
-    dataset, task = located(dataset, task)
+    dataset, task = open_together(dataset, task)
     splits, trees = Splits(dataset, task, column_types), Trees()
     train = inputs_of(splits.for_fit(trees.settings_under("default", settings or {}))[0])
-    questioner = Questioner(spec_of(splits, trees, train), train.basis.repair, dataset)
+    questioner = Questioner(spec_of(splits, trees, train), train.basis.repair, dataset, task)
     for name in [split] if split or at is not None else SPLITS:
         inputs, labels = questioner.of_split(name) if name else (questioner.at(at), None)
         for number, part in enumerate(inputs.chunks()):

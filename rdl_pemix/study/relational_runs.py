@@ -1,13 +1,16 @@
 """Runs on a database, as jobs. The harness owns splits, masks and scoring."""
 
-import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from rdl_pemix.database.folder import Folder, open_folder
+from rdl_pemix.database.dataset import Dataset
+from rdl_pemix.database.manifests import MANIFEST
+from rdl_pemix.database.opening import DatasetLike, TaskLike, open_together
+from rdl_pemix.database.stored_file import fingerprint
+from rdl_pemix.database.task import Task
 from rdl_pemix.errors import InputError
 from rdl_pemix.relational.basis import FEATURES_REVISION
 from rdl_pemix.relational.metrics import influence
@@ -23,52 +26,46 @@ Goal = Literal["validate", "test", "submit"]  # the first touches no test row
 
 
 @dataclass(frozen=True)
-class Source:
-    """A task, named so that another process can open it, and can tell if it has changed."""
+class Problem:
+    """A task on a data set, as another process gets it. Only what is held in memory is sent."""
 
-    dataset: str | Path
-    task: str | Path
+    dataset: str | Path | Dataset = field(compare=False)
+    task: str | Task = field(compare=False)
+    name: str
     column_types: tuple[tuple[str, str], ...]
     fingerprint: str
 
     @classmethod
-    def find(cls, dataset: str | Path, task: str | Path, column_types: dict[str, str]) -> Self:
-        folder = open_folder(dataset)
-        path = folder.find_task(task)
-        if not folder.hosted:
-            dataset = folder.path.resolve()
-            task = task if path.parent == folder.path / "tasks" else path.resolve()
-        return cls(dataset, task, tuple(sorted(column_types.items())), _fingerprint(folder, path))
+    def of(cls, dataset: DatasetLike, task: TaskLike, column_types: dict[str, str]) -> Self:
+        dataset, task = open_together(dataset, task)
+        return cls(
+            dataset.address or dataset,
+            dataset.reference_to(task) if task.path else task,
+            task.manifest.name,
+            tuple(sorted(column_types.items())),
+            _fingerprint(dataset, task),
+        )
 
     def splits(self) -> Splits:
         """Read once, for all the jobs that follow one another in a process."""
 
         def read() -> Splits:
-            made = Splits(self.dataset, self.task, dict(self.column_types))
-            if _fingerprint(made.task.folder, made.task.path) != self.fingerprint:
+            splits = Splits(self.dataset, self.task, dict(self.column_types))
+            if _fingerprint(splits.task.dataset, splits.task.unbound) != self.fingerprint:
                 raise InputError(f"{self.dataset} has changed since the study began.")
-            return made
+            return splits
 
         return recent("task", self, read)
 
 
-def _fingerprint(folder: Folder, task: Path) -> str:
-    files = [*folder.path.glob("*.yaml"), *folder.path.glob("*.json")]
-    files = [
-        *sorted(files),
-        *map(folder.table_file, folder.manifest.tables),
-        *sorted(task.glob("*")),
-    ]
-    digest = hashlib.sha256()
-    for file in filter(Path.is_file, files):
-        with file.open("rb") as content:
-            digest.update(file.name.encode() + hashlib.file_digest(content, "sha256").digest())
-    return digest.hexdigest()
+def _fingerprint(dataset: Dataset, task: Task) -> str:
+    manifest = {MANIFEST: task.manifest.model_dump_json().encode()}
+    return fingerprint(dataset.files(), manifest, task.files)
 
 
 @dataclass(frozen=True)
 class Run:
-    source: Source
+    problem: Problem
     method: Method
     preset: str
     settings: Settings
@@ -80,10 +77,11 @@ class Run:
     outages: tuple[tuple[str, float], ...] = ()  # to score the fitted method under, as well
 
     def job(self) -> Job:
-        source, threads = self.source, self.settings.threads or self.method.all_threads()
+        problem = self.problem
+        threads = self.settings.threads or self.method.all_threads()
         inputs = {
-            "data": source.fingerprint,
-            "column_types": source.column_types,
+            "data": problem.fingerprint,
+            "column_types": problem.column_types,
             "threads": threads,
             "settings": self.settings.model_dump(mode="json"),
             "features_revision": FEATURES_REVISION,
@@ -92,7 +90,7 @@ class Run:
             **self.method.identity(),
             **({"outages": self.outages} if self.outages else {}),
         }
-        words = [Path(source.task).name, condition_name(self.condition) if self.condition else ""]
+        words = [problem.name, condition_name(self.condition) if self.condition else ""]
         words += [self.label or self.method.name, f"seed {self.seed}"]
         return Job(" ".join(filter(None, words)), inputs, partial(_compute, self), threads)
 
@@ -109,10 +107,10 @@ def condition_name(condition: Condition) -> str:
 
 
 def _compute(run: Run) -> dict[str, Any]:
-    splits = run.source.splits()
+    splits = run.problem.splits()
     if run.condition:
         inject = partial(splits.injected, *run.condition, run.seed)
-        splits = recent("masked", (run.source, run.condition, run.seed), inject)
+        splits = recent("masked", (run.problem, run.condition, run.seed), inject)
     trained = fit_method(splits, run.method, run.settings, run.seed, Resources(run.device))
     if run.goal == "validate":
         return {"val": trained.by_criterion}
@@ -134,7 +132,7 @@ def _record(run: Run, splits: Splits, trained: Trained) -> dict[str, Any]:
     }
     if run.goal == "submit":
         found = predictions[run.settings.protocol]
-        record["file"] = prediction_file(run.source.dataset, run.source.task, splits, found)
+        record["file"] = prediction_file(splits, found)
         unborn = splits.inputs("test", trained.basis, "rolling").unborn
         record["unread_entities"] = int(unborn.sum())
     return record

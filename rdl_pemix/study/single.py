@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from rdl_pemix.database.folder import DatasetLike, TaskLike
-from rdl_pemix.database.in_memory import located
+from rdl_pemix.database.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError
 from rdl_pemix.relational.model.model import Model
 from rdl_pemix.relational.predictors.method import Resources
@@ -16,7 +15,7 @@ from rdl_pemix.report.progress import Progress
 from rdl_pemix.study import tuning
 from rdl_pemix.study.giveaways import warn_of_giveaways
 from rdl_pemix.study.lineup import line_up
-from rdl_pemix.study.relational_runs import Run, Source, jobs_for
+from rdl_pemix.study.relational_runs import Problem, Run, jobs_for
 from rdl_pemix.study.runner import Runner
 from rdl_pemix.study.splits import Splits
 from rdl_pemix.study.store import check_store
@@ -64,13 +63,13 @@ def train(
     check_store(checkpoints)
     display, folder = Progress(progress and not rank), None
     with display.bar("Reading the database"):
-        dataset, task = located(dataset, task)
+        dataset, task = open_together(dataset, task)
         splits = Splits(dataset, task, column_types)
         with splits.preparing():  # now, so that its faults come before any trial
             splits.schema(chosen, splits.task.val_time)
     if tune or checkpoints:
-        source = Source.find(dataset, task, dict(column_types or {}))
-        plan = Run(source, template, preset, chosen, seed, device=place)
+        problem = Problem.of(dataset, task, dict(column_types or {}))
+        plan = Run(problem, template, preset, chosen, seed, device=place)
         with Runner(checkpoints, jobs_for([place], jobs, None), None, display) as runner:
             runner.store.access = splits.task.access
             fixed = [*fixed, *tuning.unsearchable(splits.task)]

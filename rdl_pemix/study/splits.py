@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Literal, Self
 
 import numpy as np
@@ -22,10 +21,11 @@ from rdl_pemix.context.planning import (
 )
 from rdl_pemix.context.schema import LabelQuery, Schema
 from rdl_pemix.context.visibility import Questions, ask
-from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.labels import SPLITS, Labels
+from rdl_pemix.database.bound_task import BoundTask
+from rdl_pemix.database.labels import Labels
+from rdl_pemix.database.manifests import SPLITS
+from rdl_pemix.database.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.database.tables import read_for_model
-from rdl_pemix.database.tasks import Task
 from rdl_pemix.database.times import NEVER
 from rdl_pemix.errors import InputError, warn
 from rdl_pemix.imputing.repair import Repair
@@ -49,14 +49,11 @@ class Splits:
     injected_share: dict[str, float | None] | None = None
 
     def __init__(
-        self, dataset: str | Path, task: str | Path, column_types: Mapping[str, str] | None = None
+        self, dataset: DatasetLike, task: TaskLike, column_types: Mapping[str, str] | None = None
     ) -> None:
         started = time.perf_counter()
-        folder = open_folder(dataset)
-        path = folder.find_task(task)
-        in_dataset = folder.hosted or path.parent == folder.path / "tasks"
-        self.reference = str(task) if in_dataset else str(path.resolve())
-        self.task = Task(folder, read_for_model(folder), path)
+        dataset, task = open_together(dataset, task)
+        self.task = BoundTask(dataset, read_for_model(dataset), task)
         self.task.refuse_leaks()
         self.metric = METRICS[self.task.target.task_type]
         self.labels = {split: self.task.labels(split) for split in SPLITS}
@@ -94,7 +91,7 @@ class Splits:
         """The same task on fewer cells. Labels, links and column kinds stay as they were."""
         masks, twin = self.masks(mechanism, rate, seed), copy.copy(self)
         twin.injection = f"{mechanism}:{rate:g}"
-        twin.injected_share = shares_reached(self.data.database, masks, self.task.folder)
+        twin.injected_share = shares_reached(self.data.database, masks, self.task.dataset)
         twin.data, twin._unmasked = Derived(masked(self.data.database, masks)), self
         return twin
 
@@ -103,7 +100,7 @@ class Splits:
         database, twin, task = self.data.database, copy.copy(self), self.task
         masks = draw_outage(database, mechanism, rate, seed, task.val_time, task.hidden_columns)
         twin.injection = f"outage {mechanism}:{rate:g}"
-        twin.injected_share = shares_reached(database, masks, task.folder)
+        twin.injected_share = shares_reached(database, masks, task.dataset)
         twin.data = Derived(masked(database, masks))
         return twin
 

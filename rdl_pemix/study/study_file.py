@@ -150,7 +150,9 @@ def _execute(
     graphs = GraphPlans(study, root, download, skip_absent, display)
 
     def plan(grid: Grid) -> Plan:
-        return Plan(grid, _find_dataset(grid, root, download), device, remote=bool(scheduler))
+        return Plan(
+            grid, _find_dataset(grid, root, download), grid.task, device, remote=bool(scheduler)
+        )
 
     plans, absent = [], graphs.absent
     for grid in study.comparisons:

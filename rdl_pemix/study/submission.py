@@ -12,15 +12,15 @@ from rdl_pemix.outputs import scratch_folder
 from rdl_pemix.study.splits import Splits
 
 
-def prediction_file(
-    dataset: str | Path, task: str | Path, splits: Splits, predictions: np.ndarray
-) -> str:
+def prediction_file(splits: Splits, predictions: np.ndarray) -> str:
     """The file's text, from one prediction for each of the test labels."""
     import relbench
     from relbench.submit import write_prediction_table
 
     target, labels, items = splits.task.target, splits.labels["test"], splits.task.items
-    theirs = relbench.load_dataset(dataset).load_task(task)
+    dataset = splits.task.dataset
+    reference = dataset.reference_to(splits.task.unbound)
+    theirs = relbench.load_dataset(dataset.address).load_task(reference)
     # RelBench wants its own row order, which is ours only where the labels are stored.
     table = theirs.get_table("test", mask_input_cols=True).df
     rows = splits.task.entities.rows_of(pa.array(table[target.entity_col]), target.entity_col)

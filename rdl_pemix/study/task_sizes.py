@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from relbench import hf
 
-from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.manifests import SPLITS
+from rdl_pemix.database.opening import open_together
 
 _FOOTER_BYTES = 2**16
 
@@ -26,9 +26,9 @@ class TaskSize:
 
 def local_size(dataset: Path, task: str) -> TaskSize:
     """Of a `task` in the folder `dataset`."""
-    folder = open_folder(dataset)
-    tables = [_footer(folder.table_file(name)) for name in folder.manifest.tables]
-    labels = [_footer(folder.find_task(task) / f"{split}.parquet") for split in SPLITS]
+    opened, stored = open_together(dataset, task)
+    tables = [_footer(file) for file in opened.tables.values()]
+    labels = [file and _footer(file) for file in map(stored.stored, SPLITS)]
     return _size(tables, labels, 0)
 
 

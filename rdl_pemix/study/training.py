@@ -97,7 +97,7 @@ def score_on_test(
         predictions["frozen"] = trained.predict(splits.inputs("test", basis, "frozen"))
     scores = {f"test_{p}": score(splits.metric, test, predictions[p]) for p in PROTOCOLS}
     result = Result(
-        dataset=task.folder.manifest.name,
+        dataset=task.dataset.manifest.name,
         task=task.manifest.name,
         method=method.name,
         preset=preset,
@@ -152,8 +152,9 @@ def _model(
     spec.watches = watch_columns(splits.data.database, spec.database, inputs.cut)
     spec.pauses = longest_pauses(splits.data.database, spec.database, inputs.cut)
     spec.calibration, spec.errors, spec.result = trained.calibration, trained.errors, result
+    held = None if splits.task.unbound.path else splits.task.unbound
     spec = concealed(spec, splits.task.database)
-    return Model(spec, trained.method, inputs.basis.repair, splits.task.access, first_fit)
+    return Model(spec, trained.method, inputs.basis.repair, splits.task.access, held, first_fit)
 
 
 def spec_of(splits: Splits, method: Method, train: Inputs) -> ModelSpec:
@@ -163,7 +164,9 @@ def spec_of(splits: Splits, method: Method, train: Inputs) -> ModelSpec:
         method=method.name,
         options=method.plain_options,
         settings=basis.settings,
-        task=splits.reference,
+        task=task.dataset.reference_to(task.unbound),
+        definition=task.manifest,
+        split_times=(task.dataset.val_time, task.dataset.test_time),
         target=basis.target,
         database=basis.schema,
         output=basis.output,

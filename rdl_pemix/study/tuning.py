@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rdl_pemix.database.tasks import Task
+from rdl_pemix.database.bound_task import BoundTask
 from rdl_pemix.errors import InputError, require_extra
 from rdl_pemix.relational.metrics import sign
 from rdl_pemix.study.relational_runs import Run
@@ -23,7 +23,7 @@ def check_tuning(trials: int) -> None:
         require_extra("optuna", "tune", "--tune")
 
 
-def unsearchable(task: Task) -> list[str]:
+def unsearchable(task: BoundTask) -> list[str]:
     """The settings that this task cannot take."""
     return [] if task.dates_its_labels else ["past_labels"]
 

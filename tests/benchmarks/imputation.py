@@ -27,7 +27,7 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 import rdl_pemix
-from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.opening import open_dataset
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.imputing.imputer.columns import describe
 from rdl_pemix.masking.injection import draw_masks, masked
@@ -106,8 +106,8 @@ class Case:
     """One data set under one mechanism."""
 
     def __init__(self, dataset, mechanism, seed):
-        self.folder = open_folder(dataset)
-        self.whole, kinds = read_database(self.folder), self.folder.declared_kinds()
+        self.dataset = open_dataset(dataset)
+        self.whole, kinds = read_database(self.dataset), self.dataset.declared_kinds()
         self.columns = {
             name: {
                 c: column
@@ -138,7 +138,7 @@ class Case:
         with tempfile.TemporaryDirectory() as scratch:
             copy, out = Path(scratch) / "holed", Path(scratch) / "filled"
             (copy / "db").mkdir(parents=True)
-            for file in filter(Path.is_file, self.folder.path.iterdir()):
+            for file in filter(Path.is_file, self.dataset.path.iterdir()):
                 shutil.copyfile(file, copy / file.name)
             for name, table in self.holed.tables.items():
                 pq.write_table(table.data, copy / f"db/{name}.parquet")
@@ -147,7 +147,7 @@ class Case:
             record = rdl_pemix.impute(copy, out, columns=hidden if everything else None)
             seconds = time.process_time() - started
             filled = {
-                n: self.cells(t, n) for n, t in read_database(open_folder(out)).tables.items()
+                n: self.cells(t, n) for n, t in read_database(open_dataset(out)).tables.items()
             }
             covered = {}
             for file in out.glob("uncertainty/*.parquet"):

@@ -11,7 +11,7 @@ import numpy as np
 
 from rdl_pemix.masking.injection import parse_injection
 from rdl_pemix.relational.predictors.named import resolve
-from rdl_pemix.study.relational_runs import Run, Source
+from rdl_pemix.study.relational_runs import Problem, Run
 
 
 def main():
@@ -25,12 +25,12 @@ def main():
     args = parser.parse_args()
 
     for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
-        source = Source.find(dataset, task, {})
+        problem = Problem.of(dataset, task, {})
         for changes in args.vary:
             for name in args.methods:
                 method = resolve(name, **changes)
                 settings = method.settings_under(args.preset, {})
-                started, shared = time.perf_counter(), (source, method, args.preset, settings)
+                started, shared = time.perf_counter(), (problem, method, args.preset, settings)
                 runs = [Run(*shared, seed, args.inject, "validate") for seed in range(args.seeds)]
                 scores = [run.job().compute()["val"] for run in runs]
                 seconds = (time.perf_counter() - started) / args.seeds

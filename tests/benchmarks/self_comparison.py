@@ -14,7 +14,7 @@ from rdl_pemix.relational.predictors.named import resolve
 from rdl_pemix.relational.settings import make_settings
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study.analysis import analyse
-from rdl_pemix.study.relational_runs import Run, Source
+from rdl_pemix.study.relational_runs import Problem, Run
 from rdl_pemix.study.runner import Runner
 
 
@@ -45,10 +45,10 @@ def main():
     print("| Task |", " | ".join(f"{m} methods, {s} seeds" for m, s in designs), "|")
     with Runner(args.out, None, None, Progress(False)) as runner:
         for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
-            source = Source.find(dataset, task, {})
-            runs = [Run(source, method, "default", settings, s) for s in range(args.runs)]
+            problem = Problem.of(dataset, task, {})
+            runs = [Run(problem, method, "default", settings, s) for s in range(args.runs)]
             records = runner.results([run.job() for run in runs], task)
-            splits = source.splits()
+            splits = problem.splits()
             groups = telling_groups(splits.metric, splits.labels["test"])
             rates = [alarm_rate(records, groups, *design, args.trials) for design in designs]
             print(f"| {task} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)

@@ -1,10 +1,13 @@
 """DataFrames and RelBench's objects give what the same data give from files."""
 
 import json
+import sqlite3
+from contextlib import closing
 from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import relbench
 import yaml
@@ -58,8 +61,32 @@ def test_a_task_follows_frames_that_are_changed_in_place(frames):
         ahead = orders.placed[orders.customer_id == label.id] - label.timestamp
         assert label.churn == (not ahead.dt.days.between(1, 10).any())
     rdl_pemix.define_task(frames, "churn", **CHURN | {"days": 5})
-    with pytest.raises(InputError, match="defined anew"):
-        rdl_pemix.train(frames, task)
+    again = rdl_pemix.train(frames, task, **TREES).predict(frames, split="test")
+    assert again.timestamp.drop_duplicates().diff().dropna().dt.days.isin([10]).all()
+    with pytest.raises(InputError, match="Pass what `define_task` returned"):
+        rdl_pemix.train(frames, "churn")
+
+
+def test_a_saved_model_holds_its_task_and_any_source_is_a_data_set(frames, tmp_path):
+    model = rdl_pemix.train(frames, rdl_pemix.define_task(frames, "churn", **CHURN), **TREES)
+    expected = model.predict(frames, split="test", label=True)
+    model.save(tmp_path / "model")
+    plain = {name: frame.reset_index(drop=name == "orders") for name, frame in frames.items()}
+    with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
+        for name, frame in plain.items():
+            frame.to_sql(name, database, index=False)
+    streams = {name: pa.table(frame).to_reader() for name, frame in plain.items()}
+    for source in frames, tmp_path / "shop.db", streams:
+        predicted = rdl_pemix.load(tmp_path / "model").predict(source, split="test", label=True)
+        pd.testing.assert_frame_equal(predicted, expected)
+
+
+def test_tables_in_memory_reach_other_processes(frames):
+    shop = rdl_pemix.import_database(frames)
+    rdl_pemix.define_task(shop, "churn", **CHURN)
+    compared = rdl_pemix.compare(shop, "churn", methods=["lightgbm"], seeds=2, jobs=2)
+    alone = rdl_pemix.train(shop, "churn", method="lightgbm")
+    assert compared.to_dict()["runs"][0]["val"] == alone.result.val
 
 
 def test_an_audit_and_a_mask_of_frames_are_under_their_names_and_ids(frames):
@@ -104,7 +131,6 @@ def test_relbench_objects_train_as_their_folder_does(shop_folder):
         rdl_pemix.train({"users": loaded.get_db().table_dict["users"].df}, made)
 
 
-@pytest.mark.xfail(strict=True, reason="Frames with the same table names share one task folder")
 def test_a_task_in_hand_keeps_its_labels_when_other_frames_get_one_of_its_name():
     def define(label):
         people = pd.DataFrame({"person_id": range(60), "x": np.arange(60) * label})
@@ -117,7 +143,6 @@ def test_a_task_in_hand_keeps_its_labels_when_other_frames_get_one_of_its_name()
     pd.testing.assert_frame_equal(task.labels(), before)
 
 
-@pytest.mark.xfail(strict=True, reason="The wall clock says which rows are merely planned")
 def test_the_time_of_a_prediction_does_not_depend_on_the_day_of_the_run(shop_folder, monkeypatch):
     model = rdl_pemix.train(shop_folder, "buys", method="constant")
     today = model.predict(shop_folder)
@@ -125,11 +150,7 @@ def test_the_time_of_a_prediction_does_not_depend_on_the_day_of_the_run(shop_fol
     pd.testing.assert_frame_equal(model.predict(shop_folder), today)
 
 
-@pytest.mark.xfail(
-    strict=True, reason="A Database takes the split dates that it was last used with"
-)
 def test_split_dates_do_not_depend_on_earlier_calls(shop, tmp_path):
-    shop.tables["users"]["age"] += 1  # tables that no other test has used
     loaded = relbench.load_dataset(shop.write(tmp_path))
     database = loaded.get_db(False)
     options = {"entity": "users", "events": "orders", "days": 5}

@@ -13,8 +13,8 @@ import rdl_pemix
 from rdl_pemix import DataWarning, InputError
 from rdl_pemix.database.ancestors import Ancestors
 from rdl_pemix.database.conditions import read_condition, rows_that_meet
-from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.manifests import TableManifest
+from rdl_pemix.database.opening import open_dataset
 from rdl_pemix.database.tables import join_tables, read_database
 from tests.database.test_task_writer import BUYS, DAYS, between, stored
 from tests.shop import TEST, VAL, days
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
 
 @pytest.fixture(scope="module")
 def database(shop_folder):
-    return read_database(open_folder(shop_folder))
+    return read_database(open_dataset(shop_folder))
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import pyarrow as pa
 import pytest
 
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.manifests import TableManifest
+from rdl_pemix.database.opening import open_dataset
 from rdl_pemix.database.tables import join_tables, read_database
 from tests.shop import prepare, train_tiny
 
@@ -34,7 +34,7 @@ def test_keys_join_by_value_whatever_their_type_and_order(tmp_path, shop, shop_f
 def test_dangling_keys_are_counted_apart_from_nulls(tmp_path, shop):
     shop.tables["orders"].loc[:3, "user"] = [-1, 4000, None, 5]
     with pytest.warns(DataWarning, match=r"orders\.user names no row of users in 2 rows"):
-        database = read_database(open_folder(shop.write(tmp_path)))
+        database = read_database(open_dataset(shop.write(tmp_path)))
     link = next(link for link in database.links if link.column == "user")
     assert link.parent_rows[:4].tolist() == [-1, -1, -1, 5]
 

@@ -5,10 +5,10 @@ import relbench
 
 import rdl_pemix
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.database.folder import open_folder
-from rdl_pemix.database.labels import SPLITS
+from rdl_pemix.database.bound_task import BoundTask
+from rdl_pemix.database.manifests import SPLITS
+from rdl_pemix.database.opening import open_dataset
 from rdl_pemix.database.tables import read_database
-from rdl_pemix.database.tasks import Task
 from tests.shop import days, prepare, train_tiny
 
 
@@ -21,8 +21,8 @@ def assert_same_labels(task, split, expected):
 
 @pytest.mark.parametrize("name", ["customer-returns", "customer-spend"])
 def test_sql_gives_the_labels_that_relbench_generates(tmp_path, name):
-    folder = open_folder(rdl_pemix.write_demo(tmp_path, customers=100))
-    task = Task(folder, read_database(folder), folder.find_task(name))
+    folder = open_dataset(rdl_pemix.write_demo(tmp_path, customers=100))
+    task = BoundTask(folder, read_database(folder), folder.find_task(name))
     theirs = relbench.load_dataset(tmp_path).load_task(name)
     for split in SPLITS:
         assert_same_labels(task, split, theirs.get_table(split, mask_input_cols=False).df)
@@ -32,10 +32,10 @@ def test_sql_gives_the_labels_that_relbench_generates(tmp_path, name):
     ("dataset", "name"), [("rel-f1", "driver-position"), ("trial-oncology", "study-terminated")]
 )
 def test_sql_gives_the_stored_labels_of_real_tasks(real_data, tmp_path, dataset, name):
-    folder = open_folder(real_data / "relational" / dataset)
+    folder = open_dataset(real_data / "relational" / dataset)
     stored = folder.find_task(name)
     (tmp_path / "manifest.yaml").write_bytes((stored / "manifest.yaml").read_bytes())
-    task = Task(folder, read_database(folder), tmp_path)
+    task = BoundTask(folder, read_database(folder), folder.find_task(tmp_path))
     for split in SPLITS:
         assert_same_labels(task, split, pd.read_parquet(stored / f"{split}.parquet"))
 

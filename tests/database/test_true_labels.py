@@ -10,11 +10,11 @@ import yaml
 
 import rdl_pemix
 from rdl_pemix import DataWarning
-from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.bound_task import BoundTask
 from rdl_pemix.database.manifests import TaskManifest, read_yaml
+from rdl_pemix.database.opening import open_dataset
 from rdl_pemix.database.population import Activity, active_rows, activity_of, label_tables
 from rdl_pemix.database.tables import read_database
-from rdl_pemix.database.tasks import Task
 from tests.shop import days
 
 SPEND = {"entity": "users", "events": "orders", "days": 10, "predict": "sum", "column": "amount"}
@@ -36,8 +36,8 @@ GROUP BY s.timestamp, s.entity
 
 
 def open_task(dataset, path):
-    folder = open_folder(dataset)
-    return Task(folder, read_database(folder), path)
+    folder = open_dataset(dataset)
+    return BoundTask(folder, read_database(folder), folder.find_task(path))
 
 
 def test_training_starts_with_the_events_also_when_relbench_runs_the_sql(shop, tmp_path):
@@ -136,7 +136,7 @@ def test_the_active_rows_are_those_that_get_a_label(shop_folder, tmp_path, optio
 
 
 def test_only_active_days_give_an_activity_also_in_a_released_task(shop_folder):
-    database = read_database(open_folder(shop_folder))
+    database = read_database(open_dataset(shop_folder))
     manifest = read_yaml(shop_folder / "tasks/buys/manifest.yaml", TaskManifest)
     assert activity_of(manifest, database) is None
     manifest.sql = RELEASED_SQL.replace('j0."user_id"', 'j0."user"')

@@ -8,8 +8,8 @@ import torch
 import rdl_pemix
 from rdl_pemix.context import lags, planning, positions
 from rdl_pemix.context.history import History
-from rdl_pemix.database.folder import open_folder
 from rdl_pemix.database.manifests import TaskManifest, read_yaml
+from rdl_pemix.database.opening import open_dataset
 from rdl_pemix.database.tables import Table, read_database
 from rdl_pemix.database.task_reach import stays_in_window
 from rdl_pemix.relational.graph import sampler, tensors
@@ -203,7 +203,7 @@ def test_a_query_that_passes_the_probes_still_shows_no_later_row(tmp_path, plant
     ],
 )
 def test_only_a_bounded_query_runs_on_the_whole_database(tmp_path, shop, task, old, new, is_proved):
-    folder = open_folder(shop.write(tmp_path))
+    folder = open_dataset(shop.write(tmp_path))
     if task == "written":
         options = {"where": "price > 3", "entity_where": "age>20", "active_days": 30}
         options |= {"predict": "sum", "column": "amount", "threshold": 5}

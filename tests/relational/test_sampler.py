@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from rdl_pemix.context.schema import relations_of
-from rdl_pemix.database.folder import open_folder
+from rdl_pemix.database.opening import open_dataset
 from rdl_pemix.database.tables import read_database
 from rdl_pemix.database.times import NEVER
 from rdl_pemix.relational.graph.sampler import Sampler
@@ -21,7 +21,7 @@ def shuffled_shop(seed, path):
     shop = make_shop(seed, users=15, orders=150, products=30)
     for name, table in shop.tables.items():
         shop.tables[name] = table.sample(frac=1, random_state=seed).reset_index(drop=True)
-    database = read_database(open_folder(shop.write(path)))
+    database = read_database(open_dataset(shop.write(path)))
     relations = [r for x in database.links for r in relations_of(x.child, x.column, x.parent)]
     return shop, Sampler(database, list(shop.tables), torch.device("cpu")), relations
 

@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from rdl_pemix.database.dataset import Dataset
 from rdl_pemix.database.importing.dating import dated_views, settle_split_dates
 from rdl_pemix.database.importing.entity_tables import (
     ask_for_entities,
@@ -17,18 +18,17 @@ from rdl_pemix.database.importing.entity_tables import (
 from rdl_pemix.database.importing.proposal import linked_views, propose_types
 from rdl_pemix.database.importing.review import review
 from rdl_pemix.database.importing.writer import Writer
+from rdl_pemix.database.label_files import refresh_labels
 from rdl_pemix.database.manifests import IMPORT_RECORD, MANIFEST, DatasetManifest, write_yaml
 from rdl_pemix.database.schema_file import SchemaLike, read_schema, write_schema
-from rdl_pemix.database.session import new_folder, share_tasks
 from rdl_pemix.database.sources.frames import Frames
 from rdl_pemix.database.sources.opening import open_source
 from rdl_pemix.database.sources.source import Source
 from rdl_pemix.database.sql import workspace
 from rdl_pemix.database.summaries import ImportRecord
-from rdl_pemix.database.task_writer import refresh_labels
 from rdl_pemix.database.times import DAY, format_moment
 from rdl_pemix.errors import InputError, is_address, warn
-from rdl_pemix.outputs import check_output, staged
+from rdl_pemix.outputs import check_output, scratch_folder, staged
 from rdl_pemix.report.schema_picture import schema_svg
 
 SCHEMA_FILE = "schema.yaml"
@@ -54,40 +54,42 @@ def import_database(
 
     That dict also stands for the data set in later calls, and a notebook shows it as the schema.
 
-    `source` is a dict of DataFrames, a folder of CSV or Parquet files, a SQLite or DuckDB file, or
-    a Postgres URL. Without `out`, the data set lasts as long as the process. `schema` is a schema
-    file, or its content as a dict. `include` names views, folders of Parquet parts or .txt files,
-    which are otherwise skipped. `entities` names id columns that get a table of their own, and
-    `times` the columns that date their tables, each as COLUMN or TABLE.COLUMN.
+    `source` is a dict of pandas, Polars or Arrow tables, a folder of CSV or Parquet files, a SQLite
+    or DuckDB file, or a Postgres URL. Without `out`, the data set is held in memory. `schema` is a
+    schema file, or its content as a dict. `include` names views, folders of Parquet parts or .txt
+    files, which are otherwise skipped. `entities` names id columns that get a table of their own,
+    and `times` the columns that date their tables, each as COLUMN or TABLE.COLUMN.
     Replacing an earlier import keeps its tasks, and any other files in its folder.
     """
-    target = check_output(new_folder() if out is None else out, overwrite, IMPORT_RECORD)
+    target = None if out is None else check_output(out, overwrite, IMPORT_RECORD)
     in_memory = not isinstance(source, str | PathLike)
     on_disk = isinstance(source, str | Path) and not is_address(source)
     include, entities, times = (
         [n] if isinstance(n, str) else n for n in (include, entities, times)
     )
-    if on_disk and Path(str(source)).expanduser().resolve().is_relative_to(target):
+    if target and on_disk and Path(str(source)).expanduser().resolve().is_relative_to(target):
         raise InputError(
             f"{source} is inside {out}, which would be replaced. Choose another --out."
         )
     given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
     for name in include:
         given.table(name).ignore = False
-    _protect_edits(target, schema)
+    if target:
+        _protect_edits(target, schema)
     with workspace() as space:
         opened = open_source(source, space, given)
         _ask_for_times(opened, times)
         # A flat table that is passed as it is has no other way to name its entities.
         is_flat = in_memory and len(opened.tables) == 1 and "entities" not in given.model_fields_set
         ask_for_entities(opened, entities or (repeated_ids(opened) if is_flat else ()))
-        with staged(out or target, overwrite, IMPORT_RECORD, opened.access) as draft:
+        place = staged(out, overwrite, IMPORT_RECORD, opened.access) if out else scratch_folder()
+        with place as draft:
             record = _write_dataset(opened, draft)
-            _renew_tasks(target, draft)
             if provenance := opened.provenance():
                 provenance.write(draft)
-    if out is None:
-        share_tasks(target, record["tables"])
+            if target is None:
+                return ImportRecord(record, Dataset.read(draft).in_memory(opened.access))
+            _renew_tasks(target, draft)
     return ImportRecord(record, target)
 
 

@@ -1,6 +1,5 @@
-"""Tables in memory: DataFrames or Arrow tables, by name."""
+"""Tables in memory: of pandas, Polars or Arrow, by name."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,22 +20,31 @@ LONE_TABLE = "events"  # the name of a DataFrame that is passed by itself
 
 
 def is_frames(given: object) -> bool:
-    """Whether `given` is meant as tables in memory. The record of an import is a path."""
-    return isinstance(given, Mapping | pd.DataFrame | pa.Table) and not hasattr(given, "__fspath__")
+    """Whether `given` is meant as tables in memory. The record of an import is a data set."""
+    return (isinstance(given, Mapping) or _is_table(given)) and not hasattr(given, "__fspath__")
 
 
 def arrow_tables(frames: Frames) -> dict[str, pa.Table]:
     """Each of the `frames` as an Arrow table. A named index becomes a column."""
     if not is_frames(frames):
-        raise InputError(f"Pass a path or a dict of pandas DataFrames, not a {type(frames)}.")
+        raise InputError(f"Pass a path or a dict of DataFrames, not a {type(frames)}.")
     named: Mapping[Any, Any] = frames if isinstance(frames, Mapping) else {LONE_TABLE: frames}
     for name, frame in named.items():
-        if not (name and isinstance(name, str) and isinstance(frame, pd.DataFrame | pa.Table)):
+        if not (name and isinstance(name, str) and _is_table(frame)):
             raise InputError(
-                "A dict of tables maps names to pandas DataFrames, but this one maps "
+                "A dict of tables maps names to pandas, Polars or Arrow tables, but this one maps "
                 f"{name!r} to a {type(frame).__name__}."
             )
-    return {n: f if isinstance(f, pa.Table) else _to_arrow(n, f) for n, f in named.items()}
+    return {
+        name: _to_arrow(name, frame) if isinstance(frame, pd.DataFrame) else pa.table(frame)
+        for name, frame in named.items()
+    }
+
+
+def _is_table(given: object) -> bool:
+    """Polars and others hand over their tables through Arrow's PyCapsule interface."""
+    has_columns = hasattr(given, "__arrow_c_stream__") and not hasattr(given, "dtype")
+    return isinstance(given, pd.DataFrame) or has_columns
 
 
 def read_frames(source: Source, frames: Frames) -> None:
@@ -46,15 +54,6 @@ def read_frames(source: Source, frames: Frames) -> None:
         file = source.space.folder / f"frame-{place}.parquet"
         write_table(name, tables[name], file)
         source.tables[name] = read_parquet_table(source, name, file)
-
-
-def digest(tables: Mapping[str, pa.Table]) -> str:
-    """A text that differs whenever the names, types or values of the `tables` do."""
-    found = hashlib.sha256(repr(list(tables)).encode())
-    for name, table in tables.items():
-        write_table(name, table, content := pa.BufferOutputStream())
-        found.update(content.getvalue())
-    return found.hexdigest()
 
 
 def write_table(name: str, table: pa.Table, file: Path | pa.NativeFile) -> None:

@@ -172,8 +172,8 @@ def _grown(
     above: Decider | None = None,
 ) -> Node:
     """The tree of a sample of these rows, which lie below a split by `above`, if any."""
-    sample = [rng.permutation(rows)[:_SAMPLE] for rows in (observed, nulls)]
-    tree = _Grower(lines, offered, *sample, has_rule).grow_below(above)
+    some_observed, some_nulls = (rng.permutation(rows)[:_SAMPLE] for rows in (observed, nulls))
+    tree = _Grower(lines, offered, some_observed, some_nulls, has_rule).grow_below(above)
     if above or len(observed) <= _SAMPLE:
         return tree
     # Where values are rare the sample has too few to show whether they run out, so look again.

@@ -73,7 +73,7 @@ def evaluate(
 
     known = np.isin(labels.rows, train.rows)
     return {
-        "dataset": questioner.folder.manifest.name,
+        "dataset": questioner.dataset.manifest.name,
         "task": task.manifest.name,
         "method": spec.method,
         "split": split,

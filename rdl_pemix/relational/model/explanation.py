@@ -78,7 +78,7 @@ def explain(
         one = both.select(slice(place, place + 1))
         entities.append(_entity(questioner, one, found[place : place + 1], effects, alterations))
     return {
-        "dataset": questioner.folder.manifest.name,
+        "dataset": questioner.dataset.manifest.name,
         "task": spec.result.task if spec.result else spec.task,
         "method": spec.method,
         "task_type": spec.target.task_type,

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from rdl_pemix.access import Access
-from rdl_pemix.database.folder import DatasetLike, TaskLike
+from rdl_pemix.database.opening import DatasetLike, TaskLike
+from rdl_pemix.database.task import Task
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.imputing.repair import Repair
 from rdl_pemix.relational.examples import Examples
@@ -41,12 +42,14 @@ class Model:
         method: Method,
         repair: Repair | None,
         access: Access,
+        task: Task | None,
         first_fit: "Model | None" = None,
     ) -> None:
         self._spec = spec
         self._method = method
         self._repair = repair
         self._access = access  # to the data that it was trained on
+        self._task = task  # with its labels, if it has no folder to find them in
         self._first_fit = first_fit
 
     def __repr__(self) -> str:
@@ -111,7 +114,7 @@ class Model:
         data ended. The default is "new" if there are any, and otherwise "test". On labels that a
         final model has learned, the scores are those of its first fit.
         """
-        questioner = Questioner(self._spec, self._repair, dataset, task)
+        questioner = self._questioner(dataset, task)
         split, inputs, labels = evaluation.labelled(questioner, split, protocol)
         if self._first_fit and evaluation.count_learned(self._spec, split, labels):
             return self._first_fit.evaluate(dataset, split=split, protocol=protocol, task=task)
@@ -133,10 +136,13 @@ class Model:
         For an `entity`, given as an id or a list of ids, also the reasons for what `predict` gives
         it `at` that time.
         """
-        questioner = Questioner(self._spec, self._repair, dataset, task)
+        questioner = self._questioner(dataset, task)
         usual, chosen = explanation.questions(questioner, entity, at)
         found = explanation.explain(questioner, usual, chosen, self._predict, Progress(progress))
-        return Explanation(found, self._access | questioner.folder.access)
+        return Explanation(found, self._access | questioner.dataset.access)
+
+    def _questioner(self, dataset: DatasetLike, task: TaskLike | None) -> Questioner:
+        return Questioner(self._spec, self._repair, dataset, task or self._task)
 
     def _state(self) -> State:
         repair = self._repair.state() if self._repair else {}
@@ -161,7 +167,7 @@ class Model:
         if split is not None and at is not None:
             raise InputError("Give a split or a time to predict at, not both.")
         extras.check(self._spec, split)
-        questioner = Questioner(self._spec, self._repair, dataset, task)
+        questioner = self._questioner(dataset, task)
         spec = questioner.spec
         if split is not None:
             inputs, labels = questioner.of_split(split, protocol)
@@ -245,7 +251,9 @@ def _restored(
         repair = Repair.restore(_taken(state, _REPAIR), spec.database, spec.target, fill)
     method = template.fresh(Resources(device))
     method.restore(state, spec.basis)
-    return Model(spec.model_copy(update={"first_fit": None}), method, repair, access, first_fit)
+    return Model(
+        spec.model_copy(update={"first_fit": None}), method, repair, access, None, first_fit
+    )
 
 
 def _taken(state: State, prefix: str) -> State:

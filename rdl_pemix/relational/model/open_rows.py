@@ -1,6 +1,5 @@
 """Whom to predict for, and when, if no split of the task says so."""
 
-import time
 from datetime import date
 
 import numpy as np
@@ -15,11 +14,12 @@ from rdl_pemix.relational.model.spec import ModelSpec
 
 
 def open_rows(
-    database: Database, spec: ModelSpec, at: str | date | None, label_time: int
+    database: Database, spec: ModelSpec, at: str | date | None, label_time: int, written_at: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """The entity rows and their times: all that exist at a time, or whose cell is NULL.
 
-    `label_time` is any time that the task had labels at.
+    `label_time` is any time that the task had labels at. A row dated after the tables were
+    `written_at` is merely planned.
     """
     target, entities = spec.target, database.tables[spec.target.entity_table]
     if at is not None and target.time_col is None:
@@ -28,7 +28,7 @@ def open_rows(
     if at is not None:
         moment = parse_moment(at, "--at")
     else:
-        moment = _next_time(database, spec, label_time) if forecast else database.now()
+        moment = _next_time(database, spec, label_time, written_at) if forecast else database.now()
     wanted, lacking = np.ones(len(entities), bool), "row"
     if target.autocomplete and target.target_col in entities.data.column_names:
         wanted = null_mask(entities.column(target.target_col))
@@ -60,7 +60,7 @@ def _dates(table: Table) -> np.ndarray:
     return table.time[table.time != NEVER]
 
 
-def _next_time(database: Database, spec: ModelSpec, label_time: int) -> int:
+def _next_time(database: Database, spec: ModelSpec, label_time: int, written_at: float) -> int:
     """The first time after the events that stands to them as the training times did.
 
     On data dated by the day that is the next midnight. A second after the last row would show a
@@ -72,7 +72,7 @@ def _next_time(database: Database, spec: ModelSpec, label_time: int) -> int:
     step = int(np.gcd.reduce(np.append(dates - label_time, spec.database.window)))
     if (entities := database.tables[spec.target.entity_table]).time is not None:
         dates = np.concatenate([dates, _dates(entities)])  # so that each of them is answered for
-    happened = dates[dates <= time.time() + DAY]  # and not merely planned
+    happened = dates[dates <= written_at + DAY]
     last = int((happened if len(happened) else dates).max())
     moment = last + step - (last - label_time) % step
     later = [

@@ -1,5 +1,6 @@
 """What a saved model can be asked about a data set, as the inputs that its method reads."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -9,11 +10,13 @@ import numpy as np
 from rdl_pemix.context.derived import Derived
 from rdl_pemix.context.planning import check_database, readable
 from rdl_pemix.context.visibility import ask
+from rdl_pemix.database.bound_task import BoundTask
 from rdl_pemix.database.filled import refuse_leaks
-from rdl_pemix.database.folder import DatasetLike, TaskLike, open_folder
-from rdl_pemix.database.labels import SPLITS, Coding, Labels
+from rdl_pemix.database.labels import Coding, Labels
+from rdl_pemix.database.manifests import SPLITS, TaskManifest
+from rdl_pemix.database.opening import DatasetLike, TaskLike, open_dataset, open_together
 from rdl_pemix.database.tables import read_for_model
-from rdl_pemix.database.tasks import Task
+from rdl_pemix.database.task import Task
 from rdl_pemix.database.times import DAY, NEVER
 from rdl_pemix.database.written_forecast import corrected
 from rdl_pemix.errors import InputError, require_known, warn
@@ -39,10 +42,13 @@ class Questioner:
         dataset: DatasetLike,
         task: TaskLike | None = None,
     ) -> None:
-        self._reference = task
         target = spec.target
-        self.folder = open_folder(dataset, task)
-        self.whole = read_for_model(self.folder)
+        self._given_task = None
+        if task is None:
+            self.dataset = open_dataset(dataset, spec.split_times)
+        else:
+            self.dataset, self._given_task = open_together(dataset, task)
+        self.whole = read_for_model(self.dataset)
         self.database = readable(self.whole, target, spec.database.hidden_keys)
         check_database(self.database, spec.database)
         for name in filter(None, (target.entity_table, target.item_table)):
@@ -55,18 +61,18 @@ class Questioner:
         self._basis = replace(self.spec.basis, repair=repair)
 
     @cached_property
-    def task(self) -> Task:
+    def task(self) -> BoundTask:
         spec = self.spec
-        task = Task(self.folder, self.whole, self.folder.find_task(self._reference or spec.task))
+        task = BoundTask(self.dataset, self.whole, self._unbound_task())
         if task.target != spec.target:
             raise InputError(
-                f"The model predicts {spec.target}, but {task.path} defines {task.target}."
+                f"The model predicts {spec.target}, but {task.location} defines {task.target}."
             )
         sql = corrected(task.manifest).sql or ""
         if task.window != spec.database.window or (spec.sql or sql).split() != sql.split():
             warn(
-                f"The task in {task.path} has another window or other SQL than the one that the "
-                "model was trained on. Its labels may answer another question."
+                f"The task in {task.location} has another window or other SQL than the one that "
+                "the model was trained on. Its labels may answer another question."
             )
         task.coding = Coding(classes=spec.output.classes, multi_hot=task.coding.multi_hot)
         task.warn_if_stale(task.read("val"))
@@ -76,9 +82,24 @@ class Questioner:
     def has_task(self) -> bool:
         """Newer tables need none to be predicted on."""
         try:
-            return bool(self._reference or self.folder.find_task(self.spec.task))
+            return bool(self._unbound_task())
         except InputError:
             return False
+
+    def _unbound_task(self) -> Task:
+        """The one that was given, or else the model's own: with the labels that the data set stores
+        for it, if it does."""
+        if self._given_task:
+            return self._given_task
+        definition = self.spec.definition
+        # A user's own labels are not saved with a model, and masked cells would make false ones.
+        if not definition or not definition.labels_follow_from_tables or self.dataset.is_masked:
+            return self.dataset.find_task(self.spec.task)
+        with suppress(InputError):
+            stored = self.dataset.find_task(self.spec.task)
+            if _question(stored.manifest) == _question(definition):
+                return stored
+        return Task(definition, {})
 
     def of_split(self, split: str, protocol: str = "rolling") -> tuple[Inputs, Labels]:
         """The rows of the task's table, in its order."""
@@ -89,10 +110,10 @@ class Questioner:
 
     def at(self, at: str | date | None, protocol: str = "rolling") -> Inputs:
         """All entities that exist at a time or, to autocomplete, the rows whose cell is NULL."""
-        label_time = self.spec.label_time or self.folder.val_time
-        rows, times = open_rows(self.whole, self.spec, at, label_time)
+        label_time = self.spec.label_time or self.dataset.val_time
+        rows, times = open_rows(self.whole, self.spec, at, label_time, self.dataset.written_at)
         if at is not None and self.whole.is_dated and times.max() < self.whole.now():
-            refuse_leaks(self.folder.path, int(times.max()), ())
+            refuse_leaks(self.dataset.provenance, int(times.max()), ())
         return self.inputs(rows, times, protocol)
 
     def about(self, rows: np.ndarray, at: str | date | None) -> Inputs:
@@ -130,9 +151,15 @@ class Questioner:
         require_known(protocol, PROTOCOLS, "protocol")
         until, past = NEVER, None
         if protocol == "frozen" and self.spec.target.time_col:
-            until = self.folder.val_time if split == "val" else self.folder.test_time
+            until = self.dataset.val_time if split == "val" else self.dataset.test_time
         asked = ask(rows, times, until)
         if self.spec.database.past_labels:
             last = int(asked.horizons.max())
             past = labels_before_split(self.task, split) if split else labels_until(self.task, last)
         return Inputs(self._data, self._basis, asked, past)
+
+
+def _question(manifest: TaskManifest) -> tuple[object, ...]:
+    """What decides a task's labels."""
+    sql = (corrected(manifest).sql or "").split()
+    return manifest.kind, manifest.entity_table, manifest.target_col, manifest.timedelta, sql

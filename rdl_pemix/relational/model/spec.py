@@ -5,7 +5,7 @@ from typing import Any
 from rdl_pemix.context.drift import Watch
 from rdl_pemix.context.schema import Feature, Schema
 from rdl_pemix.database.labels import Target
-from rdl_pemix.database.manifests import Strict
+from rdl_pemix.database.manifests import Strict, TaskManifest
 from rdl_pemix.database.population import Activity
 from rdl_pemix.relational.basis import Basis
 from rdl_pemix.relational.calibration import Calibration, Errors
@@ -53,6 +53,8 @@ class ModelSpec(Strict):
     options: dict[str, Any] = {}  # see `Method.options`
     settings: Settings
     task: str  # a name in the data set, or a folder
+    definition: TaskManifest | None = None  # of that task; formats 1 and 2 had none
+    split_times: tuple[int, int] | None = None  # of the data set that it was trained on
     target: Target
     database: Schema
     output: Output

@@ -1,7 +1,6 @@
-"""A task of any type, and its checked labels."""
+"""A task on the tables of a data set, and its checked labels."""
 
 import json
-import time
 from functools import cached_property
 from pathlib import Path
 
@@ -11,8 +10,8 @@ import pyarrow.compute as pc
 
 from rdl_pemix.access import Access
 from rdl_pemix.database.autocomplete import CLASSES_FILE, autocomplete_table
-from rdl_pemix.database.filled import IMPUTATION_RECORD, refuse_leaks
-from rdl_pemix.database.folder import Folder
+from rdl_pemix.database.dataset import Dataset
+from rdl_pemix.database.filled import refuse_leaks
 from rdl_pemix.database.given_labels import given_split
 from rdl_pemix.database.label_doubts import (
     follows_imports,
@@ -23,14 +22,12 @@ from rdl_pemix.database.label_doubts import (
 from rdl_pemix.database.labels import Coding, Labels, fit_coding, read_values
 from rdl_pemix.database.manifests import (
     GIVEN_LABELS,
-    INJECTION_RECORD,
-    MANIFEST,
-    TaskManifest,
-    read_yaml,
 )
 from rdl_pemix.database.parquet import read_parquet
 from rdl_pemix.database.population import event_tables, label_tables
+from rdl_pemix.database.stored_file import content_of
 from rdl_pemix.database.tables import Database, plain
+from rdl_pemix.database.task import Task
 from rdl_pemix.database.task_checks import checked_target
 from rdl_pemix.database.task_sql import label_times, run_label_sql, window_seconds
 from rdl_pemix.database.times import ALWAYS, DAY, NEVER, format_moment, to_seconds
@@ -39,19 +36,22 @@ from rdl_pemix.errors import InputError, require_known, warn
 _DEFAULT_WINDOW = 30 * DAY
 
 
-class Task:
-    """The task in the folder `path`, on the tables of `database`."""
+class BoundTask:
+    """A `task` on the tables of a `dataset`, which have been read as `database`."""
 
-    def __init__(self, folder: Folder, database: Database, path: Path) -> None:
-        self.folder, self.database, self.path = folder, database, path
-        self.manifest = read_yaml(path / MANIFEST, TaskManifest, strict=not folder.hosted)
+    def __init__(self, dataset: Dataset, database: Database, task: Task) -> None:
+        self.dataset = dataset
+        self.database = database
+        self.unbound = task
+        self.location = task.location
+        self.manifest = task.manifest
         self.target = checked_target(self.manifest, database)
         self.entities = database.tables[self.target.entity_table]
         self.items = database.tables.get(self.target.item_table or "")
-        self.val_time, self.test_time = folder.val_time, folder.test_time
+        self.val_time, self.test_time = dataset.val_time, dataset.test_time
         if self.target.time_col is None:
             self.val_time = self.test_time = database.now()
-        self._follows_imports = follows_imports(self.manifest, folder, path)
+        self._follows_imports = follows_imports(task, dataset)
         self._tables: dict[str, tuple[pa.Table, str]] = {}
 
     @property
@@ -81,7 +81,7 @@ class Task:
     @property
     def access(self) -> Access:
         """Who may read both its labels and its data set."""
-        return self.folder.access_with(self.path)
+        return self.dataset.access | self.unbound.access
 
     @cached_property
     def coding(self) -> Coding:
@@ -110,7 +110,7 @@ class Task:
         names = label_tables(self.manifest, self.database)
         tables = event_tables(self.database, self.entities.name, names)
         dates = [t.known_from for t in ([self.entities] if self.target.autocomplete else tables)]
-        ends = (own[own <= time.time() + DAY].max(initial=ALWAYS) for own in dates)
+        ends = (own[own <= self.dataset.written_at + DAY].max(initial=ALWAYS) for own in dates)
         return int(max(ends, default=0))
 
     def closed_windows(self, first: int) -> np.ndarray:
@@ -136,8 +136,8 @@ class Task:
         if unborn := self._unborn(labels).sum():
             fate = "are left out" if split == "train" else "get a constant prediction"
             warn(f"{where}: {unborn:,} rows predate their entity's own row, and {fate}.")
-        if not self.folder.hosted:
-            warn_of_false_zeros(self.manifest, self.database, labels.times, self.path, where)
+        if not self.dataset.hub_name:
+            warn_of_false_zeros(self.unbound, self.database, labels.times, where)
         if split != "train":
             return labels
         if labels.times.max() > self.val_time:
@@ -153,25 +153,23 @@ class Task:
 
     def refuse_leaks(self) -> None:
         """Refuse a data set that was filled from what a model of this task must not see."""
-        time = self.folder.val_time if self.database.is_dated else None
-        refuse_leaks(self.folder.path, time, self.hidden_columns)
+        time = self.dataset.val_time if self.database.is_dated else None
+        refuse_leaks(self.dataset.provenance, time, self.hidden_columns)
 
     def warn_if_stale(self, stored: Labels) -> None:
         """Compare the stored files with the database. `stored` holds the validation labels."""
-        if self.folder.hosted or not (self.path / "val.parquet").is_file():
+        if self.dataset.hub_name or not self.unbound.stored("val"):
             return
         if self._follows_imports:
             if not all(map(self._is_stored_as_made, list(self._tables))):
                 warn(
-                    f"The labels stored in {self.path} do not fit the last import, and were made "
-                    f"again for this run. To store those, run {renewal(self.manifest, self.path)}."
+                    f"The labels stored in {self.location} do not fit the last import, and "
+                    f"were made again for this run. To store those, run {renewal(self.unbound)}."
                 )
         elif self.target.autocomplete:
             self._compare_with_cells(stored)
         # The labels of a masked or filled copy predate the change.
-        elif self.manifest.sql and not any(
-            (self.folder.path / record).exists() for record in (INJECTION_RECORD, IMPUTATION_RECORD)
-        ):
+        elif self.manifest.sql and not (self.dataset.is_masked or self.dataset.provenance):
             self._compare_with_sql(stored)
 
     def _is_stored_as_made(self, split: str) -> bool:
@@ -184,15 +182,15 @@ class Task:
         return agree(*(x.select(self.worth_storing(split, x)) for x in (made, stored)))
 
     def _compare_with_cells(self, stored: Labels) -> None:
-        if self.coding.classes and not (self.path / CLASSES_FILE).is_file():
+        if self.coding.classes and CLASSES_FILE not in self.unbound.files:
             return  # another writer may have numbered the classes in its own way
         cells = self.entities.column(self.target.target_col).take(stored.rows)
         found = read_values(self.target, self.coding, cells, None, self.target.target_col)
         fresh = Labels(stored.rows, stored.times, *found)
         if not agree(*(x.select(fresh.known & stored.known) for x in (fresh, stored))):
             warn(
-                f"The labels stored in {self.path} differ from the column that they fill in. The "
-                "stored ones are used; delete the .parquet files there to use the column."
+                f"The labels stored in {self.location} differ from the column that they fill in. "
+                "The stored ones are used; delete the .parquet files there to use the column."
             )
 
     def _compare_with_sql(self, stored: Labels) -> None:
@@ -208,47 +206,53 @@ class Task:
             return
         if not agree(fresh, stored):
             warn(
-                f"The labels stored in {self.path} differ from what the task's SQL gives. The "
+                f"The labels stored in {self.location} differ from what the task's SQL gives. The "
                 "stored ones are used; delete the .parquet files there to use the SQL."
             )
 
     def _table(self, split: str) -> tuple[pa.Table, str]:
         if split not in self._tables:
-            file = self.path / f"{split}.parquet"
-            if file.is_file() and not self._follows_imports:
-                warn_if_older_than_import(self.folder, file)
+            if self.unbound.stored(split) and not self._follows_imports:
+                warn_if_older_than_import(self.unbound, self.dataset, split)
                 found = self._read_stored(split)
             elif self.target.autocomplete:
-                table = autocomplete_table(self.target, self.folder, self.entities, split)
+                table = autocomplete_table(self.target, self.dataset, self.entities, split)
                 found = table, f"Table {self.entities.name!r}"
             elif GIVEN_LABELS in self.manifest.extra_files:
-                table = given_split(self.manifest, self.path, self.folder, self.database, split)
+                table = given_split(self.unbound, self.dataset, self.database, split)
                 found = table, f"The labels of task {self.manifest.name!r}"
             elif self.manifest.sql:
-                times = label_times(self.manifest, split, self.folder, self.database)
+                times = label_times(self.manifest, split, self.dataset, self.database)
                 found = self._run_sql(split, times)
             else:
-                raise InputError(f"{self.path} has neither {file.name} nor sql in its manifest.")
+                raise InputError(
+                    f"{self.location} has neither {split}.parquet nor sql in its manifest."
+                )
             self._tables[split] = found
         return self._tables[split]
 
     def _read_stored(self, split: str) -> tuple[pa.Table, str]:
-        file = self.path / f"{split}.parquet"
-        return self._with_class_names(read_parquet(file), str(file)), str(file)
+        file = self.unbound.stored(split)
+        where = str(file) if isinstance(file, Path) else f"{self.location}, {split} split"
+        if file is None:
+            raise InputError(f"{where} is not stored.")
+        return self._with_class_names(read_parquet(file), where), where
 
     def _with_class_names(self, table: pa.Table, where: str) -> pa.Table:
         """RelBench cannot load text labels, so an autocomplete task stores their codes."""
-        file, name = self.path / CLASSES_FILE, self.target.target_col
-        if not (self.target.autocomplete and file.is_file() and name in table.column_names):
+        file, name = self.unbound.files.get(CLASSES_FILE), self.target.target_col
+        if not (self.target.autocomplete and file and name in table.column_names):
             return table
         try:
-            names = pa.array(json.loads(file.read_bytes())).take(table[name])
+            names = pa.array(json.loads(content_of(file))).take(table[name])
         except (ValueError, TypeError, pa.ArrowException) as error:
-            raise InputError(f"{file} does not list the classes of {where}: {error}") from error
+            raise InputError(
+                f"{CLASSES_FILE} does not list the classes of {where}: {error}"
+            ) from error
         return table.set_column(table.column_names.index(name), name, names)
 
     def _run_sql(self, split: str, times: np.ndarray) -> tuple[pa.Table, str]:
-        cut = self.folder.test_time
+        cut = self.dataset.test_time
         table = run_label_sql(
             self.manifest, self.database, times, NEVER - 1 if split == "test" else cut
         )
