@@ -58,13 +58,13 @@ def carry_over(earlier: Path, draft: Path) -> None:
 
 
 def _files_of_filled_copy(earlier: Path, draft: Path) -> set[Path]:
-    files = {*earlier.glob("uncertainty/*.parquet"), *earlier.glob("draws/[0-9]*")}
     with suppress(OSError, ValueError, KeyError, TypeError):
-        listed_files = json.loads((earlier / _IMPUTATION_RECORD).read_bytes())["files"]
-        return files | {earlier / name for name in listed_files}
+        record = json.loads((earlier / _IMPUTATION_RECORD).read_bytes())
+        return {earlier / name for name in record["files"]}
     # Release a9ea4f9 lists no files. Any part in a table's folder would be read as that table's.
-    tables = [folder.name for folder in draft.iterdir() if folder.name != "tasks"]
-    return files | {part for name in tables for part in (earlier / name).rglob("*.parquet")}
+    folders = {folder.name for folder in draft.iterdir()} - {"tasks"} | {"uncertainty"}
+    parts = {part for name in folders for part in (earlier / name).rglob("*.parquet")}
+    return parts | {draw for draw in earlier.glob("draws/*") if draw.name.isdecimal()}
 
 
 def _own_files(draft: Path) -> list[str]:

@@ -38,6 +38,15 @@ def check_output(path: str | Path, overwrite: bool, marker: str | None = None) -
     return target
 
 
+def check_page(path: str | Path, overwrite: bool) -> None:
+    """`check_output` for HTML. Only a page is replaced, so that a slip cannot wipe a table."""
+    if (target := check_output(path, overwrite)).exists():
+        with target.open("rb") as file:
+            start = file.read(200).lower()
+        if target.suffix.lower() != ".html" and not start.lstrip().startswith(b"<!doctype html"):
+            raise InputError(f"{path} exists and is not a page. Choose another output.")
+
+
 def check_apart(path: str | Path, dataset: Path) -> None:
     """Refuse an output `path` that lies inside the folder `dataset`, or holds it."""
     target, source = Path(path).expanduser().resolve(), dataset.resolve()
@@ -67,6 +76,8 @@ def staged(
                     draft.mkdir()
                 yield draft
                 access.restrict(draft)
+                if target.exists():  # its owner may have closed it
+                    draft.chmod(draft.stat().st_mode & (target.stat().st_mode | 0o700))
                 check_output(path, overwrite, marker)  # another writer may have finished first
                 if marker and overwrite and target.exists():
                     carry_over(target, draft)

@@ -14,7 +14,7 @@ from rdl_pemix.cli.saved_models import (
     open_model,
     write_rows,
 )
-from rdl_pemix.outputs import check_output
+from rdl_pemix.outputs import check_page
 from rdl_pemix.report.findings import Findings
 from rdl_pemix.report.table_files import check_table_file
 
@@ -43,7 +43,7 @@ def evaluate(
 ) -> None:
     """Score a saved model beside the baselines: by period and by NULLs, with its calibration."""
     if html:
-        check_output(html, force)
+        check_page(html, force)
     loaded = open_model(model, method, settings, device)
     _show(loaded.evaluate(dataset, split=split, protocol=protocol, task=task), html, force, as_json)
 
@@ -65,7 +65,7 @@ def explain(
 ) -> None:
     """Say which tables and columns a saved model relies on, and why an entity gets its value."""
     if html:
-        check_output(html, force)
+        check_page(html, force)
     loaded = open_model(model, method, settings, device)
     found = loaded.explain(dataset, entity=entity, at=at, task=task, progress=True)
     _show(found, html, force, as_json)

@@ -7,7 +7,7 @@ import typer
 
 import rdl_pemix
 from rdl_pemix.cli import options
-from rdl_pemix.outputs import check_output
+from rdl_pemix.outputs import check_page
 from rdl_pemix.report.datasets import print_import
 from rdl_pemix.report.task_report import print_task
 
@@ -32,7 +32,7 @@ def audit(
 ) -> None:
     """Measure a database's NULLs: how many, where, when, and whether they cluster."""
     if html:
-        check_output(html, force)
+        check_page(html, force)
     report = rdl_pemix.audit(
         source, task=task, schema=schema, encoding=encoding, decimal=decimal, date_order=date_order
     )

@@ -55,7 +55,7 @@ class Dataset:
         """The data set in a folder, or on the Hub under a name that RelBench takes."""
         if is_address(location):
             raise InputError(
-                "A database URL is not a data set. Run `rdl-pemix import` on it first."
+                "A database URL is not a data set. Run `rdl-pemix import` first."
             )
         hub_name = str(location) if is_hub_name(location) else None
         path = _download(hub_name) if hub_name else Path(location).expanduser()

@@ -81,6 +81,7 @@ def provenance_of_file(file: Path, source: Path) -> Provenance | None:
     """That of a table's `file`, which is or lies in `source`: from the record of the file itself or
     of a folder that holds it, or from the DataFrame that it was saved from."""
     folders = [folder for folder in file.parents if folder.is_relative_to(source.parent)]
+    folders.append(file.parent)  # which a link may lead to
     parts = [read_provenance(folder) for folder in (record_folder(file), *folders)]
     if file.suffix.lower() == ".parquet":
         attrs = json.loads((pq.read_metadata(file).metadata or {}).get(PANDAS_ATTRS, "{}"))

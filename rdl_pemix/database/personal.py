@@ -96,6 +96,16 @@ def impersonal(cells: pa.Array, owners: Sequence[np.ndarray] = ()) -> set[str]:
     return set(texts.filter(flags).to_pylist()) - identifying(cells, owners)
 
 
+def like_names(cells: pa.Array) -> set[str]:
+    """The texts in `cells` that may be of people who have no table: many, and formed like names.
+
+    >>> like_names(pa.array(["Ann Lee", *map(str, range(30))]))
+    {'Ann Lee'}
+    """
+    texts, _ = _encoded(cells)
+    return set(texts.filter(_matches(texts, _NAME)).to_pylist() if len(texts) > _FEW else ())
+
+
 def owners_of(database: Database, table: str, hops: int = MAX_HOPS) -> Iterator[np.ndarray]:
     """For each chain of foreign keys from `table`, where each of its rows leads, or -1."""
     for link in database.links:

@@ -219,6 +219,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         given = self._as_fitted(X)
         fitted = self.fitted_
         schema = Schema.model_validate(fitted.structure)
+        if fitted.names is not None:
+            given = {_LONE: _with_index(given[_LONE], fitted, schema)}
         database = _database(given, fitted.names is not None, schema, fitted.model.past_only)[0]
         model = revealed(fitted.model, database)
         filled, unfilled = model.fill(database, fitted.memory)
@@ -291,6 +293,14 @@ def _with_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
             f"{len(names)} features as input."
         )
     return frame.set_axis(names, axis=1)
+
+
+def _with_index(frame: pd.DataFrame, fitted: _Fitted, schema: Schema) -> pd.DataFrame:
+    """The `frame`, with NULLs for what the index held at `fit`, if its own does not hold that."""
+    read = {column.name for column in fitted.model.tables[_LONE].columns}
+    read |= set(filter(None, [schema.table(_LONE).time, *schema.table(_LONE).columns]))
+    absent = read - set(frames.to_arrow(_LONE, frame[:0]).column_names)
+    return frame.assign(**dict.fromkeys(absent, np.nan))
 
 
 def _database(

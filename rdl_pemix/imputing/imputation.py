@@ -28,7 +28,7 @@ from rdl_pemix.imputing.copies.originals import Original, RawSource, file_name
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled, Unfilled
 from rdl_pemix.imputing.imputer.plan import Request, check_count, chosen
 from rdl_pemix.imputing.record import ImputationReport, make_record, uncertainty_table
-from rdl_pemix.outputs import check_apart, check_output, staged
+from rdl_pemix.outputs import check_apart, check_output, check_page, staged
 from rdl_pemix.report.progress import Progress
 
 
@@ -65,7 +65,7 @@ def impute(
     file = _output_file(location, out, overwrite) if location else None
     check_output(folder := record_folder(file) if file else out, overwrite, IMPUTATION_RECORD)
     if html:
-        check_output(html, overwrite)
+        check_page(html, overwrite)
     options = {"encoding": encoding, "decimal": decimal, "date_order": date_order}
     with _opened(dataset, out, past_only, schema, options, include) as original:
         database, cut = original.database, original.cut if past_only else None
@@ -88,22 +88,24 @@ def impute(
             draft = stack.enter_context(staged(folder, overwrite, IMPUTATION_RECORD, access))
             filled, unfilled = model.fill(database)
             filled, refused = _written(original, filled, target or draft)
-            record = make_record(database, model, filled, unfilled + refused)
+            record = make_record(database, model, filled, [*unfilled, *refused, *original.words])
             provenance = Provenance.of_all([original.provenance, model.provenance(filled)])
             record |= {
                 "empty_rows": original.empty_rows,
                 "learnt_before": model.learnt_before,
                 "provenance": provenance and provenance.model_dump(),
                 "draws": draws,
-                "files": sorted(str(f.relative_to(draft)) for f in draft.rglob("*") if f.is_file()),
             }
-            _write_record(original, filled, record, draft)
+            _write_uncertainty(original, filled, draft)
             for number in range(1, draws + 1):
                 (copy := draft / DRAWS / str(number)).mkdir(parents=True)
                 drawn = model.draw(database, filled, seed, number)
                 _written(original, drawn, copy / file.name if file else copy)
                 (copy / IMPUTATION_RECORD).write_text(json.dumps(record, indent=1))
                 advance(f"draw {number}")
+            files = (path.relative_to(draft) for path in draft.rglob("*") if path.is_file())
+            record["files"] = sorted(map(str, files))
+            (draft / IMPUTATION_RECORD).write_text(json.dumps(record, indent=1))
     if html:
         ImputationReport(record, access).save_html(html, overwrite=overwrite)
     return record
@@ -165,7 +167,10 @@ def _written(original: Original, filled: Filled, target: Path) -> tuple[Filled, 
     unfilled = []
     for (name, column), rows in original.write(filled, target).items():
         if len(rows):
-            warn(f"A constraint on {name}.{column} refused {len(rows):,} fills. They stay NULL.")
+            warn(
+                f"{name}.{column} refused {len(rows):,} fills, by a constraint or since a part of "
+                "the table cannot hold them. They stay NULL."
+            )
             unfilled.append(Unfilled(name, column, len(rows), "since the source refused the fill"))
             kept[name][column] = filled[name][column].select(
                 ~np.isin(filled[name][column].rows, rows)
@@ -173,8 +178,7 @@ def _written(original: Original, filled: Filled, target: Path) -> tuple[Filled, 
     return {n: {c: f for c, f in kept[n].items() if len(f.rows)} for n in kept}, unfilled
 
 
-def _write_record(original: Original, filled: Filled, record: dict[str, Any], folder: Path) -> None:
-    (folder / IMPUTATION_RECORD).write_text(json.dumps(record, indent=1))
+def _write_uncertainty(original: Original, filled: Filled, folder: Path) -> None:
     for name in (name for name in filled if filled[name]):
         (folder / UNCERTAINTY).mkdir(exist_ok=True)
         cells = uncertainty_table(original.database.tables[name], filled[name])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from rdl_pemix.access import OPEN, Access
-from rdl_pemix.outputs import staged
+from rdl_pemix.outputs import check_page, staged
 
 
 class Report(ABC):
@@ -22,6 +22,7 @@ class Report(ABC):
 
     def save_html(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write one page, with its plots, that needs no other file and no network."""
+        check_page(path, overwrite)
         with staged(path, overwrite, access=self._access) as draft:
             draft.write_text(self._html(whole_page=True), encoding="utf-8")
 

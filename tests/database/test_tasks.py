@@ -33,7 +33,7 @@ def test_sql_gives_the_labels_that_relbench_generates(tmp_path, name):
 )
 def test_sql_gives_the_stored_labels_of_real_tasks(real_data, tmp_path, dataset, name):
     folder = open_dataset(real_data / "relational" / dataset)
-    stored = folder.find_task(name)
+    stored = folder.find_task(name).path
     (tmp_path / "manifest.yaml").write_bytes((stored / "manifest.yaml").read_bytes())
     task = BoundTask(folder, read_database(folder), folder.find_task(tmp_path))
     for split in SPLITS:

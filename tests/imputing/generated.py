@@ -252,13 +252,14 @@ def write_duckdb(rng, folder):
     extras = {name: extras[name] for name in some(rng, list(extras))}
     definitions = [f"{name} {kind}" for name, kind in kinds.items()]
     definitions += [f"{name} {kind}" for name, (kind, _) in extras.items()]
-    definitions += some(rng, ["half DOUBLE AS (double / 2)"])
+    definitions += some(rng, ["half DOUBLE AS (halved(double))"])
     if has_key and rng.random() < 0.2:
         definitions.append("boss INT REFERENCES t (id)")
     given = pd.DataFrame(columns, dtype=object)  # noqa: F841
     cells = ", ".join(["*", *(value for _, value in extras.values())])
     file = folder / "parts.duckdb"
     with duckdb.connect(file) as database:
+        database.execute("CREATE MACRO halved(x) AS x / 2")
         database.execute(f"CREATE TABLE t ({', '.join(definitions + _constraints(rng, odd))})")
         database.execute(
             f"INSERT INTO t ({', '.join([*kinds, *extras])}) SELECT {cells} FROM given"

@@ -132,3 +132,27 @@ def test_wholly_empty_rows_are_counted(tmp_path, cli):
     said = cli("impute", tmp_path / "a.csv", "--out", tmp_path / "b.csv").stdout
     assert "a: 1 rows that are wholly empty stay so" in said
     assert (tmp_path / "b.csv").read_text().splitlines()[2] == ","
+
+
+def test_a_word_that_may_mean_zero_is_filled_only_if_it_is_declared_a_null(tmp_path):
+    cells = ["None", "1", "NA", "2", "2", "3"] * 10
+    (source := tmp_path / "a.csv").write_text(
+        "id,kids\n" + "".join(map("{},{}\n".format, range(60), cells))
+    )
+    declared = {"tables": {"a": {"columns": {"kids": {"nulls": ["None", "NA"]}}}}}
+    for schema, left in (None, 10), (declared, 0):
+        record = rdl_pemix.impute(source, tmp_path / "b.csv", schema=schema, overwrite=True)
+        copy = (tmp_path / "b.csv").read_text()
+        assert copy.count("None") == left == sum(row["rows"] for row in record["unknown"])
+        assert "NA" not in copy
+
+
+def test_a_page_replaces_no_table_and_force_no_file_among_the_draws(tmp_path):
+    (source := tmp_path / "a.csv").write_text(text := "x,y\n1,2\n3,\n4,8\n")
+    with pytest.raises(InputError, match="is not a page"):
+        rdl_pemix.impute(source, tmp_path / "out", html=source, overwrite=True)
+    rdl_pemix.impute(source, tmp_path / "out", draws=2)
+    (tmp_path / "out/draws/1/pool.R").write_text("mine")
+    rdl_pemix.impute(source, tmp_path / "out", overwrite=True)
+    assert [path.name for path in (tmp_path / "out/draws").rglob("*")] == ["1", "pool.R"]
+    assert source.read_text() == text

@@ -60,7 +60,7 @@ def test_a_saved_imputer_fills_as_it_did(shop, tmp_path):
     loaded = Imputer.load(file)
     for name, frame in loaded.transform(given).items():
         pd.testing.assert_frame_equal(frame, filled[name])
-    assert loaded.report_.to_dict() == imputer.report_.to_dict()
+    assert str(loaded.report_) == str(imputer.report_)
     assert (
         len(loaded.uncertainty(given)["orders"]) == len(imputer.uncertainty(given)["orders"]) > 200
     )
@@ -247,3 +247,26 @@ def test_a_saved_imputer_names_no_one(tmp_path):
     assert not [text for text in ("@mail", "Elm Street", "Ann Lee") if text in saved]
     loaded = Imputer.load(tmp_path / "imputer.json").transform(tables)["orders"]
     assert loaded.equals(filled) and filled.ship_to.notna().mean() > 0.99
+
+
+@pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
+def test_nor_does_one_of_a_flat_table_whose_people_have_no_key(tmp_path):
+    rng = np.random.default_rng(0)
+    who = rng.integers(60, size=900)
+    visits = pd.DataFrame({"patient": [f"Anna Nowak{chr(200 + i)}" for i in who]})
+    visits["reach"] = rng.integers(4_000_000_000, 5_000_000_000, 60)[who]
+    visits["pressure"] = holes(who + 90)
+    Imputer().fit(visits).save(file := tmp_path / "imputer.json")
+    assert "Anna" not in file.read_text() and str(visits.reach[0]) not in file.read_text()
+    columns = Imputer.load(file).fitted_.model.tables["table"].columns
+    assert max(column.levels.max(initial=0) for column in columns) < 1000
+
+
+@pytest.mark.parametrize(
+    "index", [pd.RangeIndex(200, name="id"), pd.date_range("2020", periods=200)]
+)
+def test_new_rows_need_no_index(index):
+    frame = pd.DataFrame({"area": np.arange(200.0) * 7 % 200})
+    frame["price"] = holes(3 * frame.area)
+    imputer = Imputer().fit(frame.set_axis(index))
+    assert imputer.transform([[40, np.nan]])[0] == pytest.approx([40, 120], abs=6)

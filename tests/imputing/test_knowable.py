@@ -123,3 +123,20 @@ def test_orders_between_columns_hold_in_fills_and_draws(options):
         assert not (rows % 1).any(axis=None)
     cells = imputer.uncertainty(given)["t"]
     assert cells.number.between(cells.low, cells.high).all()
+
+
+def test_optional_columns_and_those_that_exclude_each_other_stay_null():
+    rng = np.random.default_rng(0)
+    amount = pd.Series(rng.gamma(2, 80, ROWS).round(2))
+    is_debit, has_coupon = rng.random((2, ROWS)) < [[0.6], [0.15]]
+    given = pd.DataFrame({"debit": amount.where(is_debit), "credit": amount.mask(is_debit)})
+    given["basket"] = rng.gamma(3, 30, ROWS).round(2)
+    given["coupon"] = pd.Series(rng.choice(["TEN", "VIP"], ROWS, p=[0.9, 0.1])).where(has_coupon)
+    given["discount"] = (0.1 * given.basket).round(2).where(has_coupon)
+    pd.testing.assert_frame_equal(fill({"t": given})[0]["t"], given)
+
+
+def test_an_outage_in_a_table_without_times_is_filled(readings):
+    given = readings.drop(columns="taken").assign(meter=np.arange(ROWS) * 1.5)
+    given.loc[600:800, "heat"] = np.nan
+    assert fill({"t": given})[0]["t"].heat.notna().all()

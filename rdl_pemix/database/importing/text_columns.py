@@ -59,6 +59,7 @@ def _propose_markers(source: Source, name: str, texts: Mapping[str, "_TextColumn
     for column in (column for column in asked if column in found):
         text, values = texts[column], set(found[column][0])
         text.spec.nulls = sorted(values & set(CLEAR_MARKERS) if text.is_text else values) or None
+        source.tables[name].proposed_markers.add(column)
         if text.is_text and "" in values:
             empty.append(text.where)
     if empty:

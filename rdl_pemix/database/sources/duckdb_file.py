@@ -13,10 +13,12 @@ from rdl_pemix.errors import InputError
 _IN_ORIGIN = "WHERE database_name = 'origin'"
 
 
-def attach(space: Workspace, path: Path) -> None:
-    """Attach the file at `path` to `space` as `origin`, read-only."""
+def attach(space: Workspace, path: Path, read_only: bool = True) -> None:
+    """Attach the file at `path` to `space` as `origin`."""
     try:
-        space.connection.execute(f"ATTACH {literal(str(path))} AS origin (READ_ONLY)")
+        space.connection.execute(f"ATTACH {literal(str(path))} AS origin (READ_ONLY {read_only})")
+        # Its tables may name its own macros and types.
+        space.connection.execute("SET search_path = 'scratch.main,origin.main'")
     except duckdb.Error as error:
         raise InputError(f"Cannot open {path}: {error}") from error
 

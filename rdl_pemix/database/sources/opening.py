@@ -41,9 +41,9 @@ def _trace_origin(source: Source, location: str | Path | Frames) -> None:
         return
     path = source.space.folder
     if on_disk := isinstance(location, str | PathLike):
-        path = Path(location).expanduser().absolute()
+        path = Path(location).expanduser().resolve()
     for table in source.tables.values():
-        files = [file.absolute() for file in table.files] or [path]
+        files = [file.resolve() for file in table.files] or [path]
         table.provenance = Provenance.of_all(provenance_of_file(file, path) for file in files)
         if on_disk:
             source.access |= Access.of(files)

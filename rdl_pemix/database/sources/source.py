@@ -50,6 +50,7 @@ class SourceTable:
     durations: set[str] = field(default_factory=set)  # which the relation shows as seconds
     checked_for_dates: set[str] = field(default_factory=set)  # so that none is warned of twice
     proposed: set[str] = field(default_factory=set)  # whose type the schema file left open
+    proposed_markers: set[str] = field(default_factory=set)  # likewise, whose `nulls` it did
     files: list[Path] = field(default_factory=list)  # that hold its rows, in their order
     layout: TextLayout | None = None
     provenance: Provenance | None = None  # if it was filled

@@ -18,7 +18,7 @@ from rdl_pemix.imputing.copies.parquet_files import parts_contents, read_columns
 from rdl_pemix.imputing.copies.patches import Patch, Refused
 from rdl_pemix.imputing.copies.proof import prove_filled, prove_rest_unchanged
 from rdl_pemix.imputing.imputer.column_model import Fills
-from rdl_pemix.imputing.imputer.database_model import Filled
+from rdl_pemix.imputing.imputer.database_model import Filled, Unfilled
 from rdl_pemix.imputing.imputer.plan import Name
 
 _FLAG, _UNCERTAINTY = "__was_null", "__uncertainty"
@@ -42,6 +42,7 @@ class DatasetCopy:
         self.access = dataset.access
         self.provenance = dataset.provenance
         self.listed: set[Name] = set()
+        self.words: list[Unfilled] = []
         self.empty_rows: dict[str, int] = {}
         self.tasks = dict(dataset.tasks()) if past_only else {}
         self.secrets = [_hidden(task.manifest) for task in self.tasks.values()]

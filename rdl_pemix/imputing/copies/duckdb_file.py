@@ -51,8 +51,8 @@ class DuckdbFile:
             shutil.copyfile(log, file.with_name(f"{file.name}.wal"))
         refused: Refused = {}
         with workspace() as space:
+            attach(space, file, read_only=False)
             try:
-                space.connection.execute(f"ATTACH {literal(str(file))} AS origin")
                 space.connection.execute("RESET memory_limit")  # indexes cannot spill
                 tables = relations(space, "table")
                 for name, columns in patches.items():
@@ -199,13 +199,13 @@ class _Table:
         for name, _, _ in indexes:
             execute(f"DROP INDEX origin.{quote(self.schema)}.{quote(name)}")
         yield
-        scratch = self.space.value("SELECT current_database()")
+        path = self.space.value("SELECT current_setting('search_path')")
         execute(f"USE origin.{quote(self.schema)}")
         for name, definition, comment in indexes:
             execute(definition)
             if comment is not None:
                 execute(f"COMMENT ON INDEX {quote(name)} IS {literal(comment)}")
-        execute(f"USE {quote(scratch)}")
+        execute(f"SET search_path = {literal(path)}")
 
     @contextmanager
     def _emptied(self) -> Iterator[None]:

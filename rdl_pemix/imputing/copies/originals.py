@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from rdl_pemix.database.columns import Kind
 from rdl_pemix.database.filled import Provenance
 from rdl_pemix.database.importing.conversions import typed_view
 from rdl_pemix.database.sources.source import Source
-from rdl_pemix.database.sql import is_numeric, literal, workspace
+from rdl_pemix.database.sql import is_numeric, literal, literals, quote, workspace
 from rdl_pemix.database.tables import Database, plain
 from rdl_pemix.errors import DataWarning
 from rdl_pemix.imputing.copies.duckdb_file import DuckdbFile
@@ -22,10 +22,10 @@ from rdl_pemix.imputing.copies.proof import (
     prove_filled,
     prove_rest_unchanged,
 )
-from rdl_pemix.imputing.copies.reading import declared_kinds, read_tables
+from rdl_pemix.imputing.copies.reading import declared_kinds, read_tables, words_for_none
 from rdl_pemix.imputing.copies.sqlite_file import SqliteFile
 from rdl_pemix.imputing.copies.table_files import TableFiles
-from rdl_pemix.imputing.imputer.database_model import Filled
+from rdl_pemix.imputing.imputer.database_model import Filled, Unfilled
 from rdl_pemix.imputing.imputer.plan import Name
 
 
@@ -38,6 +38,7 @@ class Original(Protocol):
     secrets: list[set[Name]]
     access: Access
     provenance: Provenance | None  # of earlier fills
+    words: list[Unfilled]  # among numbers, that may not stand for NULL
     empty_rows: dict[str, int]  # that a table's file has, and that are no rows of the table
 
     def write(self, filled: Filled, target: Path) -> Refused:
@@ -78,6 +79,7 @@ class RawSource:
         self.access = source.access
         self.provenance = source.provenance()
         self.secrets: list[set[Name]] = []
+        self.words = [cells for name in source.tables for cells in self._words(name)]
         self.empty_rows = {
             change.table: change.count
             for change in source.changes
@@ -91,7 +93,7 @@ class RawSource:
         }
         writable = self.storage.writable()
         self.locked = {
-            (name, column): "which the source computes or keeps unique"
+            (name, column): "which the source computes, keeps unique or stores in several types"
             for name, column in self.database.feature_names().values()
             if column not in writable.get(name, ())
         }
@@ -105,6 +107,18 @@ class RawSource:
         if patches:
             self._prove_filled(patches, target)
         return refused
+
+    def _words(self, name: str) -> Iterator[Unfilled]:
+        relation = self.source.tables[name].relation
+        for column, words in words_for_none(self.source, name).items():
+            count = self.source.space.value(
+                f"SELECT count_if({quote(column)}::VARCHAR IN ({literals(words)})) FROM {relation}"
+            )
+            reason = (
+                f"since they hold {' or '.join(map(repr, words))}, which may mean zero. To fill "
+                "them, list that under nulls in a schema file"
+            )
+            yield Unfilled(name, column, count, reason)
 
     def _patches(self, name: str, filled: Filled) -> Patches:
         table = self.database.tables[name]

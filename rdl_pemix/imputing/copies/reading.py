@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rdl_pemix.database.columns import Kind
+from rdl_pemix.database.columns import Kind, is_number
 from rdl_pemix.database.importing.conversions import is_real_date
 from rdl_pemix.database.importing.dating import dated_views, settle_split_dates, time_key
 from rdl_pemix.database.importing.keys import join_condition
@@ -14,12 +14,13 @@ from rdl_pemix.database.importing.proposal import linked_views, propose_types
 from rdl_pemix.database.manifests import TableManifest
 from rdl_pemix.database.schema_file import ForeignKey, Schema, key_columns
 from rdl_pemix.database.sources.source import Source
-from rdl_pemix.database.sql import quote
+from rdl_pemix.database.sql import literals, quote
 from rdl_pemix.database.tables import Database, Link, Table, linked, plain
 from rdl_pemix.database.times import NEVER, to_seconds
 from rdl_pemix.errors import DataWarning
 
 _ROW = quote("__row__")
+_MAY_MEAN_ZERO = ("None", "none", "-", "--", "\u2013", "\u2014")
 
 
 def read_tables(source: Source, past_only: bool) -> tuple[Database, int | None]:
@@ -61,7 +62,7 @@ def _read(source: Source, name: str, relation: str) -> Table:
     schema, time = source.schema.table(name), None
     data = source.space.arrow(f"SELECT * EXCLUDE ({_ROW}) FROM {relation}")
     if name in source.tables:
-        data = _with_infinities(source, name, data)
+        data = _with_observed(source, name, data)
     if schema.time:
         cell = quote(schema.time)
         real = source.space.arrow(f"SELECT if({is_real_date(cell)}, {cell}, NULL) FROM {relation}")
@@ -72,17 +73,36 @@ def _read(source: Source, name: str, relation: str) -> Table:
     return Table(name, data, spec, plain(data[key]) if key else None, time)
 
 
-def _with_infinities(source: Source, name: str, data: pa.Table) -> pa.Table:
-    """An import reads them as NULL, but they are observed cells, and so are not to be filled."""
-    floats = [field.name for field in data.schema if pa.types.is_floating(field.type)]
-    if not (floats := [column for column in floats if data[column].null_count]):
+def _with_observed(source: Source, name: str, data: pa.Table) -> pa.Table:
+    """An import reads infinities, and words like None among numbers, as NULL. They are observed
+    cells, and so become infinite here: neither evidence, nor to be filled."""
+    words = words_for_none(source, name)
+    numbers = [f.name for f in data.schema if is_number(f.type) and data[f.name].null_count]
+    tests = [
+        f"isinf(TRY_CAST({text} AS DOUBLE)) OR {text} IN ({literals(words.get(column, ['inf']))})"
+        for column in numbers
+        for text in [f"{quote(column)}::VARCHAR"]
+    ]
+    if not tests:
         return data
-    tests = [f"isinf(TRY_CAST({quote(column)}::VARCHAR AS DOUBLE))" for column in floats]
     masks = source.space.arrow(f"SELECT {', '.join(tests)} FROM {source.tables[name].relation}")
-    for column, infinite in zip(floats, masks.columns, strict=True):
-        kept = pc.if_else(infinite.fill_null(False), np.inf, data[column])
-        data = data.set_column(data.column_names.index(column), column, kept)
+    for column, observed in zip(numbers, masks.columns, strict=True):
+        if pc.any(observed).as_py():
+            floats = data[column].cast(pa.float64(), safe=False)
+            kept = pc.if_else(observed.fill_null(False), np.inf, floats)
+            data = data.set_column(data.column_names.index(column), column, kept)
     return data
+
+
+def words_for_none(source: Source, name: str) -> dict[str, list[str]]:
+    """The markers that were proposed for each column of a table, and that may as well mean zero."""
+    table = source.tables[name]
+    return {
+        column: words
+        for column, spec in source.schema.table(name).columns.items()
+        if column in table.proposed_markers and spec.type in ("integer", "number")
+        if (words := [word for word in spec.nulls or () if word in _MAY_MEAN_ZERO])
+    }
 
 
 def _parent_rows(

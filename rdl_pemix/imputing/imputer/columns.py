@@ -111,6 +111,9 @@ def describe(
         numbers = to_numbers(values, where)
         levels, counts = np.unique(numbers[~np.isnan(numbers)], return_counts=True)
         whole = not (levels % 1).any()
+        if whole and _like_accounts(levels) and declared != "numerical":
+            column = _category(name, to_strings(values, where).drop_null())
+            return column.model_copy(update={"refusal": _IDENTIFIER, "stored_as": "number"})
         if not (whole and _is_coded(name, levels, counts)) or declared == "numerical":
             return _number(name, levels, counts, listed)
     column = _category(name, to_strings(values, where).drop_null())
@@ -130,6 +133,15 @@ def _is_coded(name: str, levels: np.ndarray, counts: np.ndarray) -> bool:
     last = "".join(name_parts(name)[-1:])
     serial = last in _SERIAL_WORDS and len(counts) > _FEW_LABELS and counts.max() == 1
     return is_code_name(name) or names_a_code(name) or last in _KEY_WORDS or serial
+
+
+def _like_accounts(levels: np.ndarray) -> bool:
+    """Many long, unround numbers of one length, as of telephones, that are no Unix times."""
+    if len(levels) <= _FEW_LABELS or levels[0] < 1e8:
+        return False
+    digits = np.floor(np.log10(levels[[0, -1]]))
+    is_time = digits[0] % 3 == 0 and levels[-1] < 2.2 * 10 ** digits[0]
+    return bool(digits[0] == digits[1] and not is_time and (levels % 10 > 0).mean() > 0.5)
 
 
 def _like_codes(levels: np.ndarray, counts: np.ndarray) -> bool:

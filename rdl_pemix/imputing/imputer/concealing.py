@@ -11,6 +11,7 @@ from rdl_pemix.database.personal import (
     identifying,
     impersonal,
     is_digest,
+    like_names,
     owners_of,
     reveal,
 )
@@ -21,7 +22,7 @@ from rdl_pemix.imputing.imputer.database_model import DatabaseModel
 def pseudonyms(model: DatabaseModel, database: Database) -> dict[str, str]:
     """A digest for each label of the `model` that the `database` shows may be someone's own.
 
-    A label that can be filled in is needed as it is, so only one that does identify gets a digest.
+    A label that can be filled in is needed as it is, so it takes more to be concealed.
     """
     secret, needed = set[str](), set[str]()
     sheets = model.encode(database)
@@ -31,7 +32,7 @@ def pseudonyms(model: DatabaseModel, database: Database) -> dict[str, str]:
         for column in (column for column in fitted.columns if column.labels):
             cells = to_strings(database.tables[name].column(column.name), column.name)
             if column.name in fitted.models:
-                personal = identifying(cells, owners)
+                personal = identifying(cells, owners) | like_names(cells)
                 needed |= set(column.labels) - personal
             else:
                 personal = set(column.labels) - impersonal(cells, owners)

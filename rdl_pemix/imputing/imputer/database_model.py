@@ -28,6 +28,7 @@ from rdl_pemix.imputing.imputer.support import Support
 
 Filled = dict[str, dict[str, Fills]]  # by table and column
 
+_MOSTLY_NULL, _FEWEST_OPTIONAL = 3, 20  # NULLs for each value, and in all
 _LIKELY_WRONG = "since no fill is shown to be more likely right than wrong"
 _OUT_OF_ORDER = "since no value would keep the order between its row's numbers"
 _CONCEALED = "since their value was saved as a digest, and is not in these tables"
@@ -176,6 +177,7 @@ class DatabaseModel(Stored):
         features = lines.evidence.features()
         shown = [c.name for c in model.columns if not request.is_secret((name, c.name))]
         weak = passed_over(sheet, shown, rows)
+        gaps_by_column = {}
         for column in wanted:
             target = name, column.name
             null = null_mask(database.tables[name].column(column.name))
@@ -199,6 +201,7 @@ class DatabaseModel(Stored):
                 ruled_out = int(null[rows].sum()) - len(to_fill)
                 support = Support.fit(lines, column, offered, observed, to_fill, ruled_out, rng)
             to_fill = to_fill[support.covers(lines, to_fill)]
+            gaps_by_column[column.name] = len(to_fill)
             rng = _generator(request.seed, *target)
             supported = support.covers(lines, observed)
             fitter = ColumnFitter(lines, column, observed, to_fill, rng, supported, self.selective)
@@ -208,11 +211,29 @@ class DatabaseModel(Stored):
             if not in_full:
                 model.unlearnt.append(column.name)
             yield column.name
+        if request.selective:
+            self._mark_optional(name, sheet, rows, gaps_by_column)
 
         def allowed(a: str, b: str) -> bool:
             return all(request.may_inform((name, x), (name, y)) for x, y in ((a, b), (b, a)))
 
         model.inequalities = find_inequalities(sheet, rows, model.models, allowed)
+
+    def _mark_optional(
+        self, name: str, sheet: Sheet, rows: np.ndarray, gaps: Mapping[str, int]
+    ) -> None:
+        """A column that is mostly NULL, and that nothing predicts, is likely an optional one, such
+        as a coupon. So is any that is NULL in the same `rows`, such as its discount."""
+        models = self.tables[name].models
+        nulls = {column: np.isnan(sheet.cells[column][rows]) for column in models}
+        patterns = {
+            null.tobytes()
+            for column, null in nulls.items()
+            if models[column].model.method in ("median", "mode")
+            and gaps[column] > max(_MOSTLY_NULL * (~null).sum(), _FEWEST_OPTIONAL)
+        }
+        for column, null in nulls.items():
+            models[column].support.optional = null.tobytes() in patterns
 
     def _fill_column(
         self, lines: Lines, column: Column, rows: np.ndarray, places: np.ndarray

@@ -71,10 +71,10 @@ def keep_inequalities(
         if force:
             beyond = fills.column.unbounded().possible_between(floor, ceiling)
             low, high = np.where(low <= high, (low, high), beyond)
+        # The interval is not narrowed, since another fill may be what is wrong.
+        values = fills.values.clip(low, high)
         fills = fills._replace(
-            values=fills.values.clip(low, high),
-            low=fills.low.clip(low, high),
-            high=fills.high.clip(low, high),
+            values=values, low=np.minimum(fills.low, values), high=np.maximum(fills.high, values)
         )
         fits = force | (low <= high)
         kept[name] = fills.select(fits)

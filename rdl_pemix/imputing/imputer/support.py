@@ -86,6 +86,7 @@ class Support(Stored):
     first: float | None = None  # when the column began to be recorded, if that was late
     last: float | None = None  # when it ended, if that was long ago
     too_few: bool = False
+    optional: bool = False  # it is mostly NULL, with no sign that values were lost
 
     @classmethod
     def fit(
@@ -132,6 +133,8 @@ class Support(Stored):
             masks[reason] = np.isin(rows, np.concatenate(outside))
         if self.too_few:
             masks["since it has few values to go by, and many NULLs"] = np.ones(len(rows), bool)
+        if self.optional:
+            masks["since it is mostly NULL, and may be optional"] = np.ones(len(rows), bool)
         return masks
 
     def covers(self, lines: Lines, rows: np.ndarray) -> np.ndarray:
@@ -245,6 +248,11 @@ class _Grower:
         rows = np.concatenate([observed, nulls])
         self.null = np.arange(len(rows)) >= len(observed)
         self.clusters = _clusters(evidence, rows)
+        # In a table without times, an outage is a run of rows with values on both sides.
+        middle = np.quantile(nulls, [0.1, 0.9])
+        is_inside = observed.min() < middle[0] and middle[1] < observed.max()
+        if lines.in_order and evidence.sheet.time is None and is_inside:
+            self.clusters.append(rows * _PERIODS // evidence.sheet.size)
         features = [f for f in offered if not f.step and f[1:3] != (None, "value")]
         x = evidence.read(features, rows)
         ranks = _ranks(lines, features, _best_cuts(x, self.null)[0])
@@ -273,11 +281,13 @@ class _Grower:
         if path and path[-1][0] not in self.categories:
             chances[path[-1][0]] = _CHANCE_AGAIN
         critical = chdtri(freedom, chances)
-        # Cells that vanish together say nothing of each other. But in rows that lack what a rule or
-        # a split above reads, the other NULLs are a clue to it.
-        if self.has_rule or any(branch == _UNKNOWN for _, branch in path):
-            x = np.column_stack([x, np.isnan(x)])
-            critical = np.concatenate([critical, chdtri(1, self.chances)])
+        # Cells that vanish together say nothing of each other, unlike those that exclude each
+        # other. But in rows that lack what a rule or a split above reads, any NULL is a clue to it.
+        absent = np.isnan(x)
+        if not (self.has_rule or any(branch == _UNKNOWN for _, branch in path)):
+            absent &= absent[null].mean(0) < absent[~null].mean(0)
+        x = np.column_stack([x, absent])
+        critical = np.concatenate([critical, chdtri(1, self.chances)])
         statistics, bounds = _best_cuts(x, null)
         tried = np.argsort(critical - statistics, kind="stable")[:_TRIED_SPLITS]
         margins = {
