@@ -17,8 +17,9 @@ from rdl_pemix.database.opening import DatasetLike, TaskLike, is_source, open_da
 from rdl_pemix.database.schema_file import SchemaLike, read_schema
 from rdl_pemix.database.times import format_moment
 from rdl_pemix.errors import InputError
-from rdl_pemix.report.audit_sections import audit_text
-from rdl_pemix.report.shown import Report
+from rdl_pemix.report.audit_sections import audit_sections
+from rdl_pemix.report.report import Report
+from rdl_pemix.report.section import Section
 
 _FORMAT_VERSION = 1
 
@@ -39,13 +40,11 @@ class AuditReport(Report):
         ]
         return pd.DataFrame(rows, columns=["table", "column", "rows", "nulls", "null_share"])
 
-    def __repr__(self) -> str:
-        return audit_text(self._content)
+    def _title(self) -> str:
+        return f"NULLs in {self._content['name']}"
 
-    def _html(self, whole_page: bool) -> str:
-        from rdl_pemix.report.audit_page import audit_html  # Matplotlib takes a while to import
-
-        return audit_html(self._content, whole_page)
+    def _sections(self) -> list[Section]:
+        return audit_sections(self._content)
 
 
 def audit(

@@ -15,7 +15,7 @@ from rdl_pemix.cli.saved_models import (
     write_rows,
 )
 from rdl_pemix.outputs import check_page
-from rdl_pemix.report.findings import Findings
+from rdl_pemix.report.report import Report
 from rdl_pemix.report.table_files import check_table_file
 
 _Html = Annotated[Path | None, typer.Option(help="Also write a page with plots.")]
@@ -94,7 +94,7 @@ def features(
     write_rows(parts, out, force, as_json, opened.access | asked.access)
 
 
-def _show(findings: Findings, html: Path | None, force: bool, as_json: bool) -> None:
+def _show(findings: Report, html: Path | None, force: bool, as_json: bool) -> None:
     options.show(findings.to_dict(), as_json, lambda _: print(findings))
     if html:
         findings.save_html(html, overwrite=force)

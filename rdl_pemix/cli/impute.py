@@ -7,7 +7,7 @@ import typer
 
 import rdl_pemix
 from rdl_pemix.cli import data, options
-from rdl_pemix.report.filling import filling_text
+from rdl_pemix.report.filling import ImputationReport
 
 _NAMES = "TABLE.COLUMN,..."
 
@@ -54,7 +54,7 @@ def impute(
         overwrite=force,
         progress=True,
     )
-    options.show(record, as_json, lambda record: print(filling_text(record)))
+    options.show(record, as_json, lambda record: print(ImputationReport(record)))
     typer.echo(f"Wrote {out}" + f" and {html}" * bool(html), err=True)
 
 

@@ -10,8 +10,8 @@ import rdl_pemix
 from rdl_pemix.access import Access
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError, listed
+from rdl_pemix.report.rendering import say
 from rdl_pemix.report.table_files import write_table_file
-from rdl_pemix.report.terminal import say
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -54,9 +54,7 @@ class Dataset:
     def read(cls, location: str | Path) -> Self:
         """The data set in a folder, or on the Hub under a name that RelBench takes."""
         if is_address(location):
-            raise InputError(
-                "A database URL is not a data set. Run `rdl-pemix import` first."
-            )
+            raise InputError("A database URL is not a data set. Run `rdl-pemix import` first.")
         hub_name = str(location) if is_hub_name(location) else None
         path = _download(hub_name) if hub_name else Path(location).expanduser()
         if not (file := path / MANIFEST).is_file():

@@ -14,8 +14,9 @@ from rdl_pemix.database.task import Task
 from rdl_pemix.database.times import to_datetimes
 from rdl_pemix.errors import InputError
 from rdl_pemix.report.datasets import import_sections
-from rdl_pemix.report.pages import Record, sections_html
+from rdl_pemix.report.report import Record
 from rdl_pemix.report.schema_picture import schema_svg
+from rdl_pemix.report.section import Section
 from rdl_pemix.report.task_report import task_sections, task_title
 
 
@@ -35,10 +36,12 @@ class ImportRecord(Record):
         """The one that is held in memory, or what its folder holds now."""
         return Dataset.read(self._dataset) if isinstance(self._dataset, Path) else self._dataset
 
-    def _repr_html_(self) -> str:
+    def _title(self) -> str:
+        return f"Imported {self['name']}"
+
+    def _sections(self) -> list[Section]:
         tables, *others = import_sections(self)
-        shown = [(tables, schema_svg(self).encode()), *((section, None) for section in others)]
-        return sections_html(f"Imported {self['name']}", shown)
+        return [tables._replace(plot=lambda: schema_svg(self)), *others]
 
 
 class TaskSummary(Record):
@@ -72,8 +75,11 @@ class TaskSummary(Record):
         task = BoundTask(dataset, read_database(dataset), self.task())
         return pd.concat([_label_table(task, split) for split in SPLITS], ignore_index=True)
 
-    def _repr_html_(self) -> str:
-        return sections_html(task_title(self), [(section, None) for section in task_sections(self)])
+    def _title(self) -> str:
+        return task_title(self)
+
+    def _sections(self) -> list[Section]:
+        return task_sections(self)
 
 
 def _label_table(task: BoundTask, split: str) -> pd.DataFrame:

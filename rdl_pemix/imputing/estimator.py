@@ -27,8 +27,9 @@ from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled
 from rdl_pemix.imputing.imputer.memory import Memory
 from rdl_pemix.imputing.imputer.plan import Request, check_count, chosen
 from rdl_pemix.imputing.imputer.stored import Stored
-from rdl_pemix.imputing.record import ImputationReport, make_record, uncertainty_table
+from rdl_pemix.imputing.record import make_record, uncertainty_table
 from rdl_pemix.outputs import staged
+from rdl_pemix.report.filling import ImputationReport
 
 Tables: TypeAlias = Mapping[str, pd.DataFrame] | pd.DataFrame | np.ndarray
 

@@ -27,8 +27,9 @@ from rdl_pemix.imputing.copies.dataset_copy import DatasetCopy
 from rdl_pemix.imputing.copies.originals import Original, RawSource, file_name
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled, Unfilled
 from rdl_pemix.imputing.imputer.plan import Request, check_count, chosen
-from rdl_pemix.imputing.record import ImputationReport, make_record, uncertainty_table
+from rdl_pemix.imputing.record import make_record, uncertainty_table
 from rdl_pemix.outputs import check_apart, check_output, check_page, staged
+from rdl_pemix.report.filling import ImputationReport
 from rdl_pemix.report.progress import Progress
 
 

@@ -14,22 +14,8 @@ from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled, Unfilled
 from rdl_pemix.imputing.imputer.numbers import NumberModel
 from rdl_pemix.imputing.imputer.plan import ruled_out
-from rdl_pemix.report.filling import filling_text
-from rdl_pemix.report.shown import Report
 
 _BINS, _CATEGORIES = 20, 6
-
-
-class ImputationReport(Report):
-    """Print it, show it in a notebook, or take it as a dict or an HTML page."""
-
-    def __repr__(self) -> str:
-        return filling_text(self._content)
-
-    def _html(self, whole_page: bool) -> str:
-        from rdl_pemix.report.filling_page import filling_html  # Matplotlib is slow to import
-
-        return filling_html(self._content, whole_page)
 
 
 def make_record(

@@ -1,7 +1,5 @@
-"""An audit's pictures, as SVG."""
+"""An audit's plots. Each is None if it has nothing to show."""
 
-import io
-from collections.abc import Callable
 from typing import Any
 
 import matplotlib as mpl
@@ -10,29 +8,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from rdl_pemix.report.audit_sections import percent
-from rdl_pemix.report.drawing import BLUE, GREY, ORANGE, STYLE, WIDTH, new_figure, shortened
+from rdl_pemix.report.figures import BLUE, GREY, ORANGE, WIDTH, new_figure, shortened
 
 _MOST_ROWS, _MOST_TABLES, _MOST_PANELS, _MOST_LINES = 25, 40, 8, 6
 
 
-def draw_all(audit: dict[str, Any]) -> dict[str, str]:
-    """Each picture that has something to show, under the key of its section."""
-    plots: dict[str, Callable[[dict[str, Any]], Figure | None]] = {
-        "tables": _schema,
-        "columns": _columns,
-        "time": _timelines,
-        "clustering": _clustering,
-    }
-    pictures = {}
-    with mpl.rc_context(STYLE):
-        for key, plot in plots.items():
-            if (figure := plot(audit)) is not None:
-                figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None})
-                pictures[key] = svg.getvalue()
-    return pictures
-
-
-def _schema(audit: dict[str, Any]) -> Figure:
+def schema(audit: dict[str, Any]) -> Figure:
     """Parents to the left of their children, with an arrow for each foreign key."""
     tables = audit["tables"]
     names = sorted(tables, key=lambda name: -tables[name]["rows"])[:_MOST_TABLES]
@@ -85,7 +66,7 @@ def _levels(names: list[str], links: list[tuple[str, str]]) -> list[list[str]]:
     return levels
 
 
-def _columns(audit: dict[str, Any]) -> Figure | None:
+def columns(audit: dict[str, Any]) -> Figure | None:
     found = [
         (counts["null_share"], f"{name}.{column}", counts["by_split"])
         for name, table in audit["tables"].items()
@@ -117,7 +98,7 @@ def _of(shown: int, total: int, what: str) -> str:
     return f" (the {shown} {what} of {total})" if shown < total else ""
 
 
-def _timelines(audit: dict[str, Any]) -> Figure | None:
+def timelines(audit: dict[str, Any]) -> Figure | None:
     dated = {name: table for name, table in audit["tables"].items() if table["timeline"]}
     names = sorted(dated, key=lambda name: -dated[name]["all_nulls"])[:_MOST_PANELS]
     if not names:
@@ -147,7 +128,7 @@ def _timelines(audit: dict[str, Any]) -> Figure | None:
     return figure
 
 
-def _clustering(audit: dict[str, Any]) -> Figure | None:
+def clustering(audit: dict[str, Any]) -> Figure | None:
     ranked = sorted(audit["clustering"], key=lambda row: (row["clustered"], row["ratio"]))
     shown = [row for row in ranked if row["ratio"] > 0][-_MOST_ROWS:]
     if not shown:

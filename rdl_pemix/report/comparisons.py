@@ -1,8 +1,10 @@
 """A comparison as tables: scores, areas, and paired differences."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
+from rdl_pemix.report.rendering import print_sections
 from rdl_pemix.report.scores import (
     format_score,
     format_settings,
@@ -10,11 +12,30 @@ from rdl_pemix.report.scores import (
     run_title,
     shown_scores,
 )
-from rdl_pemix.report.sections import Section, print_sections
+from rdl_pemix.report.section import Section, deferred
+
+_PLOT_OF_COLUMN = {"area": "robustness", "gap": "intervals", "won back": "outages"}
+
+
+def illustrated(
+    comparison: Mapping[str, Any], figures: Mapping[str, Any] | None = None
+) -> list[Section]:
+    """Each of a comparison's tables, with the plot that shows it: one of `figures`, if given."""
+    every = cache(deferred("comparison_plots", "comparison_figures", comparison))
+
+    def plot(name: str) -> Any:
+        drawn: Any = figures or every()
+        return drawn[name]
+
+    sections = []
+    for section in [*comparison_sections(comparison), *failure_sections(comparison["failures"])]:
+        names = [_PLOT_OF_COLUMN[h] for h in section.headers if h in _PLOT_OF_COLUMN]
+        sections.append(section._replace(plot=partial(plot, names[0])) if names else section)
+    return sections
 
 
 def print_comparison(comparison: Mapping[str, Any]) -> None:
-    print_sections([*comparison_sections(comparison), *failure_sections(comparison["failures"])])
+    print_sections(illustrated(comparison))
 
 
 def print_recoveries(comparison: Mapping[str, Any]) -> None:

@@ -4,7 +4,8 @@ from collections import defaultdict
 from typing import Any
 
 from rdl_pemix.errors import listed
-from rdl_pemix.report.sections import Section, print_sections
+from rdl_pemix.report.rendering import print_sections
+from rdl_pemix.report.section import Section
 
 
 def print_import(record: dict[str, Any]) -> None:

@@ -1,14 +1,13 @@
 """What `Model.evaluate` returns."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from rdl_pemix.report.findings import Findings, Plot
+from rdl_pemix.report.report import Report
 from rdl_pemix.report.scores import METRICS, baseline_name, format_number, format_score
-from rdl_pemix.report.sections import Section
+from rdl_pemix.report.section import Section, deferred
 
 _GROUPINGS = {
     "by_period": ("By period", "period", ""),
@@ -21,7 +20,7 @@ _GROUPINGS = {
 }
 
 
-class Evaluation(Findings):
+class Evaluation(Report):
     """Print it, show it in a notebook, or take it as a table, a dict or an HTML page."""
 
     @property
@@ -42,9 +41,9 @@ class Evaluation(Findings):
     def _title(self) -> str:
         return "{method} on {dataset}, {task}: {rows:,} {split} labels".format(**self._content)
 
-    def _sections(self) -> dict[str, Section]:
+    def _sections(self) -> list[Section]:
         content = self._content
-        sections = {"overall": _overall(content)}
+        sections = [_overall(content)]
         for key, (title, header, note) in _GROUPINGS.items():
             if len(groups := content[key]) > 1:
                 rules = list(content["baselines"])
@@ -54,31 +53,24 @@ class Evaluation(Findings):
                     + [_score(g["baselines"][rule]) for rule in rules]
                     for g in groups
                 ]
-                sections[key] = Section(title, headers, rows, [note] * bool(note))
+                plot = deferred("model_plots", "scores", groups, content["metric"])
+                sections.append(Section(title, headers, rows, [note] if note else [], plot))
         if content["bias"]:
-            sections["calibration"] = _calibration(content)
+            sections.append(_calibration(content))
         if lift := content["lift"]:
             rows = [[f"{r['top']:.0%}", f"{r['captured']:.1%}", f"{r['lift']:.2f}"] for r in lift]
             headers = ["highest predictions", "share of the labels' total", "times chance"]
-            sections["lift"] = Section("Lift", headers, rows)
+            sections.append(
+                Section("Lift", headers, rows, plot=deferred("model_plots", "lift", lift))
+            )
         if coverage := content["coverage"]:
             rows = [
                 [f"{r['level']:.0%}", f"{r['covered']:.1%}", format_number(r["width"])]
                 for r in coverage
             ]
             headers = ["--interval", "labels inside", "mean width"]
-            sections["coverage"] = Section("Prediction intervals", headers, rows)
+            sections.append(Section("Prediction intervals", headers, rows))
         return sections
-
-    def _plots(self) -> dict[str, Plot]:
-        from rdl_pemix.report import model_plots as plots
-
-        content = self._content
-        return {
-            **{key: partial(plots.scores, content[key], content["metric"]) for key in _GROUPINGS},
-            "calibration": partial(plots.calibration, content["calibration"]),
-            "lift": partial(plots.lift, content["lift"]),
-        }
 
 
 def _overall(content: Mapping[str, Any]) -> Section:
@@ -104,7 +96,13 @@ def _calibration(content: Mapping[str, Any]) -> Section:
     note = f"Bias: the mean prediction is {ours}, and the mean label {theirs}."
     if content["metric"] == "mae" and abs(predicted - observed) > 0.1 * abs(observed):
         note += " So sums of these predictions are off. --loss mean trains for sums."
-    return Section("Calibration", ["rows", "mean prediction", "mean label"], rows, [note])
+    return Section(
+        "Calibration",
+        ["rows", "mean prediction", "mean label"],
+        rows,
+        [note],
+        deferred("model_plots", "calibration", content["calibration"]),
+    )
 
 
 def _score(value: float | None) -> str:

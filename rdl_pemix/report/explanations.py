@@ -1,14 +1,13 @@
 """What `Model.explain` returns."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import pandas as pd
 
-from rdl_pemix.report.findings import Findings, Plot
+from rdl_pemix.report.report import Report
 from rdl_pemix.report.scores import format_number
-from rdl_pemix.report.sections import Section
+from rdl_pemix.report.section import Plot, Section, deferred
 
 _SHOWN = 15
 _NAMES = {
@@ -21,7 +20,7 @@ _NAMES = {
 _MOVES = {"recommendation": "share of the list replaced", "regression": "mean change"}
 
 
-class Explanation(Findings):
+class Explanation(Report):
     """Print it, show it in a notebook, or take it as tables, a dict or an HTML page."""
 
     def columns(self) -> pd.DataFrame:
@@ -51,11 +50,10 @@ class Explanation(Findings):
             for key, own in (("columns", inputs), ("tables", content["tables"]))
         }
 
-    def _sections(self) -> dict[str, Section]:
-        content, sections = self._content, {}
+    def _sections(self) -> list[Section]:
+        content = self._content
+        sections = [_entity(entity) for entity in content["entities"]]
         measure = _MOVES.get(content["task_type"], "mean change in probability")
-        for number, entity in enumerate(content["entities"]):
-            sections[f"entity {number}"] = _entity(entity)
         notes = {
             "columns": f"Each was set to its typical value, for {content['rows']:,} predictions. "
             "This shows what the model uses, and not what causes the label. Columns that say the "
@@ -65,17 +63,8 @@ class Explanation(Findings):
         for key, bars in self._bars().items():
             rows = [[name, format_number(size)] for name, size in bars]
             note = notes[key] if rows else "None of them changes a prediction."
-            sections[key] = Section(key.title(), [key[:-1], measure], rows, [note])
+            sections.append(Section(key.title(), [key[:-1], measure], rows, [note], _plot(bars)))
         return sections
-
-    def _plots(self) -> dict[str, Plot]:
-        from rdl_pemix.report.model_plots import bars
-
-        shown = self._bars()
-        for number, entity in enumerate(self._content["entities"]):
-            named = [(_NAMES[r["kind"]].format(**r), r["effect"]) for r in entity["reasons"]]
-            shown[f"entity {number}"] = named
-        return {key: partial(bars, own) for key, own in shown.items() if own}
 
 
 def _entity(entity: Mapping[str, Any]) -> Section:
@@ -94,4 +83,9 @@ def _entity(entity: Mapping[str, Any]) -> Section:
     if ranking:
         note = "An effect is how much would be replaced if that one thing were typical."
     note = note if rows else "Nothing that the model reads of it changes that."
-    return Section(f"{title}: {said}", ["effect", "because"], rows, [note])
+    bars = [(_NAMES[r["kind"]].format(**r), r["effect"]) for r in entity["reasons"]]
+    return Section(f"{title}: {said}", ["effect", "because"], rows, [note], _plot(bars))
+
+
+def _plot(bars: list[tuple[str, float]]) -> Plot | None:
+    return deferred("model_plots", "bars", bars) if bars else None

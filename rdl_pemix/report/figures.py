@@ -1,9 +1,10 @@
-"""A Matplotlib figure as the bytes of a file, the same for the same figure."""
+"""The look of a figure, and its bytes as a file, which are the same for the same figure."""
 
 import io
 import re
 from collections.abc import Iterable
 from itertools import chain, count
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -12,6 +13,26 @@ _DPI = 200
 _MOST_PIXELS = 16_000  # in height, for a figure of very many panels
 _LONGEST_STEM = 60
 _PAPER_FORMS = ("pdf", "png")
+STYLE: Any = {
+    "text.parse_math": False,  # a $ in a column's name is a $
+    "svg.fonttype": "none",  # the browser has fonts for every script
+    "svg.hashsalt": "rdl-pemix",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+WIDTH = 9
+BLUE, ORANGE, GREY = "#2b6ca3", "#d1651b", "#8a8f98"
+
+
+def shortened(name: str, length: int = 44) -> str:
+    """`name`, without its middle if it is longer than `length`."""
+    return name if len(name) <= length else f"{name[: length // 2]}…{name[-length // 2 + 1 :]}"
+
+
+def new_figure(height: float) -> Figure:
+    """As wide as a page, and `height` inches high."""
+    return Figure(figsize=(WIDTH, height), layout="constrained")
 
 
 def picture(figure: Figure, form: str, dpi: int = _DPI) -> bytes:

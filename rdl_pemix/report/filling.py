@@ -1,11 +1,12 @@
 """What an imputer did, as titled tables for the terminal and the HTML page."""
 
-import io
 from typing import Any
 
-from rdl_pemix.errors import listed, printable
-from rdl_pemix.report.sections import Section
-from rdl_pemix.report.terminal import print_table
+from rdl_pemix.errors import listed
+from rdl_pemix.report.report import Report
+from rdl_pemix.report.section import Section, deferred
+
+_MOST_DRAWN = 48
 
 
 def title_of(row: dict[str, Any]) -> str:
@@ -19,7 +20,17 @@ def errors_of(column: dict[str, Any]) -> tuple[float | None, float | None]:
     return column[measure], column[f"baseline_{measure}"]
 
 
-def filling_sections(record: dict[str, Any]) -> list[Section]:
+class ImputationReport(Report):
+    """Print it, show it in a notebook, or take it as a dict or an HTML page."""
+
+    def _title(self) -> str:
+        return "Filled NULLs"
+
+    def _sections(self) -> list[Section]:
+        return _sections(self._content)
+
+
+def _sections(record: dict[str, Any]) -> list[Section]:
     """The filled columns, the rules of what does not apply, and the columns that stay NULL."""
     columns, rows = record["columns"], []
     for column in columns:
@@ -47,8 +58,28 @@ def filling_sections(record: dict[str, Any]) -> list[Section]:
         for table, rows in record.get("empty_rows", {}).items()
     ]
     left = [f"Left NULL: {title_of(row)}, {row['reason']}." for row in record["skipped"]]
-    sections = [Section("Filled", headers, rows, notes if rows else ["No cell was filled."])]
-    return sections + [Section("Not filled", notes=rules + left)] * bool(rules or left)
+    sections = _with_plots(Section("", headers, rows, notes), columns)
+    if rules or left:
+        sections.append(Section("Not filled", notes=rules + left))
+    return sections
+
+
+def _with_plots(filled: Section, columns: list[dict[str, Any]]) -> list[Section]:
+    if not columns:
+        return [Section("", notes=["No cell was filled."])]
+    most = sorted(columns, key=lambda column: -column["filled"])[:_MOST_DRAWN]
+    drawn = [column for column in columns if column in most]
+    notes = [
+        "Best estimates spread less than real values do. A shift means that the rows with NULLs "
+        "differ from the others. The outer bins also hold what lies beyond them."
+    ]
+    if len(drawn) < len(columns):
+        notes.append(f"The plots show the {len(drawn)} columns with the most fills.")
+    values = deferred("filling_plots", "value_plot", drawn)
+    return [
+        filled._replace(plot=deferred("filling_plots", "error_plot", drawn)),
+        Section("Filled against observed values", notes=notes, plot=values),
+    ]
 
 
 def _doubts(columns: list[dict[str, Any]]) -> list[str]:
@@ -70,13 +101,3 @@ def _doubts(columns: list[dict[str, Any]]) -> list[str]:
         "Over nine values in ten are fills, so check that the column applies to all rows": sparse,
     }
     return [f"{doubt}: {listed(names)}." for doubt, names in found.items() if names]
-
-
-def filling_text(record: dict[str, Any]) -> str:
-    """The whole `record`, as a terminal shows it."""
-    text = io.StringIO()
-    for section in filling_sections(record):
-        if section.rows:
-            print_table(section.headers, section.rows, text)
-        text.writelines(f"{printable(note)}\n" for note in section.notes)
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())

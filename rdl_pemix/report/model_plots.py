@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from rdl_pemix.report.drawing import BLUE, GREY, ORANGE, new_figure, shortened
+from rdl_pemix.report.figures import BLUE, GREY, ORANGE, new_figure, shortened
 from rdl_pemix.report.scores import METRICS, baseline_name
 
 _Rows = Sequence[Mapping[str, Any]]

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
+from rdl_pemix.report.rendering import latex_text
 from rdl_pemix.report.scores import shown_scores
-from rdl_pemix.report.sections import latex_text
 
 _METRICS = {"roc_auc": "AUROC", "mae": "MAE", "map": "MAP", "macro_f1": "Macro-F1", "nmae": "NMAE"}
 _LOWER_IS_BETTER = ("mae", "nmae")

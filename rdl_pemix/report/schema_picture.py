@@ -8,7 +8,7 @@ from typing import Any
 from unicodedata import east_asian_width
 
 from rdl_pemix.errors import printable
-from rdl_pemix.report.pages import render
+from rdl_pemix.report.rendering import render
 
 _LINE, _LETTER, _PADDING = 19, 7.3, 9  # in pixels, for a monospaced font of 12
 _GAP, _LANE, _MARGIN = 56, 16, 34

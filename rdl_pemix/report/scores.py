@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from rdl_pemix.report.pages import sections_html
-from rdl_pemix.report.sections import Section, print_sections
+from rdl_pemix.report.rendering import as_html, print_sections
+from rdl_pemix.report.section import Section
 
 METRICS = {
     "roc_auc": "AUROC, higher is better",
@@ -43,7 +43,7 @@ def run_html(run: Mapping[str, Any]) -> str:
     """A run for a notebook: its scores, then the columns that it read."""
     columns, *scores = _run_sections(run)
     shown = [*scores, columns._replace(title="Columns", headers=["table", "columns by type"])]
-    return sections_html(f"{run['method']} for {run['task']}", [(part, None) for part in shown])
+    return as_html(f"{run['method']} for {run['task']}", shown)
 
 
 def _run_sections(run: Mapping[str, Any]) -> list[Section]:

@@ -2,29 +2,24 @@
 
 from typing import Any
 
-from rdl_pemix.report.comparisons import comparison_sections, failure_sections
+from rdl_pemix.report.comparisons import failure_sections, illustrated
 from rdl_pemix.report.curves import curve_sections, curves_figure, with_curves
-from rdl_pemix.report.pages import Record, sections_html
 from rdl_pemix.report.paper_tables import paper_tables
+from rdl_pemix.report.rendering import latex, markdown, print_sections
+from rdl_pemix.report.report import Record
 from rdl_pemix.report.scores import board_sections
-from rdl_pemix.report.sections import Section, latex, markdown, print_sections
+from rdl_pemix.report.section import Section
 
 
 class StudyResult(Record):
     """What `run_study` and `run_graph` return."""
 
-    def _repr_html_(self) -> str:
-        from rdl_pemix.report.comparison_files import illustrated
-        from rdl_pemix.report.comparison_plots import comparison_figures
-        from rdl_pemix.report.figures import picture
+    def _title(self) -> str:
+        return self["title"]
 
-        curves = curves_figure(self, with_curves(self))
-        shown: list[tuple[Section, bytes | None]] = []
-        shown += [(Section("Curves"), picture(curves, "svg"))] if curves else []
-        for one in self["comparisons"]:
-            shown += illustrated(one | {"failures": []}, comparison_figures(one))
-        shown += [(part, None) for part in _sections(self | {"comparisons": []}, most_rates=5)]
-        return sections_html(self["title"], shown)
+    def _sections(self) -> list[Section]:
+        curves = Section("Curves", plot=lambda: curves_figure(self, with_curves(self)))
+        return [curves, *_sections(self, most_rates=5)]
 
 
 def print_study(result: dict[str, Any]) -> None:
@@ -51,7 +46,11 @@ def study_files(result: dict[str, Any]) -> dict[str, str | bytes | None]:
 def _sections(result: dict[str, Any], most_rates: int) -> list[Section]:
     return [
         *(Section(*table) for table in curve_sections(result, most_rates)),
-        *(section for one in result["comparisons"] for section in comparison_sections(one)),
+        *(
+            section
+            for one in result["comparisons"]
+            for section in illustrated(one | {"failures": []})
+        ),
         *(section for board in result["boards"] for section in board_sections(board)),
         Section("", notes=[f"Not run: {reason}" for reason in result["absent"].values()]),
         *failure_sections(result["failures"]),

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rdl_pemix.report.pages import Record, sections_html
-from rdl_pemix.report.sections import Section, print_sections
+from rdl_pemix.report.rendering import print_sections
+from rdl_pemix.report.report import Record
+from rdl_pemix.report.section import Section
 
 _UNKNOWN = "unknown"
 _BYTES = {"MB": 2**20, "GB": 2**30, "TB": 2**40}
@@ -14,8 +15,11 @@ _SECONDS = {"s": 1, "min": 60, "h": 3600, "days": 86_400}
 class StudyPlan(Record):
     """What `run_study` returns with `plan`."""
 
-    def _repr_html_(self) -> str:
-        return sections_html(self["title"], [(_section(self), None)])
+    def _title(self) -> str:
+        return self["title"]
+
+    def _sections(self) -> list[Section]:
+        return [_section(self)]
 
 
 def print_plan(plan: Mapping[str, Any]) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from rdl_pemix.report.sections import Section, print_sections
-from rdl_pemix.report.terminal import say
+from rdl_pemix.report.rendering import print_sections, say
+from rdl_pemix.report.section import Section
 
 _HEADERS = ("split", "from", "to", "labels", "entities", "balance")
 

@@ -17,8 +17,11 @@ from rdl_pemix.relational.metrics import telling_groups
 from rdl_pemix.relational.model.spec import Result
 from rdl_pemix.relational.predictors.named import OUTAGE_LINEUP
 from rdl_pemix.relational.settings import changed_settings, given_settings
-from rdl_pemix.report.comparison_files import comparison_files, comparison_html
+from rdl_pemix.report.comparison_files import comparison_files
+from rdl_pemix.report.comparisons import illustrated
 from rdl_pemix.report.progress import Progress
+from rdl_pemix.report.report import Report
+from rdl_pemix.report.section import Section
 from rdl_pemix.study import tuning
 from rdl_pemix.study.analysis import analyse
 from rdl_pemix.study.definition import Grid
@@ -30,11 +33,8 @@ from rdl_pemix.study.store import check_store
 _FORMAT_VERSION = 1
 
 
-class Comparison:
-    """What `compare` returns. A notebook shows it as its HTML report."""
-
-    def __init__(self, content: dict[str, Any]) -> None:
-        self._content = content
+class Comparison(Report):
+    """What `compare` returns. Print it, show it in a notebook, or take it as tables or a page."""
 
     @property
     def runs(self) -> list[Result]:
@@ -57,11 +57,11 @@ class Comparison:
         """For each outage and method, the share of the baseline's loss that it wins back."""
         return pd.DataFrame(self._content["recoveries"])
 
-    def to_dict(self) -> dict[str, Any]:
-        return dict(self._content)
+    def _title(self) -> str:
+        return "Comparison"
 
-    def _repr_html_(self) -> str:
-        return comparison_html([self._content], "Comparison", whole_page=False)
+    def _sections(self) -> list[Section]:
+        return illustrated(self._content)
 
 
 def compare(
@@ -120,7 +120,7 @@ def compare(
         if out:
             files = comparison_files([content], "Comparison")
             runner.store.write_reports("comparison.json", content, files)
-    return Comparison(content)
+    return Comparison(content, runner.store.access)
 
 
 def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Condition]]:

@@ -1,41 +1,16 @@
-"""An imputer's report as HTML, with its pictures inside."""
+"""The plots of an imputer's report."""
 
-import base64
-import io
-import warnings
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from rdl_pemix.errors import printable
-from rdl_pemix.report.drawing import BLUE, GREY, STYLE, new_figure, shortened
-from rdl_pemix.report.filling import errors_of, filling_sections, title_of
-from rdl_pemix.report.pages import render
+from rdl_pemix.report.figures import BLUE, GREY, new_figure, shortened
+from rdl_pemix.report.filling import errors_of, title_of
 
-_MOST_COLUMNS, _ACROSS = 48, 3
-
-
-def filling_html(record: dict[str, Any], whole_page: bool) -> str:
-    """The `record` of an imputer as a whole page, or as a fragment for a notebook."""
-    most = sorted(record["columns"], key=lambda column: -column["filled"])[:_MOST_COLUMNS]
-    shown, pictures = [column for column in record["columns"] if column in most], {}
-    with mpl.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
-        for key, plot in ("errors", error_plot), ("values", value_plot):
-            if figure := plot(shown):
-                figure.savefig(svg := io.StringIO(), format="svg", metadata={"Date": None})
-                pictures[key] = base64.b64encode(printable(svg.getvalue()).encode()).decode()
-    return render(
-        "filling.html",
-        whole_page=whole_page,
-        sections=filling_sections(record),
-        pictures=pictures,
-        drawn=len(shown) if len(shown) < len(record["columns"]) else None,
-    )
+_ACROSS = 3
 
 
 def error_plot(columns: list[dict[str, Any]]) -> Figure | None:

@@ -1,0 +1,60 @@
+"""A result that shows itself in a terminal or a notebook, and can be saved as a page."""
+
+import copy
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rdl_pemix.access import OPEN, Access
+from rdl_pemix.outputs import check_page, staged
+from rdl_pemix.report.rendering import as_html, as_text
+from rdl_pemix.report.section import Section
+
+
+class Shown(ABC):
+    """Whatever has a title and sections."""
+
+    def __str__(self) -> str:
+        return as_text([Section(self._title()), *self._sections()])
+
+    def _repr_html_(self) -> str:
+        return as_html(self._title(), self._sections())
+
+    @abstractmethod
+    def _title(self) -> str: ...
+
+    @abstractmethod
+    def _sections(self) -> list[Section]: ...
+
+
+class Report(Shown):
+    """`content` is JSON values, made from data to which only some may have `access`."""
+
+    def __init__(self, content: dict[str, Any], access: Access = OPEN) -> None:
+        self._content = content
+        self._access = access
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def to_dict(self) -> dict[str, Any]:
+        """All of it, as JSON values."""
+        return copy.deepcopy(self._content)
+
+    def save_html(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write one page, with its plots, that needs no other file and no network."""
+        check_page(path, overwrite)
+        page = as_html(self._title(), self._sections(), whole_page=True)
+        with staged(path, overwrite, access=self._access) as draft:
+            draft.write_text(page, encoding="utf-8")
+
+
+class Record(Shown, dict[str, Any]):
+    """A result that is a dict."""
+
+
+# PyYAML takes no subclass for a dict, and users' scripts save these results.
+for _dumper in (yaml.SafeDumper, yaml.Dumper):
+    _dumper.add_multi_representer(Record, yaml.SafeDumper.represent_dict)
