@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING, Any
 from rdl_pemix.errors import DataWarning, InputError
 
 if TYPE_CHECKING:
-    from rdl_pemix.auditing.report import audit
-    from rdl_pemix.database.demo import write_demo
-    from rdl_pemix.database.importing.importer import import_database
-    from rdl_pemix.database.task_writer import define_task
+    from rdl_pemix.data.laplacian import laplacian_positions
+    from rdl_pemix.datasets.demo import write_demo
+    from rdl_pemix.datasets.importer import import_database
+    from rdl_pemix.datasets.task_writer import define_task
     from rdl_pemix.homogeneous.transforms import InjectMissing
     from rdl_pemix.imputing.estimator import Imputer
     from rdl_pemix.imputing.imputation import impute
-    from rdl_pemix.masking.masked_dataset import inject
-    from rdl_pemix.mechanisms.registry import missing_mask
+    from rdl_pemix.missingness.audit import audit
+    from rdl_pemix.missingness.masked_dataset import inject
+    from rdl_pemix.missingness.mechanisms import missing_mask
+    from rdl_pemix.models.checking import check_predictor
+    from rdl_pemix.models.estimators.methods import RDL
+    from rdl_pemix.models.estimators.protocol import Predictor
+    from rdl_pemix.models.examples import Examples
+    from rdl_pemix.models.feature_table import features
+    from rdl_pemix.models.model import Model, load
+    from rdl_pemix.models.network.dropin import attach
     from rdl_pemix.nn.mixture_conv import PEMixConv
-    from rdl_pemix.relational.examples import Examples
-    from rdl_pemix.relational.model.model import Model, load
-    from rdl_pemix.relational.network.dropin import attach
-    from rdl_pemix.relational.predictors.method import Predictor
-    from rdl_pemix.relational.predictors.named import RDL
-    from rdl_pemix.structure.laplacian import laplacian_positions
-    from rdl_pemix.study.checking import check_predictor
     from rdl_pemix.study.comparison import compare
-    from rdl_pemix.study.features import features
-    from rdl_pemix.study.single import train
     from rdl_pemix.study.study_file import run_graph, run_study
+    from rdl_pemix.study.train import train
 
 __all__ = [
     "RDL",
@@ -61,27 +61,27 @@ __all__ = [
 
 # Imported on first use, so that `import rdl_pemix` does not import torch.
 _MODULES = {
-    "RDL": "relational.predictors.named",
-    "Examples": "relational.examples",
-    "Predictor": "relational.predictors.method",
-    "check_predictor": "study.checking",
-    "Model": "relational.model.model",
-    "attach": "relational.network.dropin",
-    "audit": "auditing.report",
+    "RDL": "models.estimators.methods",
+    "Examples": "models.examples",
+    "Predictor": "models.estimators.protocol",
+    "check_predictor": "models.checking",
+    "Model": "models.model",
+    "attach": "models.network.dropin",
+    "audit": "missingness.audit",
     "compare": "study.comparison",
-    "define_task": "database.task_writer",
-    "import_database": "database.importing.importer",
+    "define_task": "datasets.task_writer",
+    "import_database": "datasets.importer",
     "impute": "imputing.imputation",
     "Imputer": "imputing.estimator",
-    "inject": "masking.masked_dataset",
-    "features": "study.features",
-    "load": "relational.model.model",
-    "train": "study.single",
-    "write_demo": "database.demo",
+    "inject": "missingness.masked_dataset",
+    "features": "models.feature_table",
+    "load": "models.model",
+    "train": "study.train",
+    "write_demo": "datasets.demo",
     "InjectMissing": "homogeneous.transforms",
     "PEMixConv": "nn.mixture_conv",
-    "laplacian_positions": "structure.laplacian",
-    "missing_mask": "mechanisms.registry",
+    "laplacian_positions": "data.laplacian",
+    "missing_mask": "missingness.mechanisms",
     "run_graph": "study.study_file",
     "run_study": "study.study_file",
 }

@@ -38,12 +38,14 @@ def cached(what: str, content: Content, compute: Callable[[], pa.Table]) -> pa.T
     with suppress(OSError, ValueError, pa.ArrowException), file.open("rb") as stored:
         found = pa.ipc.open_file(pa.py_buffer(map_file(stored))).read_all()
         found.validate(full=True)
-        noted, found = found.schema.metadata, found.replace_schema_metadata()
+        noted = found.schema.metadata
+        found = found.replace_schema_metadata()
         if noted == _checksum(found):
             with suppress(OSError):
                 file.touch()
             return found
-    started, found = time.perf_counter(), compute()
+    started = time.perf_counter()
+    found = compute()
     if time.perf_counter() - started >= _WORTH_SECONDS and found.nbytes <= room:
         with suppress(InputError, OSError):
             if _code() == _IMPORTED_CODE:  # or an upgrade came while this process ran

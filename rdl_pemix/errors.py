@@ -1,4 +1,4 @@
-"""The one error and the one warning that the package raises about its input."""
+"""The one error and the one warning that the package raises about its input, and its limits."""
 
 import errno
 import os
@@ -14,6 +14,8 @@ _NAMES_SHOWN = 30
 # Control characters but tab and newline, and the marks that reorder the text around them.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NO_ROOM = "|".join(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
+
+LIMITS = {"tables": 500, "columns": 1_000, "categories": 1_000_000, "classes": 10_000}
 
 
 class InputError(ValueError):
@@ -98,3 +100,9 @@ def explain_invalid(error: ValidationError) -> str:
         cause = "unknown field" if finding["type"] == "extra_forbidden" else finding["msg"]
         findings.append(f"{field}: {cause}" if field else cause)
     return "; ".join(findings)
+
+
+def check_limit(what: str, count: int, where: str) -> None:
+    if count > LIMITS[what]:
+        fix = "Read it as text, or leave it out" if what == "categories" else "Leave some out"
+        raise InputError(f"{where} has {count:,} {what}, and the limit is {LIMITS[what]:,}. {fix}.")

@@ -40,7 +40,9 @@ def new_array(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
 
 def joined(parts: Iterable[np.ndarray], dtype: npt.DTypeLike) -> np.ndarray:
     """Flat arrays of `dtype` in a row, without all of them in memory at once."""
-    parts, first, size = iter(parts), [np.empty(0, dtype)], 0
+    parts = iter(parts)
+    first = [np.empty(0, dtype)]
+    size = 0
     for part in parts:
         first.append(part)
         if is_large(size := size + part.nbytes):

@@ -1,7 +1,10 @@
-"""How much memory is free, and refusing work that would need more."""
+"""How much memory is free, refusing work that would need more, and tuning the allocator."""
 
+import ctypes
+import gc
 import math
 import os
+import platform
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -19,6 +22,8 @@ _CGROUP_FILES = {
     "cgroup": ("memory.limit_in_bytes", "total_rss"),
     "cgroup2": ("memory.max", "anon"),
 }
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def gigabytes_in(variable: str) -> int | None:
@@ -91,3 +96,15 @@ def require_memory(work: str, needs: Mapping[str, int], remedy: str) -> None:
 
 def _shown(size: int) -> str:
     return f"{size / _GIGABYTE:.1f} GB" if size >= _GIGABYTE else f"{size / 2**20:.1f} MB"
+
+
+def keep_freed_memory() -> None:
+    """Otherwise each batch hands its tensors back to the system, and the next faults them in.
+
+    Python's collector also runs less often: importing torch makes a million lasting objects.
+    """
+    gc.set_threshold(100_000)
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 << 20)  # the most that every version accepts
+        mallopt(_TRIM_THRESHOLD, 1 << 30)

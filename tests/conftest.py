@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.cli.main import app
+from rdl_pemix.memory import keep_freed_memory
 from tests.shop import make_shop
 
 keep_freed_memory()

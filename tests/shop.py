@@ -11,12 +11,12 @@ import torch
 import yaml
 
 import rdl_pemix
-from rdl_pemix.relational.examples import inputs_of
-from rdl_pemix.relational.graph.batches import Batch
-from rdl_pemix.relational.predictors.method import Resources
-from rdl_pemix.relational.predictors.named import resolve
-from rdl_pemix.relational.settings import ENCODER_OF, make_settings
-from rdl_pemix.study.splits import Splits
+from rdl_pemix.models.estimators.methods import resolve
+from rdl_pemix.models.estimators.protocol import Resources
+from rdl_pemix.models.examples import inputs_of
+from rdl_pemix.models.network.tensors import Batch
+from rdl_pemix.models.splits import Splits
+from rdl_pemix.settings import ENCODER_OF, make_settings
 
 METHODS = list(ENCODER_OF)
 START = pd.Timestamp("2020-01-01")

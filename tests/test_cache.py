@@ -9,9 +9,8 @@ import pytest
 
 import rdl_pemix
 from rdl_pemix import cache
-from rdl_pemix.context import text
-from rdl_pemix.context.aggregates import Aggregator
-from rdl_pemix.structure import laplacian
+from rdl_pemix.data import laplacian, text
+from rdl_pemix.features.aggregates import Aggregator
 from tests.shop import make_shop, train_tiny
 
 

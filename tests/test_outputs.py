@@ -11,11 +11,11 @@ import pytest
 
 import rdl_pemix
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.database.bound_task import BoundTask
-from rdl_pemix.database.opening import open_dataset
-from rdl_pemix.database.sql import workspace
-from rdl_pemix.database.tables import read_database
+from rdl_pemix.data.sql import workspace
+from rdl_pemix.data.tables import read_database
+from rdl_pemix.datasets.opening import open_dataset
 from rdl_pemix.outputs import scratch_folder, staged
+from rdl_pemix.tasks.bound_task import BoundTask
 
 
 def write(path, text, overwrite=False, interrupt=False):

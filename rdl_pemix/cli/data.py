@@ -1,4 +1,4 @@
-"""The commands that read, describe and write databases."""
+"""The commands that read, describe, fill and write databases."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,22 +8,24 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.outputs import check_page
-from rdl_pemix.report.datasets import print_import
-from rdl_pemix.report.task_report import print_task
+from rdl_pemix.report.datasets import print_import, print_task
+from rdl_pemix.report.filling import ImputationReport
 
 _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
 
-Schema = Annotated[Path | None, typer.Option(help="A schema file, whole or in part.")]
+SchemaOption = Annotated[Path | None, typer.Option(help="A schema file, whole or in part.")]
 Encoding = Annotated[str | None, typer.Option(help="Of CSV files, such as cp1252. Default: utf-8.")]
 Decimal = Annotated[str | None, typer.Option(help="'.' or ',', where numbers leave it open.")]
 DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy, where dates leave it open.")]
+
+_NAMES = "TABLE.COLUMN,..."
 
 
 def audit(
     source: Annotated[str, typer.Argument(help=f"A RelBench data set, {_SOURCES}.")],
     task: Annotated[str | None, typer.Option(help="Relate NULLs to its training labels.")] = None,
     html: Annotated[Path | None, typer.Option(help="Also write a page with plots.")] = None,
-    schema: Schema = None,
+    schema: SchemaOption = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
@@ -45,7 +47,7 @@ def audit(
 def import_(
     source: Annotated[str, typer.Argument(help=f"One file, {_SOURCES}.")],
     out: Annotated[Path, typer.Option(help="The data set's folder.")],
-    schema: Schema = None,
+    schema: SchemaOption = None,
     encoding: Encoding = None,
     decimal: Decimal = None,
     date_order: DateOrder = None,
@@ -86,7 +88,7 @@ def import_(
 
 
 def task(
-    dataset: options.Dataset,
+    dataset: options.DatasetArgument,
     name: Annotated[str, typer.Argument(help="The new task's name.")],
     entity: Annotated[str | None, typer.Option(help="The table to predict for.")] = None,
     events: Annotated[str | None, typer.Option(help="The dated table to look ahead in.")] = None,
@@ -141,8 +143,8 @@ def task(
     as_json: options.Json = False,
 ) -> None:
     """Define what to predict, and print the question with its labels' count and balance."""
-    from rdl_pemix.database.dataset import Dataset
-    from rdl_pemix.database.opening import is_source
+    from rdl_pemix.data.dataset import Dataset
+    from rdl_pemix.datasets.opening import is_source
 
     if out is None and is_source(dataset):
         Dataset.read(dataset)  # which refuses it, since a source cannot keep a task
@@ -175,3 +177,53 @@ def task(
         overwrite=force,
     )
     options.show(summary, as_json, print_task)
+
+
+def impute(
+    dataset: Annotated[str, typer.Argument(help="A RelBench data set, or what `import` takes.")],
+    out: Annotated[Path, typer.Option(help="The filled copy: a folder, or a file for a file.")],
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar=_NAMES, help="Fill only these, and all their NULLs.")
+    ] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar=_NAMES, help="Leave these.")] = None,
+    past_only: Annotated[
+        bool,
+        typer.Option("--past-only", help="Use no later row, so the copy is fit to forecast from."),
+    ] = False,
+    draws: Annotated[int, typer.Option(min=0, help="Also write this many plausible copies.")] = 0,
+    html: Annotated[Path | None, typer.Option(help="Also write a page with plots.")] = None,
+    schema: SchemaOption = None,
+    encoding: Encoding = None,
+    decimal: Decimal = None,
+    date_order: DateOrder = None,
+    include: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="As for `import`. Repeatable.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Picks the hidden cells and the draws.")] = 0,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Copy tables in their own format with their NULLs filled, and measure the error."""
+    record = rdl_pemix.impute(
+        dataset,
+        out,
+        columns=_split(columns) if columns else None,
+        skip=_split(skip or []),
+        past_only=past_only,
+        draws=draws,
+        html=html,
+        schema=schema,
+        encoding=encoding,
+        decimal=decimal,
+        date_order=date_order,
+        include=include or (),
+        seed=seed,
+        overwrite=force,
+        progress=True,
+    )
+    options.show(record, as_json, lambda record: print(ImputationReport(record)))
+    typer.echo(f"Wrote {out}" + f" and {html}" * bool(html), err=True)
+
+
+def _split(lists: list[str]) -> list[str]:
+    return [name.strip() for names in lists for name in names.split(",") if name.strip()]

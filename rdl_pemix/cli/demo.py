@@ -15,14 +15,14 @@ _OUTAGES = "columns:0.5", "u-mcar:0.7", "rt:0.5"
 
 
 def demo(
-    seeds: options.Seeds = 3,
+    seeds: options.SeedsOption = 3,
     epochs: options.Epochs = 8,
     out: Annotated[Path | None, typer.Option(help="Keep the data set in this folder.")] = None,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
     """Show what an outage costs, and what each method wins back, on a synthetic shop."""
-    from rdl_pemix.database.demo import DEMO_TASK
+    from rdl_pemix.datasets.demo import DEMO_TASK
     from rdl_pemix.report.comparison_plots import outage_plot
 
     typer.echo(

@@ -8,13 +8,14 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError
-from rdl_pemix.report.study_files import print_study
-from rdl_pemix.report.study_plan import print_plan
+from rdl_pemix.report.studies import print_plan, print_study
 
 DataFolder = Annotated[
     Path | None, typer.Option("--data", help="Where data sets are kept. Default: in the cache.")
 ]
-Download = Annotated[bool, typer.Option("--download", help="Fetch a data set that is absent.")]
+DownloadOption = Annotated[
+    bool, typer.Option("--download", help="Fetch a data set that is absent.")
+]
 
 
 def graph(
@@ -47,7 +48,7 @@ def graph(
         bool | None, typer.Option(help="A classification's features. Default: only from CSV.")
     ] = None,
     data_folder: DataFolder = None,
-    download: Download = False,
+    download: DownloadOption = False,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Keep runs, tables and the plot here.")] = None,
@@ -90,7 +91,7 @@ def graph(
 def run(
     file: Annotated[Path, typer.Argument(help="A study file, such as tasks/pemix-table-1.yaml.")],
     data_folder: DataFolder = None,
-    download: Download = False,
+    download: DownloadOption = False,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Default: runs/NAME.")] = None,

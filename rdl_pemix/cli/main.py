@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import rdl_pemix
-from rdl_pemix.cli import checks, data, demo, graphs, impute, models
+from rdl_pemix.cli import data, demo, graphs, models
 from rdl_pemix.cli.options import user_facing
 
 app = typer.Typer(
@@ -39,10 +39,10 @@ for command in (
     models.train,
     models.compare,
     models.predict,
-    checks.evaluate,
-    checks.explain,
-    checks.features,
-    impute.impute,
+    models.evaluate,
+    models.explain,
+    models.features,
+    data.impute,
     graphs.graph,
     graphs.run,
 ):

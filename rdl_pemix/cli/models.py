@@ -1,35 +1,80 @@
-"""The commands that train and use models."""
+"""The commands that train models, use them and look into them."""
 
 import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import rdl_pemix
+from rdl_pemix.access import Access
 from rdl_pemix.cli import options
-from rdl_pemix.cli.saved_models import (
-    MovedTask,
-    OwnMethod,
-    OwnOptions,
-    SavedModel,
-    open_model,
-    write_rows,
-)
-from rdl_pemix.outputs import MODEL_MARKER, check_output
+from rdl_pemix.errors import InputError, listed
+from rdl_pemix.outputs import MODEL_MARKER, check_output, check_page
 from rdl_pemix.report.comparisons import print_comparison
+from rdl_pemix.report.rendering import say
+from rdl_pemix.report.report import Report
 from rdl_pemix.report.scores import print_run
-from rdl_pemix.report.table_files import check_table_file
+from rdl_pemix.report.table_files import check_table_file, write_table_file
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SavedModel = Annotated[Path, typer.Argument(help="A folder that train --out wrote.")]
+MovedTask = Annotated[str | None, typer.Option(help="The model's task, if it has moved.")]
+OwnMethod = Annotated[
+    str | None, typer.Option(help="For a model of your own class: its package.module:Class.")
+]
+OwnOptions = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="With --method, its options again."),
+]
 
 _METHODS = (
     "blend, rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, rdl-carry, rdl-outages, context-pemix, "
     "constant, lightgbm or package.module:Class"
 )
 
+_Html = Annotated[Path | None, typer.Option(help="Also write a page with plots.")]
+_At = Annotated[str | None, typer.Option(help="An ISO 8601 time.")]
+
+
+def open_model(
+    path: Path, method: str | None, settings: list[str] | None, device: str
+) -> "rdl_pemix.Model":
+    given = options.parse_settings(settings, None, None, False)
+    own = options.with_options(method, given) if method else None
+    if given:
+        raise InputError(f"--set {listed(given)}: a saved model keeps its settings.")
+    return rdl_pemix.load(path, device=device, method=own)
+
+
+def write_rows(
+    parts: Iterable["pd.DataFrame"], out: Path, force: bool, as_json: bool, access: Access
+) -> None:
+    """Write tables whose last column of dates is the time, and say what was written."""
+    sizes = []
+    moments = set[str]()
+
+    def counted() -> Iterator["pd.DataFrame"]:
+        for part in parts:
+            sizes.append(len(part))
+            times = part.select_dtypes("datetime").iloc[:, -1].dropna()
+            moments.update(map(str, times.agg(["min", "max"]) if len(times) else []))
+            yield part
+
+    write_table_file(counted(), out, force, access)
+    first = min(moments, default=None)
+    last = max(moments, default=None)
+    written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)}
+    when = f" for {' to '.join(dict.fromkeys((first, last)))}" if first and last else ""
+    options.show(written, as_json, lambda _: say(f"Wrote {sum(sizes):,} rows{when} to {out}"))
+
 
 def train(
-    dataset: options.Dataset,
-    task: options.Task,
+    dataset: options.DatasetArgument,
+    task: options.TaskArgument,
     method: Annotated[
         str | None, typer.Option(help=f"{_METHODS}. Default: blend, or rdl under --preset paper.")
     ] = None,
@@ -46,7 +91,7 @@ def train(
         str | None, typer.Option(help="A regression aims at the median, the mean, or is poisson.")
     ] = None,
     tune: options.Tune = 0,
-    settings: options.Settings = None,
+    settings: options.SettingsOption = None,
     jobs: options.Jobs = None,
     device: options.Device = "auto",
     text_model: options.TextModel = None,
@@ -58,14 +103,14 @@ def train(
     as_json: options.Json = False,
 ) -> None:
     """Train one method on one task, and report its scores."""
-    from rdl_pemix.relational.predictors.named import default_method
+    from rdl_pemix.models.estimators.methods import default_method
 
     checkpoints = None
     if out:
         target = check_output(out, force, MODEL_MARKER)
         checkpoints = target.with_name(f"{target.name}.checkpoints")
-    from rdl_pemix.relational.settings import given_settings
-    from rdl_pemix.study.single import launched_processes
+    from rdl_pemix.settings import given_settings
+    from rdl_pemix.study.train import launched_processes
 
     given = options.parse_settings(settings, protocol, ensemble, refit)
     given = given_settings(given, loss=loss)
@@ -96,15 +141,15 @@ def train(
 
 
 def compare(
-    dataset: options.Dataset,
-    task: options.Task,
+    dataset: options.DatasetArgument,
+    task: options.TaskArgument,
     methods: Annotated[
         str, typer.Option(help=f"Comma-separated, each with a LABEL= if you like: {_METHODS}.")
     ] = "all",
     baseline: Annotated[
         str | None, typer.Option(help="The label to compare with. Default: rdl, or the first.")
     ] = None,
-    seeds: options.Seeds = 3,
+    seeds: options.SeedsOption = 3,
     inject: Annotated[
         str, typer.Option(help="Remove cells first, as in rt:0.5,n-mnar:0.8,none.")
     ] = "none",
@@ -117,7 +162,7 @@ def compare(
     ensemble: options.Ensemble = None,
     refit: options.Refit = False,
     tune: options.Tune = 0,
-    settings: options.Settings = None,
+    settings: options.SettingsOption = None,
     jobs: options.Jobs = None,
     device: options.Device = "auto",
     text_model: options.TextModel = None,
@@ -157,7 +202,7 @@ def compare(
 
 def predict(
     model: SavedModel,
-    dataset: options.Dataset,
+    dataset: options.DatasetArgument,
     out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
     at: Annotated[
         str | None,
@@ -189,13 +234,90 @@ def predict(
 ) -> None:
     """Write a saved model's predictions: entity, time and prediction."""
     check_table_file(out, force)
-    from rdl_pemix.database.opening import open_dataset
-    from rdl_pemix.relational.model.prediction_table import Extras
+    from rdl_pemix.datasets.opening import open_dataset
+    from rdl_pemix.models.prediction_table import Extras
 
-    loaded, extras = (
-        open_model(model, method, settings, device),
-        Extras(probabilities, label, interval, population),
-    )
+    loaded = open_model(model, method, settings, device)
+    extras = Extras(probabilities, label, interval, population)
     opened = open_dataset(dataset)
     parts = loaded._tables(opened, split, at, protocol, task, strict, extras)
     write_rows(parts, out, force, as_json, loaded._access | opened.access)
+
+
+def evaluate(
+    model: SavedModel,
+    dataset: options.DatasetArgument,
+    split: Annotated[
+        str | None,
+        typer.Option(
+            help="val, test, or new for labels that came true after the model's data ended. "
+            "Default: new if there are any, else test."
+        ),
+    ] = None,
+    protocol: Annotated[str, typer.Option(help="rolling or frozen.")] = "rolling",
+    html: _Html = None,
+    task: MovedTask = None,
+    method: OwnMethod = None,
+    settings: OwnOptions = None,
+    device: options.Device = "auto",
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Score a saved model beside the baselines: by period and by NULLs, with its calibration."""
+    if html:
+        check_page(html, force)
+    loaded = open_model(model, method, settings, device)
+    _show(loaded.evaluate(dataset, split=split, protocol=protocol, task=task), html, force, as_json)
+
+
+def explain(
+    model: SavedModel,
+    dataset: options.DatasetArgument,
+    entity: Annotated[
+        list[str] | None, typer.Option(help="An id, to give its reasons in words. Repeatable.")
+    ] = None,
+    at: _At = None,
+    html: _Html = None,
+    task: MovedTask = None,
+    method: OwnMethod = None,
+    settings: OwnOptions = None,
+    device: options.Device = "auto",
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Say which tables and columns a saved model relies on, and why an entity gets its value."""
+    if html:
+        check_page(html, force)
+    loaded = open_model(model, method, settings, device)
+    found = loaded.explain(dataset, entity=entity, at=at, task=task, progress=True)
+    _show(found, html, force, as_json)
+
+
+def features(
+    dataset: options.DatasetArgument,
+    task: options.TaskArgument,
+    out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
+    split: Annotated[str | None, typer.Option(help="train, val or test. Default: all.")] = None,
+    at: Annotated[str | None, typer.Option(help="All entities at this ISO 8601 time.")] = None,
+    settings: options.SettingsOption = None,
+    column_types: options.ColumnTypes = None,
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Write a task's named features and labels, for any other tool."""
+    check_table_file(out, force)
+    from rdl_pemix.datasets.opening import open_together
+    from rdl_pemix.models.feature_table import feature_tables
+
+    given = options.parse_settings(settings, None, None, False)
+    kinds = options.parse_pairs(column_types, "--column-type")
+    opened, asked = open_together(dataset, task)
+    parts = feature_tables(opened, asked, split, at, given, kinds)
+    write_rows(parts, out, force, as_json, opened.access | asked.access)
+
+
+def _show(findings: Report, html: Path | None, force: bool, as_json: bool) -> None:
+    options.show(findings.to_dict(), as_json, lambda _: print(findings))
+    if html:
+        findings.save_html(html, overwrite=force)
+        typer.echo(f"Wrote {html}", err=True)

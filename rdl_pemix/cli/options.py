@@ -11,14 +11,14 @@ from typing import Annotated, Any
 
 import typer
 
-from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.errors import DataWarning, InputError, explain_full_disk, printable, require_known
+from rdl_pemix.memory import keep_freed_memory
 
-Dataset = Annotated[str, typer.Argument(help="A RelBench folder, name or Hub path.")]
-Task = Annotated[str, typer.Argument(help="A task's name or folder.")]
+DatasetArgument = Annotated[str, typer.Argument(help="A RelBench folder, name or Hub path.")]
+TaskArgument = Annotated[str, typer.Argument(help="A task's name or folder.")]
 Preset = Annotated[str, typer.Option(help="default, or paper for RelBench's published setting.")]
 Epochs = Annotated[int | None, typer.Option(min=1, help="Instead of the preset's number.")]
-Seeds = Annotated[int, typer.Option(min=1, help="Runs for each method.")]
+SeedsOption = Annotated[int, typer.Option(min=1, help="Runs for each method.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
 TextModel = Annotated[
     str | None,
@@ -42,7 +42,7 @@ Refit = Annotated[
     bool, typer.Option("--refit", help="Then train again, on the validation labels too.")
 ]
 Tune = Annotated[int, typer.Option(min=0, help="Trials of a search on validation, a method.")]
-Settings = Annotated[
+SettingsOption = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="Such as fanouts=[16,8]. Repeatable."),
 ]
@@ -67,7 +67,7 @@ def parse_settings(
     pairs: list[str] | None, protocol: str | None, ensemble: int | None, refit: bool
 ) -> dict[str, Any]:
     """The values of --set, under those of the options that are short for one."""
-    from rdl_pemix.relational.settings import given_settings
+    from rdl_pemix.settings import given_settings
 
     settings: dict[str, Any] = {}
     for name, text in parse_pairs(pairs, "--set").items():
@@ -83,8 +83,8 @@ def parse_settings(
 def with_options(method: str, settings: dict[str, Any]) -> dict[str, Any]:
     """Take out of `settings` what belongs to the one method of a command: the arguments of a
     user's class, and all that is no setting."""
-    from rdl_pemix.relational.predictors.named import argument_names
-    from rdl_pemix.relational.settings import Settings
+    from rdl_pemix.models.estimators.methods import argument_names
+    from rdl_pemix.settings import Settings
 
     shared = Settings.model_fields.keys() - argument_names(method)
     own = [name for name in settings if name not in shared]
@@ -93,7 +93,7 @@ def with_options(method: str, settings: dict[str, Any]) -> dict[str, Any]:
 
 def labelled_methods(methods: str, settings: dict[str, Any], outages: bool) -> dict[str, Any]:
     """From [LABEL=]METHOD,... Takes each LABEL.NAME out of `settings`, for that method alone."""
-    from rdl_pemix.relational.predictors.named import OUTAGE_LINEUP, USUAL_LINEUP
+    from rdl_pemix.models.estimators.methods import OUTAGE_LINEUP, USUAL_LINEUP
 
     labelled: dict[str, Any] = {}
     usual = OUTAGE_LINEUP if outages else USUAL_LINEUP

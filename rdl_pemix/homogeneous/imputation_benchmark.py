@@ -11,21 +11,20 @@ import torch
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 from sklearn.model_selection import train_test_split
 
+from rdl_pemix.data.laplacian import from_edge_index
 from rdl_pemix.errors import InputError
-from rdl_pemix.homogeneous import imputers, transport
-from rdl_pemix.homogeneous.context.nodes import fill_nodes
-from rdl_pemix.homogeneous.data.graphs import Graph, Labelled
-from rdl_pemix.mechanisms.neighbourhoods import ByEdges
-from rdl_pemix.mechanisms.registry import draw_mask
-from rdl_pemix.mechanisms.setting import Setting
+from rdl_pemix.homogeneous import imputers
+from rdl_pemix.homogeneous.context import fill_nodes
+from rdl_pemix.homogeneous.graphs import Graph, Labelled
 from rdl_pemix.memory import free_memory
-from rdl_pemix.nn.em import fit_em
+from rdl_pemix.missingness.mechanisms import draw_mask
+from rdl_pemix.missingness.neighbourhoods import ByEdges, Setting
 from rdl_pemix.nn.encoders import MAX_DEVIATIONS, MIN_VARIANCE
-from rdl_pemix.nn.mixture import Mixture
-from rdl_pemix.structure.laplacian import from_edge_index
+from rdl_pemix.nn.mixture import Mixture, fit_em
 
 _HIDDEN_EDGE_SHARE = 0.25
-_COMPONENTS, _POSITIONS = 5, 8
+_COMPONENTS = 5
+_POSITIONS = 8
 
 
 def adjusted_homophily(data: Labelled) -> float:
@@ -40,7 +39,8 @@ def as_benchmark(data: Graph) -> Labelled:
     """Columns scaled to [0, 1], without classes of under three nodes, and one component."""
     if not isinstance(data, Labelled) or np.isnan(data.values).any():
         raise InputError("The imputation benchmark needs a labelled graph with complete features.")
-    low, span = data.values.min(0), np.ptp(data.values, axis=0)
+    low = data.values.min(0)
+    span = np.ptp(data.values, axis=0)
     values = np.where(span > 0, (data.values - low) / np.where(span > 0, span, 1), data.values)
     labels = data.labels + 1
     nodes = np.flatnonzero((labels > 0) & (np.bincount(labels)[labels] >= 3))
@@ -80,13 +80,15 @@ def _neighbour_mean(case: Case) -> np.ndarray:
 
 def _fisf(case: Case) -> np.ndarray:
     count = int(0.7 * case.x.shape[1])
-    nodes, values = torch.randint(len(case.x), (count,)).numpy(), torch.rand(count).numpy()
+    nodes = torch.randint(len(case.x), (count,)).numpy()
+    values = torch.rand(count).numpy()
     return imputers.fisf(case.x, case.data.adjacency, nodes, values)
 
 
 @torch.no_grad()
 def _mixture(positions: int, case: Case) -> np.ndarray:
-    observed, centred = ~np.isnan(case.x), case.x - case.column_means
+    observed = ~np.isnan(case.x)
+    centred = case.x - case.column_means
     deviations = np.sqrt(np.nansum(centred**2, 0) / observed.sum(0).clip(1))
     scores = (centred / np.where(deviations > 0, deviations, 1)).clip(
         -MAX_DEVIATIONS, MAX_DEVIATIONS
@@ -110,8 +112,8 @@ IMPUTERS: dict[str, Callable[[Case], np.ndarray]] = {
     "mixture": partial(_mixture, 0),
     "mixture-pe": partial(_mixture, _POSITIONS),
     "context": lambda case: fill_nodes(case.x, case.data.adjacency, torch.initial_seed()),
-    "ot-tab": lambda case: transport.ot_tab(case.x, case.steps or 2000),
-    "griot": lambda case: transport.griot(
+    "ot-tab": lambda case: imputers.ot_tab(case.x, case.steps or 2000),
+    "griot": lambda case: imputers.griot(
         case.x, case.data.adjacency, case.train, case.steps or 4000
     ),
 }
@@ -128,7 +130,7 @@ def check_fits(imputer: str, data: Graph, name: str) -> None:
             f"{free / 2**30:.1f} GB are free. Leave it out for this graph."
         )
     if imputer in ("ot-tab", "griot"):
-        transport.sinkhorn_divergence(0.1)
+        imputers.sinkhorn_divergence(0.1)
 
 
 class Trial:
@@ -137,7 +139,8 @@ class Trial:
     def __init__(
         self, data: Labelled, mechanism: str, rate: float, seed: int, strength: float, hops: int
     ) -> None:
-        self.truth, self.seed = data.values, seed
+        self.truth = data.values
+        self.seed = seed
         # A class may have shrunk with the component; a single node cannot be stratified.
         strata = np.where(
             np.bincount(data.labels)[data.labels] < 3,
@@ -168,13 +171,15 @@ class Trial:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.seed)
             errors = IMPUTERS[imputer](case)[self.scored].astype(float) - self.truth[self.scored]
-        mae, rmse = np.abs(errors).mean(), np.sqrt((errors**2).mean())
+        mae = np.abs(errors).mean()
+        rmse = np.sqrt((errors**2).mean())
         return {"mae": float(mae), "rmse": float(rmse), "reached": float(self.mask.mean())}
 
 
 def _hide_edges(data: Graph, seed: int) -> tuple[Graph, np.ndarray]:
     """The graph that imputers see, and each node's hidden edges. A spanning tree always stays."""
-    rng, edges = np.random.default_rng([seed, 1]), np.stack(sp.triu(data.adjacency).nonzero())
+    rng = np.random.default_rng([seed, 1])
+    edges = np.stack(sp.triu(data.adjacency).nonzero())
     lengths = sp.csr_array((1 + rng.random(edges.shape[1]), tuple(edges)), data.adjacency.shape)
     spare = minimum_spanning_tree(lengths)[edges[0], edges[1]] == 0
     hidden = spare & (rng.random(len(spare)) < _HIDDEN_EDGE_SHARE)

@@ -1,11 +1,23 @@
-"""Filling a [nodes, columns] array by diffusion over a symmetric graph. NaN means missing.
+"""Filling a [nodes, columns] array, by diffusion or by optimal transport. NaN means missing."""
 
-FP is from Rossi et al. (2022), PCFI from Um et al. (2023) and FISF from Um et al. (2025).
-"""
+import math
+from functools import cache
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
+import torch
 from numba import njit
+from scipy.sparse.csgraph import shortest_path
+from torch import Tensor, nn
+
+from rdl_pemix.errors import InputError
+from rdl_pemix.nn.mixture_conv import Propagation
+
+_STEPS_IN_A_ROUND = 16
+_PAIRS = 8
+_PAIR_ROWS = 32
+_GRAPH_WEIGHT = 0.5
 
 
 def feature_propagation(
@@ -16,7 +28,8 @@ def feature_propagation(
     scale = np.divide(1, np.sqrt(degrees), out=np.zeros(len(x)), where=degrees > 0)
     sending = scale if muted is None else scale * ~muted
     mixing = (sp.diags_array(scale) @ graph @ sp.diags_array(sending)).tocsr()
-    missing, filled = np.isnan(x), np.nan_to_num(x.astype(float))
+    missing = np.isnan(x)
+    filled = np.nan_to_num(x.astype(float))
     for _ in range(steps if missing.any() else 0):
         np.copyto(filled, mixing @ filled, where=missing)
     return filled
@@ -33,7 +46,8 @@ def pcfi(
     """`first_column_only` is the released "structural" mode, right only for whole missing rows."""
     hops = _hops(graph, ~np.isnan(x[:, :1] if first_column_only else x))
     hops = np.broadcast_to(hops, x.shape)
-    diffused, confidence = _diffuse(x, graph, hops * np.log(alpha), steps), alpha**hops
+    diffused = _diffuse(x, graph, hops * np.log(alpha), steps)
+    confidence = alpha**hops
     centred = diffused - diffused.mean(0)
     norms = np.linalg.norm(centred, axis=0)
     # A column that is constant but for rounding has no correlation.
@@ -55,7 +69,8 @@ def fisf(
     """The flattest columns each get one synthetic value, in order of increasing variance."""
     filled = _diffuse(x, graph, _hops(graph, ~np.isnan(x)) * np.log(alpha), steps)
     flattest = np.argsort(filled.var(0), kind="stable")[: len(injected_nodes)]
-    seeded, injected = x[:, flattest], np.zeros((len(x), len(flattest)), bool)
+    seeded = x[:, flattest]
+    injected = np.zeros((len(x), len(flattest)), bool)
     injected[injected_nodes, np.arange(len(flattest))] = True
     seeded[injected_nodes, np.arange(len(flattest))] = injected_values
     trust = _hops(graph, ~np.isnan(seeded)) * np.log(alpha) + _hops(graph, injected) * np.log(beta)
@@ -87,13 +102,16 @@ def _diffuse(x: np.ndarray, graph: sp.csr_array, log_trust: np.ndarray, steps: i
 def _breadth_first(starts: np.ndarray, neighbours: np.ndarray, origins: np.ndarray) -> np.ndarray:
     hops = np.zeros(origins.shape)
     for column in range(len(origins)):
-        reached, queue = origins[column].copy(), list(np.flatnonzero(origins[column]))
+        reached = origins[column].copy()
+        queue = list(np.flatnonzero(origins[column]))
         done = 0
         while done < len(queue):
-            node, done = queue[done], done + 1
+            node = queue[done]
+            done = done + 1
             for other in neighbours[starts[node] : starts[node + 1]]:
                 if not reached[other]:
-                    reached[other], hops[column, other] = True, hops[column, node] + 1
+                    reached[other] = True
+                    hops[column, other] = hops[column, node] + 1
                     queue.append(other)
     return hops
 
@@ -110,10 +128,12 @@ def _diffuse_in_place(
     """Each missing value becomes its neighbours' mean, weighted by trust relative to its own."""
     shares = np.empty(len(weights))
     for column in range(len(columns)):
-        values, trust = columns[column], log_trust[column]
+        values = columns[column]
+        trust = log_trust[column]
         missing = np.flatnonzero(np.isnan(values))
         for node in missing:
-            first, last = starts[node], starts[node + 1]
+            first = starts[node]
+            last = starts[node + 1]
             for edge in range(first, last):
                 shares[edge] = weights[edge] * np.exp(trust[neighbours[edge]] - trust[node])
             shares[first:last] /= max(shares[first:last].sum(), 1e-300)
@@ -126,3 +146,88 @@ def _diffuse_in_place(
                     total += shares[edge] * values[neighbours[edge]]
                 updated[i] = total
             values[missing] = updated
+
+
+@cache
+def sinkhorn_divergence(blur: float) -> Any:
+    try:
+        from geomloss import SamplesLoss
+    except ImportError as error:
+        raise InputError(
+            "ot-tab and griot need this package's 'transport' extra: pip install '.[transport]'."
+        ) from error
+    return SamplesLoss("sinkhorn", p=2, blur=blur, backend="tensorized")
+
+
+def _start(x: np.ndarray) -> tuple[Tensor, Tensor]:
+    values = torch.tensor(x, dtype=torch.float32)
+    noisy_means = values.nanmean(0).nan_to_num() + 0.1 * torch.randn_like(values)
+    return torch.where(values.isnan(), noisy_means, values), values.isnan()
+
+
+def ot_tab(x: np.ndarray, steps: int = 2000) -> np.ndarray:
+    """Muzellec et al. (2020): the missing entries themselves are the parameters."""
+    filled, missing = _start(x)
+    size = min(128, 2 ** int(math.log2(len(x) // 2)))
+    optimiser = torch.optim.RMSprop([filled.requires_grad_()], lr=0.01)
+    for _ in range(steps):
+        first, second = (filled[torch.randperm(len(x))[:size]] for _ in range(2))
+        optimiser.zero_grad()
+        sinkhorn_divergence(0.01)(first, second).backward()
+        assert filled.grad is not None
+        filled.grad *= missing
+        optimiser.step()
+    return filled.detach().numpy()
+
+
+def griot(x: np.ndarray, graph: sp.csr_array, train: np.ndarray, steps: int = 4000) -> np.ndarray:
+    """Serrano et al. (2024): a GCN fills the entries, and the cost also compares hop distances."""
+    filled, missing = _start(x)
+    edges = torch.tensor(np.stack(graph.nonzero()), dtype=torch.long)
+    mix = Propagation.of_gcn(edges, torch.ones(edges.size(1)), len(x))
+    width = max(1, math.isqrt(x.shape[1]))
+    layers = list(map(nn.Linear, (x.shape[1], width, width), (width, width, x.shape[1])))
+    optimiser = torch.optim.Adam(
+        nn.ModuleList(layers).parameters(), 0.01, weight_decay=1e-5, fused=True
+    )
+    hops = _hop_distances(graph, train)
+
+    def refilled(dropout: float) -> Tensor:
+        hidden = filled
+        for layer in layers[:2]:
+            hidden = (mix.linear(hidden, layer.weight.T) + layer.bias).relu()
+            hidden = nn.functional.dropout(hidden, dropout)
+        return torch.where(missing, layers[2](hidden).sigmoid(), filled)
+
+    for step in range(1, steps + 1):
+        picks = torch.randint(len(train), (_PAIRS, 2 * _PAIR_ROWS))
+        current = refilled(0.5)
+        rows = current.index_select(0, torch.from_numpy(train)[picks.flatten()])
+        points = fused_points(rows.unflatten(0, picks.shape), hops[picks].float())
+        optimiser.zero_grad()
+        sinkhorn_divergence(0.1)(
+            *(half.contiguous() for half in points.chunk(2, 1))
+        ).mean().backward()
+        optimiser.step()
+        with torch.no_grad():
+            filled = (
+                refilled(0) if step % _STEPS_IN_A_ROUND == 0 or step == steps else current.detach()
+            )
+    return filled.numpy()
+
+
+def fused_points(features: Tensor, hops: Tensor) -> Tensor:
+    """Points whose halved squared distances are GRIOT's costs, over each batch pair's largest."""
+    points = torch.cat(
+        [math.sqrt(1 - _GRAPH_WEIGHT) * features, math.sqrt(_GRAPH_WEIGHT) * hops], 2
+    )
+    widest = torch.cdist(points.detach(), points.detach()).amax((1, 2), keepdim=True)
+    return points * math.sqrt(2) / widest.clamp(min=1e-6)
+
+
+def _hop_distances(graph: sp.csr_array, sources: np.ndarray) -> Tensor:
+    chunks = np.array_split(sources, 1 + len(sources) // 500)
+    rows = [
+        shortest_path(graph, unweighted=True, indices=chunk).astype(np.int16) for chunk in chunks
+    ]
+    return torch.from_numpy(np.vstack(rows))

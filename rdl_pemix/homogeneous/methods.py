@@ -5,11 +5,11 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from rdl_pemix.database.manifests import Strict, validated
+from rdl_pemix.data.manifests import Strict, validated
 from rdl_pemix.errors import require_known
 
 
-class Settings(Strict):
+class GraphSettings(Strict):
     model_config = ConfigDict(frozen=True)
 
     hidden: PositiveInt = 128
@@ -27,7 +27,7 @@ class Settings(Strict):
     first_column_distances: bool = False  # PCFI uses column 0's distances for all columns
 
 
-class Method(NamedTuple):
+class GraphMethod(NamedTuple):
     filling: str  # how missing values are handled
     positions: Literal["mechanism", "downstream", "mixture"] | None = None
     network: Literal["gcn", "mlp", "linear", "constant"] = "gcn"
@@ -36,25 +36,27 @@ class Method(NamedTuple):
 
 _DIFFUSIONS = ("fp", "pcfi", "fisf")
 PAPER_METHODS = {
-    "gnn-zero": Method("zero"),
-    "gnn-median": Method("median"),
-    "gnn-mi": Method("mean"),
-    "gnn-mim": Method("indicator"),
-    **{name: Method(name) for name in _DIFFUSIONS},
-    "gcnmf": Method("gcnmf"),
-    "pemix": Method("pemix", "mixture"),
+    "gnn-zero": GraphMethod("zero"),
+    "gnn-median": GraphMethod("median"),
+    "gnn-mi": GraphMethod("mean"),
+    "gnn-mim": GraphMethod("indicator"),
+    **{name: GraphMethod(name) for name in _DIFFUSIONS},
+    "gcnmf": GraphMethod("gcnmf"),
+    "pemix": GraphMethod("pemix", "mixture"),
 }
 METHODS = {
-    "constant": Method("nothing", network="constant"),
+    "constant": GraphMethod("nothing", network="constant"),
     **PAPER_METHODS,
-    "context-pemix": Method("context"),
-    **{f"{name}-pe-mechanism": Method(name, "mechanism") for name in _DIFFUSIONS},
-    **{f"{name}-pe-downstream": Method(name, "downstream") for name in (*_DIFFUSIONS, "gcnmf")},
-    "pe-only-gcn": Method("nothing", "downstream"),
-    "pe-only-mlp": Method("nothing", "downstream", "mlp"),
-    "pe-only-linear": Method("nothing", "downstream", "linear"),
-    "pemix-no-pe": Method("pemix"),
-    "pemix-frozen": Method("pemix", "mixture", frozen=True),
+    "context-pemix": GraphMethod("context"),
+    **{f"{name}-pe-mechanism": GraphMethod(name, "mechanism") for name in _DIFFUSIONS},
+    **{
+        f"{name}-pe-downstream": GraphMethod(name, "downstream") for name in (*_DIFFUSIONS, "gcnmf")
+    },
+    "pe-only-gcn": GraphMethod("nothing", "downstream"),
+    "pe-only-mlp": GraphMethod("nothing", "downstream", "mlp"),
+    "pe-only-linear": GraphMethod("nothing", "downstream", "linear"),
+    "pemix-no-pe": GraphMethod("pemix"),
+    "pemix-frozen": GraphMethod("pemix", "mixture", frozen=True),
 }
 
 # The paper's Table 26. The controls that see no feature follow PEMix.
@@ -66,15 +68,16 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 }
 
 
-def make_settings(method: str, overrides: dict[str, Any]) -> Settings:
+def make_settings(method: str, overrides: dict[str, Any]) -> GraphSettings:
     require_known(method, METHODS, "graph method")
     defaults = _DEFAULTS.get(METHODS[method].filling, {})
-    return validated(Settings, defaults | overrides, f"The settings of {method}")
+    return validated(GraphSettings, defaults | overrides, f"The settings of {method}")
 
 
 def search_space(method: str) -> list[dict[str, Any]]:
     """Twelve candidates for every method that learns."""
-    rates, kind = (0.001, 0.003, 0.01), METHODS[method]
+    rates = (0.001, 0.003, 0.01)
+    kind = METHODS[method]
     if kind.network == "constant":
         return [{}]
     if kind.positions == "mixture":

@@ -14,12 +14,11 @@ from sklearn.metrics import f1_score, roc_auc_score
 from sklearn.model_selection import train_test_split
 from torch import Tensor
 
-from rdl_pemix.database.manifests import SPLITS
+from rdl_pemix.data.manifests import SPLITS
 from rdl_pemix.errors import InputError
-from rdl_pemix.homogeneous.data.graphs import Graph, Labelled, Series
-from rdl_pemix.mechanisms.neighbourhoods import ByEdges
-from rdl_pemix.mechanisms.registry import draw_mask
-from rdl_pemix.mechanisms.setting import Setting
+from rdl_pemix.homogeneous.graphs import Graph, Labelled, Series
+from rdl_pemix.missingness.mechanisms import draw_mask
+from rdl_pemix.missingness.neighbourhoods import ByEdges, Setting
 
 _WINDOWS_IN_A_BATCH = 32
 _MIXTURE_ROWS = 4096
@@ -34,12 +33,15 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-class Classification:
-    metric, sign, gradient_limit = "macro_f1", 1, 1.0
+class ClassificationProblem:
+    metric = "macro_f1"
+    sign = 1
+    gradient_limit = 1.0
     fisf = (0.5, 0.1, 0.5, 50)  # alpha, beta, gamma and steps in the paper's code
 
     def __init__(self, data: Labelled, mechanism: str | None, rate: float, seed: int) -> None:
-        self.data, self.outputs = data, int(data.labels.max()) + 1
+        self.data = data
+        self.outputs = int(data.labels.max()) + 1
         self.nodes = self._split(data.labels, seed)
         self.test_nodes = np.isin(np.arange(data.nodes), self.nodes["test"])
         self.injected = np.zeros(data.values.shape, bool)
@@ -56,7 +58,8 @@ class Classification:
         if data.standardise:
             mean, scale = _moments(x[self.nodes["train"]])
             x = (x - mean) / scale
-        self.x, self.calendar = x[:, None], np.empty((1, 0), np.float32)
+        self.x = x[:, None]
+        self.calendar = np.empty((1, 0), np.float32)
         self._labels = torch.from_numpy(data.labels.astype(np.int64))
 
     @staticmethod
@@ -111,8 +114,10 @@ class Classification:
         return {"test_auroc": float(np.mean(areas)) if areas else None}
 
 
-class Forecast:
-    metric, sign, gradient_limit = "mae", -1, 5.0
+class ForecastProblem:
+    metric = "mae"
+    sign = -1
+    gradient_limit = 5.0
     fisf = (0.5, 0.1, 0.5, 40)
     test_nodes = None
 
@@ -198,11 +203,11 @@ class Forecast:
         return {}
 
 
-Problem = Classification | Forecast
+GraphProblem = ClassificationProblem | ForecastProblem
 
 
-def make_problem(data: Graph, mechanism: str | None, rate: float, seed: int) -> Problem:
+def make_problem(data: Graph, mechanism: str | None, rate: float, seed: int) -> GraphProblem:
     if isinstance(data, Series):
-        return Forecast(data, mechanism, rate, seed)
+        return ForecastProblem(data, mechanism, rate, seed)
     assert isinstance(data, Labelled)
-    return Classification(data, mechanism, rate, seed)
+    return ClassificationProblem(data, mechanism, rate, seed)

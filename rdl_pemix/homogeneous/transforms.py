@@ -7,7 +7,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from rdl_pemix.errors import InputError
-from rdl_pemix.mechanisms.registry import check_mechanism, missing_mask
+from rdl_pemix.missingness.mechanisms import check_mechanism, missing_mask
 
 
 class InjectMissing(BaseTransform):
@@ -16,13 +16,16 @@ class InjectMissing(BaseTransform):
     def __init__(self, mechanism: str, rate: float, seed: int = 0, **options: Any) -> None:
         """`options` are `strength`, `hops` and `hidden_edges`, as in `missing_mask`."""
         check_mechanism(mechanism, rate)
-        self.mechanism, self.rate, self.seed = mechanism, rate, seed
+        self.mechanism = mechanism
+        self.rate = rate
+        self.seed = seed
         self.options = options
 
     def forward(self, data: Data) -> Data:
         if data.x is None or data.edge_index is None:
             raise InputError("InjectMissing needs a Data object with x and edge_index.")
-        x, labels = data.x.detach().cpu(), None if data.y is None else data.y.cpu()
+        x = data.x.detach().cpu()
+        labels = None if data.y is None else data.y.cpu()
         mask = missing_mask(
             self.mechanism,
             x,

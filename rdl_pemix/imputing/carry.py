@@ -6,12 +6,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from rdl_pemix.context.variables import cell_codes
-from rdl_pemix.context.visibility import count_visible
-from rdl_pemix.database.tables import Database, Link, Table
+from rdl_pemix.data.tables import Database, Link, Table
+from rdl_pemix.data.visibility import count_visible
+from rdl_pemix.features.variables import cell_codes
 from rdl_pemix.imputing.filler import Fill, Gaps, Scope
 from rdl_pemix.imputing.native import is_lost
-from rdl_pemix.imputing.settings import FillSettings
+from rdl_pemix.settings import FillSettings
 
 _JUDGED_ROWS = 4096
 
@@ -26,12 +26,14 @@ class CarryFiller:
         """Each column follows the key whose last values fit its latest rows before `cut` best."""
         choices: dict[str, dict[str, str]] = {}
         for name, columns in scope.columns.items():
-            table, links = database.tables[name], [x for x in database.links if x.child == name]
+            table = database.tables[name]
+            links = [x for x in database.links if x.child == name]
             rows = table.known_before(cut)[-_JUDGED_ROWS:]
             if table.time is None or not links or not len(rows):
                 continue
             for column in (c for c in columns if c.kind in ("numerical", "categorical")):
-                cells, errors = cell_codes(table, column), {}
+                cells = cell_codes(table, column)
+                errors = {}
                 for link in links:  # where nothing is carried, the error is that of a mean fill
                     carried = _last_observed(table, link, cells)[rows]
                     gaps = np.abs(np.nan_to_num(carried) - cells[rows])
@@ -47,7 +49,8 @@ class CarryFiller:
         links = {(x.child, x.column): x for x in database.links}
         fills: dict[str, dict[str, Fill]] = {}
         for name, found in gaps.items():
-            table, fills[name] = database.tables[name], {}
+            table = database.tables[name]
+            fills[name] = {}
             for column in (c for c in self.scope.columns[name] if c.name in found):
                 key = self.choices[name][column.name]
                 carried = _last_observed(table, links[name, key], cell_codes(table, column))
@@ -65,7 +68,8 @@ class CarryFiller:
 
 def _last_observed(table: Table, link: Link, cells: np.ndarray) -> np.ndarray:
     """For each row, the latest cell that is not NULL among its strictly earlier siblings."""
-    order, size = table.time_order(), len(table) + 1
+    order = table.time_order()
+    size = len(table) + 1
     ranks = np.flatnonzero(~np.isnan(cells[order]) & (link.parent_rows[order] >= 0))
     keys = np.sort(np.append(link.parent_rows[order[ranks]] * size + ranks, -1))
     earlier = count_visible(table.known_from[order], table.known_from)

@@ -8,16 +8,16 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtr
 
-from rdl_pemix.context.columns import Column
-from rdl_pemix.context.positions import FittedPositions, fit_positions, place_rows
-from rdl_pemix.context.surroundings import Source, plan_sources, read_source
-from rdl_pemix.context.variables import Variable, fit_variables, read_variables
-from rdl_pemix.database.manifests import Strict
-from rdl_pemix.database.tables import Database
+from rdl_pemix.data.columns import Column
+from rdl_pemix.data.manifests import Strict
+from rdl_pemix.data.tables import Database
+from rdl_pemix.features.positions import FittedPositions, fit_positions, place_rows
+from rdl_pemix.features.surroundings import Source, plan_sources, read_source
+from rdl_pemix.features.variables import Variable, fit_variables, read_variables
 from rdl_pemix.imputing.filler import Fill, Gaps, Scope
 from rdl_pemix.imputing.mixture import FactorMixture
 from rdl_pemix.imputing.native import is_lost, native_chance
-from rdl_pemix.imputing.settings import FillSettings
+from rdl_pemix.settings import FillSettings
 
 _EM_ROWS = 4096
 _MAX_EVIDENCE = 48
@@ -67,7 +67,8 @@ class ContextFiller:
         filler = cls(scope, plans, {}, fit_positions(database, cut, _POSITIONS) if placed else {})
         reader = _Reader(filler, database)
         for name, plan in plans.items():
-            own, around = reader.variables(name)[rows[name]], reader.sources(name, rows[name])
+            own = reader.variables(name)[rows[name]]
+            around = reader.sources(name, rows[name])
             plan.kept = _most_telling(own, around)
             evidence = reader.evidence(name, rows[name], around)
             seen = np.ma.masked_invalid(evidence)
@@ -110,10 +111,8 @@ class ContextFiller:
         )
 
     def _fill_table(self, reader: "_Reader", name: str, gaps: Gaps) -> dict[str, Fill]:
-        plan, rows = (
-            self.plans[name],
-            np.flatnonzero(np.any([gap.rates for gap in gaps.values()], 0)),
-        )
+        plan = self.plans[name]
+        rows = np.flatnonzero(np.any([gap.rates for gap in gaps.values()], 0))
         parts = []
         for part in np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1):
             cells = reader.variables(name)[part]
@@ -147,7 +146,8 @@ class _Reader:
     """Reads each table's variables once."""
 
     def __init__(self, filler: ContextFiller, database: Database) -> None:
-        self._filler, self._database = filler, database
+        self._filler = filler
+        self._database = database
         self.variables = cache(self._variables)
         self._placed = cache(lambda: place_rows(database, filler.positions))
 
@@ -170,7 +170,8 @@ class _Reader:
         return np.concatenate(parts, 1, dtype=np.float32)
 
     def evidence(self, name: str, rows: np.ndarray, sources: np.ndarray) -> np.ndarray:
-        plan, kept = self._filler.plans[name], sources[:, self._filler.plans[name].kept]
+        plan = self._filler.plans[name]
+        kept = sources[:, self._filler.plans[name].kept]
         if not plan.placed:
             return kept
         position = self._filler.positions[name].standardise(self._placed()[name][rows])

@@ -14,14 +14,13 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from rdl_pemix.access import OPEN, Access
-from rdl_pemix.database.filled import FRAME_MARK, Provenance
-from rdl_pemix.database.manifests import validated
-from rdl_pemix.database.schema_file import Schema, SchemaLike, read_schema
-from rdl_pemix.database.tables import Database
-from rdl_pemix.database.times import NEVER
+from rdl_pemix.data.manifests import validated
+from rdl_pemix.data.provenance import FRAME_MARK, Provenance
+from rdl_pemix.data.tables import Database
+from rdl_pemix.data.times import NEVER
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.imputing.copies import frames
-from rdl_pemix.imputing.copies.reading import declared_kinds
+from rdl_pemix.imputing.copies.originals import declared_kinds
 from rdl_pemix.imputing.imputer.concealing import pseudonyms, renamed, revealed
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled
 from rdl_pemix.imputing.imputer.memory import Memory
@@ -30,6 +29,7 @@ from rdl_pemix.imputing.imputer.stored import Stored
 from rdl_pemix.imputing.record import make_record, uncertainty_table
 from rdl_pemix.outputs import staged
 from rdl_pemix.report.filling import ImputationReport
+from rdl_pemix.sources.schema_file import SchemaFile, SchemaLike, read_schema
 
 Tables: TypeAlias = Mapping[str, pd.DataFrame] | pd.DataFrame | np.ndarray
 
@@ -219,7 +219,7 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def _fill(self, X: Tables) -> tuple[Database, DatabaseModel, Filled]:
         given = self._as_fitted(X)
         fitted = self.fitted_
-        schema = Schema.model_validate(fitted.structure)
+        schema = SchemaFile.model_validate(fitted.structure)
         if fitted.names is not None:
             given = {_LONE: _with_index(given[_LONE], fitted, schema)}
         database = _database(given, fitted.names is not None, schema, fitted.model.past_only)[0]
@@ -296,7 +296,7 @@ def _with_columns(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     return frame.set_axis(names, axis=1)
 
 
-def _with_index(frame: pd.DataFrame, fitted: _Fitted, schema: Schema) -> pd.DataFrame:
+def _with_index(frame: pd.DataFrame, fitted: _Fitted, schema: SchemaFile) -> pd.DataFrame:
     """The `frame`, with NULLs for what the index held at `fit`, if its own does not hold that."""
     read = {column.name for column in fitted.model.tables[_LONE].columns}
     read |= set(filter(None, [schema.table(_LONE).time, *schema.table(_LONE).columns]))
@@ -305,8 +305,8 @@ def _with_index(frame: pd.DataFrame, fitted: _Fitted, schema: Schema) -> pd.Data
 
 
 def _database(
-    given: Mapping[str, pd.DataFrame], lone: bool, schema: Schema, past_only: bool
-) -> tuple[Database, Schema, int | None]:
+    given: Mapping[str, pd.DataFrame], lone: bool, schema: SchemaFile, past_only: bool
+) -> tuple[Database, SchemaFile, int | None]:
     tables = {name: frames.to_arrow(name, frame) for name, frame in given.items()}
     if lone:
         return frames.lone_table(_LONE, tables[_LONE], schema), schema, None

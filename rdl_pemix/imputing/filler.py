@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from rdl_pemix.context.columns import Column
-from rdl_pemix.database.tables import Database, Table
+from rdl_pemix.data.columns import Column
+from rdl_pemix.data.tables import Database, Table
 
 
 class Gap(NamedTuple):

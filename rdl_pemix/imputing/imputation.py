@@ -9,19 +9,16 @@ from typing import Any
 import numpy as np
 
 from rdl_pemix.access import Access
-from rdl_pemix.database.filled import (
+from rdl_pemix.data.provenance import (
     DRAWS,
     IMPUTATION_RECORD,
     UNCERTAINTY,
     Provenance,
     record_folder,
 )
-from rdl_pemix.database.opening import DatasetLike, is_source, open_dataset
-from rdl_pemix.database.schema_file import SchemaLike, read_schema
-from rdl_pemix.database.sources.files import is_table_file
-from rdl_pemix.database.sources.opening import open_source
-from rdl_pemix.database.sql import workspace
-from rdl_pemix.database.times import NEVER
+from rdl_pemix.data.sql import workspace
+from rdl_pemix.data.times import NEVER
+from rdl_pemix.datasets.opening import DatasetLike, is_source, open_dataset
 from rdl_pemix.errors import InputError, is_address, warn
 from rdl_pemix.imputing.copies.dataset_copy import DatasetCopy
 from rdl_pemix.imputing.copies.originals import Original, RawSource, file_name
@@ -31,6 +28,9 @@ from rdl_pemix.imputing.record import make_record, uncertainty_table
 from rdl_pemix.outputs import check_apart, check_output, check_page, staged
 from rdl_pemix.report.filling import ImputationReport
 from rdl_pemix.report.progress import Progress
+from rdl_pemix.sources.files import is_table_file
+from rdl_pemix.sources.readers import open_source
+from rdl_pemix.sources.schema_file import SchemaLike, read_schema
 
 
 def impute(
@@ -69,7 +69,8 @@ def impute(
         check_page(html, overwrite)
     options = {"encoding": encoding, "decimal": decimal, "date_order": date_order}
     with _opened(dataset, out, past_only, schema, options, include) as original:
-        database, cut = original.database, original.cut if past_only else None
+        database = original.database
+        cut = original.cut if past_only else None
         request = Request(
             *chosen(columns, skip, database.feature_names()),
             past_only=past_only,
@@ -123,7 +124,8 @@ def _staged_file(file: Path, overwrite: bool, access: Access) -> Iterator[Path]:
 
 def _output_file(dataset: str | Path, out: str | Path, overwrite: bool) -> Path | None:
     """`out`, if the copy is to be one file: the source is one, and `out` is named like one."""
-    source, target = Path(dataset).expanduser(), Path(out).expanduser()
+    source = Path(dataset).expanduser()
+    target = Path(out).expanduser()
     if is_address(dataset) or not source.is_file() or not target.suffix or target.is_dir():
         return None
     if (is_table_file(source) or is_table_file(target)) and source.suffix != target.suffix:

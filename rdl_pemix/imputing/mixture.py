@@ -48,7 +48,8 @@ class FactorMixture:
     @classmethod
     def fit(cls, x: np.ndarray, components: int, rank: int, iterations: int = 12) -> Self:
         """By EM on the observed values of standardised rows. The start is deterministic."""
-        patterns, mixture = _Patterns.of(x), cls._start(x, components, min(rank, x.shape[1]))
+        patterns = _Patterns.of(x)
+        mixture = cls._start(x, components, min(rank, x.shape[1]))
         for _ in range(iterations):
             mixture = cls._maximise(x, patterns, mixture._infer(x, patterns))
         return mixture
@@ -76,7 +77,8 @@ class FactorMixture:
         return np.where(missing, mean, x[:, :columns]), variance * missing
 
     def _infer(self, x: np.ndarray, patterns: _Patterns) -> _Posterior:
-        (components, columns, rank), (seen, of_row) = self.loadings.shape, patterns
+        (components, columns, rank) = self.loadings.shape
+        (seen, of_row) = patterns
         scaled = self.loadings / self.noise[..., None]
         outer = (scaled[..., None] * self.loadings[..., None, :]).reshape(components, columns, -1)
         precision = (seen @ outer).reshape(components, len(seen), rank, rank) + np.eye(rank)
@@ -92,7 +94,8 @@ class FactorMixture:
     @classmethod
     def _maximise(cls, x: np.ndarray, patterns: _Patterns, posterior: _Posterior) -> Self:
         """Each column is regressed on the factors and a constant, over the rows that observe it."""
-        (seen, of_row), shares = patterns, softmax(posterior.log_joint, 1).T
+        (seen, of_row) = patterns
+        shares = softmax(posterior.log_joint, 1).T
         components, rows, rank = posterior.latent.shape
         inputs = np.concatenate([posterior.latent, np.ones((components, rows, 1))], 2)
         weighted = inputs * shares[..., None]
@@ -105,7 +108,8 @@ class FactorMixture:
             components, -1, rank + 1, rank + 1
         )
         values = np.nan_to_num(x)
-        cross, counts = values.T @ weighted, gram[..., -1, -1].copy()
+        cross = values.T @ weighted
+        counts = gram[..., -1, -1].copy()
         slopes = np.linalg.solve(gram + _PRIOR_ROWS * np.eye(rank + 1), cross[..., None])[..., 0]
         residual = shares @ values**2 - (slopes * cross).sum(2)
         noise = ((residual + _PRIOR_ROWS) / (counts + _PRIOR_ROWS)).clip(_MIN_NOISE)
@@ -117,7 +121,8 @@ class FactorMixture:
         """The principal components, around the centres of slices along the first of them."""
         values = np.nan_to_num(x)
         sizes, directions = np.linalg.eigh(values.T @ values / len(values))
-        sizes, directions = sizes[::-1].clip(0), directions[:, ::-1]
+        sizes = sizes[::-1].clip(0)
+        directions = directions[:, ::-1]
         directions = directions * np.sign(
             directions[np.abs(directions).argmax(0), range(len(sizes))]
         )

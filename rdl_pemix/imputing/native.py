@@ -5,9 +5,9 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, logit
 
-from rdl_pemix.context.visibility import count_visible
-from rdl_pemix.database.manifests import Strict
-from rdl_pemix.database.tables import Table
+from rdl_pemix.data.manifests import Strict
+from rdl_pemix.data.tables import Table
+from rdl_pemix.data.visibility import count_visible
 
 _KNOTS = 32
 _USUAL_ROWS = 300
@@ -42,13 +42,16 @@ class NativeNulls(Strict):
         if table.time is not None:
             late = table.time >= self.knots[-1]
             order = table.time_order()
-            times, nulls = table.time[order], null[order]
-            then, now = np.array(self.shares), _shares_before(times, nulls, np.array(self.knots))
+            times = table.time[order]
+            nulls = null[order]
+            then = np.array(self.shares)
+            now = _shares_before(times, nulls, np.array(self.knots))
             excess = np.append(0, _excess(now, then, count_visible(times, np.array(self.knots))))
             rate = excess[np.searchsorted(self.knots, horizons, side="right")]
             end = count_visible(times, horizons[late])
             start = (end - _RECENT_ROWS).clip(count_visible(times, self.knots[-1]))
-            totals, own = np.append(0, nulls.cumsum()), horizons[late] <= table.time[late]
+            totals = np.append(0, nulls.cumsum())
+            own = horizons[late] <= table.time[late]
             count = end - start + own
             rate[late] = _excess(
                 (totals[end] - totals[start] + own) / count,

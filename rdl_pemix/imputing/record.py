@@ -6,23 +6,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from rdl_pemix.database.filled import FORMAT_VERSION
-from rdl_pemix.database.tables import Database, Table
-from rdl_pemix.database.times import null_mask
+from rdl_pemix.data.provenance import FORMAT_VERSION
+from rdl_pemix.data.tables import Database, Table
+from rdl_pemix.data.times import null_mask
 from rdl_pemix.imputing.imputer.column_model import ColumnModel, Fills
 from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled, Unfilled
 from rdl_pemix.imputing.imputer.numbers import NumberModel
 from rdl_pemix.imputing.imputer.plan import ruled_out
 
-_BINS, _CATEGORIES = 20, 6
+_BINS = 20
+_CATEGORIES = 6
 
 
 def make_record(
     database: Database, model: DatabaseModel, filled: Filled, unfilled: Sequence[Unfilled]
 ) -> dict[str, Any]:
     """The columns of `database` that `model` has `filled`, and the NULLs that it left."""
-    columns, skipped, rules = [], [], []
+    columns = []
+    skipped = []
+    rules = []
     for name, fitted in model.tables.items():
         table = database.tables[name]
         for column, fills in filled[name].items():

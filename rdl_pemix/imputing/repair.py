@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rdl_pemix.context.columns import SPREAD, Column, numbers_of_scores
-from rdl_pemix.context.schema import Schema, TableSpec
-from rdl_pemix.context.variables import cell_codes
-from rdl_pemix.database.columns import to_numbers, to_strings
-from rdl_pemix.database.labels import Target
-from rdl_pemix.database.tables import Database, Table
+from rdl_pemix.data.columns import SPREAD, Column, numbers_of_scores
+from rdl_pemix.data.kinds import to_numbers, to_strings
+from rdl_pemix.data.tables import Database, Table
+from rdl_pemix.features.schema import Schema, TableSpec
+from rdl_pemix.features.variables import cell_codes
 from rdl_pemix.imputing.carry import CarryFiller
 from rdl_pemix.imputing.context_filler import ContextFiller
 from rdl_pemix.imputing.filler import Fill, Filler, Gap, Scope
 from rdl_pemix.imputing.native import NativeNulls
-from rdl_pemix.imputing.settings import FillSettings
-from rdl_pemix.masking.injection import Masks
+from rdl_pemix.missingness.injection import Masks
+from rdl_pemix.settings import FillSettings
+from rdl_pemix.tasks.labels import Target
 
 _FILLERS: dict[str, type[ContextFiller] | type[CarryFiller]] = {
     "context": ContextFiller,
@@ -48,10 +48,8 @@ class Repair:
         filler = _FILLERS[settings.fill].fit(database, scope, cut, settings)
         natives: dict[str, dict[str, NativeNulls]] = {}
         for name, columns in filler.columns().items():
-            table, own = (
-                database.tables[name],
-                (c for c in scope.columns[name] if c.name in columns),
-            )
+            table = database.tables[name]
+            own = (c for c in scope.columns[name] if c.name in columns)
             natives[name] = {c.name: NativeNulls.fit(table, _nulls(table, c), cut) for c in own}
         return cls(scope, filler, natives)
 
@@ -84,7 +82,8 @@ class Repair:
             table = database.tables[name]
             for column in (c for c in self.scope.columns[name] if c.name in natives):
                 if lost is None:
-                    null, horizons = _nulls(table, column), self.scope.horizons(table)
+                    null = _nulls(table, column)
+                    horizons = self.scope.horizons(table)
                     rates = natives[column.name].outage_rate(table, null, horizons)
                 else:  # a rate above 1 outweighs any chance of a native NULL
                     rates = 1e9 * lost.get(name, {}).get(column.name, np.zeros(len(table)))
@@ -104,7 +103,8 @@ class Repair:
 
     @classmethod
     def restore(cls, state: Mapping[str, Any], schema: Schema, target: Target, fill: str) -> Self:
-        scope, own = _scope(schema, target), dict(state)
+        scope = _scope(schema, target)
+        own = dict(state)
         natives = {
             name: {column: NativeNulls(**fields) for column, fields in columns.items()}
             for name, columns in own.pop("natives").items()
@@ -142,7 +142,8 @@ def _nulls(table: Table, column: Column) -> np.ndarray:
 
 
 def _with_fill(table: Table, column: Column, fill: Fill) -> pa.Array:
-    values, where = table.column(column.name), f"{table.name}.{column.name}"
+    values = table.column(column.name)
+    where = f"{table.name}.{column.name}"
     if column.kind == "numerical":
         numbers = to_numbers(values, where)
         numbers[fill.rows] = numbers_of_scores(column, fill.values)

@@ -13,7 +13,7 @@ from torch_frame import TensorFrame, stype
 from torch_frame.data import MultiEmbeddingTensor, StatType
 from torch_frame.nn import FeatureEncoder, StypeWiseFeatureEncoder
 
-from rdl_pemix.context.columns import MAX_DEVIATIONS
+from rdl_pemix.data.columns import MAX_DEVIATIONS
 from rdl_pemix.nn.mixture import Mixture
 
 MIN_VARIANCE = 0.01
@@ -40,7 +40,8 @@ class Cells:
 def with_positions(frame: TensorFrame, positions: Tensor) -> TensorFrame:
     """Append positions to the numerical columns. They steer the mixture and yield no token."""
     names = [f"{_POSITION}{i}" for i in range(positions.size(1))]
-    features, columns = dict(frame.feat_dict), dict(frame.col_names_dict)
+    features = dict(frame.feat_dict)
+    columns = dict(frame.col_names_dict)
     real = [name for name in columns.get(stype.numerical, []) if not name.startswith(_POSITION)]
     if real:
         positions = torch.cat([features[stype.numerical][:, : len(real)], positions], 1)
@@ -101,7 +102,8 @@ class MeanFillEncoder(FeatureEncoder):
             values = frame.feat_dict[kind]
             if kind == stype.numerical:
                 values = self.standardise(values)
-                null, values = values.isnan(), values.nan_to_num()
+                null = values.isnan()
+                values = values.nan_to_num()
             elif kind == stype.categorical:
                 null = values < 0
             elif kind == stype.timestamp:
@@ -116,7 +118,8 @@ class MeanFillEncoder(FeatureEncoder):
             else:  # a NULL list is stored as [-1]
                 first = nn.functional.pad(values.values, (0, 1))[values.offset[:-1]]
                 null = ((values.offset.diff() > 0) & (first < 0)).view(len(frame), values.num_cols)
-            cells.values[kind], cells.nulls[kind] = values, null
+            cells.values[kind] = values
+            cells.nulls[kind] = null
         return cells
 
     def forward(self, tf: TensorFrame) -> tuple[Tensor, list[str]]:

@@ -38,18 +38,24 @@ def norm_relu_drop(
     """`affine` holds a shift of `x`, then the norm's weight and bias. A value is dropped where its
     random byte is below `threshold`. Last, `skip` is added if it has rows."""
     rows, width = x.shape
-    shift, weight, bias = affine[0], affine[1], affine[2]
+    shift = affine[0]
+    weight = affine[1]
+    bias = affine[2]
     scale = np.float32(256 / (256 - threshold))
     for i in prange(rows):
-        row, result, own = x[i], out[i], draws[np.int64(i) if threshold else 0]
-        mean, square = np.float32(0), np.float32(0)
+        row = x[i]
+        result = out[i]
+        own = draws[np.int64(i) if threshold else 0]
+        mean = np.float32(0)
+        square = np.float32(0)
         for j in range(width):
             mean += row[j] + shift[j]
         mean /= np.float32(width)
         for j in range(width):
             square += (row[j] + shift[j] - mean) * (row[j] + shift[j] - mean)
         gain = np.float32(1 / np.sqrt(square / width + epsilon))
-        statistics[i, 0], statistics[i, 1] = mean, gain
+        statistics[i, 0] = mean
+        statistics[i, 1] = gain
         for j in range(width):
             value = ((row[j] + shift[j] - mean) * gain * weight[j] + bias[j]) * scale
             result[j] = np.float32(0) if (value <= 0) | (own[j] < np.uint8(threshold)) else value
@@ -72,14 +78,24 @@ def norm_relu_drop_gradients(
 ) -> None:
     """`by_affine` is [parts, 3, width] of zeros."""
     rows, width = x.shape
-    shift, weight, bias = affine[0], affine[1], affine[2]
-    scale, parts = np.float32(256 / (256 - threshold)), len(by_affine)
+    shift = affine[0]
+    weight = affine[1]
+    bias = affine[2]
+    scale = np.float32(256 / (256 - threshold))
+    parts = len(by_affine)
     for part in prange(parts):
-        by_shift, by_weight, by_bias = by_affine[part, 0], by_affine[part, 1], by_affine[part, 2]
+        by_shift = by_affine[part, 0]
+        by_weight = by_affine[part, 1]
+        by_bias = by_affine[part, 2]
         for i in range(rows * part // parts, rows * (part + 1) // parts):
-            row, given, own, result = x[i], gradient[i], draws[i if threshold else 0], by_x[i]
-            mean, gain = statistics[i, 0], statistics[i, 1]
-            total, along = np.float32(0), np.float32(0)
+            row = x[i]
+            given = gradient[i]
+            own = draws[i if threshold else 0]
+            result = by_x[i]
+            mean = statistics[i, 0]
+            gain = statistics[i, 1]
+            total = np.float32(0)
+            along = np.float32(0)
             for j in range(width):
                 score = (row[j] + shift[j] - mean) * gain
                 kept = (score * weight[j] + bias[j] > 0) & (own[j] >= np.uint8(threshold))
@@ -89,7 +105,8 @@ def norm_relu_drop_gradients(
                 result[j] = passed * weight[j]
                 total += passed * weight[j]
                 along += passed * weight[j] * score
-            total, along = total / np.float32(width), along * gain / np.float32(width)
+            total = total / np.float32(width)
+            along = along * gain / np.float32(width)
             for j in range(width):
                 result[j] = gain * (result[j] - total - (row[j] + shift[j] - mean) * along)
                 by_shift[j] += result[j]
@@ -104,7 +121,9 @@ def scatter_groups(
     for thread in prange(threads):
         end = 0
         for i in range(len(counts)):
-            row, start, end = gradient[i], end, end + counts[i]
+            row = gradient[i]
+            start = end
+            end = end + counts[i]
             for entry in range(start, end):
                 if threads == 1 or (index[entry] >> 3) % threads == thread:
                     target = out[index[entry]]

@@ -1,20 +1,100 @@
 """The first layer of PEMix (Chialà et al.) and, without positions, of GCNmf (Taguchi et al.)."""
 
+import math
 import warnings
 from contextlib import suppress
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 from torch import Tensor, nn
+from torch_geometric.nn.conv.gcn_conv import gcn_norm
 
 from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.nn.expected_relu import expected_relu
 from rdl_pemix.nn.mixture import Mixture
-from rdl_pemix.nn.propagation import Propagation
+
+_TINY_VARIANCE = 1e-12
+_TAIL = 10.0
 
 _EXTRA_VARIANCES = (1e-3, 0.01, 0.1)  # the next is tried if a component collapses
+
+
+def expected_relu(mean: Tensor, variance: Tensor) -> Tensor:
+    """m Φ(m/s) + s φ(m/s). At zero variance it is ReLU, with ReLU's gradient."""
+    return _ExpectedReLU.apply(mean, variance)
+
+
+class _ExpectedReLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, mean: Tensor, variance: Tensor) -> Tensor:
+        certain = variance <= _TINY_VARIANCE
+        deviation = variance.masked_fill(certain, 1).sqrt_()
+        z = (mean / deviation).clamp_(-_TAIL, _TAIL)
+        certain |= z.abs() >= _TAIL
+        slope = torch.where(certain, mean > 0, torch.erfc(z * -math.sqrt(0.5)).mul_(0.5))
+        density = (
+            z.square_().mul_(-0.5).exp_().div_(math.sqrt(2 * math.pi)).masked_fill_(certain, 0)
+        )
+        ctx.save_for_backward(slope, (density / deviation).mul_(0.5))
+        return density.mul_(deviation).addcmul_(mean, slope)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        by_mean, by_variance = ctx.saved_tensors
+        return gradient * by_mean, gradient * by_variance
+
+
+class Propagation:
+    """Messages flow from `edge_index[0]` to `edge_index[1]`. The weights get no gradient."""
+
+    def __init__(self, edge_index: Tensor, weights: Tensor, nodes: int) -> None:
+        self._edges = edge_index
+        self._weights = weights.detach()
+        self._nodes = nodes
+        self.matrix = self._csr(edge_index.flip(0))
+        self.transposed = self._csr(edge_index)
+
+    @classmethod
+    def of_gcn(cls, edge_index: Tensor, weights: Tensor, nodes: int) -> "Propagation":
+        """With self-loops and GCN's symmetric normalisation."""
+        edge_index, weights = gcn_norm(edge_index, weights, nodes)
+        return cls(edge_index, weights, nodes)
+
+    def _csr(self, index: Tensor) -> Tensor:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse ")  # "... support is in beta state"
+            shape = (self._nodes, self._nodes)
+            return torch.sparse_coo_tensor(index, self._weights, shape).to_sparse_csr()
+
+    @cached_property
+    def squared(self) -> "Propagation":
+        """Entry by entry: what carries independent variances."""
+        entries = self.transposed.to_sparse_coo()  # with parallel edges already summed
+        return Propagation(entries.indices(), entries.values().square(), self._nodes)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _Product.apply(x.flatten(1), self.matrix, self.transposed).view(x.shape)
+
+    def linear(self, x: Tensor, weight: Tensor) -> Tensor:
+        """P x W, propagating on whichever side is cheaper."""
+        passes = 2 if x.requires_grad else 1
+        return self(x) @ weight if passes * len(weight) <= 2 * weight.size(1) else self(x @ weight)
+
+
+class _Product(torch.autograd.Function):
+    """Torch would transpose the sparse matrix anew in every backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, matrix: Tensor, transposed: Tensor) -> Tensor:
+        ctx.transposed = transposed
+        return matrix @ x.contiguous()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.transposed @ gradient.contiguous(), None, None
 
 
 class PEMixConv(nn.Module):
@@ -87,7 +167,9 @@ class PEMixConv(nn.Module):
         if not missing.any():
             return known.relu()
 
-        columns, weight, holes = len(self.weight), self.weight.unsqueeze(1), missing.to(x.dtype)
+        columns = len(self.weight)
+        weight = self.weight.unsqueeze(1)
+        holes = missing.to(x.dtype)
         means, variances = (
             m.T[:columns, :, None] for m in (self.mixture.means, self.mixture.variances)
         )

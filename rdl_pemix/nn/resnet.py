@@ -12,12 +12,9 @@ from torch_frame import TensorFrame, stype
 from torch_frame.nn import EmbeddingEncoder, ResNet
 from torch_frame.nn.models.resnet import FCResidualBlock
 
-from rdl_pemix.nn.activation import norm_relu_dropout
-from rdl_pemix.nn.dropout import dropout
 from rdl_pemix.nn.encoders import Cells, MeanFillEncoder, MixtureEncoder
-from rdl_pemix.nn.expected_relu import expected_relu
-from rdl_pemix.nn.gather import gather, gather_sum
-from rdl_pemix.nn.products import linear
+from rdl_pemix.nn.layers import dropout, gather, gather_sum, linear, norm_relu_dropout
+from rdl_pemix.nn.mixture_conv import expected_relu
 
 
 def before_last_layer(resnet: ResNet, frame: TensorFrame, analytic: bool) -> Tensor:
@@ -51,7 +48,8 @@ def _expected_activation(
 ) -> Tensor:
     """The posterior mean of ReLU(norm(z)). Each component's mean fixes the norm's statistics."""
     assert cells.posterior is not None
-    (rows, posterior), norm = cells.posterior, block.norm1
+    (rows, posterior) = cells.posterior
+    norm = block.norm1
     shift, variance = encoder.by_component(cells, _by_column(encoder, block.lin1.weight))
     means = gather(hidden, rows).unsqueeze(1) + shift
     gain = norm.weight.square() / (means.var(2, correction=0, keepdim=True) + norm.eps)
@@ -70,16 +68,20 @@ def _first_layer(
     encoder: MeanFillEncoder, cells: Cells, rows: int, block: FCResidualBlock
 ) -> tuple[Tensor, Tensor]:
     """The first block's `lin1` and `shortcut`, applied to tokens that are never built."""
-    channels, like = encoder.channels, block.lin1.weight
+    channels = encoder.channels
+    like = block.lin1.weight
     if block.shortcut is None:  # a single column passes through unchanged
         skip_weight = torch.eye(channels, dtype=like.dtype, device=like.device)
         skip_bias = like.new_zeros(channels)
     else:
-        skip_weight, skip_bias = block.shortcut.weight, block.shortcut.bias
+        skip_weight = block.shortcut.weight
+        skip_bias = block.shortcut.bias
     weight = torch.cat([block.lin1.weight, skip_weight])
     bias = torch.cat([block.lin1.bias, skip_bias])
     width = len(weight)
-    features, folded, looked_up = [], [], None
+    features = []
+    folded = []
+    looked_up = None
     for kind, kind_maps in _by_column(encoder, weight).items():
         if kind == stype.categorical:
             looked_up = _look_up(encoder.part(kind), cells.values[kind], kind_maps)
@@ -105,7 +107,8 @@ def _dense_terms(
     encoder: MeanFillEncoder, cells: Cells, kind: stype, maps: Tensor
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Pairs of cell features and their map onto the first layer's outputs."""
-    part, values = encoder.part(kind), cells.values[kind]
+    part = encoder.part(kind)
+    values = cells.values[kind]
     if kind == stype.numerical:
         yield values, part.weight.unsqueeze(1) @ maps
     elif kind == stype.timestamp:

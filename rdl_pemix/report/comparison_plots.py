@@ -43,7 +43,8 @@ def outage_plot(comparison: Mapping[str, Any], form: str = "svg") -> bytes | Non
 
 def _robustness_curves(comparison: Mapping[str, Any]) -> Figure | None:
     """One panel for each mechanism, with one standard deviation over seeds shaded."""
-    areas, score = comparison["areas"], comparison["score"]
+    areas = comparison["areas"]
+    score = comparison["score"]
     if not (mechanisms := list(dict.fromkeys(row["mechanism"] for row in areas))):
         return None
     summary = {(row["injection"], row["method"]): row for row in comparison["summary"]}
@@ -54,7 +55,8 @@ def _robustness_curves(comparison: Mapping[str, Any]) -> Figure | None:
         axes.set_visible(False)
     for axes, mechanism in zip(grid.flat, mechanisms, strict=False):
         for row in (row for row in areas if row["mechanism"] == mechanism):
-            method, rates = row["method"], row["rates"]
+            method = row["method"]
+            rates = row["rates"]
             points = [
                 summary.get((f"{mechanism}:{rate:g}", method)) or summary["none", method]
                 for rate in rates
@@ -81,7 +83,8 @@ def _outages(comparison: Mapping[str, Any]) -> Figure | None:
     """Each method's score under each outage, beside the baseline's without one."""
     if not (found := comparison["recoveries"]):
         return None
-    score, baseline = comparison["score"], found[0]["baseline"]
+    score = comparison["score"]
+    baseline = found[0]["baseline"]
     summary = {
         (row["injection"], row["method"]): row[f"{score}_mean"] for row in comparison["summary"]
     }
@@ -89,7 +92,8 @@ def _outages(comparison: Mapping[str, Any]) -> Figure | None:
     outages, methods = (
         list(dict.fromkeys(row[n] for row in found)) for n in ("injection", "method")
     )
-    methods, clean = [baseline, *methods], summary["none", baseline]
+    methods = [baseline, *methods]
+    clean = summary["none", baseline]
     lines = -(-len(outages) // 3)
     figure = Figure(figsize=(9, lines * (1.1 + 0.38 * len(methods))), layout="constrained")
     grid = figure.subplots(lines, min(len(outages), 3), sharex=True, sharey=True, squeeze=False)
@@ -127,7 +131,8 @@ def _intervals(comparison: Mapping[str, Any]) -> Figure | None:
     if not (rows := [row for row in rows if row["method"] != "constant"]):
         return None
     figure = Figure(figsize=(9, 0.9 + 0.2 * len(rows)), layout="constrained")
-    axes, labels = figure.subplots(), []
+    axes = figure.subplots()
+    labels = []
     for place, row in enumerate(rows):
         colour = _VERDICTS.get(row["verdict"], "#777777")
         axes.plot([row["low"], row["high"]], [place, place], color=colour)

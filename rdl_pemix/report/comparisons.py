@@ -1,10 +1,15 @@
-"""A comparison as tables: scores, areas, and paired differences."""
+"""A comparison as sections of scores, areas and paired differences, and as files."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
-from rdl_pemix.report.rendering import print_sections
+import pandas as pd
+
+from rdl_pemix.report.comparison_plots import comparison_figures
+from rdl_pemix.report.figures import file_stems, picture_files
+from rdl_pemix.report.paper_tables import paper_tables
+from rdl_pemix.report.rendering import as_html, latex, markdown, print_sections
 from rdl_pemix.report.scores import (
     format_score,
     format_settings,
@@ -13,8 +18,11 @@ from rdl_pemix.report.scores import (
     shown_scores,
 )
 from rdl_pemix.report.section import Section, deferred
+from rdl_pemix.report.table_files import csv_text
 
 _PLOT_OF_COLUMN = {"area": "robustness", "gap": "intervals", "won back": "outages"}
+
+_RUN_COLUMNS = ["injection", "method", "seed", "val", "test_frozen", "test_rolling", "best_epoch"]
 
 
 def illustrated(
@@ -44,10 +52,12 @@ def print_recoveries(comparison: Mapping[str, Any]) -> None:
 
 
 def comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
-    summary, runs = comparison["summary"], comparison["runs"]
+    summary = comparison["summary"]
+    runs = comparison["runs"]
     scores = shown_scores(runs)
     score = scores.get(comparison["score"], "test")
-    task, injected = comparison["task"], any(run["injection"] for run in runs)
+    task = comparison["task"]
+    injected = any(run["injection"] for run in runs)
 
     def keys(row: Mapping[str, Any]) -> list[str]:
         return [row["injection"]] * injected + [row["method"]]
@@ -108,11 +118,13 @@ def failure_sections(failures: Iterable[Mapping[str, str]]) -> list[Section]:
 def _recovery_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
     if not (found := comparison["recoveries"]):
         return
-    score, baseline = comparison["score"], found[0]["baseline"]
+    score = comparison["score"]
+    baseline = found[0]["baseline"]
     means = {(r["injection"], r["method"]): r[f"{score}_mean"] for r in comparison["summary"]}
     rows = [["none", baseline, format_score(means["none", baseline]), "", ""]]
     for outage in dict.fromkeys(row["injection"] for row in found):
-        own, name = [r for r in found if r["injection"] == outage], outage.removeprefix("outage ")
+        own = [r for r in found if r["injection"] == outage]
+        name = outage.removeprefix("outage ")
         rows.append([name, baseline, format_score(means[outage, baseline]), "", ""])
         rows += [
             ["", row["method"], format_score(means[outage, row["method"]]), *_won_back(row)]
@@ -160,3 +172,28 @@ def _injection_notes(runs: list[Mapping[str, Any]]) -> Iterator[str]:
                 ends = dict.fromkeys(f"{value:.0%}" for value in (found[0], found[-1]))
                 spans.append(f"{split} {' to '.join(ends)}")
         yield f"{injection} removed {', '.join(spans)}."
+
+
+def comparison_files(
+    comparisons: Sequence[dict[str, Any]], title: str
+) -> dict[str, str | bytes | None]:
+    """Each file's content, or None where there is nothing to write."""
+    files: dict[str, str | bytes | None] = {}
+    sections = []
+    for one, stem in zip(comparisons, file_stems(c["task"] for c in comparisons), strict=True):
+        figures = comparison_figures(one)
+        sections += illustrated(one, figures)
+        for name, figure in figures.items():
+            files |= picture_files(f"{name}-{stem}", figure)
+    files["results.md"] = markdown(title, sections)
+    files["results.tex"] = latex(sections, paper_tables({"comparisons": comparisons}))
+    files["report.html"] = as_html(title, sections, whole_page=True) if comparisons else None
+    for part in ("summary", "differences", "areas", "recoveries", "runs"):
+        rows = [
+            {name: one[name] for name in ("dataset", "task", "metric")}
+            | ({name: row[name] for name in _RUN_COLUMNS} if part == "runs" else row)
+            for one in comparisons
+            for row in one[part]
+        ]
+        files[f"{part}.csv"] = csv_text(pd.DataFrame(rows)) if rows else None
+    return files

@@ -1,12 +1,77 @@
-"""What an imputer did, as titled tables for the terminal and the HTML page."""
+"""What an imputer did, as sections with their plots."""
 
 from typing import Any
 
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
 from rdl_pemix.errors import listed
+from rdl_pemix.report.figures import BLUE, GREY, new_figure, shortened
 from rdl_pemix.report.report import Report
 from rdl_pemix.report.section import Section, deferred
 
+_ACROSS = 3
+
 _MOST_DRAWN = 48
+
+
+def error_plot(columns: list[dict[str, Any]]) -> Figure | None:
+    """Each column's error as a share of the baseline's."""
+    pairs = [(title_of(column), *errors_of(column)) for column in columns]
+    shares = [(name, ours / theirs) for name, ours, theirs in pairs if ours is not None and theirs]
+    if not shares:
+        return None
+    axes = new_figure(0.8 + 0.24 * len(shares)).subplots()
+    names, values = zip(*shares, strict=True)
+    bars = axes.barh(range(len(names)), values, color=BLUE)
+    axes.bar_label(bars, [f"{value:.0%}" for value in values], padding=3)
+    axes.axvline(1, color=GREY, linestyle="--", zorder=0)
+    axes.set_yticks(range(len(names)), list(map(shortened, names)))
+    axes.set(xlim=(0, 1.1 * max(1, *values)), ylim=(len(names) - 0.4, -0.6))
+    axes.set_xlabel("error on hidden cells, as a share of the median's or mode's")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    return axes.get_figure(root=True)
+
+
+def value_plot(columns: list[dict[str, Any]]) -> Figure | None:
+    """A panel for each column, with the shares of its observed and of its filled values."""
+    if not columns:
+        return None
+    rows = -(-len(columns) // _ACROSS)
+    figure = new_figure(0.4 + 1.7 * rows)
+    for place, column in enumerate(columns, 1):
+        _compare(figure.add_subplot(rows, _ACROSS, place), column)
+    figure.legend(
+        *figure.axes[0].get_legend_handles_labels(),
+        loc="outside upper left",
+        ncols=2,
+        frameon=False,
+    )
+    return figure
+
+
+def _compare(axes: Axes, column: dict[str, Any]) -> None:
+    shape = column["distribution"]
+    observed, filled = (np.array(shape[n]) / max(sum(shape[n]), 1) for n in ("observed", "filled"))
+    # A long title then runs over its own labels, and not off the page.
+    axes.set_title(shortened(title_of(column), 34), fontsize=9, loc="right")
+    if "edges" in shape:
+        axes.stairs(observed, shape["edges"], fill=True, color=GREY, alpha=0.5, label="observed")
+        axes.stairs(filled, shape["edges"], color=BLUE, linewidth=1.5, label="filled")
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+        return
+    labels = [shortened(label, 14) for label in shape["labels"]] + ["others"] * bool(
+        observed[-1] or filled[-1]
+    )
+    places = np.arange(len(labels))
+    axes.barh(places - 0.2, observed[places], 0.4, color=GREY, alpha=0.5, label="observed")
+    axes.barh(places + 0.2, filled[places], 0.4, color=BLUE, label="filled")
+    axes.set_yticks(places, labels)
+    axes.invert_yaxis()
+    axes.xaxis.set_major_formatter(PercentFormatter(1, 0))
 
 
 def title_of(row: dict[str, Any]) -> str:
@@ -32,7 +97,8 @@ class ImputationReport(Report):
 
 def _sections(record: dict[str, Any]) -> list[Section]:
     """The filled columns, the rules of what does not apply, and the columns that stay NULL."""
-    columns, rows = record["columns"], []
+    columns = record["columns"]
+    rows = []
     for column in columns:
         form = "{:.4g}" if column["kind"] == "numerical" else "{:.1%}"
         errors = ["-" if error is None else form.format(error) for error in errors_of(column)]
@@ -83,7 +149,10 @@ def _with_plots(filled: Section, columns: list[dict[str, Any]]) -> list[Section]
 
 
 def _doubts(columns: list[dict[str, Any]]) -> list[str]:
-    plain, no_better, wrong, sparse = [], [], [], []
+    plain = []
+    no_better = []
+    wrong = []
+    sparse = []
     for column in columns:
         error, baseline = errors_of(column)
         if column["method"] in ("median", "mode"):

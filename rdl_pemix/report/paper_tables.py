@@ -40,7 +40,8 @@ def paper_tables(study: Mapping[str, Any]) -> list[str]:
 
 
 def _comparison_rows(comparison: Mapping[str, Any]) -> Iterator[_Row]:
-    score, summary = comparison["score"], comparison["summary"]
+    score = comparison["score"]
+    summary = comparison["summary"]
     protocol = shown_scores(comparison["runs"]).get(score, "test").partition(", ")[2]
     caption = "Test scores" + f" under the {protocol} protocol" * bool(protocol)
     for injection in dict.fromkeys(row["injection"] for row in summary):
@@ -55,11 +56,14 @@ def _comparison_rows(comparison: Mapping[str, Any]) -> Iterator[_Row]:
 
 
 def _experiment_rows(experiment: Mapping[str, Any]) -> Iterator[_Row]:
-    rates, mechanism = experiment["rates"], experiment["mechanism"]
-    caption, removed = "Test scores", f"{mechanism}:{rates[0]:g}" if mechanism else "none"
+    rates = experiment["rates"]
+    mechanism = experiment["mechanism"]
+    caption = "Test scores"
+    removed = f"{mechanism}:{rates[0]:g}" if mechanism else "none"
     if len(rates) > 1:
         caption = f"Area under the test score over {len(rates)} missing rates"
-        caption, removed = f"{caption}, {rates[0]:.0%} to {rates[-1]:.0%}", mechanism
+        caption = f"{caption}, {rates[0]:.0%} to {rates[-1]:.0%}"
+        removed = mechanism
     for score, metric in ("test", experiment["metric"]), ("test_auroc", "roc_auc"):
         found = {
             method["method"]: curve["area"] if len(rates) > 1 else curve["by_rate"][0]

@@ -11,7 +11,9 @@ from rdl_pemix.errors import printable
 from rdl_pemix.report.rendering import render
 
 _LINE, _LETTER, _PADDING = 19, 7.3, 9  # in pixels, for a monospaced font of 12
-_GAP, _LANE, _MARGIN = 56, 16, 34
+_GAP = 56
+_LANE = 16
+_MARGIN = 34
 _LEAST_WIDTH = 760  # of the legend
 _COLOURS = ("#0072b2", "#009e73", "#cc79a7", "#882255", "#56b4e9", "#999933", "#332288", "#44aa99")
 
@@ -47,7 +49,8 @@ def schema_svg(record: Mapping[str, Any]) -> str:
     keys = []
     for name, table in tables.items():
         for line, key in enumerate(table["foreign_keys"], 3):
-            parent, stops = key["parent"], [boxes[name]]
+            parent = key["parent"]
+            stops = [boxes[name]]
             for depth in range(depths[name] - 1, depths[parent], -1):
                 if (parent, depth) not in lanes:
                     columns[depth].append(lanes.setdefault((parent, depth), _Box()))
@@ -100,9 +103,12 @@ def _place(columns: list[list[_Box]]) -> tuple[float, float]:
     x = float(_MARGIN)
     for column, height in zip(columns, heights, strict=True):
         column.sort(key=lambda box: fmean([parent.level() for parent in box.parents] or [0]))
-        y, width = _LANE + (max(heights) - height) / 2, max(box.width for box in column)
+        y = _LANE + (max(heights) - height) / 2
+        width = max(box.width for box in column)
         for box in column:
-            box.x, box.y, box.width = x, y, width
+            box.x = x
+            box.y = y
+            box.width = width
             y += box.height + _LANE
         x += width + _GAP
     return x - _GAP + _MARGIN, max(heights) + 2 * _LANE + _LINE
@@ -111,14 +117,18 @@ def _place(columns: list[list[_Box]]) -> tuple[float, float]:
 def _path(line: int, stops: list[_Box]) -> str:
     """From a `line` of the first box, along the lanes, to the right edge of the last."""
     child, *lanes, parent = stops
-    x, y = child.x, child.level(line)
+    x = child.x
+    y = child.level(line)
     if parent.x >= child.x:  # itself, or a table in a circle of keys
-        x, end = x + child.width, parent.x + parent.width
+        x = x + child.width
+        end = parent.x + parent.width
         return f"M{x} {y} C{x + 34} {y} {end + 34} {parent.level()} {end} {parent.level()}"
     path = f"M{x} {y}"
     for stop in (*lanes, parent):
-        end, level = stop.x + stop.width, stop.level()
+        end = stop.x + stop.width
+        level = stop.level()
         path += f" C{x - _GAP / 2} {y} {end + _GAP / 2} {level} {end} {level}"
-        x, y = stop.x, level
+        x = stop.x
+        y = level
         path += f" H{x}" * (stop is not parent)
     return path

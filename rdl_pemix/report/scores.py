@@ -59,7 +59,8 @@ def _run_sections(run: Mapping[str, Any]) -> list[Section]:
         rows.append(["as RelBench's nmae", *(format_score(run["nmae"][score]) for score in scores)])
     for name, own in run["baselines"].items():
         rows.append([f"baseline: {baseline_name(name)}", *(format_score(own[s]) for s in scores)])
-    epochs, weights = len(run["val_by_epoch"]), (run["weights"] or {}).items()
+    epochs = len(run["val_by_epoch"])
+    weights = (run["weights"] or {}).items()
     until = "" if run["timeless"] else f" up to {run['final']}"
     notes = [
         f"Kept epoch {run['best_epoch']} of {epochs}. "
@@ -77,13 +78,15 @@ def _run_sections(run: Mapping[str, Any]) -> list[Section]:
 
 
 def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
-    score, rows = f"test_{board['protocol']}", []
+    score = f"test_{board['protocol']}"
+    rows = []
     for run in board["runs"]:
         found = run["nmae"] or run
         metric = "nmae" if run["nmae"] else run["metric"]
         scores = format_score(found["val"]), format_score(found[score])
         rows.append([run["name"], metric, *scores, format_score(board["validated"][run["name"]])])
-    done, missing = len(board["validated"]), board["missing"]
+    done = len(board["validated"])
+    missing = board["missing"]
     earlier = board["validated"].keys() - {run["name"] for run in board["runs"]}
     rows += [
         [name, "-", "-", "-", format_score(board["validated"][name])] for name in sorted(earlier)

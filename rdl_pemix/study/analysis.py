@@ -1,18 +1,110 @@
-"""From one task's runs to its summary, the areas under its curves, and its paired differences."""
+"""From one task's runs to its summary, its paired differences, and what an outage costs."""
 
 from collections import defaultdict
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import t
 
-from rdl_pemix.relational.metrics import sign
-from rdl_pemix.study.paired import ERROR_RATE, difference
-from rdl_pemix.study.recovery import paired_scores, recoveries
+from rdl_pemix.tasks.metrics import sign
+
+ERROR_RATE = 0.05
+_FEWEST_GROUPS = 5
+
+RunsByCondition = Mapping[
+    tuple[str, str], Mapping[int, tuple[float, np.ndarray]]
+]  # by condition and method
+_SHARES = np.arange(-300, 301) / 100
 
 _SCORES = ("val", "test_frozen", "test_rolling")
 _BASELINE = "rdl"
 _RIVALS = (("rdl-pemix", "rdl-mim"), ("context-pemix", "rdl-carry"))
 _BySeed = dict[int, tuple[float, np.ndarray]]
+
+
+class PairedScores(NamedTuple):
+    """One method's scores, by seed. Sums and multiples of these are scores too."""
+
+    values: np.ndarray  # [seeds]
+    influence: np.ndarray  # [seeds, groups of entities]
+
+
+def difference(
+    ours: PairedScores,
+    theirs: PairedScores,
+    direction: int,
+    comparisons: int,
+    telling: int | None = None,
+) -> dict[str, Any]:
+    """The mean difference, its interval, and a verdict.
+
+    The intervals of `comparisons` differences hold together with probability 1 - ERROR_RATE or
+    more (Bonferroni). Each source of noise gets its own t quantile (Banerjee, 1961), which stays
+    valid with very few seeds, where pooled degrees of freedom do not. `telling` counts the groups
+    that the variance rests on, if not all.
+    """
+    gaps = ours.values - theirs.values
+    pulls = ours.influence - theirs.influence
+    (seeds, groups) = pulls.shape
+    mean = float(gaps.mean())
+    telling = groups if telling is None else telling
+    if seeds < 2 or telling < _FEWEST_GROUPS:
+        return {"difference": mean, "low": None, "high": None, "verdict": "too few to tell"}
+    by_seeds = gaps.var(ddof=1) / seeds
+    # What one seed happens to do on one entity is already in the spread over seeds.
+    by_entities = (pulls.mean(0) ** 2 - pulls.var(0, ddof=1) / seeds).sum()
+    by_entities *= telling / (telling - 1)
+    quantiles = t.isf(ERROR_RATE / comparisons / 2, [seeds - 1, telling - 1])
+    margin = float(np.sqrt(quantiles**2 @ [by_seeds, max(by_entities, 0)]))
+    verdict = "no clear difference"
+    if abs(mean) > margin + 1e-9:
+        verdict = "better" if direction * mean > 0 else "worse"
+    return {"difference": mean, "low": mean - margin, "high": mean + margin, "verdict": verdict}
+
+
+def paired_scores(cells: RunsByCondition, *keys: tuple[str, str]) -> list[PairedScores]:
+    """The scores of these cells on the seeds that all of them have. Empty if there are none."""
+    seeds = sorted(set.intersection(*(set(cells.get(key, ())) for key in keys)))
+    by_key = (zip(*(cells[key][seed] for seed in seeds), strict=True) for key in keys)
+    return [PairedScores(*map(np.array, parts)) for parts in by_key] if seeds else []
+
+
+def recoveries(
+    cells: RunsByCondition, baseline: str, direction: int, telling: int | None
+) -> list[dict[str, Any]]:
+    """A row for each outage and method. Each interval holds by itself, at 95%.
+
+    The share's interval is Fieller's: all shares s for which the method's gain is not clearly
+    different from s times the loss. It is given only where the loss itself is clear.
+    """
+    rows = []
+    for outage, method in (k for k in cells if k[0].startswith("outage ") and k[1] != baseline):
+        if not (
+            found := paired_scores(cells, ("none", baseline), (outage, baseline), (outage, method))
+        ):
+            continue
+        clean, hit, ours = found
+        loss, gain = (difference(other, hit, direction, 1, telling) for other in (clean, ours))
+        row: dict[str, Any] = {
+            "injection": outage,
+            "method": method,
+            "baseline": baseline,
+            "seeds": len(hit.values),
+        }
+        row |= {"loss": direction * loss["difference"], "clear_loss": loss["verdict"] == "better"}
+        share = gain["difference"] / loss["difference"] if row["loss"] > 0 else None
+        held = [
+            s
+            for s in (_SHARES if row["clear_loss"] else ())
+            for expected in [
+                PairedScores(*(h + s * (c - h) for c, h in zip(clean, hit, strict=True)))
+            ]
+            if difference(ours, expected, direction, 1, telling)["verdict"] == "no clear difference"
+        ]
+        ends = (float(min(held)), float(max(held))) if held else (None, None)
+        rows.append(row | {"won_back": share, "low": ends[0], "high": ends[1]})
+    return rows
 
 
 def analyse(
@@ -85,7 +177,8 @@ def _areas(
         mechanism, rate = condition.split(":")
         start = {0.0: "none"} if "none" in conditions else {}
         curves.setdefault(f"area of {mechanism}", start)[float(rate)] = condition
-    areas, rates = {}, {name: sorted(curve) for name, curve in curves.items() if len(curve) > 1}
+    areas = {}
+    rates = {name: sorted(curve) for name, curve in curves.items() if len(curve) > 1}
     for name, x in rates.items():
         for method in dict.fromkeys(method for _, method in cells):
             points = [cells.get((curves[name][rate], method), {}) for rate in x]

@@ -7,13 +7,11 @@ from typing import Any
 from relbench.submit import LEADERBOARD_TASKS
 
 from rdl_pemix.errors import InputError
-from rdl_pemix.relational.predictors.named import default_method
+from rdl_pemix.models.estimators.methods import default_method, line_up
 from rdl_pemix.study.comparison import Plan
-from rdl_pemix.study.definition import Board, Grid
+from rdl_pemix.study.definition import Board, Grid, is_chosen
 from rdl_pemix.study.jobs import Failure
-from rdl_pemix.study.lineup import line_up
 from rdl_pemix.study.runner import Runner
-from rdl_pemix.study.selection import is_chosen
 from rdl_pemix.study.submission import validated_score
 
 
@@ -38,9 +36,12 @@ def run_board(
     """
     assert runner.store.folder is not None
     ((name_of_method, entry),) = line_up([_method(board)], board.preset, board.settings).items()
-    done, validated, missing = [], {}, {}
+    done = []
+    validated = {}
+    missing = {}
     for name, grid in board_grids(board).items():
-        file, run = f"predictions/{name.replace('/', '__')}.csv", None
+        file = f"predictions/{name.replace('/', '__')}.csv"
+        run = None
         try:
             if is_chosen(name, only):
                 runner.store.write(file, None)

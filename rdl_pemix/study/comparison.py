@@ -8,27 +8,24 @@ from typing import Any
 
 import pandas as pd
 
-from rdl_pemix.database.manifests import validated
-from rdl_pemix.database.opening import DatasetLike, TaskLike, open_together
+from rdl_pemix.data.manifests import validated
+from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.masking.injection import parse_injection
-from rdl_pemix.masking.outage import parse_outage
-from rdl_pemix.relational.metrics import telling_groups
-from rdl_pemix.relational.model.spec import Result
-from rdl_pemix.relational.predictors.named import OUTAGE_LINEUP
-from rdl_pemix.relational.settings import changed_settings, given_settings
-from rdl_pemix.report.comparison_files import comparison_files
-from rdl_pemix.report.comparisons import illustrated
+from rdl_pemix.missingness.injection import parse_injection, parse_outage
+from rdl_pemix.models.estimators.methods import OUTAGE_LINEUP, Entry, Methods, line_up
+from rdl_pemix.models.spec import Result
+from rdl_pemix.report.comparisons import comparison_files, illustrated
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.report import Report
 from rdl_pemix.report.section import Section
+from rdl_pemix.settings import changed_settings, given_settings
 from rdl_pemix.study import tuning
 from rdl_pemix.study.analysis import analyse
 from rdl_pemix.study.definition import Grid
-from rdl_pemix.study.lineup import Entry, Methods, line_up
-from rdl_pemix.study.relational_runs import Condition, Goal, Problem, Run, jobs_for
+from rdl_pemix.study.relational_runs import Goal, Injection, Run, TaskReference, jobs_for
 from rdl_pemix.study.runner import Runner
 from rdl_pemix.study.store import check_store
+from rdl_pemix.tasks.metrics import effective_sample_size
 
 _FORMAT_VERSION = 1
 
@@ -123,7 +120,7 @@ def compare(
     return Comparison(content, runner.store.access)
 
 
-def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Condition]]:
+def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Injection]]:
     """Refuse a grid that cannot run. Returns its methods by label, and its conditions."""
     entries = line_up(
         OUTAGE_LINEUP if grid.outage and grid.methods is None else grid.methods,
@@ -147,14 +144,15 @@ class Plan:
     def __init__(
         self, grid: Grid, dataset: DatasetLike, task: TaskLike, device: str, remote: bool
     ) -> None:
-        self._grid, (self._entries, self._conditions) = grid, check_grid(grid)
+        self._grid = grid
+        (self._entries, self._conditions) = check_grid(grid)
         self._outages = tuple(dict.fromkeys(map(parse_outage, grid.outage)))
         # A cluster's workers may have a GPU where this machine has none.
         self.devices = {
             label: device if remote and device != "auto" else entry.method.device_for(device)
             for label, entry in self._entries.items()
         }
-        self.problem = Problem.of(dataset, task, grid.column_types)
+        self.problem = TaskReference.of(dataset, task, grid.column_types)
 
     def open(self, progress: Progress) -> None:
         """Read the task once here, so that its faults and warnings come before any run."""
@@ -169,13 +167,15 @@ class Plan:
                 splits.schema(entry.settings, task.val_time)
         self._access = task.access
         self._names = {"dataset": task.dataset.manifest.name, "task": task.manifest.name}
-        self._metric, self._unsearchable = splits.metric, tuning.unsearchable(task)
-        self._groups = telling_groups(splits.metric, splits.labels["test"])
+        self._metric = splits.metric
+        self._unsearchable = tuning.unsearchable(task)
+        self._groups = effective_sample_size(splits.metric, splits.labels["test"])
 
     def run(self, runner: Runner, goal: Goal = "test") -> dict[str, Any]:
         """The content of a `Comparison`."""
         runner.store.access |= self._access
-        grid, known = self._grid, len(runner.failures)
+        grid = self._grid
+        known = len(runner.failures)
         planned = [
             (self._run(label, condition, goal), [*entry.fixed, *self._unsearchable])
             for condition, (label, entry) in product(self._conditions, self._entries.items())
@@ -202,7 +202,7 @@ class Plan:
             "failures": runner.failures[known:],
         }
 
-    def _run(self, label: str, condition: Condition, goal: Goal) -> Run:
+    def _run(self, label: str, condition: Injection, goal: Goal) -> Run:
         method, settings, _ = self._entries[label]
         shared = self.problem, method, self._grid.preset, settings, 0, condition, goal
         return Run(*shared, self.devices[label], label, self._outages)

@@ -1,16 +1,19 @@
-"""A study as its YAML file states it."""
+"""A study as its YAML file states it, and the parts that `run --only` names."""
 
+from collections.abc import Collection, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
+from relbench.submit import LEADERBOARD_TASKS
 
-from rdl_pemix.database.manifests import Strict
+from rdl_pemix.data.manifests import Strict
+from rdl_pemix.errors import InputError, listed
 
 PAPER_SEEDS = (1, 43, 15, 118, 222)
 PAPER_RATES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
 
 _DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
-Methods = Annotated[
+MethodOptions = Annotated[
     dict[str, dict[str, Any]],
     BeforeValidator(lambda v: {name: {} for name in v} if isinstance(v, list | tuple) else v),
 ]
@@ -22,7 +25,7 @@ class Experiment(Strict):
     mechanism: str | None = None  # without one, only the data's own gaps
     rates: list[float] = Field(default=list(PAPER_RATES), min_length=1)
     seeds: Seeds = list(PAPER_SEEDS)
-    methods: Methods = {}
+    methods: MethodOptions = {}
     settings: dict[str, Any] = {}  # for every method, unless its own entry differs
     tune: bool = False
     diagnose: bool = False
@@ -81,3 +84,30 @@ class Study(Strict):
     imputations: list[Imputation] = []
     comparisons: list[Grid] = []
     boards: list[Board] = []
+
+
+def is_chosen(name: str, only: Collection[str]) -> bool:
+    """Whether `only` is empty, or holds this DATASET/TASK or one of its halves."""
+    return not only or any(part in only for part in (name, *name.rsplit("/", 1)))
+
+
+def narrowed(study: Study, only: Sequence[str]) -> Study:
+    """The `study` without what `only` leaves out. A board stays if any of its tasks is chosen."""
+    parts: dict[str, list[tuple[object, Sequence[str]]]] = {
+        "experiments": [(part, [part.data]) for part in study.experiments],
+        "imputations": [(part, [part.data]) for part in study.imputations],
+        "comparisons": [(part, [f"{part.dataset}/{part.task}"]) for part in study.comparisons],
+        "boards": [(part, LEADERBOARD_TASKS[part.board]) for part in study.boards],
+    }
+    known = dict.fromkeys(n for found in parts.values() for _, names in found for n in names)
+    for asked in only:
+        if not any(is_chosen(name, [asked]) for name in known):
+            raise InputError(
+                f"--only: the study has no task or data set {asked!r}. Choose from: "
+                f"{listed(known)}."
+            )
+    kept = {
+        field: [part for part, names in found if any(is_chosen(name, only) for name in names)]
+        for field, found in parts.items()
+    }
+    return study.model_copy(update=kept)

@@ -1,21 +1,110 @@
-"""`run --plan`: each task's download, and its memory and time from rates that were measured.
-
-tests/benchmarks/plan_rates.py measures the rates. Each is a pair: the lowest and the highest seen.
-"""
+"""`run --plan`: each task's size from its manifests, and its memory and time from rates."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from relbench import hf
 
-from rdl_pemix.homogeneous.data.catalogue import load_graph
-from rdl_pemix.homogeneous.data.graphs import AbsentData
-from rdl_pemix.relational.predictors.named import NAMES
+from rdl_pemix.data.manifests import SPLITS
+from rdl_pemix.datasets.opening import open_together
+from rdl_pemix.homogeneous.catalogue import load_graph
+from rdl_pemix.homogeneous.graphs import AbsentData
+from rdl_pemix.models.estimators.methods import NAMES, Entry
 from rdl_pemix.study.comparison import check_grid
 from rdl_pemix.study.definition import Grid, Study
-from rdl_pemix.study.lineup import Entry
-from rdl_pemix.study.task_sizes import Hub, TaskSize, local_size
+
+_FOOTER_BYTES = 2**16
+
+
+@dataclass(frozen=True)
+class TaskSize:
+    """None stands for unknown."""
+
+    rows: int | None = None
+    cells: int | None = None
+    labels: dict[str, int] | None = None  # by split; unknown until a task's SQL has run
+    download_bytes: int | None = None
+
+
+def local_size(dataset: Path, task: str) -> TaskSize:
+    """Of a `task` in the folder `dataset`."""
+    opened, stored = open_together(dataset, task)
+    tables = [_footer(file) for file in opened.tables.values()]
+    labels = [file and _footer(file) for file in map(stored.stored, SPLITS)]
+    return _size(tables, labels, 0)
+
+
+class Hub:
+    """Asks the Hugging Face Hub. After one failure to reach it, all that is there is unknown."""
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self._tables: dict[str, list[Any]] = {}
+
+    def size(self, dataset: str, task: str) -> TaskSize:
+        """A data set's own download is counted with the first of its tasks that is asked for."""
+        if self.problem:
+            return TaskSize()
+        try:
+            return self._ask(dataset, task)
+        except FileNotFoundError:
+            return TaskSize()
+        except Exception as error:  # the Hub client raises its HTTP library's errors as well
+            self.problem = type(error).__name__
+            return TaskSize()
+
+    def _ask(self, dataset: str, task: str) -> TaskSize:
+        files = _hub_files()
+
+        def footer(path: str) -> Any:
+            with files.open(path, block_size=_FOOTER_BYTES) as file:
+                return _footer(file)
+
+        homes = [dataset] if "/" in dataset else [f"{r}/{dataset}" for r in hf.RELBENCH_REPOS]
+        homes = [f"datasets/{home}" for home in homes]
+        roots = [home for home in homes if files.exists(f"{home}/manifest.yaml")]
+        tasks = [path for home in homes if files.exists(path := f"{home}/tasks/{task}")]
+        if not (roots and tasks):
+            return TaskSize()
+        download = 0 if tasks[0].startswith(f"{roots[0]}/") else files.du(tasks[0])
+        if dataset not in self._tables:
+            self._tables[dataset] = list(map(footer, files.glob(f"{roots[0]}/db/*.parquet")))
+            download += files.du(roots[0])
+        paths = [f"{tasks[0]}/{split}.parquet" for split in SPLITS]
+        labels = [footer(path) if files.exists(path) else None for path in paths]
+        return _size(self._tables[dataset], labels, download)
+
+
+def _hub_files() -> Any:
+    from huggingface_hub import HfFileSystem
+
+    files = HfFileSystem()
+    files.ls(f"datasets/{hf.RELBENCH_HF}")  # `exists` would take an unreachable Hub for a no
+    return files
+
+
+def _footer(file: Any) -> Any:
+    try:
+        return pq.read_metadata(file)
+    except (OSError, pa.ArrowException):
+        return None
+
+
+def _size(tables: list[Any], labels: list[Any], download_bytes: int) -> TaskSize:
+    if not tables or any(table is None for table in tables):
+        return TaskSize(download_bytes=download_bytes)
+    counts = {split: f.num_rows for split, f in zip(SPLITS, labels, strict=True) if f is not None}
+    return TaskSize(
+        rows=sum(table.num_rows for table in tables),
+        cells=sum(table.num_rows * table.num_columns for table in tables),
+        labels=counts if len(counts) == len(SPLITS) else None,
+        download_bytes=download_bytes,
+    )
 
 
 class _Rates(NamedTuple):
@@ -43,7 +132,9 @@ _BASIS = (
 def estimate(grids: Sequence[tuple[Grid, Path | None]], study: Study, root: Path) -> dict[str, Any]:
     """The `tasks` and `notes` of a plan, for `grids` with their folders if they are here, and for
     the graphs of the `study`, which are looked for under `root`. None stands for unknown."""
-    hub, tasks, notes = Hub(), [], {_BASIS: None} if grids else {}
+    hub = Hub()
+    tasks = []
+    notes = {_BASIS: None} if grids else {}
     for grid, folder in grids:
         size = local_size(folder, grid.task) if folder else hub.size(grid.dataset, grid.task)
         entries, conditions = check_grid(grid)
@@ -73,7 +164,8 @@ def _task(name: str, is_here: bool) -> dict[str, Any]:
 
 def _cost(grid: Grid, entry: Entry, size: TaskSize) -> np.ndarray | None:
     """Of one method under one condition: [bytes, seconds] by [low, high]."""
-    name, settings = entry.method.name, entry.settings
+    name = entry.method.name
+    settings = entry.settings
     if size.cells is None or size.labels is None or name not in NAMES:
         return None
     train, val, test = size.labels.values()
@@ -82,14 +174,15 @@ def _cost(grid: Grid, entry: Entry, size: TaskSize) -> np.ndarray | None:
         fits = grid.tune + grid.seeds * (1 + settings.refit)
         parts.append((_TREES, fits * min(train, settings.tree_rows)))
     if name not in ("lightgbm", "constant"):
-        from rdl_pemix.relational.predictors.rdl import network_count  # it imports torch
+        from rdl_pemix.models.estimators.rdl import network_count
 
         epoch = min(train, settings.max_steps * settings.batch_size) + _SCORING * val
         members = grid.seeds * network_count(settings, train)
         examples = settings.epochs * epoch * (grid.tune + members * (1 + settings.refit))
         tests = 2 * (1 + len(grid.outage))  # under both protocols
         parts.append((_NETWORKS[grid.preset], examples + members * tests * _SCORING * test))
-    memory, seconds = np.zeros(2), np.zeros(2)
+    memory = np.zeros(2)
+    seconds = np.zeros(2)
     for rates, examples in parts:
         cell_us, example_ms, base_mb, cell_bytes = np.array(rates)
         memory = np.maximum(memory, base_mb * 2**20 + size.cells * cell_bytes)

@@ -10,9 +10,8 @@ from typing import Any
 import loky
 import psutil
 
-from rdl_pemix.allocator import keep_freed_memory
 from rdl_pemix.errors import InputError, require_extra, warn
-from rdl_pemix.memory import free_memory
+from rdl_pemix.memory import free_memory, keep_freed_memory
 from rdl_pemix.study.jobs import Failure, Job, Outcome, carry_out
 
 Finished = Iterator[tuple[Job, Outcome]]
@@ -42,11 +41,13 @@ class Processes:
         if count == 1:
             yield from ((job, carry_out(job, versions)) for job in jobs)
             return
-        waiting, idle = [(job, 1) for job in reversed(jobs)], list(range(count))
+        waiting = [(job, 1) for job in reversed(jobs)]
+        idle = list(range(count))
         running: dict[Future, tuple[int, Job, int]] = {}
         while waiting or running:
             while waiting and idle:
-                slot, (job, attempt) = idle.pop(), waiting.pop()
+                slot = idle.pop()
+                (job, attempt) = waiting.pop()
                 running[self._submit(slot, threads, job, versions)] = slot, job, attempt
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 slot, job, attempt = running.pop(future)

@@ -6,27 +6,26 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from rdl_pemix.database.dataset import Dataset
-from rdl_pemix.database.manifests import MANIFEST
-from rdl_pemix.database.opening import DatasetLike, TaskLike, open_together
-from rdl_pemix.database.stored_file import fingerprint
-from rdl_pemix.database.task import Task
+from rdl_pemix.data.dataset import Dataset, Task
+from rdl_pemix.data.files import fingerprint
+from rdl_pemix.data.manifests import MANIFEST
+from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError
-from rdl_pemix.relational.basis import FEATURES_REVISION
-from rdl_pemix.relational.metrics import influence
-from rdl_pemix.relational.predictors.method import Method, Resources
-from rdl_pemix.relational.settings import Settings
+from rdl_pemix.models.estimators.protocol import Method, Resources
+from rdl_pemix.models.preprocessor import FEATURES_REVISION
+from rdl_pemix.models.splits import Splits
+from rdl_pemix.models.training import Trained, fit_method, score_on_test, score_on_validation
+from rdl_pemix.settings import Settings
 from rdl_pemix.study.jobs import Job, recent
-from rdl_pemix.study.splits import Splits
 from rdl_pemix.study.submission import prediction_file
-from rdl_pemix.study.training import Trained, fit_method, score_on_test, score_on_validation
+from rdl_pemix.tasks.metrics import influence
 
-Condition = tuple[str, float] | None  # a mechanism and its rate
+Injection = tuple[str, float] | None  # a mechanism and its rate
 Goal = Literal["validate", "test", "submit"]  # the first touches no test row
 
 
 @dataclass(frozen=True)
-class Problem:
+class TaskReference:
     """A task on a data set, as another process gets it. Only what is held in memory is sent."""
 
     dataset: str | Path | Dataset = field(compare=False)
@@ -65,12 +64,12 @@ def _fingerprint(dataset: Dataset, task: Task) -> str:
 
 @dataclass(frozen=True)
 class Run:
-    problem: Problem
+    problem: TaskReference
     method: Method
     preset: str
     settings: Settings
     seed: int
-    condition: Condition = None
+    condition: Injection = None
     goal: Goal = "test"
     device: str = "cpu"
     label: str = ""  # the method's name in reports, if not its own
@@ -101,7 +100,7 @@ def jobs_for(devices: Iterable[str], jobs: int | None, scheduler: str | None) ->
     return 1 if jobs is None and not scheduler and on_gpu else jobs
 
 
-def condition_name(condition: Condition) -> str:
+def condition_name(condition: Injection) -> str:
     """As `--inject` takes it."""
     return f"{condition[0]}:{condition[1]:g}" if condition else "none"
 

@@ -10,8 +10,7 @@ from rdl_pemix.errors import InputError, warn
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study.executors import Cluster, Processes
 from rdl_pemix.study.jobs import Failure, Job, forget_recent
-from rdl_pemix.study.reuse import why_not_reused
-from rdl_pemix.study.store import Store
+from rdl_pemix.study.store import Store, why_not_reused
 
 
 class Runner:
@@ -21,7 +20,8 @@ class Runner:
         if jobs is not None and scheduler:
             raise InputError("Give --jobs or --scheduler, not both.")
         self._executor = Cluster(scheduler) if scheduler else Processes(jobs)
-        self.store, self.progress = Store(out), progress
+        self.store = Store(out)
+        self.progress = progress
         self.failures: list[dict[str, str]] = []
 
     def __enter__(self) -> Self:
@@ -70,7 +70,8 @@ class Runner:
 
     def _explain(self, pending: Sequence[Job], title: str, task: str | None) -> None:
         """Warn of runs that are in the store, but were made in another way."""
-        causes, unused = Counter[str | None](), self.store.unused() if pending else []
+        causes = Counter[str | None]()
+        unused = self.store.unused() if pending else []
         for job in pending:
             inputs = json.loads(json.dumps(job.inputs))
             if task:

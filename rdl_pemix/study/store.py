@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
@@ -27,6 +27,13 @@ _LIBRARIES = (
     "scikit-learn",
     "duckdb",
 )
+
+_IDENTITY = ("method", "imputer", "seed", "condition", "goal", "mechanism", "rate")
+_CAUSES = {
+    "data": "the data set or the task has changed",
+    "code": "the method's code or attributes have changed",
+}
+_REVISED = "this release has corrected the method or its features"
 
 
 def library_versions() -> dict[str, str]:
@@ -96,7 +103,8 @@ class Store:
     def write_reports(self, record: str, content: dict[str, Any], files: Mapping[str, Any]) -> None:
         """Write `content` as the JSON file `record`, beside `files`. The reports of another task or
         study are not replaced: these then go to a folder of their own."""
-        subject, prefix = _subject(content), ""
+        subject = _subject(content)
+        prefix = ""
         for name in _RECORDS if self.folder else ():
             with suppress(OSError, ValueError):
                 there = _subject(json.loads((Path(self.folder or "") / name).read_bytes()))
@@ -114,3 +122,31 @@ class Store:
         elif self.folder and content is not None:
             with staged(self.folder / name, overwrite=True, access=self.access) as draft:
                 draft.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def why_not_reused(
+    inputs: dict[str, Any], versions: dict[str, str], stored: Iterable[dict[str, Any]]
+) -> str | None:
+    """What differs from the nearest of the `stored` records, or None if none is of that run."""
+    earlier = (r for r in stored if all(r["inputs"].get(n) == inputs.get(n) for n in _IDENTITY))
+    differences = [
+        [*_differences(r["inputs"], inputs), *_differences(r["versions"], versions)]
+        for r in earlier
+    ]
+    nearest: list[str] = min(differences, key=len, default=[])
+    if _REVISED in nearest:  # another release may also have had other settings
+        return _REVISED
+    return "; ".join(nearest) or None
+
+
+def _differences(then: dict[str, Any], now: dict[str, Any]) -> Iterable[str]:
+    for name in then | now:
+        old = then.get(name)
+        new = now.get(name)
+        if isinstance(old, dict) and isinstance(new, dict):
+            yield from _differences(old, new)
+        elif old != new and name in ("revision", "features_revision"):
+            yield _REVISED
+        elif old != new:
+            was = "unset" if old is None else old
+            yield _CAUSES.get(name, f"{name} was {was} and is {'unset' if new is None else new}")

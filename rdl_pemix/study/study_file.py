@@ -4,22 +4,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rdl_pemix.database.manifests import MANIFEST, read_yaml, validated
+from rdl_pemix.data.manifests import MANIFEST, read_yaml, validated
 from rdl_pemix.errors import InputError
-from rdl_pemix.homogeneous.data.graphs import AbsentData
+from rdl_pemix.homogeneous.graphs import AbsentData
+from rdl_pemix.models.network.devices import choose_device
 from rdl_pemix.outputs import cache_folder
-from rdl_pemix.relational.network.devices import choose_device
 from rdl_pemix.report.progress import Progress
-from rdl_pemix.report.study_files import StudyResult, study_files
-from rdl_pemix.report.study_plan import StudyPlan
+from rdl_pemix.report.studies import StudyPlan, StudyResult, study_files
 from rdl_pemix.study.boards import board_grids, run_board
 from rdl_pemix.study.comparison import Plan, check_grid
-from rdl_pemix.study.definition import PAPER_SEEDS, Experiment, Grid, Study
+from rdl_pemix.study.definition import PAPER_SEEDS, Experiment, Grid, Study, is_chosen, narrowed
 from rdl_pemix.study.estimates import estimate
 from rdl_pemix.study.graph_study import GraphPlans, check_graph_plans
 from rdl_pemix.study.relational_runs import jobs_for
 from rdl_pemix.study.runner import Runner
-from rdl_pemix.study.selection import is_chosen, narrowed
 from rdl_pemix.study.store import check_store
 
 _FORMAT_VERSION = 1
@@ -89,7 +87,8 @@ def run_study(
     if data and data_folder:
         raise InputError("Give data or data_folder, not both.")
     study = read_yaml(Path(file).expanduser(), Study)
-    only, data = [only] if isinstance(only, str) else only, data or data_folder
+    only = [only] if isinstance(only, str) else only
+    data = data or data_folder
     study = narrowed(study, only)
     if plan:
         return _plan(study, _data_root(data, download), only)
@@ -146,7 +145,8 @@ def _execute(
     check_store(out)
     if study.boards and out is None:
         raise InputError("A board writes prediction files, and needs a folder for them: give out.")
-    root, display = _data_root(data_folder, download), Progress(progress)
+    root = _data_root(data_folder, download)
+    display = Progress(progress)
     graphs = GraphPlans(study, root, download, skip_absent, display)
 
     def plan(grid: Grid) -> Plan:
@@ -154,7 +154,8 @@ def _execute(
             grid, _find_dataset(grid, root, download), grid.task, device, remote=bool(scheduler)
         )
 
-    plans, absent = [], graphs.absent
+    plans = []
+    absent = graphs.absent
     for grid in study.comparisons:
         try:
             plans.append(plan(grid))

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rdl_pemix.database.times import to_seconds
+from rdl_pemix.data.times import to_seconds
 from rdl_pemix.errors import InputError
+from rdl_pemix.models.splits import Splits
 from rdl_pemix.outputs import scratch_folder
-from rdl_pemix.study.splits import Splits
 
 
 def prediction_file(splits: Splits, predictions: np.ndarray) -> str:
@@ -17,7 +17,9 @@ def prediction_file(splits: Splits, predictions: np.ndarray) -> str:
     import relbench
     from relbench.submit import write_prediction_table
 
-    target, labels, items = splits.task.target, splits.labels["test"], splits.task.items
+    target = splits.task.target
+    labels = splits.labels["test"]
+    items = splits.task.items
     dataset = splits.task.dataset
     reference = dataset.reference_to(splits.task.unbound)
     theirs = relbench.load_dataset(dataset.address).load_task(reference)

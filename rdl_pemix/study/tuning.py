@@ -4,11 +4,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rdl_pemix.database.bound_task import BoundTask
 from rdl_pemix.errors import InputError, require_extra
-from rdl_pemix.relational.metrics import sign
 from rdl_pemix.study.relational_runs import Run
 from rdl_pemix.study.runner import Runner
+from rdl_pemix.tasks.bound_task import BoundTask
+from rdl_pemix.tasks.metrics import sign
 
 _SEED = 2026  # of the search and of its runs, apart from the seeds that are then scored
 _ROUND = 4  # trials asked for at once, whatever the number of workers
@@ -54,7 +54,9 @@ class _Search:
         import optuna
 
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.run, self._direction, self._best_score = run, direction, float("-inf")
+        self.run = run
+        self._direction = direction
+        self._best_score = float("-inf")
         self.best: dict[str, Any] = {}
         self.space = {n: v for n, v in run.method.search_space.items() if n not in fixed}
         sampler = optuna.samplers.TPESampler(seed=_SEED, n_startup_trials=_RANDOM_TRIALS)
@@ -63,7 +65,8 @@ class _Search:
     def ask(self, number: int) -> tuple[Any, dict[str, Any]]:
         if not number:
             return None, {}
-        trial, changes = self._study.ask(), {}
+        trial = self._study.ask()
+        changes = {}
         for name, options in self.space.items():
             if isinstance(options, list):
                 changes[name] = options[trial.suggest_categorical(name, range(len(options)))]
@@ -76,7 +79,8 @@ class _Search:
         if trial:
             self._study.tell(trial, score)
         if score > self._best_score:
-            self._best_score, self.best = score, changes
+            self._best_score = score
+            self.best = changes
 
     def varied(self, changes: dict[str, Any]) -> Run:
         method, settings = self.run.method.varied(self.run.settings, changes)

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 
 import rdl_pemix
-from rdl_pemix.structure.comissingness import within_groups
+from rdl_pemix.missingness.comissingness import within_groups
 from tests.shop import TEST, VAL, make_shop
 from tests.shop_tasks import KINDS, shop_with
 

@@ -2,7 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rdl_pemix.auditing.inapplicable import Decider, find_rules
+from rdl_pemix.missingness.inapplicable import Decider, find_rules
 
 RNG, ROWS = np.random.default_rng(0), 2000
 AGE, STATUS, STUDY = (

@@ -7,12 +7,12 @@ import argparse
 
 import numpy as np
 
-from rdl_pemix.allocator import keep_freed_memory
-from rdl_pemix.relational.predictors.method import Resources
-from rdl_pemix.relational.predictors.named import resolve
-from rdl_pemix.relational.settings import make_settings
-from rdl_pemix.study.splits import Splits
-from rdl_pemix.study.training import fit_method
+from rdl_pemix.memory import keep_freed_memory
+from rdl_pemix.models.estimators.methods import resolve
+from rdl_pemix.models.estimators.protocol import Resources
+from rdl_pemix.models.splits import Splits
+from rdl_pemix.models.training import fit_method
+from rdl_pemix.settings import make_settings
 
 
 def main():

@@ -12,13 +12,13 @@ import numpy as np
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from rdl_pemix.allocator import keep_freed_memory
-from rdl_pemix.nn.products import linear
-from rdl_pemix.relational.network.devices import isolated
-from rdl_pemix.relational.predictors.method import Resources
-from rdl_pemix.relational.predictors.named import resolve
-from rdl_pemix.relational.settings import make_settings
-from rdl_pemix.study.splits import Splits
+from rdl_pemix.memory import keep_freed_memory
+from rdl_pemix.models.estimators.methods import resolve
+from rdl_pemix.models.estimators.protocol import Resources
+from rdl_pemix.models.network.devices import isolated
+from rdl_pemix.models.splits import Splits
+from rdl_pemix.nn.layers import linear
+from rdl_pemix.settings import make_settings
 
 LEFT_OPERAND = {"mm": 0, "bmm": 0, "addmm": 1, "_linear_pointwise": 0}
 

@@ -27,10 +27,10 @@ from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer
 
 import rdl_pemix
-from rdl_pemix.database.opening import open_dataset
-from rdl_pemix.database.tables import read_database
+from rdl_pemix.data.tables import read_database
+from rdl_pemix.datasets.opening import open_dataset
 from rdl_pemix.imputing.imputer.columns import describe
-from rdl_pemix.masking.injection import draw_masks, masked
+from rdl_pemix.missingness.injection import draw_masks, masked
 
 RATE, ITERATIONS = 0.2, 2
 FEWEST_HIDDEN = 10  # cells, for a column to be scored

@@ -11,8 +11,8 @@ import time
 from pathlib import Path
 
 import rdl_pemix
-from rdl_pemix.allocator import keep_freed_memory
-from rdl_pemix.study.task_sizes import local_size
+from rdl_pemix.memory import keep_freed_memory
+from rdl_pemix.study.estimates import local_size
 
 STEPS = 16
 

@@ -9,9 +9,9 @@ import time
 
 import numpy as np
 
-from rdl_pemix.masking.injection import parse_injection
-from rdl_pemix.relational.predictors.named import resolve
-from rdl_pemix.study.relational_runs import Problem, Run
+from rdl_pemix.missingness.injection import parse_injection
+from rdl_pemix.models.estimators.methods import resolve
+from rdl_pemix.study.relational_runs import Run, TaskReference
 
 
 def main():
@@ -25,7 +25,7 @@ def main():
     args = parser.parse_args()
 
     for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
-        problem = Problem.of(dataset, task, {})
+        problem = TaskReference.of(dataset, task, {})
         for changes in args.vary:
             for name in args.methods:
                 method = resolve(name, **changes)

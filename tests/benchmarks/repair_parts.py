@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from rdl_pemix.relational.examples import inputs_of
-from rdl_pemix.relational.predictors.method import Resources
-from rdl_pemix.relational.predictors.named import resolve
-from rdl_pemix.study.splits import Splits
-from rdl_pemix.study.training import fit_method, score_on_validation
+from rdl_pemix.models.estimators.methods import resolve
+from rdl_pemix.models.estimators.protocol import Resources
+from rdl_pemix.models.examples import inputs_of
+from rdl_pemix.models.splits import Splits
+from rdl_pemix.models.training import fit_method, score_on_validation
 
 OUTAGES = [("columns", 0.5), ("u-mcar", 0.7), ("rt", 0.5)]
 DIAGONAL = {"fill_rank": 0, "fill_components": 5}

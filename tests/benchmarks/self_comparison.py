@@ -9,13 +9,13 @@ import argparse
 
 import numpy as np
 
-from rdl_pemix.relational.metrics import telling_groups
-from rdl_pemix.relational.predictors.named import resolve
-from rdl_pemix.relational.settings import make_settings
+from rdl_pemix.models.estimators.methods import resolve
 from rdl_pemix.report.progress import Progress
+from rdl_pemix.settings import make_settings
 from rdl_pemix.study.analysis import analyse
-from rdl_pemix.study.relational_runs import Problem, Run
+from rdl_pemix.study.relational_runs import Run, TaskReference
 from rdl_pemix.study.runner import Runner
+from rdl_pemix.tasks.metrics import effective_sample_size
 
 
 def alarm_rate(records, groups, methods, seeds, trials):
@@ -45,11 +45,11 @@ def main():
     print("| Task |", " | ".join(f"{m} methods, {s} seeds" for m, s in designs), "|")
     with Runner(args.out, None, None, Progress(False)) as runner:
         for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
-            problem = Problem.of(dataset, task, {})
+            problem = TaskReference.of(dataset, task, {})
             runs = [Run(problem, method, "default", settings, s) for s in range(args.runs)]
             records = runner.results([run.job() for run in runs], task)
             splits = problem.splits()
-            groups = telling_groups(splits.metric, splits.labels["test"])
+            groups = effective_sample_size(splits.metric, splits.labels["test"])
             rates = [alarm_rate(records, groups, *design, args.trials) for design in designs]
             print(f"| {task} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)
 

@@ -116,7 +116,7 @@ def test_the_manuals_walk_through_runs_on_the_raw_f1_files(cli, real_data, tmp_p
 def test_a_terminated_command_leaves_nothing_behind(shop_folder, tmp_path):
     code = (
         "import os; from rdl_pemix.cli.main import app;"
-        "from rdl_pemix.database.importing import importer;"
+        "from rdl_pemix.datasets import importer;"
         "importer.write_schema = lambda *_: os.kill(os.getpid(), 15); app()"
     )
     command = [sys.executable, "-c", code, "import", shop_folder / "db", "--out", tmp_path / "out"]

@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rdl_pemix.context.aggregates import Aggregator, aggregate_features
-from rdl_pemix.context.candidates import Candidates
-from rdl_pemix.context.schema import Route
-from rdl_pemix.context.visibility import Questions
-from rdl_pemix.database.times import DAY
+from rdl_pemix.data.times import DAY
+from rdl_pemix.data.visibility import Queries
+from rdl_pemix.features.aggregates import Aggregator, aggregate_features
+from rdl_pemix.features.candidates import Candidates
+from rdl_pemix.features.schema import Route
 from tests.shop import days, prepare, train_tiny
 from tests.shop_tasks import shop_with
 
@@ -20,7 +20,7 @@ def questions(users=40):
     rng = np.random.default_rng(0)
     asked = rng.integers(20, 110, users)
     times = days(asked).as_unit("s").astype("int64").to_numpy()
-    return Questions(np.arange(users), times, times - DAY * rng.choice([0, 15], users))
+    return Queries(np.arange(users), times, times - DAY * rng.choice([0, 15], users))
 
 
 def moments(asked):

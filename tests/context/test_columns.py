@@ -13,13 +13,13 @@ from torch_frame import stype
 from torch_frame.data.mapper import TimestampTensorMapper
 
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.context.columns import check_columns, fit_columns
-from rdl_pemix.database.columns import guess_kind
-from rdl_pemix.database.manifests import TableManifest
-from rdl_pemix.database.tables import join_tables
-from rdl_pemix.relational.graph.frames import frame_schema, make_frame
-from rdl_pemix.relational.network.rows import RowEncoders
-from rdl_pemix.relational.settings import ENCODER_OF, make_settings
+from rdl_pemix.data.columns import check_columns, fit_columns
+from rdl_pemix.data.kinds import guess_kind
+from rdl_pemix.data.manifests import TableManifest
+from rdl_pemix.data.tables import join_tables
+from rdl_pemix.models.network.frames import frame_schema, make_frame
+from rdl_pemix.models.network.rows import RowEncoders
+from rdl_pemix.settings import ENCODER_OF, make_settings
 from tests.shop import METHODS, TINY, VAL, days, prepare, randomise, train_tiny
 
 SETTINGS = make_settings("paper", **TINY)

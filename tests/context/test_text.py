@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 from sklearn.feature_extraction.text import HashingVectorizer
 
-from rdl_pemix.context import columns
-from rdl_pemix.context.settings import InputSettings
-from rdl_pemix.context.text import TextVectors
-from rdl_pemix.database.manifests import TableManifest
-from rdl_pemix.database.tables import join_tables
+from rdl_pemix.data import columns
+from rdl_pemix.data.manifests import TableManifest
+from rdl_pemix.data.tables import join_tables
+from rdl_pemix.data.text import TextVectors
+from rdl_pemix.settings import InputSettings
 
 PIECES = ["the", "The", "a", "x_1", "ΟΔΟΣ", "İstanbul", "東京", "e\u0301te", "it's", "no-no", "🙂"]
 PIECES += [" ", " ", "  ", "\n", "\t", "\xa0", "\u2003", "\0", ",", "."]
@@ -17,7 +17,7 @@ PIECES += [" ", " ", "  ", "\n", "\t", "\xa0", "\u2003", "\0", ",", "."]
 
 @pytest.mark.parametrize("dimensions", [1, 7, 128, 300, 40_000])
 def test_vectors_equal_those_of_whole_texts(dimensions, monkeypatch):
-    monkeypatch.setattr("rdl_pemix.context.text._TEXTS_AT_ONCE", 17)
+    monkeypatch.setattr("rdl_pemix.data.text._TEXTS_AT_ONCE", 17)
     rng = np.random.default_rng(dimensions)
     draws = (rng.integers(len(PIECES), size=rng.integers(30)) for _ in range(100))
     texts = ["".join(PIECES[i] for i in draw) for draw in draws] + ["", "the " * 70_000, None]

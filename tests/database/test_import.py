@@ -16,8 +16,8 @@ from relbench.modeling.utils import to_unix_time
 
 import rdl_pemix
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.database import limits
-from rdl_pemix.database.importing.writer import Writer
+from rdl_pemix import errors as limits
+from rdl_pemix.datasets.importer import Writer
 from tests.stores import (
     STORE_SQL,
     assert_is_the_store,

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from rdl_pemix.database.parquet import read_parquet, size_in_memory
+from rdl_pemix.data.files import read_parquet, size_in_memory
 
 ROWS = range(5000)
 COLUMNS = {
@@ -21,7 +21,7 @@ COLUMNS = {
 @pytest.mark.parametrize("rows", [0, 1, 5000])
 def test_text_on_disk_has_the_same_cells(tmp_path, monkeypatch, rows):
     monkeypatch.setattr("rdl_pemix.mapped._MAPPED_FROM_BYTES", 1)
-    monkeypatch.setattr("rdl_pemix.database.parquet._ROWS_AT_ONCE", 700)
+    monkeypatch.setattr("rdl_pemix.data.files._ROWS_AT_ONCE", 700)
     pq.write_table(pa.table(COLUMNS)[:rows], file := tmp_path / "t.parquet", row_group_size=1500)
     found = read_parquet(file, text_on_disk=True)
     assert list(found.to_pydict().items()) == list(pq.read_table(file).to_pydict().items())

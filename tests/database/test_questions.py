@@ -11,11 +11,11 @@ import relbench
 
 import rdl_pemix
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.database.ancestors import Ancestors
-from rdl_pemix.database.conditions import read_condition, rows_that_meet
-from rdl_pemix.database.manifests import TableManifest
-from rdl_pemix.database.opening import open_dataset
-from rdl_pemix.database.tables import join_tables, read_database
+from rdl_pemix.data.manifests import TableManifest
+from rdl_pemix.data.tables import join_tables, read_database
+from rdl_pemix.datasets.opening import open_dataset
+from rdl_pemix.tasks.conditions import read_condition, rows_that_meet
+from rdl_pemix.tasks.expressions import Ancestors
 from tests.database.test_task_writer import BUYS, DAYS, between, stored
 from tests.shop import TEST, VAL, days
 

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from rdl_pemix import InputError
-from rdl_pemix.database.sql import workspace
+from rdl_pemix.data.sql import workspace
 from tests.stores import imported, sqlite_file, write_files
 
 

@@ -4,9 +4,9 @@ import pyarrow as pa
 import pytest
 
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.database.manifests import TableManifest
-from rdl_pemix.database.opening import open_dataset
-from rdl_pemix.database.tables import join_tables, read_database
+from rdl_pemix.data.manifests import TableManifest
+from rdl_pemix.data.tables import join_tables, read_database
+from rdl_pemix.datasets.opening import open_dataset
 from tests.shop import prepare, train_tiny
 
 

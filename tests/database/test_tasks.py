@@ -5,10 +5,10 @@ import relbench
 
 import rdl_pemix
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.database.bound_task import BoundTask
-from rdl_pemix.database.manifests import SPLITS
-from rdl_pemix.database.opening import open_dataset
-from rdl_pemix.database.tables import read_database
+from rdl_pemix.data.manifests import SPLITS
+from rdl_pemix.data.tables import read_database
+from rdl_pemix.datasets.opening import open_dataset
+from rdl_pemix.tasks.bound_task import BoundTask
 from tests.shop import days, prepare, train_tiny
 
 

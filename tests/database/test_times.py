@@ -8,7 +8,7 @@ import pyarrow as pa
 import pytest
 
 from rdl_pemix import DataWarning, InputError
-from rdl_pemix.database.times import NEVER, to_seconds
+from rdl_pemix.data.times import NEVER, to_seconds
 from tests.shop import days, prepare, train_tiny
 
 MIDNIGHT = 1_672_531_200  # 2023-01-01 UTC

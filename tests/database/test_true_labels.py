@@ -10,11 +10,11 @@ import yaml
 
 import rdl_pemix
 from rdl_pemix import DataWarning
-from rdl_pemix.database.bound_task import BoundTask
-from rdl_pemix.database.manifests import TaskManifest, read_yaml
-from rdl_pemix.database.opening import open_dataset
-from rdl_pemix.database.population import Activity, active_rows, activity_of, label_tables
-from rdl_pemix.database.tables import read_database
+from rdl_pemix.data.manifests import TaskManifest, read_yaml
+from rdl_pemix.data.tables import read_database
+from rdl_pemix.datasets.opening import open_dataset
+from rdl_pemix.tasks.bound_task import BoundTask
+from rdl_pemix.tasks.population import Activity, active_rows, activity_of, label_tables
 from tests.shop import days
 
 SPEND = {"entity": "users", "events": "orders", "days": 10, "predict": "sum", "column": "amount"}

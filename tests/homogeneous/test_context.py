@@ -1,11 +1,9 @@
 import numpy as np
 import scipy.sparse as sp
 
-from rdl_pemix.homogeneous.context.diffusion import around
-from rdl_pemix.homogeneous.context.nodes import fill_nodes
-from rdl_pemix.homogeneous.context.windows import fill_windows
+from rdl_pemix.data.laplacian import from_edge_index
+from rdl_pemix.homogeneous.context import around, fill_nodes, fill_windows
 from rdl_pemix.homogeneous.imputers import feature_propagation
-from rdl_pemix.structure.laplacian import from_edge_index
 from tests.graphs import communities, random_edges
 
 

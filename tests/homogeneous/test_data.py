@@ -15,10 +15,10 @@ from scipy.sparse.csgraph import connected_components
 from torch_geometric.data import Data
 
 from rdl_pemix import InputError
-from rdl_pemix.homogeneous.data import sensor_graphs
-from rdl_pemix.homogeneous.data.catalogue import load_graph
-from rdl_pemix.homogeneous.data.graphs import AbsentData
-from rdl_pemix.homogeneous.data.sensors import SENSOR_SETS
+from rdl_pemix.homogeneous import sensors as sensor_graphs
+from rdl_pemix.homogeneous.catalogue import load_graph
+from rdl_pemix.homogeneous.graphs import AbsentData
+from rdl_pemix.homogeneous.sensors import SENSOR_SETS
 from tests.graphs import communities
 
 

@@ -8,8 +8,7 @@ from scipy.sparse.csgraph import connected_components
 
 import rdl_pemix
 from rdl_pemix import InputError
-from rdl_pemix.homogeneous.data.catalogue import load_graph
-from rdl_pemix.homogeneous.data.own_files import from_arrays
+from rdl_pemix.homogeneous.catalogue import load_graph
 from rdl_pemix.homogeneous.imputation_benchmark import (
     IMPUTERS,
     Case,
@@ -17,8 +16,9 @@ from rdl_pemix.homogeneous.imputation_benchmark import (
     adjusted_homophily,
     as_benchmark,
 )
-from rdl_pemix.homogeneous.transport import fused_points
-from rdl_pemix.study.imputations import contrasts
+from rdl_pemix.homogeneous.imputers import fused_points
+from rdl_pemix.homogeneous.own_files import from_arrays
+from rdl_pemix.study.graph_study import contrasts
 from tests.graphs import communities
 
 

@@ -10,10 +10,10 @@ from scipy.stats import norm
 from torch_geometric.nn import GCNConv
 
 from rdl_pemix import InputError, PEMixConv, laplacian_positions, missing_mask
+from rdl_pemix.data.laplacian import from_edge_index
 from rdl_pemix.homogeneous import imputers
-from rdl_pemix.nn.expected_relu import expected_relu
-from rdl_pemix.structure.comissingness import observed_boundary
-from rdl_pemix.structure.laplacian import from_edge_index
+from rdl_pemix.missingness.comissingness import observed_boundary
+from rdl_pemix.nn.mixture_conv import expected_relu
 from tests.graphs import random_edges
 
 

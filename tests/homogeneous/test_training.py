@@ -4,13 +4,11 @@ import torch
 from torch_geometric.nn import GCNConv
 
 from rdl_pemix import InputError
-from rdl_pemix.homogeneous.data.graphmso import graphmso
-from rdl_pemix.homogeneous.data.own_files import from_arrays
-from rdl_pemix.homogeneous.inputs import network_inputs
+from rdl_pemix.homogeneous.catalogue import graphmso
 from rdl_pemix.homogeneous.methods import METHODS, PAPER_METHODS, make_settings
-from rdl_pemix.homogeneous.networks import Network
+from rdl_pemix.homogeneous.own_files import from_arrays
 from rdl_pemix.homogeneous.problems import make_problem
-from rdl_pemix.homogeneous.training import fit, run_method
+from rdl_pemix.homogeneous.training import TwoLayerNetwork, fit, network_inputs, run_method
 from tests.graphs import communities, waves
 
 
@@ -98,7 +96,7 @@ def test_splits_are_stratified_disjoint_and_the_same_for_every_mask():
 
 def test_the_plain_network_is_pygs_gcn():
     data = from_arrays(communities())
-    network = Network(
+    network = TwoLayerNetwork(
         data, 4, 3, METHODS["gnn-zero"], make_settings("gnn-zero", {"hidden": 32})
     ).eval()
     x = expected = torch.from_numpy(data.values)
@@ -117,7 +115,7 @@ def fitted(name, epochs):
     settings = make_settings(name, {"epochs": epochs})
     x = torch.from_numpy(network_inputs(problem, METHODS[name], settings, 1))
     torch.manual_seed(0)
-    network = Network(problem.data, x.size(2), problem.outputs, METHODS[name], settings)
+    network = TwoLayerNetwork(problem.data, x.size(2), problem.outputs, METHODS[name], settings)
     fit(network, x, problem, settings)
     return network.first
 

@@ -13,7 +13,8 @@ import pytest
 
 import rdl_pemix
 from rdl_pemix import InputError
-from rdl_pemix.imputing.copies import duckdb_file, parquet_files, sqlite_file, table_files
+from rdl_pemix.imputing.copies import duckdb_file, sqlite_file, table_files
+from rdl_pemix.imputing.copies import table_files as parquet_files
 from tests.imputing import generated
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")

@@ -12,7 +12,7 @@ import yaml
 
 import rdl_pemix
 from rdl_pemix import InputError
-from rdl_pemix.study.splits import Splits
+from rdl_pemix.models.splits import Splits
 from tests.shop import VAL, make_shop
 
 ROWS = 3000

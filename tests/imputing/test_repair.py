@@ -4,9 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rdl_pemix.context.surroundings import Source, read_source
-from rdl_pemix.masking.injection import masked
-from rdl_pemix.masking.outage import draw_outage
+from rdl_pemix.features.surroundings import Source, read_source
+from rdl_pemix.missingness.injection import draw_outage, masked
 from tests.shop import VAL, days, make_shop, prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")

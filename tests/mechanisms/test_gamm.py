@@ -7,8 +7,8 @@ from scipy.sparse.csgraph import shortest_path
 from sklearn.linear_model import LogisticRegression
 
 from rdl_pemix import missing_mask
-from rdl_pemix.mechanisms.neighbourhoods import ByEdges, ByGroups
-from rdl_pemix.structure.laplacian import from_edge_index
+from rdl_pemix.data.laplacian import from_edge_index
+from rdl_pemix.missingness.neighbourhoods import ByEdges, ByGroups
 from tests.graphs import random_edges
 
 NODES = 3000

@@ -9,11 +9,10 @@ from scipy.sparse.csgraph import connected_components
 from torch_geometric.data import Data
 
 from rdl_pemix import DataWarning, InjectMissing, InputError, missing_mask
-from rdl_pemix.mechanisms.growth import grow
-from rdl_pemix.mechanisms.neighbourhoods import ByEdges
-from rdl_pemix.mechanisms.registry import MECHANISMS, draw_mask
-from rdl_pemix.mechanisms.setting import Setting
-from rdl_pemix.structure.laplacian import from_edge_index
+from rdl_pemix.data.laplacian import from_edge_index
+from rdl_pemix.missingness.growth import grow
+from rdl_pemix.missingness.mechanisms import MECHANISMS, draw_mask
+from rdl_pemix.missingness.neighbourhoods import ByEdges, Setting
 from tests.graphs import communities, random_edges
 
 

@@ -6,7 +6,6 @@ from torch_frame import TensorFrame, stype
 from torch_frame.data import StatType
 from torch_frame.nn import EmbeddingEncoder, LinearEncoder, StypeWiseFeatureEncoder
 
-from rdl_pemix.nn.activation import norm_relu_dropout
 from rdl_pemix.nn.encoders import (
     IndicatorEncoder,
     LostColumnEncoder,
@@ -14,6 +13,7 @@ from rdl_pemix.nn.encoders import (
     MixtureEncoder,
     with_positions,
 )
+from rdl_pemix.nn.layers import norm_relu_dropout
 from tests.shop import randomise
 
 NAMES = {stype.numerical: ["x", "y"], stype.categorical: ["c"]}

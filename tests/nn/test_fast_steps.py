@@ -6,10 +6,9 @@ from torch import nan
 from torch_frame import stype
 from torch_frame.nn.models.resnet import FCResidualBlock
 
-from rdl_pemix.nn import products, resnet
-from rdl_pemix.nn.activation import norm_relu_dropout
-from rdl_pemix.nn.dropout import dropout
-from rdl_pemix.nn.gather import gather_sum
+from rdl_pemix.nn import layers as products
+from rdl_pemix.nn import resnet
+from rdl_pemix.nn.layers import dropout, gather_sum, norm_relu_dropout
 from tests.nn.test_encoders import frame, pemix
 from tests.shop import randomise
 

@@ -4,8 +4,7 @@ import torch
 from scipy.special import softmax
 from scipy.stats import norm
 
-from rdl_pemix.nn.em import fit_em
-from rdl_pemix.nn.mixture import Mixture
+from rdl_pemix.nn.mixture import Mixture, fit_em
 from tests.shop import randomise
 
 

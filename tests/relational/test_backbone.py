@@ -10,8 +10,8 @@ from torch_frame import NAStrategy, stype
 from torch_frame import nn as frame_nn
 
 from rdl_pemix import RDL
+from rdl_pemix.models.network.frames import frame_schema
 from rdl_pemix.nn.encoders import with_positions
-from rdl_pemix.relational.graph.frames import frame_schema
 from tests.shop import METHODS, make_shop, prepare, randomise, train_tiny, untrained
 
 EVERYTHING = 1000
@@ -84,7 +84,7 @@ def assert_close(found, expected):
 def test_outputs_and_gradients_equal_the_modules_own(
     shop_folder, monkeypatch, method, layers, aggregation, merged_from
 ):
-    monkeypatch.setattr("rdl_pemix.relational.network.rows._MERGED_FROM", merged_from)
+    monkeypatch.setattr("rdl_pemix.models.network.rows._MERGED_FROM", merged_from)
     prepared = prepare(
         shop_folder, "paper", fanouts=(EVERYTHING,) * layers, aggregation=aggregation, blocks=2
     )

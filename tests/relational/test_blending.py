@@ -6,10 +6,10 @@ import pytest
 from scipy.special import expit, softmax
 
 import rdl_pemix
-from rdl_pemix.database.labels import Labels
-from rdl_pemix.relational.calibration import Calibration, Errors
-from rdl_pemix.relational.output import Output
-from rdl_pemix.relational.predictors.blend import choose_share
+from rdl_pemix.models.calibration import Calibration, ConformalIntervals
+from rdl_pemix.models.estimators.blend import choose_share
+from rdl_pemix.tasks.labels import Labels
+from rdl_pemix.tasks.task_types import Output
 from tests.shop import make_shop, prepare
 
 
@@ -59,9 +59,9 @@ def test_intervals_cover_small_and_large_predictions_alike():
     rng = np.random.default_rng(0)
     found = rng.lognormal(size=(2, 10_000))
     labels = found * rng.lognormal(sigma=0.5, size=found.shape)
-    low, high = Errors.fit(Output(task_type="regression"), labels[0], found[0]).interval(
-        found[1], 0.9
-    )
+    low, high = ConformalIntervals.fit(
+        Output(task_type="regression"), labels[0], found[0]
+    ).interval(found[1], 0.9)
     inside = (labels[1] >= low) & (labels[1] <= high)
     assert all(0.87 < inside[part].mean() < 0.93 for part in (found[1] < 0.5, found[1] > 2))
 

@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 from rdl_pemix import DataWarning
-from rdl_pemix.context import planning, visibility
+from rdl_pemix.data import visibility
+from rdl_pemix.features import planning
 from tests.shop import VAL, days, prepare, train_tiny
 from tests.shop_tasks import KINDS, shop_with
 

@@ -15,10 +15,9 @@ import torch
 
 import rdl_pemix
 from rdl_pemix import InputError, mapped, memory
-from rdl_pemix.context.aggregates import Aggregator
-from rdl_pemix.database import tables
-from rdl_pemix.relational.graph import frames
-from rdl_pemix.relational.network import fitting
+from rdl_pemix.data import tables
+from rdl_pemix.features.aggregates import Aggregator
+from rdl_pemix.models.network import fitting, frames
 from tests.shop import TINY, make_shop, prepare, train_tiny, untrained
 from tests.shop_tasks import KINDS, shop_with
 
@@ -166,7 +165,7 @@ def test_frames_leave_half_of_a_gpu_free(monkeypatch):
 def test_the_aggregates_of_all_chunks_take_one_pass_over_the_events(shop_folder, monkeypatch):
     inputs, passes, real = prepare(shop_folder).inputs.select(slice(None)), [], Aggregator.fill
     expected = inputs.aggregates()
-    monkeypatch.setattr("rdl_pemix.relational.inputs._CHUNK", 30)
+    monkeypatch.setattr("rdl_pemix.models.inputs._CHUNK", 30)
     monkeypatch.setattr(Aggregator, "fill", lambda *given: passes.append(1) or real(*given))
     chunks = list(inputs.chunks())
     np.testing.assert_array_equal(np.concatenate([c.aggregates() for c in chunks]), expected)

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 import rdl_pemix
-from rdl_pemix.context import lags, planning, positions
-from rdl_pemix.context.history import History
-from rdl_pemix.database.manifests import TaskManifest, read_yaml
-from rdl_pemix.database.opening import open_dataset
-from rdl_pemix.database.tables import Table, read_database
-from rdl_pemix.database.task_reach import stays_in_window
-from rdl_pemix.relational.graph import sampler, tensors
-from rdl_pemix.relational.predictors import rdl
+from rdl_pemix.data.manifests import TaskManifest, read_yaml
+from rdl_pemix.data.tables import Table, read_database
+from rdl_pemix.datasets.opening import open_dataset
+from rdl_pemix.features import lags, planning, positions
+from rdl_pemix.features.history import History
+from rdl_pemix.models.estimators import rdl
+from rdl_pemix.models.network import sampler, tensors
+from rdl_pemix.tasks.label_sql import stays_in_window
 from tests.shop import METHODS, TEST, VAL, days, make_shop, randomise, train_tiny
 from tests.shop import prepare as prepare_shop
 from tests.shop_tasks import shop_with

@@ -10,8 +10,8 @@ import torch
 
 import rdl_pemix
 from rdl_pemix import InputError
-from rdl_pemix.relational.network import network
-from rdl_pemix.structure import laplacian
+from rdl_pemix.data import laplacian
+from rdl_pemix.models.network import network
 from tests.shop import METHODS, make_shop, train_tiny
 
 

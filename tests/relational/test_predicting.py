@@ -126,7 +126,7 @@ def test_a_text_models_folder_cannot_run_code(shop_folder, tmp_path, monkeypatch
     (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
     with pytest.raises(InputError, match="Cannot load the text model"):
         train_tiny(shop_folder, text_model=str(tmp_path))
-    monkeypatch.setattr("rdl_pemix.context.text.version", lambda _: "5.1.0")
+    monkeypatch.setattr("rdl_pemix.data.text.version", lambda _: "5.1.0")
     with pytest.raises(InputError, match="Upgrade it to 6"):
         train_tiny(shop_folder, text_model=str(tmp_path))
     assert not (tmp_path / "ran").exists()

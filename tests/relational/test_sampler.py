@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 import torch
 
-from rdl_pemix.context.schema import relations_of
-from rdl_pemix.database.opening import open_dataset
-from rdl_pemix.database.tables import read_database
-from rdl_pemix.database.times import NEVER
-from rdl_pemix.relational.graph.sampler import Sampler
+from rdl_pemix.data.tables import read_database
+from rdl_pemix.data.times import NEVER
+from rdl_pemix.datasets.opening import open_dataset
+from rdl_pemix.features.schema import relations_of
+from rdl_pemix.models.network.sampler import Sampler
 from tests.shop import days, make_shop
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 import rdl_pemix
-from rdl_pemix.relational.network.fitting import Fitting
-from rdl_pemix.relational.predictors import blend, rdl
+from rdl_pemix.models.estimators import blend, rdl
+from rdl_pemix.models.network.fitting import Fitting
 from tests.shop import TINY, train_tiny
 from tests.shop_tasks import shop_with
 

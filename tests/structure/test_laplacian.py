@@ -3,8 +3,8 @@ import pytest
 import scipy.sparse as sp
 from scipy.sparse.csgraph import laplacian
 
-from rdl_pemix.structure import laplacian as ours
-from rdl_pemix.structure.laplacian import node_positions, smallest_eigenvectors, undirected
+from rdl_pemix.data import laplacian as ours
+from rdl_pemix.data.laplacian import node_positions, smallest_eigenvectors, undirected
 from tests.graphs import random_edges
 
 

@@ -6,8 +6,8 @@ import pytest
 import yaml
 
 import rdl_pemix
-from rdl_pemix.database.manifests import read_yaml
-from rdl_pemix.study import curves
+from rdl_pemix.data.manifests import read_yaml
+from rdl_pemix.study import graph_study as curves
 from rdl_pemix.study.definition import Study
 from rdl_pemix.study.study_file import check_study
 from tests.graphs import communities, waves

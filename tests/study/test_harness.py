@@ -15,7 +15,7 @@ import pytest
 from distributed import LocalCluster
 
 import rdl_pemix
-from rdl_pemix.relational.network import fitting
+from rdl_pemix.models.network import fitting
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study import relational_runs
 from rdl_pemix.study.jobs import Job, recent

@@ -8,9 +8,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import rdl_pemix
+from rdl_pemix.models.splits import Splits
 from rdl_pemix.study import relational_runs
-from rdl_pemix.study.recovery import recoveries
-from rdl_pemix.study.splits import Splits
+from rdl_pemix.study.analysis import recoveries
 from tests.shop import TINY, train_tiny
 
 

@@ -18,7 +18,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 import rdl_pemix
 from rdl_pemix import RDL, DataWarning, InputError
-from rdl_pemix.relational.predictors.user_code import Portable
+from rdl_pemix.models.estimators.user_code import PickledByValue
 from tests.shop import TINY
 from tests.shop_tasks import shop_with
 
@@ -137,7 +137,7 @@ def test_edited_code_never_reuses_a_run_and_the_cause_is_given(shop_folder, mine
 def test_a_class_without_a_file_is_fingerprinted_by_what_it_does():
     def fingerprint(text):
         exec(text, space := {"__name__": "__main__"})
-        return Portable(space["Counts"]()).fingerprint()
+        return PickledByValue(space["Counts"]()).fingerprint()
 
     assert (
         fingerprint(MODULE)
@@ -151,7 +151,7 @@ def test_a_librarys_objects_are_fingerprinted_by_all_that_they_hold():
         step = FunctionTransformer(
             eval(f"lambda x: x + {shift}", {"__name__": "__main__"}), **options
         )
-        return Portable(Answer(make_pipeline(step, Ridge(alpha)))).fingerprint()
+        return PickledByValue(Answer(make_pipeline(step, Ridge(alpha)))).fingerprint()
 
     others = fingerprint(alpha=2), fingerprint(shift="2"), fingerprint(kw_args={"a": 1})
     assert fingerprint() == fingerprint() and len({fingerprint(), *others}) == 4

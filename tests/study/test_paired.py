@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import mannwhitneyu, ttest_rel
 
-from rdl_pemix.database.labels import Labels
-from rdl_pemix.relational.metrics import influence, score, telling_groups
-from rdl_pemix.study.analysis import analyse
-from rdl_pemix.study.paired import Scores, difference
+from rdl_pemix.study.analysis import PairedScores, analyse, difference
+from rdl_pemix.tasks.labels import Labels
+from rdl_pemix.tasks.metrics import effective_sample_size, influence, score
 
 
 def labels_of(entities, values):
@@ -29,7 +28,9 @@ def test_influence_gives_the_spread_of_a_bootstrap_over_entities(metric):
 
 def test_without_noise_between_entities_it_is_the_paired_t_interval():
     a, b = np.random.default_rng(0).normal(size=(2, 5))
-    found = difference(Scores(a, np.zeros((5, 9))), Scores(b, np.zeros((5, 9))), 1, comparisons=4)
+    found = difference(
+        PairedScores(a, np.zeros((5, 9))), PairedScores(b, np.zeros((5, 9))), 1, comparisons=4
+    )
     expected = ttest_rel(a, b).confidence_interval(1 - 0.05 / 4)
     assert (found["low"], found["high"]) == pytest.approx(expected)
 
@@ -86,9 +87,11 @@ def test_few_positives_keep_the_error_rate(positives):
             area = mannwhitneyu(*np.split(predictions, [positives]), method="asymptotic")[0]
             pulls = influence("roc_auc", labels, predictions)
             pair.append(
-                Scores(np.full(3, area / positives / (300 - positives)), np.tile(pulls, (3, 1)))
+                PairedScores(
+                    np.full(3, area / positives / (300 - positives)), np.tile(pulls, (3, 1))
+                )
             )
-        found = difference(*pair, 1, 1, telling_groups("roc_auc", labels))
+        found = difference(*pair, 1, 1, effective_sample_size("roc_auc", labels))
         alarms += found["verdict"] in ("better", "worse")
     assert alarms <= 22  # 5% of 300, and two standard errors
 

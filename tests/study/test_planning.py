@@ -11,7 +11,7 @@ from relbench import hf
 
 import rdl_pemix
 from rdl_pemix.report.paper_tables import paper_tables
-from rdl_pemix.study import task_sizes
+from rdl_pemix.study import estimates as task_sizes
 from tests.shop_tasks import shop_with
 
 

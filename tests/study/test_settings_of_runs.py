@@ -7,7 +7,7 @@ import pytest
 
 import rdl_pemix
 from rdl_pemix.cli.options import labelled_methods
-from rdl_pemix.relational.predictors.constant import Constant
+from rdl_pemix.models.estimators.constant import Constant
 from tests.shop import TINY, days, make_shop, train_tiny
 from tests.shop_tasks import shop_with
 

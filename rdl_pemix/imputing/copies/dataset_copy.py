@@ -6,22 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from rdl_pemix.database.dataset import Dataset
-from rdl_pemix.database.label_files import copy_task
-from rdl_pemix.database.manifests import (
-    TaskManifest,
-)
-from rdl_pemix.database.sql import Workspace, workspace
-from rdl_pemix.database.stored_file import on_disk
-from rdl_pemix.database.tables import plain, read_database
-from rdl_pemix.imputing.copies.parquet_files import parts_contents, read_columns, write_parts
-from rdl_pemix.imputing.copies.patches import Patch, Refused
-from rdl_pemix.imputing.copies.proof import prove_filled, prove_rest_unchanged
+from rdl_pemix.data.dataset import Dataset
+from rdl_pemix.data.files import on_disk
+from rdl_pemix.data.manifests import TaskManifest
+from rdl_pemix.data.sql import Workspace, workspace
+from rdl_pemix.data.tables import plain, read_database
+from rdl_pemix.imputing.copies.patches import Patch, Refused, prove_filled, prove_rest_unchanged
+from rdl_pemix.imputing.copies.table_files import parts_contents, read_columns, write_parts
 from rdl_pemix.imputing.imputer.column_model import Fills
 from rdl_pemix.imputing.imputer.database_model import Filled, Unfilled
 from rdl_pemix.imputing.imputer.plan import Name
+from rdl_pemix.tasks.label_files import copy_task
 
-_FLAG, _UNCERTAINTY = "__was_null", "__uncertainty"
+_FLAG = "__was_null"
+_UNCERTAINTY = "__uncertainty"
 
 
 class DatasetCopy:

@@ -15,14 +15,14 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from rdl_pemix.database.sources.duckdb_file import attach, read_duckdb, relations
-from rdl_pemix.database.sources.source import Source
-from rdl_pemix.database.sql import Workspace, is_numeric, literal, quote, workspace
+from rdl_pemix.data.sql import Workspace, is_numeric, literal, quote, workspace
 from rdl_pemix.errors import InputError
-from rdl_pemix.imputing.copies.patches import Patch, Patches, Refused
-from rdl_pemix.imputing.copies.proof import Contents, cell_hashes
+from rdl_pemix.imputing.copies.patches import Contents, Patch, Patches, Refused, cell_hashes
+from rdl_pemix.sources.readers import attach, read_duckdb, relations
+from rdl_pemix.sources.source import Source
 
-_ROW, _ROWID = quote("__row__"), quote("__rowid__")
+_ROW = quote("__row__")
+_ROWID = quote("__rowid__")
 _IN_ORIGIN = "database_name = 'origin'"
 
 

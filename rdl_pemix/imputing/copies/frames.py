@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rdl_pemix.database.columns import Kind, guess_kind, is_number
-from rdl_pemix.database.manifests import TableManifest
-from rdl_pemix.database.schema_file import ColumnSchema, Schema, TableSchema
-from rdl_pemix.database.sources.opening import open_source
-from rdl_pemix.database.sql import workspace
-from rdl_pemix.database.tables import Database, Table, linked, plain
-from rdl_pemix.database.times import is_moment, is_text, to_seconds, to_timestamps
+from rdl_pemix.data.kinds import Kind, guess_kind, is_number
+from rdl_pemix.data.manifests import TableManifest
+from rdl_pemix.data.sql import workspace
+from rdl_pemix.data.tables import Database, Table, linked, plain
+from rdl_pemix.data.times import is_moment, is_text, to_seconds, to_timestamps
 from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.imputing.copies.originals import read_tables
 from rdl_pemix.imputing.copies.patches import Patch
-from rdl_pemix.imputing.copies.reading import read_tables
 from rdl_pemix.imputing.imputer.column_model import Fills
+from rdl_pemix.sources.readers import open_source
+from rdl_pemix.sources.schema_file import ColumnSchema, SchemaFile, TableSchema
 
 _STRUCTURE = {"primary_key", "foreign_keys", "time", "time_from"}
 
@@ -55,7 +55,7 @@ def categorical_columns(frame: pd.DataFrame) -> dict[str, Kind]:
     }
 
 
-def lone_table(name: str, data: pa.Table, schema: Schema) -> Database:
+def lone_table(name: str, data: pa.Table, schema: SchemaFile) -> Database:
     """One table with no keys. Its fullest column of dates is its time, unless `schema` names one.
 
     What is settled here is added to `schema`.
@@ -84,8 +84,8 @@ def _is_dates(name: str, values: pa.Array) -> bool:
 
 
 def linked_tables(
-    tables: Mapping[str, pa.Table], schema: Schema, past_only: bool
-) -> tuple[Database, Schema, int | None]:
+    tables: Mapping[str, pa.Table], schema: SchemaFile, past_only: bool
+) -> tuple[Database, SchemaFile, int | None]:
     """The `tables` with the keys and times that `schema` gives or `import` would propose, a schema
     that fixes those, and the time from which a forecast would be validated.
 
@@ -94,11 +94,12 @@ def linked_tables(
     with workspace() as space:
         source = open_source(tables, space, schema.model_copy(deep=True))
         database, cut = read_tables(source, past_only)
-    settled = Schema(entities=schema.entities, date_order=schema.date_order)
+    settled = SchemaFile(entities=schema.entities, date_order=schema.date_order)
     for name in tables:
         if name not in database.tables:
             raise InputError(f"The schema ignores {name}. Leave it out of the dict instead.")
-        table, found = database.tables[name], source.schema.table(name)
+        table = database.tables[name]
+        found = source.schema.table(name)
         kept = {c: spec for c, spec in found.columns.items() if spec.type == "timestamp"}
         kept |= {
             c: ColumnSchema(type="category")
@@ -125,7 +126,8 @@ def filled_frame(frame: pd.DataFrame, table: Table, filled: Mapping[str, Fills])
 
 
 def _values(series: pd.Series, stored: pa.Array, fills: Fills) -> list[Any]:
-    patch, spelt = Patch.of(fills, stored), fills.spelt()
+    patch = Patch.of(fills, stored)
+    spelt = fills.spelt()
     if fills.column.kind == "numerical":
         return (
             patch.values(stored)

@@ -9,18 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from rdl_pemix.database.sources.source import Source
-from rdl_pemix.database.sources.sqlite import (
-    find_tables,
-    open_sqlite,
-    read_sqlite,
-    row_address,
-    scan,
-)
-from rdl_pemix.database.sql import quote
+from rdl_pemix.data.sql import quote
 from rdl_pemix.errors import InputError
-from rdl_pemix.imputing.copies.patches import Patch, Patches, Refused
-from rdl_pemix.imputing.copies.proof import Contents
+from rdl_pemix.imputing.copies.patches import Contents, Patch, Patches, Refused
+from rdl_pemix.sources.source import Source
+from rdl_pemix.sources.sqlite import find_tables, open_sqlite, read_sqlite, row_address, scan
 
 
 class SqliteFile:

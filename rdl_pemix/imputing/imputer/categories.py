@@ -11,8 +11,8 @@ from scipy.optimize import minimize
 from scipy.special import expit, logit
 
 from rdl_pemix.imputing.imputer.hiding import Parts
-from rdl_pemix.imputing.imputer.learners import Mixture, Trees, clearly_better
-from rdl_pemix.imputing.imputer.neighbours import Window
+from rdl_pemix.imputing.imputer.learners import BoostedTrees, RankMixture, clearly_better
+from rdl_pemix.imputing.imputer.neighbours import Neighbours
 from rdl_pemix.imputing.imputer.numbers import Guide
 from rdl_pemix.imputing.imputer.stored import Array, Stored
 
@@ -23,14 +23,16 @@ _FEWEST_TRAINED = 8
 EVEN_CHANCE = 0.5  # below it, a fill is most likely wrong
 
 
-class Cells(NamedTuple):
+class Predictors(NamedTuple):
     """The evidence for some cells."""
 
     x: np.ndarray
-    windows: Sequence[Window]
+    windows: Sequence[Neighbours]
 
-    def select(self, rows: np.ndarray) -> "Cells":
-        return Cells(self.x[rows], [Window(*(part[rows] for part in w)) for w in self.windows])
+    def select(self, rows: np.ndarray) -> "Predictors":
+        return Predictors(
+            self.x[rows], [Neighbours(*(part[rows] for part in w)) for w in self.windows]
+        )
 
 
 class Chances(NamedTuple):
@@ -43,13 +45,13 @@ class Chances(NamedTuple):
 class CategoryModel(Stored):
     method: Literal["trees", "mixture", "mode"] = "mode"
     shares: Array  # of each code
-    mixture: Mixture | None = None
-    trees: Trees | None = None
+    mixture: RankMixture | None = None
+    trees: BoostedTrees | None = None
     calibration: tuple[float, float] = (1, 0)  # slope and shift of the best candidate's log odds
 
     @classmethod
     def fit(
-        cls, cells: Cells, y: np.ndarray, parts: Parts, guide: Guide, codes: int
+        cls, cells: Predictors, y: np.ndarray, parts: Parts, guide: Guide, codes: int
     ) -> tuple[Self, Chances]:
         """Fit on `cells` whose values `y` are below `codes`, or equal to it if they are too rare.
 
@@ -58,7 +60,8 @@ class CategoryModel(Stored):
         train, choose, score = parts
         model = plain = cls(shares=_shares(y[train], codes))
         if len(train) >= _FEWEST_TRAINED and codes > 1 and (cells.x.shape[1] or cells.windows):
-            own, check = (cells.select(train), y[train]), (cells.select(choose), y[choose])
+            own = (cells.select(train), y[train])
+            check = (cells.select(choose), y[choose])
             options = [
                 plain,
                 plain._with_mixture(*own, guide),
@@ -80,9 +83,10 @@ class CategoryModel(Stored):
             model = model._with_trees(cells, y, guide, None)
         return model, scored
 
-    def estimate(self, cells: Cells) -> Chances:
+    def estimate(self, cells: Predictors) -> Chances:
         """The candidates for each of `cells`, and their chances."""
-        count, commonest = len(cells.x), self._commonest()
+        count = len(cells.x)
+        commonest = self._commonest()
         codes, chances = (np.tile(part, (count, 1)) for part in (commonest, self.shares[commonest]))
         if self.method == "mode" or not count:
             return Chances(codes, chances)
@@ -90,7 +94,8 @@ class CategoryModel(Stored):
             codes, pairs = self._pairs(cells)
             chances = self.trees(pairs).reshape(codes.shape)
             if len(self.shares) == 2:
-                codes, chances = np.hstack([codes, 1 - codes]), np.hstack([chances, 1 - chances])
+                codes = np.hstack([codes, 1 - codes])
+                chances = np.hstack([chances, 1 - chances])
         elif self.mixture:
             chances = chances + self.mixture(cells.x) * self._deviations()
         chances = chances.clip(1e-4, 1 - 1e-4)
@@ -119,19 +124,23 @@ class CategoryModel(Stored):
         shares = self.shares[self._commonest()]
         return np.sqrt(shares * (1 - shares)).clip(0.01)
 
-    def _with_mixture(self, cells: Cells, y: np.ndarray, guide: Guide) -> Self:
+    def _with_mixture(self, cells: Predictors, y: np.ndarray, guide: Guide) -> Self:
         flags = (y[:, None] == self._commonest()) - self.shares[self._commonest()]
-        mixture = Mixture.fit(cells.x, flags / self._deviations(), guide.strongest)
+        mixture = RankMixture.fit(cells.x, flags / self._deviations(), guide.strongest)
         return self.model_copy(update={"method": "mixture", "mixture": mixture})
 
     def _with_trees(
-        self, cells: Cells, y: np.ndarray, guide: Guide, check: tuple[Cells, np.ndarray] | None
+        self,
+        cells: Predictors,
+        y: np.ndarray,
+        guide: Guide,
+        check: tuple[Predictors, np.ndarray] | None,
     ) -> Self:
-        def task(cells: Cells, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def task(cells: Predictors, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             codes, pairs = self._pairs(cells)
             return pairs, (codes == y[:, None]).ravel()
 
-        trees = Trees.fit(
+        trees = BoostedTrees.fit(
             task(cells, y),
             task(*check) if check else None,
             [*guide.categorical, cells.x.shape[1]],
@@ -143,7 +152,7 @@ class CategoryModel(Stored):
         )
         return self.model_copy(update={"method": "trees", "trees": trees})
 
-    def _pairs(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+    def _pairs(self, cells: Predictors) -> tuple[np.ndarray, np.ndarray]:
         """[cells, candidates] of codes, and a row of features for each of those in turn."""
         codes = self._candidates(cells)
         parts = [codes, self.shares[codes]]
@@ -157,12 +166,14 @@ class CategoryModel(Stored):
         own = np.stack(np.broadcast_arrays(*parts), 2).reshape(codes.size, -1)
         return codes, np.hstack([np.repeat(cells.x, codes.shape[1], 0), own])
 
-    def _candidates(self, cells: Cells) -> np.ndarray:
+    def _candidates(self, cells: Predictors) -> np.ndarray:
         """The codes that a cell's neighbours hold most, and then the commonest."""
-        count, commonest = len(cells.x), self._commonest()
+        count = len(cells.x)
+        commonest = self._commonest()
         if len(self.shares) <= _CANDIDATES:
             return np.tile(commonest[:1] if len(self.shares) == 2 else commonest, (count, 1))
-        offers, weights = [np.tile(commonest, (count, 1))], [self.shares[commonest] + 1e-6]
+        offers = [np.tile(commonest, (count, 1))]
+        weights = [self.shares[commonest] + 1e-6]
         for rank, near in enumerate(cells.windows):
             offers.append(near.values.reshape(count, -1))
             weights.append(np.tile(0.7 ** np.arange(near.values.shape[2]), 2) / (1 + rank))

@@ -6,18 +6,30 @@ from functools import partial
 import numpy as np
 
 from rdl_pemix.imputing.imputer import hiding, screening
-from rdl_pemix.imputing.imputer.categories import EVEN_CHANCE, CategoryModel, Cells, Chances
-from rdl_pemix.imputing.imputer.column_model import ColumnModel, Scores, as_numbers
+from rdl_pemix.imputing.imputer.categories import EVEN_CHANCE, CategoryModel, Chances, Predictors
+from rdl_pemix.imputing.imputer.column_model import ColumnModel, FillScores, as_numbers
 from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Feature
 from rdl_pemix.imputing.imputer.formulas import find_formulas
-from rdl_pemix.imputing.imputer.neighbours import WIDTH, Line, Lines, Order, Window, echo, window
+from rdl_pemix.imputing.imputer.neighbours import (
+    WIDTH,
+    Neighbours,
+    OrderedRows,
+    Ordering,
+    Orderings,
+    copied_category,
+    neighbours_of,
+)
 from rdl_pemix.imputing.imputer.numbers import Guide, NumberModel
 
 _MOST_TRAINED = {"numerical": 20_000, "categorical": 10_000}
 _SAMPLE = 1500  # cells on which the evidence is picked
 _ECHO = 0.2  # the least share of cells that a feature must repeat, to be offered as a candidate
-_OWN_FEATURES, _FEATURES, _LATE_FEATURES, _ORDERS, _MIXED_FEATURES = 16, 28, 8, 5, 9
+_OWN_FEATURES = 16
+_FEATURES = 28
+_LATE_FEATURES = 8
+_ORDERS = 5
+_MIXED_FEATURES = 9
 
 
 class ColumnFitter:
@@ -29,7 +41,7 @@ class ColumnFitter:
 
     def __init__(
         self,
-        lines: Lines,
+        lines: Orderings,
         column: Column,
         observed: np.ndarray,
         gaps: np.ndarray,
@@ -38,12 +50,15 @@ class ColumnFitter:
         selective: bool,
     ) -> None:
         self.least_chance = EVEN_CHANCE if selective else 0
-        self.lines, self.evidence, self.column, self.rng = lines, lines.evidence, column, rng
+        self.lines = lines
+        self.evidence = lines.evidence
+        self.column = column
+        self.rng = rng
         self.values = self.evidence.sheet.cells[column.name]
         self.categorical = column.kind == "categorical"
         self.gaps = rng.permutation(gaps)[:_SAMPLE]
         blocks, in_runs = self._blocks(observed)
-        parts = hiding.deal(blocks, _MOST_TRAINED[column.kind], rng).holding_only(supported)
+        parts = hiding.split_cells(blocks, _MOST_TRAINED[column.kind], rng).holding_only(supported)
         self.rows = observed[np.concatenate(parts)]
         ends = np.cumsum([len(part) for part in parts])
         self.parts = hiding.Parts(*np.split(np.arange(ends[-1]), ends[:-1]))
@@ -59,31 +74,38 @@ class ColumnFitter:
         """A model on the best of the `offered` features. None gives the median or mode."""
         features, orders, guide = self._pick(offered) if offered is not None else ([], [], Guide())
         windows = [self._window(order, self.rows, WIDTH) for order in orders]
-        x, y = self._read(features, self.rows), self.values[self.rows]
+        x = self._read(features, self.rows)
+        y = self.values[self.rows]
         echoes = self._echoes(features, x[self.parts.train], y[self.parts.train])
-        cells = Cells(x, [self._echo(features[j], x[:, j]) for j in echoes] + windows)
+        cells = Predictors(x, [self._echo(features[j], x[:, j]) for j in echoes] + windows)
         model: NumberModel | CategoryModel
         if self.categorical:
             model, chances = CategoryModel.fit(cells, y, self.parts, guide, len(self.column.labels))
             scores = self._score_categories(chances, y[self.parts.train], y[self.parts.score])
         else:
-            near = [window(self.lines.line(order), self.values, self.gaps) for order in orders]
-            gaps = as_numbers(Cells(self.evidence.read(features, self.gaps), near))
+            near = [
+                neighbours_of(self.lines.line(order), self.values, self.gaps) for order in orders
+            ]
+            gaps = as_numbers(Predictors(self.evidence.read(features, self.gaps), near))
             possible = self.column.nearest_possible
             model, found = NumberModel.fit(as_numbers(cells), y, self.parts, guide, possible, gaps)
             scores = self._score_numbers(model, found, y[self.parts.train], y[self.parts.score])
         if model.method in ("median", "mode"):
-            features, orders, echoes = [], [], []
+            features = []
+            orders = []
+            echoes = []
         return ColumnModel(
             features=features, orders=orders, echoes=echoes, model=model, scores=scores
         )
 
-    def _score_categories(self, estimates: Chances, known: np.ndarray, truth: np.ndarray) -> Scores:
+    def _score_categories(
+        self, estimates: Chances, known: np.ndarray, truth: np.ndarray
+    ) -> FillScores:
         sure = estimates.chances[:, 0] >= self.least_chance
         if not sure.any():
-            return Scores()
+            return FillScores()
         mode = np.bincount(known.astype(int))[: len(self.column.labels)].argmax()
-        return Scores(
+        return FillScores(
             scored_cells=sure.sum(),
             error=(estimates.codes[:, 0] != truth)[sure].mean(),
             baseline_error=(mode != truth)[sure].mean(),
@@ -91,12 +113,12 @@ class ColumnFitter:
 
     def _score_numbers(
         self, model: NumberModel, found: np.ndarray, known: np.ndarray, truth: np.ndarray
-    ) -> Scores:
+    ) -> FillScores:
         if not len(truth):
-            return Scores()
+            return FillScores()
         median = self.column.nearest_possible(np.median(known, keepdims=True))
         mean = partial(np.average, weights=model.weights(truth))
-        return Scores(
+        return FillScores(
             scored_cells=len(truth),
             error=np.sqrt(mean((found - truth) ** 2)),
             baseline_error=np.sqrt(mean((known.mean() - truth) ** 2)),
@@ -113,21 +135,24 @@ class ColumnFitter:
         )
         return hiding.blocks_like_gaps(observed, steps)
 
-    def _steps(self, line: Line, rows: np.ndarray, blocks: np.ndarray | None = None) -> np.ndarray:
-        return window(line, self.values, rows, width=1, blocks=blocks).steps
+    def _steps(
+        self, line: OrderedRows, rows: np.ndarray, blocks: np.ndarray | None = None
+    ) -> np.ndarray:
+        return neighbours_of(line, self.values, rows, width=1, blocks=blocks).steps
 
     def _read(self, features: Sequence[Feature], rows: np.ndarray) -> np.ndarray:
         x, gaps = (self.evidence.read(features, part) for part in (rows, self.gaps))
         return hiding.lose_like_gaps(x, gaps, self.rng)
 
-    def _window(self, order: Order, rows: np.ndarray, width: int) -> Window:
+    def _window(self, order: Ordering, rows: np.ndarray, width: int) -> Neighbours:
         line = self.lines.line(order)
-        ours, theirs = self._steps(line, rows, self.blocks), self._steps(line, self.gaps)
+        ours = self._steps(line, rows, self.blocks)
+        theirs = self._steps(line, self.gaps)
         reach = hiding.reach_like_gaps(ours, theirs, self.luck[rows])
-        return window(line, self.values, rows, reach, width, self.blocks)
+        return neighbours_of(line, self.values, rows, reach, width, self.blocks)
 
-    def _echo(self, feature: Feature, x: np.ndarray) -> Window:
-        return echo(self.evidence, feature, self.column.labels, x)
+    def _echo(self, feature: Feature, x: np.ndarray) -> Neighbours:
+        return copied_category(self.evidence, feature, self.column.labels, x)
 
     def _echoes(self, features: Sequence[Feature], x: np.ndarray, y: np.ndarray) -> list[int]:
         """The few features that most often hold the column's own category."""
@@ -137,9 +162,10 @@ class ColumnFitter:
         same = {j: (self._echo(features[j], x[:, j]).values[:, 0, 0] == y).mean() for j in coded}
         return sorted((j for j in coded if same[j] > _ECHO), key=lambda j: -same[j])[:2]
 
-    def _pick(self, offered: Sequence[Feature]) -> tuple[list[Feature], list[Order], Guide]:
+    def _pick(self, offered: Sequence[Feature]) -> tuple[list[Feature], list[Ordering], Guide]:
         """The features and orders to read, judged on a sample of the training cells."""
-        x, y = self._read(offered, self.sample), self.values[self.sample]
+        x = self._read(offered, self.sample)
+        y = self.values[self.sample]
         targets = screening.as_targets(y, self.categorical)
         merits = screening.relevance(x, targets)
         coded = np.array([self.evidence.is_category(feature) for feature in offered], bool)
@@ -153,7 +179,7 @@ class ColumnFitter:
             guide = Guide(np.flatnonzero(coded[kept]).tolist(), strongest)
             return [offered[j] for j in kept], orders, guide
 
-        x = as_numbers(Cells(x, [self._window(order, self.sample, WIDTH) for order in orders]))
+        x = as_numbers(Predictors(x, [self._window(order, self.sample, WIDTH) for order in orders]))
         summaries = list(range(len(offered), x.shape[1]))
         numeric = np.array([j for j in ranked if not coded[j]] + summaries, int)
         formulas = find_formulas(x[:, numeric], y)
@@ -177,7 +203,7 @@ class ColumnFitter:
 
     def _pick_orders(
         self, offered: Sequence[Feature], ranked: list[int], coded: np.ndarray, merits: np.ndarray
-    ) -> list[Order]:
+    ) -> list[Ordering]:
         plain = [j for j in ranked if offered[j].column and not offered[j].step]
         own = [offered[j] for j in plain if coded[j] and offered[j].route.sort == "own"]
         others = [offered[j] for j in plain if coded[j] and offered[j].route.sort != "own"]
@@ -187,7 +213,7 @@ class ColumnFitter:
         columns = self.evidence.sheet.columns
         if tried:
             tried += [
-                Order(alike=(f,)) for f in own[3:9] if len(columns[f.column or ""].labels) > 12
+                Ordering(alike=(f,)) for f in own[3:9] if len(columns[f.column or ""].labels) > 12
             ]
         if not tried:
             return []

@@ -4,10 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rdl_pemix.imputing.imputer.categories import CategoryModel, Cells
+from rdl_pemix.imputing.imputer.categories import CategoryModel, Predictors
 from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.evidence import Feature
-from rdl_pemix.imputing.imputer.neighbours import Lines, Order, echo, summarise, window
+from rdl_pemix.imputing.imputer.neighbours import (
+    Ordering,
+    Orderings,
+    copied_category,
+    neighbours_of,
+    summarise,
+)
 from rdl_pemix.imputing.imputer.numbers import NumberModel
 from rdl_pemix.imputing.imputer.stored import Stored
 from rdl_pemix.imputing.imputer.support import Support
@@ -37,7 +43,7 @@ class Fills(NamedTuple):
         return np.array(self.column.labels, object)[self.values.astype(int)]
 
 
-class Scores(Stored):
+class FillScores(Stored):
     """On hidden cells that took no part in fitting or choosing, and that would have been filled.
 
     None if there were too few.
@@ -52,10 +58,10 @@ class Scores(Stored):
 
 class ColumnModel(Stored):
     features: list[Feature]
-    orders: list[Order]
+    orders: list[Ordering]
     echoes: list[int] = []  # places of the features that often hold the very category
     model: NumberModel | CategoryModel
-    scores: Scores
+    scores: FillScores
     support: Support = Support()
 
     def is_mostly_right(self) -> bool:
@@ -72,7 +78,7 @@ class ColumnModel(Stored):
         return self.features + sorting
 
     def fill(
-        self, lines: Lines, column: Column, rows: np.ndarray, rng: np.random.Generator | None
+        self, lines: Orderings, column: Column, rows: np.ndarray, rng: np.random.Generator | None
     ) -> Fills:
         """The best estimates for `rows` or, with `rng`, values drawn from their distributions."""
         chunks = np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS)
@@ -80,18 +86,20 @@ class ColumnModel(Stored):
         return Fills(column, rows, *found)
 
     def _fill(
-        self, lines: Lines, column: Column, rows: np.ndarray, rng: np.random.Generator | None
+        self, lines: Orderings, column: Column, rows: np.ndarray, rng: np.random.Generator | None
     ) -> np.ndarray:
         values = lines.evidence.sheet.lent(column.name)
         model = self.model
-        windows = [window(lines.line(order), values, rows) for order in self.orders]
+        windows = [neighbours_of(lines.line(order), values, rows) for order in self.orders]
         x = lines.evidence.read(self.features, rows)
         echoes = [
-            echo(lines.evidence, self.features[j], column.labels, x[:, j]) for j in self.echoes
+            copied_category(lines.evidence, self.features[j], column.labels, x[:, j])
+            for j in self.echoes
         ]
-        cells = Cells(x, echoes + windows)
+        cells = Predictors(x, echoes + windows)
         if isinstance(model, CategoryModel):
-            found, none = model.estimate(cells), np.full(len(rows), np.nan)
+            found = model.estimate(cells)
+            none = np.full(len(rows), np.nan)
             codes = model.draw(found, rng) if rng else found.codes[:, 0]
             return np.stack([codes, none, none, 1 - found.chances[:, 0]])
         estimates = model.estimate(as_numbers(cells))
@@ -99,12 +107,13 @@ class ColumnModel(Stored):
         best = column.nearest_possible(centre)
         # Moved inwards to values that can occur, which loses no coverage, but never past `best`.
         low, high = column.possible_between(*model.interval(estimates))
-        low, high = np.minimum(low, best), np.maximum(high, best)
+        low = np.minimum(low, best)
+        high = np.maximum(high, best)
         if rng:
             best = column.nearest_possible(centre + scale * rng.choice(model.residuals, len(rows)))
         return np.stack([best, low, high, scale * model.deviation])
 
 
-def as_numbers(cells: Cells) -> np.ndarray:
+def as_numbers(cells: Predictors) -> np.ndarray:
     """The features of a numeric column: its context, then a summary of each of its windows."""
     return np.hstack([cells.x, *map(summarise, cells.windows)])

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rdl_pemix.database.columns import Kind, is_code_name, is_number, to_numbers, to_strings
-from rdl_pemix.database.importing.names import name_parts, names_a_code
-from rdl_pemix.database.times import NEVER, is_moment, is_text, to_seconds
+from rdl_pemix.data.kinds import Kind, is_code_name, is_number, to_numbers, to_strings
+from rdl_pemix.data.names import name_parts, names_a_code
+from rdl_pemix.data.times import NEVER, is_moment, is_text, to_seconds
 from rdl_pemix.imputing.imputer.stored import Array, Stored
 
 NOT_FILLABLE = "which holds neither numbers nor categories"
@@ -17,7 +17,8 @@ _IDENTIFIER = "which looks like an identifier, and those are not invented"
 _FREE_TEXT = "whose values seldom repeat"
 ONE_VALUE = "which has fewer than two distinct values, so NULL likely means 'no'"
 
-_MOST_LABELS, _FEW_LABELS = 20_000, 20
+_MOST_LABELS = 20_000
+_FEW_LABELS = 20
 _MOST_DECIMALS = 8
 _SLACK = 1e-6  # of the last decimal, for errors of floating point
 _NEW_VALUES = 0.02  # if a smaller share of cells holds a value seen once, there are few others
@@ -166,7 +167,8 @@ def _decimals(numbers: np.ndarray) -> int | None:
 def _category(name: str, text: pa.Array) -> Column:
     found = pa.table(dict(zip(("label", "count"), text.value_counts().flatten(), strict=True)))
     found = found.sort_by([("count", "descending"), ("label", "ascending")])
-    counts, labels = found["count"].to_numpy(), found["label"][:_MOST_LABELS].to_pylist()
+    counts = found["count"].to_numpy()
+    labels = found["label"][:_MOST_LABELS].to_pylist()
     repeated = counts[counts > 1].sum() / max(len(text), 1)
     # A status id keeps to a few values, and a customer's id does not.
     scattered = counts[:_FEW_LABELS].sum() < len(text) / 2 or repeated < 0.5

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pyarrow as pa
 
-from rdl_pemix.database.columns import to_strings
-from rdl_pemix.database.personal import (
+from rdl_pemix.data.kinds import to_strings
+from rdl_pemix.data.personal import (
     conceal,
     identifying,
     impersonal,
@@ -15,7 +15,7 @@ from rdl_pemix.database.personal import (
     owners_of,
     reveal,
 )
-from rdl_pemix.database.tables import Database
+from rdl_pemix.data.tables import Database
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel
 
 
@@ -24,7 +24,8 @@ def pseudonyms(model: DatabaseModel, database: Database) -> dict[str, str]:
 
     A label that can be filled in is needed as it is, so it takes more to be concealed.
     """
-    secret, needed = set[str](), set[str]()
+    secret = set[str]()
+    needed = set[str]()
     sheets = model.encode(database)
     for name, fitted in model.tables.items():
         keys = [sheets[name].cells[c.name] for c in fitted.columns if c.is_identifier]

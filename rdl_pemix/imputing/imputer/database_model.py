@@ -7,11 +7,10 @@ from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
-from rdl_pemix.auditing.inapplicable import Rule
-from rdl_pemix.database.filled import Provenance
-from rdl_pemix.database.personal import is_digest
-from rdl_pemix.database.tables import Database
-from rdl_pemix.database.times import format_moment, null_mask
+from rdl_pemix.data.personal import is_digest
+from rdl_pemix.data.provenance import Provenance
+from rdl_pemix.data.tables import Database
+from rdl_pemix.data.times import format_moment, null_mask
 from rdl_pemix.imputing.imputer import plan
 from rdl_pemix.imputing.imputer.categories import EVEN_CHANCE
 from rdl_pemix.imputing.imputer.column_fitting import ColumnFitter
@@ -20,11 +19,12 @@ from rdl_pemix.imputing.imputer.columns import Column, describe
 from rdl_pemix.imputing.imputer.evidence import Evidence
 from rdl_pemix.imputing.imputer.inequalities import Inequality, find_inequalities, keep_inequalities
 from rdl_pemix.imputing.imputer.memory import Memory
-from rdl_pemix.imputing.imputer.neighbours import Lines
-from rdl_pemix.imputing.imputer.sheets import Sheet, encode
-from rdl_pemix.imputing.imputer.shortlist import passed_over
+from rdl_pemix.imputing.imputer.neighbours import Orderings
+from rdl_pemix.imputing.imputer.screening import passed_over
+from rdl_pemix.imputing.imputer.sheets import EncodedTable, encode
 from rdl_pemix.imputing.imputer.stored import Stored
 from rdl_pemix.imputing.imputer.support import Support
+from rdl_pemix.missingness.inapplicable import Rule
 
 Filled = dict[str, dict[str, Fills]]  # by table and column
 
@@ -91,7 +91,7 @@ class DatabaseModel(Stored):
                 advance(f"{name}.{column}")
         return fitted
 
-    def encode(self, database: Database) -> dict[str, Sheet]:
+    def encode(self, database: Database) -> dict[str, EncodedTable]:
         """The tables of `database`, read as they were at fitting."""
         return encode(database, {n: t.columns for n, t in self.tables.items()}, self.past_only)
 
@@ -164,13 +164,14 @@ class DatabaseModel(Stored):
     def _fit_table(
         self,
         database: Database,
-        lines: Lines,
+        lines: Orderings,
         rows: np.ndarray,
         request: plan.Request,
         complete: str,
     ) -> Iterator[str]:
         """Learn from some `rows` of one table, and yield each column's name once it has a model."""
-        name, sheet = lines.evidence.name, lines.evidence.sheet
+        name = lines.evidence.name
+        sheet = lines.evidence.sheet
         model = self.tables[name]
         wanted = [column for column in model.columns if column.name not in model.skipped]
         model.rules = plan.rules_of(database, name, [c.name for c in wanted], rows, request)
@@ -220,7 +221,7 @@ class DatabaseModel(Stored):
         model.inequalities = find_inequalities(sheet, rows, model.models, allowed)
 
     def _mark_optional(
-        self, name: str, sheet: Sheet, rows: np.ndarray, gaps: Mapping[str, int]
+        self, name: str, sheet: EncodedTable, rows: np.ndarray, gaps: Mapping[str, int]
     ) -> None:
         """A column that is mostly NULL, and that nothing predicts, is likely an optional one, such
         as a coupon. So is any that is NULL in the same `rows`, such as its discount."""
@@ -236,7 +237,7 @@ class DatabaseModel(Stored):
             models[column].support.optional = null.tobytes() in patterns
 
     def _fill_column(
-        self, lines: Lines, column: Column, rows: np.ndarray, places: np.ndarray
+        self, lines: Orderings, column: Column, rows: np.ndarray, places: np.ndarray
     ) -> tuple[Fills, dict[str, int]]:
         """The fills of those `rows` that can be known, and the others' count by reason."""
         model = self.tables[lines.evidence.name].models[column.name]
@@ -254,7 +255,9 @@ class DatabaseModel(Stored):
         reasons[_CONCEALED] = int(concealed.sum())
         return fills.select(~concealed), reasons
 
-    def _in_order(self, name: str, sheet: Sheet, filled: dict[str, Fills]) -> dict[str, Fills]:
+    def _in_order(
+        self, name: str, sheet: EncodedTable, filled: dict[str, Fills]
+    ) -> dict[str, Fills]:
         model = self.tables[name]
         surest_first = sorted(filled, key=lambda column: model.models[column].scores.mae or 0)
         ranked = {column: filled[column] for column in surest_first}
@@ -268,11 +271,11 @@ class DatabaseModel(Stored):
             if len(rows := np.flatnonzero(null & ~left)):
                 yield column, rows
 
-    def _lines(self, sheets: Mapping[str, Sheet], name: str) -> Lines:
-        return Lines(Evidence(sheets, name, self.past_only), self.in_order)
+    def _lines(self, sheets: Mapping[str, EncodedTable], name: str) -> Orderings:
+        return Orderings(Evidence(sheets, name, self.past_only), self.in_order)
 
 
-def _with_neighbours(sheet: Sheet, memory: Memory | None) -> tuple[Sheet, np.ndarray]:
+def _with_neighbours(sheet: EncodedTable, memory: Memory | None) -> tuple[EncodedTable, np.ndarray]:
     return memory.around(sheet) if memory else (sheet, np.arange(sheet.size))
 
 
@@ -282,7 +285,8 @@ def _is_concealed(fills: Fills) -> np.ndarray:
 
 
 def _describe(database: Database, name: str, rows: np.ndarray, request: plan.Request) -> TableModel:
-    table, model = database.tables[name], TableModel(columns=[])
+    table = database.tables[name]
+    model = TableModel(columns=[])
     for title in table.feature_columns:
         column = None
         if title != table.spec.time_col:

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from rdl_pemix.database.times import DAY
-from rdl_pemix.imputing.imputer.sheets import Sheet, as_floats, group_ids, take
+from rdl_pemix.data.times import DAY
+from rdl_pemix.imputing.imputer.sheets import EncodedTable, as_floats, group_ids, take
 
 MOST_KEYS = 4
 _MOST_RELATIVES = 6
@@ -37,8 +37,11 @@ class Feature(NamedTuple):
 class Evidence:
     """The features of one table. With `past_only`, none depends on a row with a later time."""
 
-    def __init__(self, sheets: Mapping[str, Sheet], name: str, past_only: bool) -> None:
-        self.sheets, self.name, self.sheet, self.past_only = sheets, name, sheets[name], past_only
+    def __init__(self, sheets: Mapping[str, EncodedTable], name: str, past_only: bool) -> None:
+        self.sheets = sheets
+        self.name = name
+        self.sheet = sheets[name]
+        self.past_only = past_only
         # A timeless row may be read at any time, so nothing with a time lies in its past.
         self._timeless_only = past_only and self.sheet.time is None
         self._reached: dict[Route, tuple[np.ndarray, np.ndarray]] = {}
@@ -110,7 +113,8 @@ class Evidence:
         """Children, and rows of other tables with the same parents; the closest kin first."""
         if self._timeless_only:
             return []
-        children, relatives = [], []
+        children = []
+        relatives = []
         ours = {parent.table: key for key, parent in reversed(self.sheet.parents.items())}
         for name, other in self.sheets.items():
             theirs = {parent.table: key for key, parent in reversed(other.parents.items())}
@@ -128,7 +132,8 @@ class Evidence:
         return 0 if self.past_only else -self.sheets[table].size
 
     def _features_of(self, route: Route) -> Iterator[Feature]:
-        other, many = self.sheets[route.table], route.sort in ("children", "together")
+        other = self.sheets[route.table]
+        many = route.sort in ("children", "together")
         dated = self.sheet.time is not None
         if many:
             yield Feature(route, None, "count")
@@ -163,7 +168,8 @@ class Evidence:
 
     def _groups(self, route: Route, same_time: bool) -> tuple[np.ndarray, np.ndarray]:
         """Groups for this table's rows and the other's, equal where the route joins them."""
-        sheet, other = self.sheet, self.sheets[route.table]
+        sheet = self.sheet
+        other = self.sheets[route.table]
         if route.sort == "children":
             return np.arange(sheet.size), other.parents[route.theirs[0]].rows
         parts = [
@@ -175,8 +181,8 @@ class Evidence:
         groups = group_ids(parts, sheet.size + other.size)
         return groups[: sheet.size], groups[sheet.size :]
 
-    def _nearest(self, other: Sheet, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-        def timeline(sheet: Sheet, groups: np.ndarray) -> pd.DataFrame:
+    def _nearest(self, other: EncodedTable, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        def timeline(sheet: EncodedTable, groups: np.ndarray) -> pd.DataFrame:
             time = np.zeros(sheet.size) if sheet.time is None else sheet.time
             frame = pd.DataFrame({"group": groups, "time": time, "row": np.arange(sheet.size)})
             return frame[groups >= 0].dropna().sort_values("time", kind="stable")
@@ -196,10 +202,8 @@ class Evidence:
         """Each group's sum and count of observed values. For no column, the count of its rows."""
         if (route, column) not in self._totals:
             ours, theirs = self._groups(route, self.past_only)
-            size, other = (
-                max(ours.max(initial=0), theirs.max(initial=0)) + 1,
-                self.sheets[route.table],
-            )
+            size = max(ours.max(initial=0), theirs.max(initial=0)) + 1
+            other = self.sheets[route.table]
             for name in (None, *list(other.cells)):
                 if name is None or other.columns[name].kind == "numerical":
                     values = np.ones(other.size) if name is None else other.cells[name]
@@ -217,7 +221,8 @@ class Evidence:
             order = np.lexsort((sheet.time, groups))[::-step]
             hosts = np.where(order >= sheet.guests, np.arange(sheet.size), -1)
             last_host = np.maximum.accumulate(hosts)[:-1]
-            rows, before = order[1:], order[last_host]
+            rows = order[1:]
+            before = order[last_host]
             joined = (last_host >= 0) & (groups[rows] == groups[before]) & (groups[rows] >= 0)
             self._adjacent[key, step] = np.full(sheet.size, -1)
             self._adjacent[key, step][rows[joined]] = before[joined]

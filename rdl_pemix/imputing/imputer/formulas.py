@@ -7,7 +7,9 @@ import numpy as np
 
 from rdl_pemix.imputing.imputer.stored import Stored
 
-_MOST_TERMS, _SEARCHES, _COPIES = 4, 3, 4
+_MOST_TERMS = 4
+_SEARCHES = 3
+_COPIES = 4
 _FEWEST_ROWS = 20
 _WORTH_A_TERM = 0.85  # the error with it, as a share of that without
 
@@ -24,7 +26,8 @@ class Formula(Stored):
 
 def find_formulas(x: np.ndarray, y: np.ndarray) -> list[Formula]:
     """Copies of one feature and sums of a few that estimate `y` better than its median does."""
-    known, deviations = ~np.isnan(x), np.abs(y - np.median(y))
+    known = ~np.isnan(x)
+    deviations = np.abs(y - np.median(y))
     errors = np.nansum(np.abs(x - y[:, None]), 0) / (deviations @ known).clip(1e-12)
     errors[(known.sum(0) < _FEWEST_ROWS) | (deviations @ known == 0)] = np.inf
     copies = [int(j) for j in np.argsort(errors, kind="stable")[:_COPIES] if errors[j] < 1]
@@ -46,7 +49,8 @@ def _grow(
         left = y - (formula(x) if formula else np.median(y))
         rows = ~np.isnan(left)
         gains = _gains(x[rows], left[rows], terms) * usable
-        best, least = None, _WORTH_A_TERM
+        best = None
+        least = _WORTH_A_TERM
         for term in np.argsort(-gains, kind="stable")[:2].tolist():
             both = rows & ~np.isnan(x[:, term])
             if gains[term] > 0 and both.sum() >= _FEWEST_ROWS * (len(terms) + 1):
@@ -55,7 +59,8 @@ def _grow(
                     np.abs(left[both]).sum(), 1e-300
                 )
                 if error < least and np.abs(left[both]).sum() > 1e-9 * np.abs(y[both]).sum():
-                    best, least = longer, error
+                    best = longer
+                    least = error
         if best is None:
             break
         formula = best
@@ -73,15 +78,18 @@ def _gains(x: np.ndarray, left: np.ndarray, terms: list[int]) -> np.ndarray:
     if terms:
         basis = np.linalg.qr(values[:, terms])[0]
         values = (values - basis @ (basis.T @ values)) * known
-    left, rest = left * weights, (values**2).sum(0)
+    left = left * weights
+    rest = (values**2).sum(0)
     gains = (left @ values) ** 2 / np.maximum(rest * (left**2 @ known), 1e-300)
     return gains * np.sqrt(known.mean(0)) * (rest > 1e-9 * size)
 
 
 def _fit(x: np.ndarray, y: np.ndarray, terms: list[int]) -> Formula:
     """Least absolute error by reweighting. Whole weights are taken if they are about as good."""
-    centre, scale = x.mean(0), x.std(0) + 1e-300
-    design, weights = np.column_stack([(x - centre) / scale, np.ones(len(x))]), np.ones(len(x))
+    centre = x.mean(0)
+    scale = x.std(0) + 1e-300
+    design = np.column_stack([(x - centre) / scale, np.ones(len(x))])
+    weights = np.ones(len(x))
     for _ in range(8):
         weighted = design.T * (weights / weights.mean())
         solved = np.linalg.solve(weighted @ design + 1e-9 * np.eye(len(terms) + 1), weighted @ y)

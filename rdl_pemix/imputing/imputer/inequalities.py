@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rdl_pemix.imputing.imputer.column_model import Fills
-from rdl_pemix.imputing.imputer.sheets import Sheet
+from rdl_pemix.imputing.imputer.sheets import EncodedTable
 
 _FEWEST_ROWS = 20  # with both cells, or the order may hold by chance
 _SCREENED_ROWS = 200
@@ -19,7 +19,10 @@ class Inequality(NamedTuple):
 
 
 def find_inequalities(
-    sheet: Sheet, rows: np.ndarray, filled: Collection[str], allowed: Callable[[str, str], bool]
+    sheet: EncodedTable,
+    rows: np.ndarray,
+    filled: Collection[str],
+    allowed: Callable[[str, str], bool],
 ) -> list[Inequality]:
     """Those that hold in all `rows`, bear on a `filled` column, and do not follow from the ranges.
 
@@ -46,7 +49,10 @@ def find_inequalities(
 
 
 def keep_inequalities(
-    inequalities: Sequence[Inequality], sheet: Sheet, filled: Mapping[str, Fills], force: bool
+    inequalities: Sequence[Inequality],
+    sheet: EncodedTable,
+    filled: Mapping[str, Fills],
+    force: bool,
 ) -> dict[str, Fills]:
     """The `filled` cells, each moved no further than the rest of its row demands.
 

@@ -12,11 +12,15 @@ from rdl_pemix.imputing.mixture import FactorMixture
 
 _MOST_CODES = 60
 _PATIENCE = 12
-_MIXTURE_ROWS, _KNOTS = 2000, 201
-_ROWS_A_COMPONENT, _COMPONENTS, _RANK, _ITERATIONS = 400, 3, 5, 6
+_MIXTURE_ROWS = 2000
+_KNOTS = 201
+_ROWS_A_COMPONENT = 400
+_COMPONENTS = 3
+_RANK = 5
+_ITERATIONS = 6
 
 
-class Trees(Stored):
+class BoostedTrees(Stored):
     text: str
     rounds: int
     categorical: list[int]
@@ -77,7 +81,7 @@ def _coded(x: np.ndarray, categorical: Sequence[int]) -> np.ndarray:
     return coded
 
 
-class Mixture(Stored):
+class RankMixture(Stored):
     """The context mixture of some targets and a few features, whose ranks are made Gaussian."""
 
     features: list[int]
@@ -87,7 +91,8 @@ class Mixture(Stored):
     @classmethod
     def fit(cls, x: np.ndarray, targets: np.ndarray, features: Sequence[int]) -> Self:
         """`targets` is [rows, targets], and standardised."""
-        x, targets = x[:_MIXTURE_ROWS], targets[:_MIXTURE_ROWS]
+        x = x[:_MIXTURE_ROWS]
+        targets = targets[:_MIXTURE_ROWS]
         features = [j for j in features if not np.isnan(x[:, j]).all()]
         knots = np.reshape([quantiles(x[:, j]) for j in features], (len(features), _KNOTS))
         mixture = cls(features=features, knots=knots, parameters=[])

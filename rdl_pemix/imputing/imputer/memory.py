@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from rdl_pemix.imputing.imputer.sheets import Sheet
+from rdl_pemix.imputing.imputer.sheets import EncodedTable
 from rdl_pemix.imputing.imputer.stored import Array, Stored
 
 
@@ -14,11 +14,11 @@ class Memory(Stored):
     rows: Array  # [rows, columns], encoded, and with the time last if there is one
 
     @classmethod
-    def of(cls, sheet: Sheet) -> Self:
+    def of(cls, sheet: EncodedTable) -> Self:
         """All rows of `sheet`."""
         return cls(rows=_stacked(sheet))
 
-    def around(self, sheet: Sheet) -> tuple[Sheet, np.ndarray]:
+    def around(self, sheet: EncodedTable) -> tuple[EncodedTable, np.ndarray]:
         """The remembered rows with the new ones of `sheet` as guests, and where each row of `sheet`
         is among those. So no row's fills depend on the rows that it comes with."""
         given = _stacked(sheet)
@@ -41,5 +41,5 @@ def _hashes(rows: np.ndarray) -> np.ndarray:
     return pd.util.hash_pandas_object(pd.DataFrame(alike), index=False).to_numpy()
 
 
-def _stacked(sheet: Sheet) -> np.ndarray:
+def _stacked(sheet: EncodedTable) -> np.ndarray:
     return np.column_stack([*sheet.cells.values(), *([] if sheet.time is None else [sheet.time])])

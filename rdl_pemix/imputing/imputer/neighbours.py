@@ -13,7 +13,7 @@ WIDTH = 8  # neighbours on each side
 _KEPT_ORDERS = 24
 
 
-class Order(NamedTuple):
+class Ordering(NamedTuple):
     """The rows that agree in some foreign keys and features, sorted by time or by a feature."""
 
     keys: tuple[str, ...] = ()
@@ -21,7 +21,7 @@ class Order(NamedTuple):
     by: Feature | None = None
 
 
-class Line(NamedTuple):
+class OrderedRows(NamedTuple):
     """A table's rows, laid out in one order."""
 
     rows: np.ndarray
@@ -31,7 +31,7 @@ class Line(NamedTuple):
     horizon: np.ndarray | None  # each row's time, if it may not see later ones
 
 
-class Window(NamedTuple):
+class Neighbours(NamedTuple):
     """For some rows, their neighbours before [:, 0] and after [:, 1], the nearest first."""
 
     values: np.ndarray  # [rows, 2, width], NaN where there is none
@@ -39,30 +39,31 @@ class Window(NamedTuple):
     distances: np.ndarray  # [rows, 2]: the same on the order's scale, or NaN
 
 
-class Lines:
+class Orderings:
     """Lays out a table's rows. Unless `in_order`, the rows of a timeless table have no order."""
 
     def __init__(self, evidence: Evidence, in_order: bool) -> None:
-        self.evidence, self.in_order = evidence, in_order
-        self._kept: dict[Order, Line] = {}
+        self.evidence = evidence
+        self.in_order = in_order
+        self._kept: dict[Ordering, OrderedRows] = {}
 
-    def orders(self, categories: Sequence[Feature], numbers: Sequence[Feature]) -> list[Order]:
+    def orders(self, categories: Sequence[Feature], numbers: Sequence[Feature]) -> list[Ordering]:
         """Those worth trying for a column, given the features that say most about it."""
         sheet = self.evidence.sheet
         if self.evidence.past_only and sheet.time is None:
             return []
         keys = list(sheet.parents)[: MOST_KEYS + 2]
-        found = [Order()] if self.in_order or sheet.time is not None else []
-        found += [Order((key,)) for key in keys]
-        found += [Order(pair) for pair in combinations(keys[:3], 2)]
-        found += [Order(alike=(feature,)) for feature in categories[:4]]
-        found += [Order(alike=pair) for pair in combinations(categories[:3], 2)]
-        found += [Order((key,), (feature,)) for key in keys[:3] for feature in categories[:2]]
-        found += [Order((key,), by=feature) for key in keys[:3] for feature in numbers[:2]]
-        found += [Order(by=feature) for feature in numbers[:2]]
-        return found + [Order(alike=(a,), by=b) for a in categories[:2] for b in numbers[:1]]
+        found = [Ordering()] if self.in_order or sheet.time is not None else []
+        found += [Ordering((key,)) for key in keys]
+        found += [Ordering(pair) for pair in combinations(keys[:3], 2)]
+        found += [Ordering(alike=(feature,)) for feature in categories[:4]]
+        found += [Ordering(alike=pair) for pair in combinations(categories[:3], 2)]
+        found += [Ordering((key,), (feature,)) for key in keys[:3] for feature in categories[:2]]
+        found += [Ordering((key,), by=feature) for key in keys[:3] for feature in numbers[:2]]
+        found += [Ordering(by=feature) for feature in numbers[:2]]
+        return found + [Ordering(alike=(a,), by=b) for a in categories[:2] for b in numbers[:1]]
 
-    def line(self, order: Order) -> Line:
+    def line(self, order: Ordering) -> OrderedRows:
         """The rows in that order."""
         line = self._kept.pop(order, None) or self._lay_out(order)
         self._kept[order] = line
@@ -70,8 +71,9 @@ class Lines:
             del self._kept[next(iter(self._kept))]
         return line
 
-    def _lay_out(self, order: Order) -> Line:
-        sheet, past_only = self.evidence.sheet, self.evidence.past_only
+    def _lay_out(self, order: Ordering) -> OrderedRows:
+        sheet = self.evidence.sheet
+        past_only = self.evidence.past_only
         every = np.arange(sheet.size)
         # Each guest stands just before the first row, as it would if it came alone.
         time = np.maximum(every + 1.0, sheet.guests) if sheet.time is None else sheet.time
@@ -84,17 +86,17 @@ class Lines:
         rows = np.lexsort((time, scale, groups) if order.by else (time, groups))
         places = np.empty_like(rows)
         places[rows] = every
-        return Line(rows, places, groups, scale, time if past_only else None)
+        return OrderedRows(rows, places, groups, scale, time if past_only else None)
 
 
-def window(
-    line: Line,
+def neighbours_of(
+    line: OrderedRows,
     values: np.ndarray,
     rows: np.ndarray,
     reach: np.ndarray | None = None,
     width: int = WIDTH,
     blocks: np.ndarray | None = None,
-) -> Window:
+) -> Neighbours:
     """The observed `values` around each of `rows`, never its own.
 
     `reach`, [rows, 2], passes over all that lies fewer places before and after a row. With
@@ -103,13 +105,14 @@ def window(
     seen = np.flatnonzero(~np.isnan(values[line.rows]))
     if not len(seen):
         nothing = np.full((len(rows), 2, width), np.nan)
-        return Window(nothing, np.full((len(rows), 2), np.inf), nothing[..., 0])
+        return Neighbours(nothing, np.full((len(rows), 2), np.inf), nothing[..., 0])
     places = line.places[rows]
     least = np.ones((1, 2), int) if reach is None else reach.clip(max=len(values)).astype(int)
     before = np.searchsorted(seen, places - least[:, 0], "right") - 1
     after = np.searchsorted(seen, places + least[:, 1])
     if blocks is not None:
-        own, theirs = np.where(blocks[rows] < 0, -2, blocks[rows]), blocks[line.rows[seen]]
+        own = np.where(blocks[rows] < 0, -2, blocks[rows])
+        theirs = blocks[line.rows[seen]]
         ends = np.flatnonzero(np.diff(theirs, prepend=-3, append=-3))
         for side, nearest in enumerate((before, after)):
             inside = nearest.clip(0, len(seen) - 1)
@@ -123,28 +126,34 @@ def window(
         valid &= blocks[others] != own[:, None, None]
     if line.horizon is not None:
         valid &= line.horizon[others] <= line.horizon[rows, None, None]
-    nearest, found = others[..., 0], valid[..., 0]
-    return Window(
+    nearest = others[..., 0]
+    found = valid[..., 0]
+    return Neighbours(
         np.where(valid, values[others], np.nan),
         np.where(found, np.abs(line.places[nearest] - places[:, None]), np.inf),
         np.where(found, np.abs(line.scale[nearest] - line.scale[rows, None]), np.nan),
     )
 
 
-def summarise(near: Window) -> np.ndarray:
+def summarise(near: Neighbours) -> np.ndarray:
     """A window of numbers as features, [rows, 8]. The first five are estimates of the cell."""
-    (before, after), flat = near.values[..., 0].T, np.hstack([near.values[:, 0], near.values[:, 1]])
+    (before, after) = near.values[..., 0].T
+    flat = np.hstack([near.values[:, 0], near.values[:, 1]])
     span = near.distances.sum(1)
     share = np.divide(near.distances[:, 0], span, out=np.full(len(span), 0.5), where=span > 0)
     between = np.where(np.isnan(span), np.fmax(before, after), before + share * (after - before))
-    count, ordered, rows = (~np.isnan(flat)).sum(1), np.sort(flat, 1), np.arange(len(flat))
+    count = (~np.isnan(flat)).sum(1)
+    ordered = np.sort(flat, 1)
+    rows = np.arange(len(flat))
     median = (ordered[rows, (count - 1) // 2] + ordered[rows, count // 2 % flat.shape[1]]) / 2
     mean = np.nansum(flat, 1) / np.where(count, count, np.nan)
     spread = ordered[rows, count - 1] - ordered[:, 0]
     return np.column_stack([before, after, between, median, mean, spread, near.distances])
 
 
-def echo(evidence: Evidence, feature: Feature, labels: Sequence[str], x: np.ndarray) -> Window:
+def copied_category(
+    evidence: Evidence, feature: Feature, labels: Sequence[str], x: np.ndarray
+) -> Neighbours:
     """The values `x` of a categorical `feature` as one neighbour, in a column with these `labels`.
 
     A shop's city may simply be its owner's.
@@ -154,4 +163,4 @@ def echo(evidence: Evidence, feature: Feature, labels: Sequence[str], x: np.ndar
     places = np.array([*(ours.get(label, np.nan) for label in theirs), np.nan])
     values = np.full((len(x), 2, 1), np.nan)
     values[:, 0, 0] = places[np.nan_to_num(x, nan=len(theirs)).astype(int)]
-    return Window(values, np.ones((len(x), 2)), np.zeros((len(x), 2)))
+    return Neighbours(values, np.ones((len(x), 2)), np.zeros((len(x), 2)))

@@ -6,20 +6,21 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 
 from rdl_pemix.imputing.imputer.formulas import Formula
-from rdl_pemix.imputing.imputer.hiding import Parts
+from rdl_pemix.imputing.imputer.hiding import Parts, find_tilt
 from rdl_pemix.imputing.imputer.learners import (
-    Mixture,
-    Trees,
+    BoostedTrees,
+    RankMixture,
     clearly_better,
     from_normal,
     quantiles,
     to_normal,
 )
 from rdl_pemix.imputing.imputer.stored import Array, Stored
-from rdl_pemix.imputing.imputer.tilting import find_tilt
 
 LEVEL = 0.9
-_ROUNDS, _SPREAD_ROUNDS, _SPREAD_ROWS = 200, 25, 5000
+_ROUNDS = 200
+_SPREAD_ROUNDS = 25
+_SPREAD_ROWS = 5000
 _REFIT_BELOW = 3000  # cells; with more, the hidden ones would add little
 _FEWEST_TRAINED = 12
 _START_BELOW = 0.7  # a formula's error as a share of the fallback's, for trees to start from it
@@ -43,12 +44,12 @@ class NumberModel(Stored):
     method: Literal["trees", "mixture", "median"] = "median"
     median: float
     knots: Array
-    mixture: Mixture | None = None
+    mixture: RankMixture | None = None
     formulas: list[Formula] = []  # the best first
     starts: int = 0  # how many of them the trees may start from
     from_mixture: bool = False  # whether they otherwise start from the mixture, or the median
-    trees: Trees | None = None
-    spread: Trees | None = None
+    trees: BoostedTrees | None = None
+    spread: BoostedTrees | None = None
     unit: float = 1  # the trees' targets are divided by it, since they are held as float32
     least_scale: float = 0
     residuals: Array = np.zeros(1)  # of hidden cells, in scales
@@ -117,7 +118,7 @@ class NumberModel(Stored):
         self, x: np.ndarray, y: np.ndarray, guide: Guide, check: tuple[np.ndarray, np.ndarray]
     ) -> Self:
         model = self.model_copy(update={"method": "trees"})
-        model.mixture = Mixture.fit(x, to_normal(y, self.knots)[:, None], guide.strongest)
+        model.mixture = RankMixture.fit(x, to_normal(y, self.knots)[:, None], guide.strongest)
         mixed = model._mixed(x)
         errors = [np.abs(y - self.median), np.abs(y - mixed)]
         model.from_mixture = bool(errors[1].mean() < 0.9 * errors[0].mean())
@@ -130,7 +131,7 @@ class NumberModel(Stored):
         model.formulas = sorted(guide.formulas, key=share)
         model.starts = int(sum(share(formula) < _START_BELOW for formula in model.formulas))
         model.unit = float(errors[0].mean())
-        model.trees = Trees.fit(
+        model.trees = BoostedTrees.fit(
             model._task(x, y, mixed),
             model._task(*check),
             guide.categorical,
@@ -142,10 +143,12 @@ class NumberModel(Stored):
     def _refit(self, x: np.ndarray, y: np.ndarray, guide: Guide) -> None:
         if self.trees:
             task = self._task(x, y)
-            self.trees = Trees.fit(task, None, guide.categorical, self.trees.rounds, objective="l1")
+            self.trees = BoostedTrees.fit(
+                task, None, guide.categorical, self.trees.rounds, objective="l1"
+            )
         else:
             self.knots = quantiles(y)
-            self.mixture = Mixture.fit(x, to_normal(y, self.knots)[:, None], guide.strongest)
+            self.mixture = RankMixture.fit(x, to_normal(y, self.knots)[:, None], guide.strongest)
 
     def _mixed(self, x: np.ndarray) -> np.ndarray:
         assert self.mixture
@@ -161,7 +164,8 @@ class NumberModel(Stored):
         source = np.full(len(x), self.starts)
         for i in reversed(range(self.starts)):
             known = ~np.isnan(guesses[i])
-            start, source = np.where(known, guesses[i], start), np.where(known, i, source)
+            start = np.where(known, guesses[i], start)
+            source = np.where(known, i, source)
         gaps = [guess - start for guess in (*guesses, mixed)]
         return np.column_stack([x, start, source, *gaps]), start
 
@@ -190,12 +194,13 @@ class NumberModel(Stored):
         self.unit = self.unit if self.trees else float(errors.mean()) or 1.0
         task = np.column_stack([x, centre]), np.sqrt(errors / self.unit)  # the root tames outliers
         small = {"num_leaves": 8, "min_data_in_leaf": 40, "learning_rate": 0.2, "max_bin": 31}
-        self.spread = Trees.fit(task, None, guide.categorical, _SPREAD_ROUNDS, **small)
+        self.spread = BoostedTrees.fit(task, None, guide.categorical, _SPREAD_ROUNDS, **small)
         self.least_scale = 0.1 * float(task[1].mean() ** 2 + 1e-9) * self.unit
 
     def _calibrate(self, x: np.ndarray, y: np.ndarray) -> None:
         centre, scale = self.estimate(x)
-        residuals, weights = (y - centre) / scale, self.weights(y)
+        residuals = (y - centre) / scale
+        weights = self.weights(y)
         count = min(len(y), _KEPT_RESIDUALS)
         self.residuals = np.sort(residuals)[((np.arange(count) + 0.5) * len(y) / count).astype(int)]
         self.deviation = float(np.sqrt(weights @ (y - centre) ** 2 / (weights @ scale**2)))

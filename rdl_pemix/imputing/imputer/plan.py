@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from rdl_pemix.auditing.inapplicable import SAMPLE_ROWS, Decider, Rule, find_rules
-from rdl_pemix.context.visibility import visible_parents
-from rdl_pemix.database.columns import Kind
-from rdl_pemix.database.tables import Database
-from rdl_pemix.database.times import ALWAYS, NEVER, null_mask
+from rdl_pemix.data.kinds import Kind
+from rdl_pemix.data.tables import Database
+from rdl_pemix.data.times import ALWAYS, NEVER, null_mask
+from rdl_pemix.data.visibility import visible_parents
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.imputing.imputer.columns import NOT_FILLABLE, ONE_VALUE, Column
+from rdl_pemix.missingness.inapplicable import SAMPLE_ROWS, Decider, Rule, find_rules
 
 Name = tuple[str, str]  # a table and a column
 
@@ -50,7 +50,8 @@ def chosen(
             require_known(name, known, "column to fill", option)
         return [known[name] for name in names]
 
-    wanted, left = None if columns is None else resolve(columns, "columns"), resolve(skip, "skip")
+    wanted = None if columns is None else resolve(columns, "columns")
+    left = resolve(skip, "skip")
     for name in set(wanted or ()) & set(left):
         raise InputError(f"{'.'.join(name)} is both among the columns to fill and those to skip.")
     return wanted, left

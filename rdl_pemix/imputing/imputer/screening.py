@@ -1,13 +1,20 @@
 """Which features and neighbours say most about a column, so that a model reads only a few."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from rdl_pemix.imputing.imputer.neighbours import Window
+from rdl_pemix.imputing.imputer.neighbours import Neighbours
+from rdl_pemix.imputing.imputer.sheets import EncodedTable
 
 _BINS = 12
 _CLASSES = 6
+
+_KEPT, _TERMS = 28, 5  # in all, and of those as the terms of a sum
+_ROWS = 4000
+_SHAPES = 4
 
 
 def as_targets(y: np.ndarray, categorical: bool) -> np.ndarray:
@@ -35,7 +42,7 @@ def relevance(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return explained / max((targets**2).sum(), 1e-12) - ((counts > 0).sum(1) - 1) / rows
 
 
-def agreement(near: Window, y: np.ndarray, categorical: bool) -> np.ndarray:
+def agreement(near: Neighbours, y: np.ndarray, categorical: bool) -> np.ndarray:
     """For each cell, what its neighbours say: for a number their centred mean rank, and for a
     category how much more often than chance they are right. 0 where it has none."""
     values = near.values.reshape(len(y), -1)
@@ -76,7 +83,8 @@ def complementary(x: np.ndarray, target: np.ndarray, count: int) -> list[int]:
     """Up to `count` features, each adding most to a linear fit of `target` on their ranks."""
     ranks = pd.DataFrame(x).rank(pct=True).to_numpy()
     left = np.nan_to_num(ranks - np.nansum(ranks, 0) / (~np.isnan(ranks)).sum(0).clip(1))
-    floor, taken = 1e-3 * (left**2).sum(0) + 1e-9, list[int]()
+    floor = 1e-3 * (left**2).sum(0) + 1e-9
+    taken = list[int]()
     while len(taken) < min(count, x.shape[1]):
         gains = (target @ left) ** 2 / ((left**2).sum(0) + floor)
         best = int(gains.argmax())
@@ -84,5 +92,62 @@ def complementary(x: np.ndarray, target: np.ndarray, count: int) -> list[int]:
             break
         taken.append(best)
         unit = left[:, best] / np.linalg.norm(left[:, best])
-        left, target = left - np.outer(unit, unit @ left), target - unit * (unit @ target)
+        left = left - np.outer(unit, unit @ left)
+        target = target - unit * (unit @ target)
     return taken
+
+
+def passed_over(
+    sheet: EncodedTable, names: Collection[str], rows: np.ndarray
+) -> dict[str, set[str]]:
+    """For each of the columns `names`, the others that say too little about it in these `rows`."""
+    names = [name for name in names if sheet.columns[name].informative]
+    if len(names) <= _KEPT + 1 or not len(rows):
+        return {}
+    rows = rows[:: 1 + len(rows) // _ROWS]
+    shapes = np.stack([_shapes(sheet, name, rows) for name in names])
+    flat = shapes.reshape(-1, len(rows))
+    count = len(names)
+    merits = sum(
+        np.square(shapes[:, i] @ flat.T).reshape(count, count, _SHAPES).sum(2)
+        for i in range(_SHAPES - 1)
+    )
+    lines = shapes[:, 0].copy()
+    known = np.stack([~np.isnan(sheet.cells[n][rows]) for n in names])
+    found = {}
+    for j, ranked in enumerate(np.argsort(-merits, 1, kind="stable").tolist()):
+        best = list(dict.fromkeys([j, *_terms(lines, known, j), *ranked]))
+        found[names[j]] = {names[i] for i in best[_KEPT + 1 :]}
+    return found
+
+
+def _terms(lines: np.ndarray, known: np.ndarray, target: int) -> list[int]:
+    """Those of a linear fit, in turn, since one may say little until the others are known."""
+    taken = [target]
+    left = lines[target]
+    rows = known[target]
+    for _ in range(_TERMS):
+        gains = np.abs(lines @ left)
+        gains[taken] = -1
+        taken.append(int(gains.argmax()))
+        rows = rows & known[taken[-1]]
+        x = np.vstack([lines[taken[1:]], np.ones(len(rows))]) * rows
+        slopes = np.linalg.solve(x @ x.T + 1e-9 * np.eye(len(x)), x @ lines[target])
+        left = (lines[target] * rows - slopes @ x).astype("f4")
+    return taken[1:]
+
+
+def _shapes(sheet: EncodedTable, name: str, rows: np.ndarray) -> np.ndarray:
+    """[shapes, rows], centred and of length 1: a column as a line, a curve and a U, or as flags of
+    its commonest categories, and last whether it is NULL."""
+    values = sheet.cells[name][rows]
+    null = np.isnan(values)
+    if sheet.columns[name].kind == "categorical":
+        shapes = [values == 0, values == 1, values % 2 == 0]  # the last is for rarer categories
+    else:
+        ranks = pd.Series(values).rank(pct=True).to_numpy()
+        shapes = [values, ranks, np.abs(ranks - 0.5)]
+    known = np.where(null, 0, np.array(shapes, float))
+    centred = (known - known.sum(1, keepdims=True) / max((~null).sum(), 1)) * ~null
+    centred = np.vstack([centred, null - null.mean()])
+    return (centred / np.linalg.norm(centred, axis=1, keepdims=True).clip(1e-300)).astype("f4")

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rdl_pemix.context.visibility import dates_known_from
-from rdl_pemix.database.tables import Database
-from rdl_pemix.database.times import ALWAYS, NEVER
+from rdl_pemix.data.tables import Database
+from rdl_pemix.data.times import ALWAYS, NEVER
+from rdl_pemix.data.visibility import dates_known_from
 from rdl_pemix.errors import InputError
 from rdl_pemix.imputing.imputer.columns import Column
 
@@ -19,7 +19,7 @@ class Parent(NamedTuple):
 
 
 @dataclass
-class Sheet:
+class EncodedTable:
     size: int
     columns: dict[str, Column]
     cells: dict[str, np.ndarray]  # as `Column.encode` gives them
@@ -36,7 +36,8 @@ class Sheet:
 
 def group_ids(parts: Sequence[np.ndarray], size: int) -> np.ndarray:
     """Number the distinct combinations of some float arrays. A NaN in any of them gives -1."""
-    groups, unknown = np.zeros(size, np.int64), np.zeros(size, bool)
+    groups = np.zeros(size, np.int64)
+    unknown = np.zeros(size, bool)
     for part in parts:
         levels, codes = np.unique(part, return_inverse=True)
         groups = groups * len(levels) + codes
@@ -58,12 +59,13 @@ def take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def encode(
     database: Database, columns: Mapping[str, Sequence[Column]], past_only: bool
-) -> dict[str, Sheet]:
+) -> dict[str, EncodedTable]:
     """Each table of `database` that has `columns`. With `past_only`, a date that lies after its
     row's own time is left out."""
     sheets = {}
     for name, described in columns.items():
-        table, cells = database.tables[name], {}
+        table = database.tables[name]
+        cells = {}
         for column in described:
             where = f"{name}.{column.name}"
             if column.name not in table.data.column_names:
@@ -75,5 +77,7 @@ def encode(
         parents = {
             x.column: Parent(x.parent, x.parent_rows) for x in database.links if x.child == name
         }
-        sheets[name] = Sheet(len(table), {c.name: c for c in described}, cells, time, parents)
+        sheets[name] = EncodedTable(
+            len(table), {c.name: c for c in described}, cells, time, parents
+        )
     return sheets

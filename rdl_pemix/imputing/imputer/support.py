@@ -11,18 +11,23 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy.special import chdtri, xlogy
 
-from rdl_pemix.database.times import format_moment
+from rdl_pemix.data.times import format_moment
 from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Evidence, Feature
-from rdl_pemix.imputing.imputer.neighbours import Lines, Order
+from rdl_pemix.imputing.imputer.neighbours import Ordering, Orderings
 from rdl_pemix.imputing.imputer.stored import Stored
 
 _SAMPLE = 1500  # NULLs, and as many values, to grow the tree on
 _CHANCE = 1e-3  # of a split in a column whose NULLs fall at random
 _CHANCE_AGAIN = 0.02  # of a further split by the same number, which is a single test
-_DEPTH, _TRIED_SPLITS, _RANKED_COLUMNS, _PERIODS = 6, 5, 2, 20
+_DEPTH = 6
+_TRIED_SPLITS = 5
+_RANKED_COLUMNS = 2
+_PERIODS = 20
 _UNKNOWN = 2  # the child for rows without a value to split by
-_FEWEST_ROWS, _FEWEST_OF_A_LABEL, _FEW_VALUES = 5, 3, 30
+_FEWEST_ROWS = 5
+_FEWEST_OF_A_LABEL = 3
+_FEW_VALUES = 30
 _NEVER = 0.05  # rows with a smaller share of values are taken to have none
 _MEANS_NONE = 0.7  # the share of a column's NULLs in such rows, from which NULL means "none" in it
 _SHORT_TAIL = 0.6  # of the distance between the quartiles; a normal tail is over twice as long
@@ -36,20 +41,20 @@ _LONGEST_OUTAGE = 0.5  # of the time in which it was, beyond which it has ended
 class Rank(NamedTuple):
     """A row's place among its siblings, in one of their orders."""
 
-    order: Order
+    order: Ordering
     counted: Literal["up", "down", "share"]
 
 
-Decider = Feature | Rank
+SplitVariable = Feature | Rank
 
 
-class Node(Stored):
+class SupportNode(Stored):
     """A leaf, or a split into the rows at or below a bound, those above, and those without."""
 
-    decider: Decider | None = None
+    decider: SplitVariable | None = None
     bound: float = 0
     labels: list[int] | None = None  # for a category, the places of those that count as above
-    children: list["Node"] = []
+    children: list["SupportNode"] = []
     supported: bool = True
 
     def branches(self, values: np.ndarray) -> np.ndarray:
@@ -58,8 +63,8 @@ class Node(Stored):
         return np.where(np.isnan(values), _UNKNOWN, above)
 
     def leaves(
-        self, lines: Lines, rows: np.ndarray, above: Decider | None = None
-    ) -> Iterator[tuple["Node", np.ndarray, Decider | None]]:
+        self, lines: Orderings, rows: np.ndarray, above: SplitVariable | None = None
+    ) -> Iterator[tuple["SupportNode", np.ndarray, SplitVariable | None]]:
         """Each leaf, with those of the `rows` that fall in it, and what the last split read."""
         if not self.decider:
             yield self, rows, above
@@ -68,12 +73,12 @@ class Node(Stored):
         for branch, child in enumerate(self.children):
             yield from child.leaves(lines, rows[branches == branch], self.decider)
 
-    def graft(self, tree: "Node") -> None:
+    def graft(self, tree: "SupportNode") -> None:
         """Make this leaf the root of a `tree`."""
         for field, value in tree:
             setattr(self, field, value)
 
-    def deciders(self) -> list[Decider]:
+    def deciders(self) -> list[SplitVariable]:
         """What the splits above any unsupported leaf read, from the top."""
         below = [decider for child in self.children for decider in child.deciders()]
         if self.decider and (below or not all(child.supported for child in self.children)):
@@ -82,7 +87,7 @@ class Node(Stored):
 
 
 class Support(Stored):
-    tree: Node = Node()
+    tree: SupportNode = SupportNode()
     first: float | None = None  # when the column began to be recorded, if that was late
     last: float | None = None  # when it ended, if that was long ago
     too_few: bool = False
@@ -91,7 +96,7 @@ class Support(Stored):
     @classmethod
     def fit(
         cls,
-        lines: Lines,
+        lines: Orderings,
         column: Column,
         offered: Sequence[Feature],
         observed: np.ndarray,
@@ -114,7 +119,7 @@ class Support(Stored):
         support.too_few = len(observed) < _FEW_VALUES and len(nulls) >= many
         return support
 
-    def unsupported(self, lines: Lines, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def unsupported(self, lines: Orderings, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Masks of the `rows` in which no value can be known, each under its reason."""
         masks = {}
         if (time := lines.evidence.sheet.time) is not None:
@@ -137,7 +142,7 @@ class Support(Stored):
             masks["since it is mostly NULL, and may be optional"] = np.ones(len(rows), bool)
         return masks
 
-    def covers(self, lines: Lines, rows: np.ndarray) -> np.ndarray:
+    def covers(self, lines: Orderings, rows: np.ndarray) -> np.ndarray:
         """Whether a value can be known, for each of the `rows`."""
         return ~np.any([np.zeros(len(rows), bool), *self.unsupported(lines, rows).values()], 0)
 
@@ -145,7 +150,8 @@ class Support(Stored):
         """From the times of the observed rows and of the NULLs."""
         if np.isnan(observed).all():
             return
-        first, last = np.nanmin(observed), np.nanmax(observed)
+        first = np.nanmin(observed)
+        last = np.nanmax(observed)
         within = ((first <= nulls) & (nulls <= last)).sum()
         null_share = (within + 1) / (within + len(observed) + 2)
         fewest = max(
@@ -166,14 +172,14 @@ class Support(Stored):
 
 
 def _grown(
-    lines: Lines,
+    lines: Orderings,
     offered: Sequence[Feature],
     observed: np.ndarray,
     nulls: np.ndarray,
     rng: np.random.Generator,
     has_rule: bool,
-    above: Decider | None = None,
-) -> Node:
+    above: SplitVariable | None = None,
+) -> SupportNode:
     """The tree of a sample of these rows, which lie below a split by `above`, if any."""
     some_observed, some_nulls = (rng.permutation(rows)[:_SAMPLE] for rows in (observed, nulls))
     tree = _Grower(lines, offered, some_observed, some_nulls, has_rule).grow_below(above)
@@ -188,8 +194,8 @@ def _grown(
 
 
 def _judge_leaves(
-    tree: Node,
-    lines: Lines,
+    tree: SupportNode,
+    lines: Orderings,
     column: Column,
     observed: np.ndarray,
     nulls: np.ndarray,
@@ -237,7 +243,7 @@ class _Grower:
 
     def __init__(
         self,
-        lines: Lines,
+        lines: Orderings,
         offered: Sequence[Feature],
         observed: np.ndarray,
         nulls: np.ndarray,
@@ -256,23 +262,23 @@ class _Grower:
         features = [f for f in offered if not f.step and f[1:3] != (None, "value")]
         x = evidence.read(features, rows)
         ranks = _ranks(lines, features, _best_cuts(x, self.null)[0])
-        self.deciders: list[Decider] = [*features, *ranks]
+        self.deciders: list[SplitVariable] = [*features, *ranks]
         self.x = np.column_stack([x, *(_read(lines, rank, rows) for rank in ranks)])
         # A row's own cells are few and the likeliest cause, so they get half of the chance.
         own = np.array([isinstance(d, Feature) and d.route.sort == "own" for d in self.deciders])
         self.chances = _CHANCE / 2 / np.where(own, own.sum(), len(own))
         self.categories = [j for j, f in enumerate(features) if evidence.is_category(f)]
 
-    def grow_below(self, above: Decider | None) -> Node:
+    def grow_below(self, above: SplitVariable | None) -> SupportNode:
         """The tree of the whole sample, which lies below a split by `above`, if any."""
         path = [(self.deciders.index(above), 0)] if above in self.deciders else []
         return self.grow(np.arange(len(self.x)), path)
 
-    def grow(self, rows: np.ndarray, path: Sequence[tuple[int, int]] = ()) -> Node:
+    def grow(self, rows: np.ndarray, path: Sequence[tuple[int, int]] = ()) -> SupportNode:
         """The tree of some `rows` of the sample, below a `path` of deciders and their branches."""
         null = self.null[rows]
         if len(path) == _DEPTH or not self.deciders or null.sum() < _FEWEST_ROWS or null.all():
-            return Node()
+            return SupportNode()
         x = self.x[rows]
         freedom = np.ones(x.shape[1])
         for j in self.categories:
@@ -296,9 +302,9 @@ class _Grower:
             if statistics[j] > critical[j]
         }
         if max(margins.values(), default=0) <= 0:
-            return Node()
+            return SupportNode()
         by_null, best = divmod(max(margins, key=margins.__getitem__), len(self.deciders))
-        node = Node(decider=self.deciders[best])
+        node = SupportNode(decider=self.deciders[best])
         if by_null:
             node.bound = np.inf  # which parts the rows that have a value from the others
         elif best in self.categories:
@@ -345,7 +351,8 @@ def _best_cuts(x: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     # Not by a row or two, which Pearson's statistic overrates.
     can_cut &= np.minimum(below, count - below) >= _FEWEST_ROWS
     pearson = np.where(can_cut, excess**2 / variance.clip(1e-12), 0)
-    features, best = np.arange(len(columns)), pearson.argmax(1)
+    features = np.arange(len(columns))
+    best = pearson.argmax(1)
     low = nulls_below[features, best], best + 1
     whole = nulls[:, 0], count[:, 0]
     high = whole[0] - low[0], (whole[1] - low[1]).clip(0)
@@ -387,7 +394,7 @@ def _clusters(evidence: Evidence, rows: np.ndarray) -> list[np.ndarray]:
     return [np.unique(np.where(key < 0, alone, key), return_inverse=True)[1] for key in keys]
 
 
-def _ranks(lines: Lines, features: Sequence[Feature], merits: np.ndarray) -> list[Rank]:
+def _ranks(lines: Orderings, features: Sequence[Feature], merits: np.ndarray) -> list[Rank]:
     """Places among siblings: in time, and by the row's numbers of most merit."""
     evidence = lines.evidence
     if evidence.past_only and evidence.sheet.time is None:
@@ -395,8 +402,8 @@ def _ranks(lines: Lines, features: Sequence[Feature], merits: np.ndarray) -> lis
     ranked = [features[j] for j in np.argsort(-merits, kind="stable")]
     cells = [f for f in ranked if f.route.sort == "own" and f.column]
     numbers = [f for f in cells if not evidence.is_category(f)][:_RANKED_COLUMNS]
-    groups = [Order((key,)) for key in evidence.sheet.parents]
-    groups += [Order(alike=(f,)) for f in cells if f.column in _identifiers(evidence)]
+    groups = [Ordering((key,)) for key in evidence.sheet.parents]
+    groups += [Ordering(alike=(f,)) for f in cells if f.column in _identifiers(evidence)]
     groups = groups[:MOST_KEYS]
     ranks = [
         Rank(group._replace(by=number), counted)
@@ -410,7 +417,7 @@ def _ranks(lines: Lines, features: Sequence[Feature], merits: np.ndarray) -> lis
     return ranks
 
 
-def _read(lines: Lines, decider: Decider, rows: np.ndarray) -> np.ndarray:
+def _read(lines: Orderings, decider: SplitVariable, rows: np.ndarray) -> np.ndarray:
     if isinstance(decider, Feature):
         return lines.evidence.read([decider], rows)[:, 0]
     line = lines.line(decider.order)
@@ -424,13 +431,14 @@ def _read(lines: Lines, decider: Decider, rows: np.ndarray) -> np.ndarray:
     return np.where(groups < 0, np.nan, places[decider.counted])
 
 
-def _name(decider: Decider) -> str:
+def _name(decider: SplitVariable) -> str:
     """What a split reads, in a user's words."""
     if isinstance(decider, Rank):
         order = decider.order
         group = order.keys[0] if order.keys else order.alike[0].column
         return f"the rank of {order.by.column if order.by else 'its time'} within {group}"
-    route, column = decider.route, decider.column
+    route = decider.route
+    column = decider.column
     if route.sort == "own":
         return column or f"the time of {decider.reading}"
     return f"{route.table}.{column}" if column else f"its rows of {route.table}"

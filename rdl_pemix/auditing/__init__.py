@@ -1,1 +1,0 @@
-"""Native missingness, counted in DuckDB. No torch."""

@@ -1,1 +1,0 @@
-"""RelBench folders: tables, keys, times, column types and tasks. No torch."""

@@ -1,1 +1,0 @@
-"""From a source and a schema file to a RelBench folder."""

@@ -1,1 +1,0 @@
-"""Readers that show files and databases as DuckDB relations."""

@@ -1,0 +1,1 @@
+"""Making and opening data sets and their tasks."""

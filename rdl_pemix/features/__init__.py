@@ -1,0 +1,1 @@
+"""The features of a row as of a time."""

@@ -1,0 +1,314 @@
+"""The task's own past: its label query, run for windows that closed before a query."""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rdl_pemix.data.tables import Database, plain
+from rdl_pemix.data.times import DAY, NEVER, is_moment, null_mask, to_seconds
+from rdl_pemix.data.visibility import Queries, last_visible
+from rdl_pemix.errors import InputError, warn
+from rdl_pemix.features.aggregates import MAX_VALUES, span_name
+from rdl_pemix.features.schema import Feature, LabelQuery
+from rdl_pemix.tasks.bound_task import BoundTask, agree
+from rdl_pemix.tasks.label_sql import (
+    columns_read,
+    run_label_sql,
+    run_label_sql_as_of,
+    stays_in_window,
+    tables_read,
+    window_seconds,
+)
+from rdl_pemix.tasks.labels import Labels, Target, read_values
+
+YEAR = 365 * DAY
+_RECENT = 3
+_MOST_WINDOWS = 12
+_FEWEST_TIMES_AT_ONCE = 16
+_PAIRS_AT_ONCE = 10**8  # of a time and a row, which a query may join
+_LEVEL_FLOOR = 0.1  # of everyone's level
+
+_PROBES = 3
+
+
+class Lagged(NamedTuple):
+    """[questions, windows, values], NaN where a window has no label. The latest window comes first,
+    and the one of a year before comes last."""
+
+    own: np.ndarray
+    everyone: np.ndarray  # the mean over all entities with a label
+
+    def level(self) -> np.ndarray:
+        """[questions] the usual size of each entity's label in the recent windows, or else of
+        everyone's. It is positive, or NaN if all of those labels were 0."""
+        own, everyone = (_mean(np.abs(part[:, :-1, 0])) for part in self)
+        level = np.where(np.isnan(own), everyone, own) + _LEVEL_FLOOR * everyone
+        return np.where(level > 0, level, np.nan)
+
+
+class LabelHistory:
+    """Runs the query once for each time that is asked for.
+
+    `lost` holds the sorted times of rows whose cells an outage took. Their windows have no labels.
+    """
+
+    def __init__(
+        self, database: Database, query: LabelQuery, target: Target, lost: np.ndarray | None = None
+    ) -> None:
+        self._database = database
+        self._query = query
+        self._target = target
+        self._lost = np.empty(0, np.int64) if lost is None else lost
+        self._by_time: dict[int, Labels] = {}
+
+    def at(self, times: np.ndarray) -> list[Labels]:
+        """For each of the times, the labels of the window that starts there, sorted by entity."""
+        new = np.array([t for t in np.unique(times) if t not in self._by_time], np.int64)
+        window = window_seconds(self._query.manifest)
+        for starts, labels in self._runs(new):
+            for start in starts:
+                first, end = np.searchsorted(labels.times, [start, start + 1])
+                lost_before, lost_by_end = np.searchsorted(
+                    self._lost, [start, start + window], "right"
+                )
+                is_complete = lost_before == lost_by_end
+                self._by_time[start] = labels.select(
+                    np.arange(first, end if is_complete else first)
+                )
+        return [self._by_time[t] for t in times]
+
+    def run(self, times: np.ndarray, until: int) -> Labels:
+        """The labels at `times` from the rows dated up to `until`, by time and entity."""
+        return self._parse(run_label_sql(self._query.manifest, self._database, times, until))
+
+    @cached_property
+    def _needs_cuts(self) -> bool:
+        return self._query.as_of and not stays_in_window(self._query.manifest, self._database)
+
+    def _runs(self, times: np.ndarray) -> Iterator[tuple[np.ndarray, Labels]]:
+        """The `times` in parts, each with its labels."""
+        if len(times) and self._needs_cuts:
+            tables = run_label_sql_as_of(self._query.manifest, self._database, times)
+            yield from zip(times[:, None], map(self._parse, tables), strict=True)
+            return
+        rows = max(map(len, self._database.tables.values()))
+        step = max(_FEWEST_TIMES_AT_ONCE, _PAIRS_AT_ONCE // max(rows, 1))
+        for start in range(0, len(times), step):
+            part = times[start : start + step]
+            yield part, self.run(part, NEVER - 1)
+
+    def _parse(self, table: pa.Table) -> Labels:
+        target = self._target
+        tables = self._database.tables
+        where = "The task's SQL"
+        rows = tables[target.entity_table].rows_of(plain(table[target.entity_col]), where)
+        column = plain(table[target.target_col])
+        items = tables.get(target.item_table or "")
+        values = read_values(target, self._query.coding, column, items, where)
+        labels = Labels(rows, to_seconds(plain(table[target.time_col]), where), *values)
+        order = np.lexsort((labels.rows, labels.times))
+        return labels.select(order[(labels.known & (rows >= 0))[order]])
+
+    def of(
+        self, rows: np.ndarray, starts: np.ndarray
+    ) -> tuple[list[Labels], np.ndarray, np.ndarray]:
+        """The labels of each distinct start; each question's place among those starts; and its
+        label's place among all of those labels in a row, or -1."""
+        times, window = np.unique(starts, return_inverse=True)
+        parts = self.at(times)
+        size = len(self._database.tables[self._target.entity_table])
+        keys = np.concatenate([*(i * size + p.rows for i, p in enumerate(parts)), [NEVER]])
+        places = np.searchsorted(keys, wanted := window * size + rows)
+        return parts, window, np.where(keys[places] == wanted, places, -1)
+
+
+def window_count(window: int) -> int:
+    """How many windows make the recent past: a year of them, within bounds."""
+    return int(np.clip(round(YEAR / window), _RECENT, _MOST_WINDOWS))
+
+
+def window_starts(asked: Queries, window: int) -> np.ndarray:
+    """[questions, windows] as in `Lagged`. Each closes by the last second that is visible."""
+    latest = last_visible(asked.horizons) - window
+    years = np.maximum(-((latest - last_visible(asked.times)) // YEAR), 1)
+    recent = latest[:, None] - window * np.arange(window_count(window))
+    return np.column_stack([recent, last_visible(asked.times) - years * YEAR])
+
+
+def lagged(history: LabelHistory, rows: np.ndarray, starts: np.ndarray, width: int) -> Lagged:
+    """The `rows`' labels at their `window_starts`, in any task but a recommendation.
+
+    A class is a 0/1 vector of `width`.
+    """
+    parts, of_start, places = history.of(np.repeat(rows, starts.shape[1]), starts.ravel())
+    values = [_vectors(part.values, width) for part in parts]
+    means = np.array([_mean(part.T) for part in values]).reshape(-1, width)
+    own = np.concatenate([*values, np.full((1, width), np.nan)])[places]
+    return Lagged(*(part.reshape(*starts.shape, width) for part in (own, means[of_start])))
+
+
+def lag_features(window: int, values: list[str], regression: bool) -> list[Feature]:
+    """The names of `lag_values`' columns. `values` names those of a label."""
+    span = span_name(window)
+    recent = f"last {window_count(window)} windows"
+    own = [f"last {span}", "2 windows ago", "3 windows ago", "a year before", f"mean of {recent}"]
+    names = [f"label{value}: {when}" for when in [*own, "latest"] for value in values[:MAX_VALUES]]
+    names += [f"everyone's label{value}: a year before" for value in values[:MAX_VALUES]]
+    names += [f"label: share of {recent} with one", "label: 1 if it had one a year before"]
+    if regression:
+        names += [f"label over its level: {when}" for when in own[:4]]
+        names += ["everyone's label over its level: a year before", "label's level over everyone's"]
+    return [Feature(name=name, table=None) for name in names]
+
+
+def lag_values(past: Lagged, scaled: np.ndarray, year: np.ndarray, regression: bool) -> np.ndarray:
+    """[questions, `lag_features`]. `scaled` is `past.own` at about unit size, and `year` is
+    everyone's of a year before."""
+    scaled = scaled[..., :MAX_VALUES]
+    year = year[..., :MAX_VALUES]
+    there = ~np.isnan(scaled[..., 0])
+    latest = scaled[np.arange(len(scaled)), there[:, :-1].argmax(1)]
+    parts = [*(scaled[:, k] for k in (*range(_RECENT), -1)), _mean(scaled[:, :-1].mT), latest, year]
+    parts += [there[:, :-1].mean(1), there[:, -1]]
+    if regression:
+        level = past.level()
+        common = Lagged(past.everyone, past.everyone).level()
+        ratios = [past.own[:, k, 0] / level for k in (*range(_RECENT), -1)]
+        parts += map(np.arcsinh, [*ratios, past.everyone[:, -1, 0] / common, level / common])
+    return np.column_stack(parts)
+
+
+def season_features(window: int) -> list[Feature]:
+    """The names of `season_values`' columns."""
+    names = (f"time of the {name}: {f}" for name in _cycles(window) for f in ("sine", "cosine"))
+    return [Feature(name=name, table=None) for name in names]
+
+
+def season_values(times: np.ndarray, window: int) -> np.ndarray:
+    """Where each time lies in the cycles that a window does not average out."""
+    angles = [2 * np.pi * (times % span) / span for span in _cycles(window).values()]
+    return np.column_stack(
+        [times[:, None][:, :0], *(f(a) for a in angles for f in (np.sin, np.cos))]
+    )
+
+
+def repaired_history(
+    source: Database, repaired: Database, query: LabelQuery, target: Target
+) -> LabelHistory:
+    """The history of `source` with the numbers that were filled in `repaired`.
+
+    A filled category is only the likeliest one, so counting those would miss every rare event.
+    Where the query would read one, the window has no labels.
+    """
+    lost = _times_of_lost_categories(source, repaired, query) if query.as_of else None
+    return LabelHistory(_with_numbers_of(source, repaired), query, target, lost)
+
+
+def _times_of_lost_categories(
+    source: Database, repaired: Database, query: LabelQuery
+) -> np.ndarray:
+    """Of the rows that the query reads, and that hold such a cell or lead to one."""
+    names = tables_read(query.manifest, source)
+    known_from = source.reached_from()
+    lost_from = {name: np.full(len(source.tables[name]), NEVER) for name in names}
+    for table, column in columns_read(query.manifest, source):
+        filled = repaired.tables[table.name].column(column)
+        if not pa.types.is_floating(filled.type):
+            rows = null_mask(table.column(column)) & ~null_mask(filled)
+            lost_from[table.name][rows] = known_from[table.name][rows]
+    links = [link for link in source.links if {link.child, link.parent} <= lost_from.keys()]
+    for _ in names:  # no chain of tables is longer
+        for link in (link for link in links if link.child != link.parent):
+            inherited = np.append(lost_from[link.parent], NEVER)[link.parent_rows]
+            inherited = np.maximum(inherited, known_from[link.child])
+            lost_from[link.child] = np.minimum(lost_from[link.child], inherited)
+    return np.unique(np.concatenate([[NEVER], *lost_from.values()]))
+
+
+def _with_numbers_of(source: Database, repaired: Database) -> Database:
+    tables = {}
+    for name, table in source.tables.items():
+        data = table.data
+        theirs = repaired.tables[name].data
+        for place, column in enumerate(data.column_names):
+            if pa.types.is_floating(theirs[column].type):
+                data = data.set_column(place, column, theirs[column])
+        tables[name] = table.holding(data)
+    return Database(tables, source.links)
+
+
+def _cycles(window: int) -> dict[str, int]:
+    spans = {"year": YEAR + DAY // 4, "week": 7 * DAY, "day": DAY}
+    return {name: span for name, span in spans.items() if window < 0.9 * span}
+
+
+def _vectors(values: np.ndarray, width: int) -> np.ndarray:
+    if values.dtype == np.int64:
+        return (values[:, None] == np.arange(width)).astype(float)
+    return values.reshape(len(values), width).astype(float)
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Along the last axis, without NaNs. NaN where there is nothing else."""
+    counts = (~np.isnan(values)).sum(-1)
+    return np.nansum(values, -1) / np.where(counts, counts, np.nan)
+
+
+def label_query(task: BoundTask, train: Labels, ignored: Collection[str] = ()) -> LabelQuery | None:
+    """The query of a forecast, or None if the task has none or it is not safe.
+
+    `ignored` names each TABLE.COLUMN that the user keeps from the model.
+    """
+    if not task.has_query:
+        return None
+    query = LabelQuery(manifest=task.manifest, coding=task.coding)
+    try:
+        fault = _late_date(task) or _fault(task, query, train, ignored)
+    except InputError:
+        fault = "needs a column that the model may not read, or does not run"
+    if not fault:
+        return query.model_copy(update={"as_of": True})
+    warn(f"The SQL of task {task.manifest.name!r} {fault}, so its lagged labels are not used.")
+    return None
+
+
+def _late_date(task: BoundTask) -> str | None:
+    """A date of delivery was NULL when a window closed, although its row was there."""
+    for table, column in columns_read(task.manifest, task.database):
+        if is_moment((cells := table.column(column)).type):
+            dates = to_seconds(cells, f"{table.name}.{column}")
+            if ((dates > table.known_from) & (dates != NEVER)).any():
+                return f"reads {table.name}.{column}, whose dates come after their rows"
+    return None
+
+
+def _fault(
+    task: BoundTask, query: LabelQuery, train: Labels, ignored: Collection[str]
+) -> str | None:
+    """At some training times, the query must give the same labels when all rows after the window
+    are gone, or its lagged labels would not be the task's. It must also work a second earlier,
+    which is when lagged windows start."""
+    shown = {}
+    for name, table in task.database.tables.items():
+        own = (c for c in table.feature_columns if c != table.spec.time_col)
+        unread = [c for c in own if (name, c) in task.hidden_columns or f"{name}.{c}" in ignored]
+        shown[name] = table.holding(table.data.drop_columns(unread))
+    history = LabelHistory(Database(shown, task.database.links), query, task.target)
+    times = np.unique(train.times)
+    probes = np.unique(times[np.linspace(len(times) // 3, len(times) - 1, _PROBES).astype(int)])
+    found = history.at(np.concatenate([probes, probes - 1]))
+    whole = found[: len(probes)]
+    earlier = found[len(probes) :]
+    cut = (history.run(np.array([time]), time + task.window) for time in probes)
+    if not all(map(agree, whole, cut)):
+        return "reads rows from after its window"
+    if any(map(_varies, whole)) and not any(map(_varies, earlier)):
+        return "works only at its own times of day"
+    return None
+
+
+def _varies(labels: Labels) -> bool:
+    return any(not np.array_equal(value, labels.values[0]) for value in labels.values)

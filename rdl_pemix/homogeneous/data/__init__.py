@@ -1,1 +1,0 @@
-"""Graph data sets: generated, downloaded, or a user's own."""

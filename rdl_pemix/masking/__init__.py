@@ -1,1 +1,0 @@
-"""A missingness mechanism applied to a database. No torch."""

@@ -1,1 +1,0 @@
-"""Masks from a graph, its features, a rate and a random generator. No torch."""

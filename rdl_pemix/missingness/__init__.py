@@ -1,0 +1,1 @@
+"""Measuring NULLs, making more of them, and noticing new ones."""

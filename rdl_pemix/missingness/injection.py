@@ -1,0 +1,257 @@
+"""Mechanisms and outages on a database. Keys, times and labels are never touched."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import scipy.sparse as sp
+
+from rdl_pemix.data.dataset import Dataset
+from rdl_pemix.data.kinds import is_code_name, is_list, is_number, to_numbers, to_strings, to_tags
+from rdl_pemix.data.manifests import SPLITS
+from rdl_pemix.data.tables import Database, RowGraph, Table
+from rdl_pemix.data.times import NEVER, is_moment, null_mask, to_seconds
+from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.missingness import gamm
+from rdl_pemix.missingness.mechanisms import MECHANISMS, Outage, check_mechanism
+from rdl_pemix.missingness.neighbourhoods import ByGroups, Setting
+
+Masks = dict[str, dict[str, np.ndarray]]  # table, column, and the observed cells that vanish
+
+_NEED_LABELS = ("ld-mcar", "cd-mnar")
+
+_SPELLS = 24
+
+
+def parse_injection(text: str) -> tuple[str, float]:
+    """
+    >>> parse_injection("RT:0.5")
+    ('rt', 0.5)
+    """
+    name, _, rate = text.strip().lower().partition(":")
+    try:
+        number = float(rate)
+    except ValueError:
+        raise InputError(f"An injection is MECHANISM:RATE, like rt:0.5, not {text!r}.") from None
+    check_for_database(name, number)
+    return name, number
+
+
+def check_for_database(mechanism: str, rate: float) -> None:
+    require_known(
+        mechanism, [m for m in MECHANISMS if m not in _NEED_LABELS], "mechanism for a database"
+    )
+    check_mechanism(mechanism, rate)
+
+
+def plan_injection(
+    database: Database, mechanism: str, rate: float, hidden: Collection[tuple[str, str]]
+) -> tuple[dict[str, list[str]], dict[str, int], int, int]:
+    """Each table's columns and how many stay complete; all cells, and those that may vanish."""
+    check_for_database(mechanism, rate)
+    columns = {
+        name: names
+        for name, table in database.tables.items()
+        if len(table)
+        and (
+            names := [
+                c
+                for c in table.feature_columns
+                if c != table.spec.time_col and (name, c) not in hidden
+            ]
+        )
+    }
+    kept = dict.fromkeys(columns, 0)
+    if mechanism in gamm.NEED_COMPLETE_COLUMNS:
+        kept = {name: gamm.complete_columns(len(c), rate) for name, c in columns.items()}
+    # A narrow table has little to lose under MAR, so the rate holds for the database as a whole.
+    cells = sum(len(database.tables[name]) * len(names) for name, names in columns.items())
+    open_cells = cells - sum(len(database.tables[name]) * count for name, count in kept.items())
+    if not cells:
+        raise InputError("The database has no feature cell to remove.")
+    gamm.refuse_infeasible(rate, open_cells / cells)
+    return columns, kept, cells, open_cells
+
+
+def draw_masks(
+    database: Database,
+    mechanism: str,
+    rate: float,
+    seed: int,
+    strength: float = 1,
+    hops: int = 1,
+    hidden: Collection[tuple[str, str]] = (),
+) -> Masks:
+    """A task's `hidden` columns take no part, or the mask would give them away."""
+    rng = np.random.default_rng(seed)
+    columns, kept, cells, open_cells = plan_injection(database, mechanism, rate, hidden)
+    if mechanism == "rt":
+        graph = RowGraph(database)
+        outage = Outage(graph.adjacency, rng)
+
+    masks = {}
+    for name, names in columns.items():
+        table = database.tables[name]
+        if mechanism == "rt":
+            drawn = outage.regions(graph.of(table), len(names), rate)
+        else:
+            setting = _setting(database, table, names, rng, hops)
+            setting = replace(setting, strength=strength, complete_columns=kept[name])
+            own_rate = min(1, rate * cells / max(open_cells, 1)) * (1 - kept[name] / len(names))
+            drawn = MECHANISMS[mechanism](setting, own_rate if kept[name] else rate, rng)
+        masks[name] = {c: drawn[:, j] & ~null_mask(table.column(c)) for j, c in enumerate(names)}
+    return masks
+
+
+def masked(database: Database, masks: Masks) -> Database:
+    tables = {name: table.without(masks.get(name, {})) for name, table in database.tables.items()}
+    return Database(tables, database.links)
+
+
+def shares_reached(database: Database, masks: Masks, dataset: Dataset) -> dict[str, float | None]:
+    """The share of observed feature cells removed, overall and among the rows of each period."""
+    counts = np.zeros((2, 4))
+    for name, columns in masks.items():
+        table = database.tables[name]
+        period = np.searchsorted([dataset.val_time, dataset.test_time, NEVER - 1], table.known_from)
+        for column, mask in columns.items():
+            counts[0] += np.bincount(period[mask], minlength=4)
+            counts[1] += np.bincount(period[~null_mask(table.column(column))], minlength=4)
+    parts = {"all": counts.sum(1), **dict(zip(SPLITS, counts.T, strict=False))}
+    return {name: float(lost / had) if had else None for name, (lost, had) in parts.items()}
+
+
+def _setting(
+    database: Database, table: Table, columns: list[str], rng: np.random.Generator, hops: int
+) -> Setting:
+    scores = np.stack([_scores(table, column, rng) for column in columns], 1)
+    blocks = [
+        sp.csr_array(
+            (np.ones(len(rows)), (rows, groups)), (len(table), groups.max(initial=0) + 1)
+        ).sign()
+        for rows, groups in _memberships(database, table)
+    ]
+    membership = sp.hstack(blocks or [sp.csr_array((len(table), 1))], format="csr")
+    # What is hidden from a row is its future: the neighbours that arrive after it.
+    order = table.time_order()
+    by_group = membership[order].tocsc()
+    by_group.sort_indices()
+    later = np.repeat(by_group.indptr[1:], np.diff(by_group.indptr)) - np.arange(by_group.nnz) - 1
+    hidden = np.bincount(order[by_group.indices], later, len(table))
+    return Setting(scores, ByGroups(membership, hops), hidden_degrees=hidden, keep_one=False)
+
+
+def _memberships(database: Database, table: Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Rows and their groups: their parents or, without any, what their children also point at."""
+    upward = [link for link in database.links if link.child == table.name]
+    for link in upward:
+        rows = np.flatnonzero(link.parent_rows >= 0)
+        yield rows, link.parent_rows[rows]
+    downward = [] if upward else [link for link in database.links if link.parent == table.name]
+    for link in downward:
+        for other in (x for x in database.links if x.child == link.child and x is not link):
+            both = (link.parent_rows >= 0) & (other.parent_rows >= 0)
+            yield link.parent_rows[both], other.parent_rows[both]
+
+
+def _scores(table: Table, column: str, rng: np.random.Generator) -> np.ndarray:
+    """A number for each cell: its value, or a seeded random one for each category, text or tag."""
+    values = table.column(column)
+    where = f"{table.name}.{column}"
+    stream = rng.spawn(1)[0]  # so that the number of categories shifts no other draw
+
+    def random_values(strings: pa.Array) -> np.ndarray:
+        codes, names = pd.factorize(strings.to_pandas(), sort=True)
+        return np.append(stream.standard_normal(len(names)), 0)[codes]
+
+    if is_moment(values.type):
+        scores = to_seconds(values, where).astype(float)
+    elif pa.types.is_temporal(values.type) or (is_number(values.type) and not is_code_name(column)):
+        scores = to_numbers(values, where)
+    elif is_list(values.type) and not values.type.value_type.num_fields:
+        rows, tags = to_tags(values, where)
+        scores = np.bincount(rows, random_values(tags), len(values))
+    elif pa.types.is_nested(values.type):
+        scores = np.zeros(len(values))
+    else:
+        scores = random_values(to_strings(values, where))
+    return np.where(null_mask(values), np.nan, scores)
+
+
+def parse_outage(text: str) -> tuple[str, float]:
+    """A mechanism and its rate, as for an injection, or `columns` and their share.
+
+    >>> parse_outage("columns:0.5")
+    ('columns', 0.5)
+    """
+    name, _, rate = text.strip().lower().partition(":")
+    try:
+        if name == "columns":
+            return name, parse_injection(f"u-mcar:{rate}")[1]
+        return parse_injection(text)
+    except InputError as error:
+        raise InputError(f"The outage {text!r} is not columns:SHARE, and: {error}") from None
+
+
+def draw_outage(
+    database: Database,
+    mechanism: str,
+    rate: float,
+    seed: int,
+    since: int,
+    hidden: Collection[tuple[str, str]],
+) -> Masks:
+    """The cells that vanish from the rows known from `since` on. `hidden` columns take no part."""
+    rng = np.random.default_rng(seed)
+    late = {name: table.known_from >= since for name, table in database.tables.items()}
+    if mechanism not in ("columns", "rt"):
+        drawn = draw_masks(database, mechanism, rate, seed, hidden=hidden)
+        return {n: {c: mask & late[n] for c, mask in own.items()} for n, own in drawn.items()}
+    if mechanism == "rt":
+        graph = RowGraph(database)
+        regions = Outage(graph.adjacency, rng)
+    masks = {}
+    for name, columns in plan_injection(database, "u-mcar", rate, hidden)[0].items():
+        table = database.tables[name]
+        rows = np.flatnonzero(late[name])
+        lost = np.zeros((len(table), len(columns)), bool)
+        if mechanism == "columns":
+            lost[rows] = _some_columns(len(columns), rate, rng)
+        elif len(rows):
+            lost[rows] = regions.regions(graph.of(table)[rows], len(columns), rate)
+        masks[name] = _of_observed(table, columns, lost)
+    return masks
+
+
+def simulate_outages(database: Database, columns: dict[str, list[str]], cut: int) -> Masks:
+    """Outages to train on, among the rows known before `cut`.
+
+    Time is cut into spells. In each, a table loses some whole columns or scattered cells, at a
+    rate between 10% and 90%.
+    """
+    masks = {}
+    for place, (name, own) in enumerate(columns.items()):
+        table = database.tables[name]
+        rng = np.random.default_rng([0, place])
+        lost = np.zeros((len(table), len(own)), bool)
+        for rows in np.array_split(table.known_before(cut), _SPELLS):
+            rate = rng.uniform(0.1, 0.9)
+            whole = rng.random() < 0.5
+            lost[rows] = (
+                _some_columns(len(own), rate, rng)
+                if whole
+                else rng.random((len(rows), len(own))) < rate
+            )
+        masks[name] = _of_observed(table, own, lost)
+    return masks
+
+
+def _some_columns(count: int, share: float, rng: np.random.Generator) -> np.ndarray:
+    """That share of them, rounded up or down at random."""
+    return rng.permutation(count) < int(share * count + rng.random())
+
+
+def _of_observed(table: Table, columns: list[str], lost: np.ndarray) -> dict[str, np.ndarray]:
+    return {c: lost[:, j] & ~null_mask(table.column(c)) for j, c in enumerate(columns)}

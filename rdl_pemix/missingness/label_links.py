@@ -1,0 +1,144 @@
+"""How NULLs relate to a task's training labels. No other labels are read."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rdl_pemix.data.dataset import Dataset, Task
+from rdl_pemix.data.sql import quote
+from rdl_pemix.data.tables import read_database
+from rdl_pemix.data.times import to_datetimes
+from rdl_pemix.missingness.audit_input import AuditedTable, AuditInput
+from rdl_pemix.sources.dating import TIME
+from rdl_pemix.tasks.bound_task import BoundTask, follows_imports
+
+_MAX_CLASSES = 10
+_ROW = "__row__"
+
+
+def label_relations(
+    subject: AuditInput, dataset: Dataset, unbound: Task, counts: dict
+) -> dict[str, Any]:
+    """The NULL share of each column of the entity or its children, against the label.
+
+    `counts` holds each table's result of `count_nulls`.
+    """
+    task = _bound(dataset, unbound)
+    entity = task.target.entity_table
+    hidden = task.hidden_columns
+    rows, names = _register_labels(subject, task)
+
+    found = []
+    for name, table in subject.tables.items():
+        nulls = counts[name]["columns"]
+        columns = [c for c in table.features if nulls[c]["nulls"] and (name, c) not in hidden]
+        keys = [key.columns[0] for key in table.foreign_keys if key.parent == entity]
+        routes: list[str | None] = [key for key in keys if (name, key) not in hidden]
+        for via in [None] * (name == entity) + routes if columns and names else []:
+            if via is None and not table.primary_key:
+                numbered = task.entities.data.select(columns)
+                numbered = numbered.append_column(_ROW, task.entities.keys_or_numbers)
+                subject.space.connection.register("numbered", numbered)
+                table = replace(table, relation="numbered", primary_key=[_ROW])
+            key = via or table.primary_key[0]
+            past_only = table.dated and via is not None
+            measured = _correlate(subject, table, key, columns, names, past_only)
+            found += [{"table": name, "via": via, **row} for row in measured]
+    found.sort(key=lambda row: -abs(row["correlation"]))
+    return {"name": task.manifest.name, "train_rows": rows, "columns": found}
+
+
+def _bound(dataset: Dataset, task: Task) -> BoundTask:
+    """Stored labels need only the tables that the manifest names."""
+    manifest = task.manifest
+    named = {manifest.entity_table or manifest.src_entity_table, manifest.dst_entity_table}
+    named |= {table for table, _ in manifest.remove_columns}
+    stored = task.stored("train") and not follows_imports(task, dataset)
+    only = [name for name in dataset.manifest.tables if name in named] if stored else None
+    return BoundTask(dataset, read_database(dataset, only or None), task)
+
+
+def _register_labels(subject: AuditInput, task: BoundTask) -> tuple[int, list[str | None]]:
+    """Make the relation `labels`, with numbers y0, y1, ... Returns its size, and their names."""
+    labels = task.read("train")
+    labels = labels.select(labels.known)
+    numbers = _as_numbers(task, labels.values)
+    # A label without a time sees every row.
+    times = labels.times if task.target.time_col else np.full(len(labels), 2**40)
+    columns = {
+        "entity": task.entities.keys_or_numbers.take(labels.rows),
+        "moment": to_datetimes(times).astype("datetime64[us]"),
+        **{f"y{i}": values.astype(float) for i, values in enumerate(numbers.values())},
+    }
+    subject.space.connection.register("labels", pa.table(columns))
+    return len(labels), list(numbers)
+
+
+def _as_numbers(task: BoundTask, values: np.ndarray) -> dict[str | None, np.ndarray]:
+    """A label that is no number gives a 0 or 1 for each of its commonest classes, or its length."""
+    kind = task.target.task_type
+    classes = task.coding.classes
+    if kind == "recommendation":
+        return {"the number of items": np.array([len(items) for items in values])}
+    if kind == "regression" or (kind == "binary_classification" and not classes):
+        return {None: values}
+    if kind == "binary_classification":
+        return {repr(classes[-1]): values}
+    several = kind == "multilabel_classification"
+    sizes = values.sum(0) if several else np.bincount(values)
+    return {
+        repr(classes[code]): values[:, code] if several else values == code
+        for code in np.argsort(-sizes, kind="stable")[:_MAX_CLASSES]
+    }
+
+
+def _correlate(
+    subject: AuditInput,
+    table: AuditedTable,
+    key: str,
+    columns: list[str],
+    names: list[str | None],
+    past_only: bool,
+) -> list[dict[str, Any]]:
+    """For each column, the one of the labels' numbers that its NULLs follow most closely."""
+    time = f"c.{TIME}" if past_only else "'-infinity'::TIMESTAMP"
+    counts = ", ".join(f"count_if({table.is_null(c)}) AS n{i}" for i, c in enumerate(columns))
+    shares = ", ".join(f"sum(n{i}) OVER w / sum(n) OVER w AS s{i}" for i in range(len(columns)))
+    measures = ", ".join(
+        f"[corr(s{i}, y{j}), weighted_avg(y{j}, s{i}), weighted_avg(y{j}, 1 - s{i})]"
+        for i in range(len(columns))
+        for j in range(len(names))
+    )
+    entities, *results = subject.space.row(
+        f"""WITH steps AS (
+                SELECT c.{quote(key)} AS entity, {time} AS moment, count(*) AS n, {counts}
+                FROM {table.relation} c GROUP BY 1, 2
+            ), so_far AS (
+                SELECT entity, moment, {shares} FROM steps WHERE moment IS NOT NULL
+                WINDOW w AS (PARTITION BY entity ORDER BY moment)
+            )
+            SELECT count(DISTINCT l.entity), {measures}
+            FROM labels l ASOF JOIN so_far h ON h.entity = l.entity AND l.moment > h.moment"""
+    )
+    found = []
+    for column, measured in zip(
+        columns, np.array(results, float).reshape(len(columns), -1, 3), strict=True
+    ):
+        strength = np.abs(measured[:, 0])
+        usable = strength <= 1 + 1e-9  # NaN if either is constant
+        if usable.any():
+            best = int(np.where(usable, strength, -1).argmax())
+            correlation, when_null, when_present = measured[best].tolist()
+            found.append(
+                {
+                    "column": column,
+                    "label": names[best],
+                    "entities": entities,
+                    "correlation": correlation,
+                    "label_when_null": when_null,
+                    "label_when_present": when_present,
+                }
+            )
+    return found

@@ -1,0 +1,94 @@
+"""`inject`: a data set with more NULLs, and the mask that made them."""
+
+import json
+from pathlib import Path
+
+import pandas as pd
+import pyarrow.parquet as pq
+from relbench.base import Database as RelBenchDatabase
+from relbench.base import Table as RelBenchTable
+
+from rdl_pemix.data.manifests import INJECTION_RECORD
+from rdl_pemix.data.tables import read_database
+from rdl_pemix.datasets.opening import DatasetLike, open_dataset
+from rdl_pemix.missingness.injection import draw_masks, masked, shares_reached
+from rdl_pemix.outputs import check_apart, staged
+from rdl_pemix.tasks.label_files import copy_task
+
+_FORMAT_VERSION = 1
+
+
+class MaskedDataset:
+    """What `inject` returns.
+
+    `mask` has a boolean table for each table with features, True where a value was removed.
+    For tables in memory, it is indexed by their primary keys.
+    `shares` is the share of observed feature cells removed: in `all`, `train`, `val` and `test`.
+    """
+
+    def __init__(
+        self,
+        dataset: DatasetLike,
+        mechanism: str,
+        rate: float,
+        seed: int,
+        strength: float,
+        hops: int,
+    ) -> None:
+        self._dataset = open_dataset(dataset)
+        self._original = read_database(self._dataset)
+        self._how = {
+            "mechanism": mechanism,
+            "rate": rate,
+            "seed": seed,
+            "strength": strength,
+            "hops": hops,
+        }
+        masks = draw_masks(self._original, mechanism, rate, seed, strength, hops)
+        self._masked = masked(self._original, masks)
+        self.mask = {name: pd.DataFrame(columns) for name, columns in masks.items()}
+        for name, mask in self.mask.items() if self._dataset.path is None else ():
+            if (ids := self._original.tables[name].ids) is not None:  # an import reorders rows
+                mask.index = ids.to_pandas().set_index(ids.column_names).index
+        self.shares = shares_reached(self._original, masks, self._dataset)
+
+    def get_db(self) -> RelBenchDatabase:
+        """All rows, also those after the test cut."""
+        return RelBenchDatabase(
+            {
+                name: RelBenchTable(t.data.to_pandas(), t.spec.fkeys, t.spec.pkey, t.spec.time_col)
+                for name, t in self._masked.tables.items()
+            }
+        )
+
+    def save(self, path: str | Path, *, overwrite: bool = False) -> None:
+        """Write a RelBench folder, with the masks in mask/ and labels from the unmasked data."""
+        if self._dataset.path:
+            check_apart(path, self._dataset.path)
+        with staged(path, overwrite, INJECTION_RECORD, self._dataset.access) as draft:
+            for folder in ("db", "mask"):
+                (draft / folder).mkdir()
+            for name, table in self._masked.tables.items():
+                pq.write_table(table.data, draft / "db" / f"{name}.parquet")
+            for name, mask in self.mask.items():
+                mask.reset_index(drop=True).to_parquet(draft / "mask" / f"{name}.parquet")
+            self._dataset.write_manifest(draft, with_kinds=True)
+            for name, task in self._dataset.tasks():
+                copy_task(self._dataset, self._original, task, draft / "tasks" / name)
+            if provenance := self._dataset.provenance:
+                provenance.write(draft)
+            record = {"format_version": _FORMAT_VERSION, **self._how, "shares": self.shares}
+            (draft / INJECTION_RECORD).write_text(json.dumps(record, indent=1))
+
+
+def inject(
+    dataset: DatasetLike,
+    mechanism: str,
+    rate: float,
+    *,
+    seed: int = 0,
+    strength: float = 1.0,
+    hops: int = 1,
+) -> MaskedDataset:
+    """Remove feature cells of every type by a missingness mechanism. Native NULLs stay."""
+    return MaskedDataset(dataset, mechanism, float(rate), int(seed), float(strength), int(hops))

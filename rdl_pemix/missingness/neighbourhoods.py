@@ -1,0 +1,99 @@
+"""What a mechanism may look at: values, labels, and each node's neighbours."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+import scipy.sparse as sp
+
+from rdl_pemix.errors import InputError
+
+_CHUNK_NODES = 2000  # several hops can reach most of a graph
+
+
+def _ratio(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return sums / np.maximum(counts, 1)[:, None]
+
+
+@dataclass(frozen=True)
+class ByEdges:
+    """The other nodes within `hops` edges."""
+
+    adjacency: sp.csr_array
+    hops: int = 1
+
+    def sizes(self) -> np.ndarray:
+        return np.concatenate([np.diff(reach.indptr) for reach in self._reach()])
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        return np.vstack([_ratio(reach @ values, np.diff(reach.indptr)) for reach in self._reach()])
+
+    def _reach(self) -> Iterator[sp.csr_array]:
+        nodes = self.adjacency.shape[0]
+        for start in range(0, nodes, _CHUNK_NODES):
+            reach = own = sp.eye_array(
+                min(_CHUNK_NODES, nodes - start), nodes, k=start, format="csr"
+            )
+            for _ in range(self.hops):
+                reach = (reach + reach @ self.adjacency).sign()
+            yield reach - own
+
+
+@dataclass(frozen=True)
+class ByGroups:
+    """The other members of a row's groups, once for each group shared.
+
+    The pairs are never listed, since one parent may have a million children. So further hops
+    average the averages, and a row's own value can come back to it.
+    """
+
+    membership: sp.csr_array  # [rows, groups]
+    hops: int = 1
+
+    def sizes(self) -> np.ndarray:
+        sizes = np.ones((self.membership.shape[0], 1))
+        for _ in range(self.hops):
+            sizes = self._sum(sizes)
+        return sizes[:, 0]
+
+    def mean(self, values: np.ndarray) -> np.ndarray:
+        counts = self._sum(np.ones((len(values), 1)))[:, 0]
+        for _ in range(self.hops):
+            values = _ratio(self._sum(values), counts)
+        return values
+
+    def _sum(self, values: np.ndarray) -> np.ndarray:
+        own = self.membership.sum(axis=1)[:, None]
+        return self.membership @ (self.membership.T @ values) - own * values
+
+
+@dataclass(frozen=True)
+class Setting:
+    features: np.ndarray  # [nodes, columns]; NaN where a value is already missing
+    neighbours: ByEdges | ByGroups
+    labels: np.ndarray | None = None  # a class for each node, or -1
+    groups: np.ndarray | None = None  # S-MCAR reaches its rate within each group
+    keep_one: bool = True  # some mechanisms give an emptied column or row one entry back
+    hidden_degrees: np.ndarray | None = None  # each node's edges that nobody observes
+    strength: float = 1.0
+    complete_columns: int = 0  # that a MAR mechanism keeps; 0 lets the rate decide
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(self.strength) or self.neighbours.hops < 1:
+            raise InputError("A mechanism needs a finite strength, and one hop or more.")
+
+
+def budget(rate: float, cells: int) -> int:
+    """⌊rate * cells⌋ in decimal arithmetic.
+
+    >>> budget(0.29, 100), int(0.29 * 100)
+    (29, 28)
+    """
+    return int(Decimal(str(rate)) * cells)
+
+
+def spare_one_in_each_column(mask: np.ndarray, rng: np.random.Generator) -> None:
+    emptied = np.flatnonzero(mask.all(0))
+    mask[rng.integers(len(mask), size=len(emptied)), emptied] = False

@@ -1,0 +1,1 @@
+"""Training, saving, predicting, evaluating and explaining."""

@@ -1,0 +1,1 @@
+"""The estimator protocol, and our estimators. Only the networks import torch."""

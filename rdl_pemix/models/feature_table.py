@@ -1,0 +1,68 @@
+"""`features`: what the trees read, as a named table for any other tool."""
+
+from collections.abc import Iterator, Mapping
+from datetime import date
+from typing import Any
+
+import pandas as pd
+
+from rdl_pemix.data.manifests import SPLITS
+from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
+from rdl_pemix.errors import InputError
+from rdl_pemix.models.estimators.trees import Trees
+from rdl_pemix.models.examples import Examples, distinct, inputs_of
+from rdl_pemix.models.model_input import ModelInput
+from rdl_pemix.models.prediction_table import key_columns, label_column
+from rdl_pemix.models.splits import Splits
+from rdl_pemix.models.training import spec_of
+
+# LightGBM and XGBoost refuse these characters in a feature's name.
+_PORTABLE = str.maketrans(dict(zip(',"[]{}<', ";'()()‹", strict=True)) | {":": " |"})  # noqa: RUF001
+_PORTABLE |= dict.fromkeys(range(32), " ")  # control characters cut a name short in LightGBM
+
+
+def features(
+    dataset: DatasetLike,
+    task: TaskLike,
+    *,
+    split: str | None = None,
+    at: str | date | None = None,
+    settings: Mapping[str, Any] | None = None,
+    column_types: Mapping[str, str] | None = None,
+) -> pd.DataFrame:
+    """The entity's id, the time, the split and the label, then named numbers as of that time.
+
+    The rows are those of all three splits, or of one `split`. With `at`, they are all entities at
+    that time, without split or label. `settings` and `column_types` are as in `train`.
+    """
+    parts = feature_tables(dataset, task, split, at, settings, column_types)
+    return pd.concat(parts, ignore_index=True)
+
+
+def feature_tables(
+    dataset: DatasetLike,
+    task: TaskLike,
+    split: str | None,
+    at: str | date | None,
+    settings: Mapping[str, Any] | None,
+    column_types: Mapping[str, str] | None,
+) -> Iterator[pd.DataFrame]:
+    """`features`, a chunk at a time."""
+    if split is not None and at is not None:
+        raise InputError("Give a split or a time, not both.")
+    dataset, task = open_together(dataset, task)
+    splits = Splits(dataset, task, column_types)
+    trees = Trees()
+    train = inputs_of(splits.for_fit(trees.settings_under("default", settings or {}))[0])
+    questioner = ModelInput(spec_of(splits, trees, train), train.basis.repair, dataset, task)
+    for name in [split] if split or at is not None else SPLITS:
+        inputs, labels = questioner.of_split(name) if name else (questioner.at(at), None)
+        for number, part in enumerate(inputs.chunks()):
+            places = slice(number * inputs.chunk, (number + 1) * inputs.chunk)
+            columns = key_columns(questioner.database, questioner.spec, part.asked)
+            if labels is not None:
+                own = label_column(questioner.database, questioner.spec, labels.select(places))
+                columns += [pd.Series(name, own.index, name="split"), own]
+            numbers = Examples(part).features().rename(columns=lambda n: n.translate(_PORTABLE))
+            table = pd.concat([*columns, numbers], axis=1)
+            yield table.set_axis(distinct(list(table)), axis=1)

@@ -1,0 +1,303 @@
+"""A data set as a saved model's input: whom to predict for, when, and with which past labels."""
+
+from contextlib import suppress
+from dataclasses import replace
+from datetime import date
+from functools import cached_property
+
+import numpy as np
+
+from rdl_pemix.data.dataset import Task
+from rdl_pemix.data.manifests import SPLITS, TaskManifest
+from rdl_pemix.data.provenance import refuse_leaks
+from rdl_pemix.data.tables import Database, Table, read_for_model
+from rdl_pemix.data.times import DAY, NEVER, format_moment, null_mask, parse_moment
+from rdl_pemix.data.visibility import Queries, ask, is_visible
+from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_dataset, open_together
+from rdl_pemix.errors import InputError, listed, require_known, warn
+from rdl_pemix.features.derived import Derived
+from rdl_pemix.features.planning import check_database, readable
+from rdl_pemix.imputing.repair import Repair
+from rdl_pemix.migrations.tasks import corrected
+from rdl_pemix.models.concealment import revealed
+from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.models.spec import ModelSpec
+from rdl_pemix.settings import PROTOCOLS
+from rdl_pemix.tasks.bound_task import BoundTask
+from rdl_pemix.tasks.conditions import rows_that_meet
+from rdl_pemix.tasks.labels import Coding, Labels
+from rdl_pemix.tasks.population import active_rows, event_tables
+
+
+def labels_before_split(task: BoundTask, split: str) -> Labels:
+    """A split that is scored reads no label of its own period."""
+    train = task.labels("train")
+    return train.followed_by(task.labels("val")) if split == "test" else train
+
+
+def labels_until(task: BoundTask, moment: int) -> Labels:
+    """For a prediction in earnest: all that are known by `moment`, also after validation."""
+    past = labels_before_split(task, "test")
+    if task.target.autocomplete or not task.manifest.sql or not task.target.time_col:
+        past = past.followed_by(task.read("test"))
+    elif len(times := np.arange(past.times.max() + task.window, moment - task.window, task.window)):
+        return past.followed_by(task.labels_at(times))
+    last = past.times[past.known].max()
+    if not task.target.autocomplete and moment - last > 2 * task.window:
+        warn(
+            f"The model reads past labels, and those in {task.location} stop at "
+            f"{format_moment(last)}. Add newer ones, or it will take the recent past for empty."
+        )
+    return past
+
+
+def open_rows(
+    database: Database, spec: ModelSpec, at: str | date | None, label_time: int, written_at: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The entity rows and their times: all that exist at a time, or whose cell is NULL.
+
+    `label_time` is any time that the task had labels at. A row dated after the tables were
+    `written_at` is merely planned.
+    """
+    target = spec.target
+    entities = database.tables[spec.target.entity_table]
+    if at is not None and target.time_col is None:
+        raise InputError("The model's task has no time, so --at does not apply.")
+    forecast = bool(target.time_col) and not target.autocomplete
+    if at is not None:
+        moment = parse_moment(at, "--at")
+    else:
+        moment = _next_time(database, spec, label_time, written_at) if forecast else database.now()
+    wanted = np.ones(len(entities), bool)
+    lacking = "row"
+    if target.autocomplete and target.target_col in entities.data.column_names:
+        wanted = null_mask(entities.column(target.target_col))
+        lacking = f"NULL in {target.target_col}"
+    if spec.entity_where:
+        wanted = rows_that_meet(database, entities.name, spec.entity_where)
+        lacking = f"row where {' and '.join(spec.entity_where)}"
+    if entities.time is not None:
+        if target.autocomplete and (undated := (wanted & (entities.time == NEVER)).sum()):
+            warn(f"{undated:,} rows of {entities.name} have no time, and get no prediction.")
+        wanted &= entities.time <= moment
+    if not wanted.any():
+        advice = f" by {at}. Choose a later time." if at else ", so there is nothing to predict."
+        raise InputError(f"{entities.name} has no {lacking}{advice}")
+    rows = np.flatnonzero(wanted)
+    if forecast:
+        _check_moment(database, spec, moment)
+    if target.autocomplete and entities.time is not None:
+        return rows, entities.time[rows]
+    return rows, np.full(len(rows), moment)
+
+
+def _event_tables(database: Database, spec: ModelSpec) -> list[Table]:
+    return event_tables(database, spec.target.entity_table, spec.label_tables)
+
+
+def _dates(table: Table) -> np.ndarray:
+    assert table.time is not None
+    return table.time[table.time != NEVER]
+
+
+def _next_time(database: Database, spec: ModelSpec, label_time: int, written_at: float) -> int:
+    """The first time after the events that stands to them as the training times did.
+
+    On data dated by the day that is the next midnight. A second after the last row would show a
+    day more than any training example saw.
+    """
+    if not (tables := _event_tables(database, spec)):
+        return database.now()
+    dates = np.concatenate([_dates(table) for table in tables])
+    step = int(np.gcd.reduce(np.append(dates - label_time, spec.database.window)))
+    if (entities := database.tables[spec.target.entity_table]).time is not None:
+        dates = np.concatenate([dates, _dates(entities)])  # so that each of them is answered for
+    happened = dates[dates <= written_at + DAY]
+    last = int((happened if len(happened) else dates).max())
+    moment = last + step - (last - label_time) % step
+    later = [
+        f"{count:,} of {name}"
+        for name, table in database.tables.items()
+        if table.time is not None and (count := (_dates(table) > moment + DAY).sum())
+    ]
+    if later:
+        warn(
+            f"Predicting for {format_moment(moment)}, after the last row of "
+            f"{listed([table.name for table in tables])}. Later rows are not seen: {listed(later)}."
+            " To choose the time, use --at."
+        )
+    return moment
+
+
+def _check_moment(database: Database, spec: ModelSpec, moment: int) -> None:
+    tables = _event_tables(database, spec)
+    when = format_moment(moment)
+    item = spec.target.item_table
+    if item and not is_visible(database.tables[item].known_from, moment).any():
+        raise InputError(f"No row of {item} is known before {when}. Choose a later time.")
+    if tables:
+        dates = np.concatenate([_dates(t) for t in tables])
+        names = listed([t.name for t in tables])
+        if not is_visible(dates, moment).any():
+            warn(f"{when} is before the first row of {names}, so no prediction sees an event.")
+        elif moment - dates.max() > max(spec.database.window, DAY):
+            warn(
+                f"The last row of {names} is of {format_moment(dates.max())}, so at {when} every "
+                "entity seems to have gone quiet."
+            )
+
+
+def in_population(database: Database, spec: ModelSpec, asked: Queries) -> np.ndarray:
+    """Whether the task would label each of some open rows, as far as that is known beforehand."""
+    if spec.activity is None:
+        return np.ones(len(asked.rows), bool)
+    return active_rows(spec.activity, database, int(asked.times[0]))[asked.rows]
+
+
+def warn_of_idle(spec: ModelSpec, asked: Queries, inside: np.ndarray) -> None:
+    """`inside` is `in_population`."""
+    if spec.activity and (idle := (~inside).sum()):
+        warn(
+            f"{idle:,} of the {len(inside):,} rows of {spec.target.entity_table} were not active "
+            f"in the {spec.activity.days} days before {format_moment(asked.times[0])}. The model "
+            "was trained and scored on active ones only, so disregard their predictions. "
+            "`predict --population` can flag them or leave them out."
+        )
+
+
+class ModelInput:
+    """A data set that has been checked against a model. `task` says where its task has moved.
+
+    Its own `spec` has the values that the model's conceals, as far as the data set holds them.
+    """
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        repair: Repair | None,
+        dataset: DatasetLike,
+        task: TaskLike | None = None,
+    ) -> None:
+        target = spec.target
+        self._given_task = None
+        if task is None:
+            self.dataset = open_dataset(dataset, spec.split_times)
+        else:
+            self.dataset, self._given_task = open_together(dataset, task)
+        self.whole = read_for_model(self.dataset)
+        self.database = readable(self.whole, target, spec.database.hidden_keys)
+        check_database(self.database, spec.database)
+        for name in filter(None, (target.entity_table, target.item_table)):
+            if self.database.tables[name].ids is None and not target.autocomplete:
+                raise InputError(f"The entity table {name!r} has no pkey.")
+        self._data = Derived(self.database)
+        self.spec = revealed(spec, self.whole)
+        if repair:  # it reads and writes categories by name
+            repair = Repair.restore(repair.state(), self.spec.database, target, spec.settings.fill)
+        self._basis = replace(self.spec.basis, repair=repair)
+
+    @cached_property
+    def task(self) -> BoundTask:
+        spec = self.spec
+        task = BoundTask(self.dataset, self.whole, self._unbound_task())
+        if task.target != spec.target:
+            raise InputError(
+                f"The model predicts {spec.target}, but {task.location} defines {task.target}."
+            )
+        sql = corrected(task.manifest).sql or ""
+        if task.window != spec.database.window or (spec.sql or sql).split() != sql.split():
+            warn(
+                f"The task in {task.location} has another window or other SQL than the one that "
+                "the model was trained on. Its labels may answer another question."
+            )
+        task.coding = Coding(classes=spec.output.classes, multi_hot=task.coding.multi_hot)
+        task.warn_if_stale(task.read("val"))
+        return task
+
+    @property
+    def has_task(self) -> bool:
+        """Newer tables need none to be predicted on."""
+        try:
+            return bool(self._unbound_task())
+        except InputError:
+            return False
+
+    def _unbound_task(self) -> Task:
+        """The one that was given, or else the model's own: with the labels that the data set stores
+        for it, if it does."""
+        if self._given_task:
+            return self._given_task
+        definition = self.spec.definition
+        # A user's own labels are not saved with a model, and masked cells would make false ones.
+        if not definition or not definition.labels_follow_from_tables or self.dataset.is_masked:
+            return self.dataset.find_task(self.spec.task)
+        with suppress(InputError):
+            stored = self.dataset.find_task(self.spec.task)
+            if _question(stored.manifest) == _question(definition):
+                return stored
+        return Task(definition, {})
+
+    def of_split(self, split: str, protocol: str = "rolling") -> tuple[Inputs, Labels]:
+        """The rows of the task's table, in its order."""
+        require_known(split, SPLITS, "split")
+        self.task.refuse_leaks()
+        labels = self.task.labels(split)
+        return self.inputs(labels.rows, labels.times, protocol, split), labels
+
+    def at(self, at: str | date | None, protocol: str = "rolling") -> Inputs:
+        """All entities that exist at a time or, to autocomplete, the rows whose cell is NULL."""
+        label_time = self.spec.label_time or self.dataset.val_time
+        rows, times = open_rows(self.whole, self.spec, at, label_time, self.dataset.written_at)
+        if at is not None and self.whole.is_dated and times.max() < self.whole.now():
+            refuse_leaks(self.dataset.provenance, int(times.max()), ())
+        return self.inputs(rows, times, protocol)
+
+    def about(self, rows: np.ndarray, at: str | date | None) -> Inputs:
+        """Some entities, at the times that `at` would ask about them."""
+        entities = self.whole.tables[self.spec.target.entity_table]
+        if self.spec.target.autocomplete:
+            if at is not None:
+                raise InputError("A cell is filled in as of its own row's time, so leave out --at.")
+            times = np.full(len(rows), self.whole.now())
+            times = times if entities.time is None else entities.time[rows]
+        else:
+            times = np.full(len(rows), self.at(at).asked.times[0])
+        if entities.time is not None and ((entities.time[rows] > times) | (times == NEVER)).any():
+            raise InputError(f"That row of {entities.name} does not exist yet at that time.")
+        return self.inputs(rows, times, "rolling")
+
+    def new_labels(self) -> Labels:
+        """Those that have come true since the end of the data that the model was trained on."""
+        task = self.task
+        spec = self.spec
+        labels = task.read("val").followed_by(task.read("test"))
+        if spec.data_until is None or spec.target.time_col is None:
+            return labels.select(np.zeros(0, int))
+        if task.has_query:
+            step = int(np.gcd(task.window, DAY))  # the time of day stays that of training
+            first = spec.data_until + ((spec.label_time or 0) - spec.data_until) % step
+            if len(times := task.closed_windows(first)):
+                return task.labels_at(times)
+            return labels.select(np.zeros(0, int))
+        labels = task.read("train").followed_by(labels)
+        return labels.select(labels.known & (labels.times > spec.data_until))
+
+    def inputs(
+        self, rows: np.ndarray, times: np.ndarray, protocol: str, split: str | None = None
+    ) -> Inputs:
+        require_known(protocol, PROTOCOLS, "protocol")
+        until = NEVER
+        past = None
+        if protocol == "frozen" and self.spec.target.time_col:
+            until = self.dataset.val_time if split == "val" else self.dataset.test_time
+        asked = ask(rows, times, until)
+        if self.spec.database.past_labels:
+            last = int(asked.horizons.max())
+            past = labels_before_split(self.task, split) if split else labels_until(self.task, last)
+        return Inputs(self._data, self._basis, asked, past)
+
+
+def _question(manifest: TaskManifest) -> tuple[object, ...]:
+    """What decides a task's labels."""
+    sql = (corrected(manifest).sql or "").split()
+    return manifest.kind, manifest.entity_table, manifest.target_col, manifest.timedelta, sql

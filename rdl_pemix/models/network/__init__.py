@@ -1,0 +1,1 @@
+"""The network on a database: tensors, the sampler, row encoders, backbones and training."""

@@ -1,1 +1,0 @@
-"""From a database to a trained RDL model and its predictions."""

@@ -1,1 +1,0 @@
-"""A database as tensors, and the sampler that walks it."""

@@ -1,1 +1,0 @@
-"""Row encoders, backbones, the training loop and the drop-in."""

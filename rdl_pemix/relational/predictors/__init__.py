@@ -1,1 +1,0 @@
-"""The methods, one to a file. Only `rdl` imports torch."""

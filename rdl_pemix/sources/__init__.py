@@ -1,0 +1,1 @@
+"""Reading files, databases and DataFrames, and proposing a schema for them."""

@@ -1,0 +1,246 @@
+"""A CSV file as a table of text. Its layout is fixed first, so that a stray row is an error."""
+
+import csv
+import io
+import re
+from collections import Counter
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import duckdb
+import pyarrow as pa
+
+from rdl_pemix.data.sql import csv_scan, literal, quote, stacked
+from rdl_pemix.errors import InputError, warn
+from rdl_pemix.sources.schema_file import TableSchema
+from rdl_pemix.sources.source import Source, SourceTable, TextLayout, check_columns
+
+_DELIMITERS = ",;\t|"
+_SAMPLE_LINES = 200
+_LONGEST_ROW = 2**25  # bytes
+_DATA_CELL = re.compile(r"[+-]?\d[\d.,:/ -]*")
+_SUM_LABEL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt):?", re.IGNORECASE)
+_BLANKS = literal(" \t\xa0")
+
+
+class _Layout(NamedTuple):
+    copy: Path  # the rows below the header, in UTF-8
+    above: int  # lines of the file that the copy lacks
+    width: int
+    delimiter: str
+
+
+def read_csv(source: Source, name: str, path: Path) -> SourceTable:
+    """Load delimited text, compressed or not, as the table `name`. Every column is text."""
+    options = source.schema.table(name)
+    encoding = source.schema.encoding
+    # DuckDB reads few encodings and one kind of line end; Python's text mode evens out both.
+    copy = source.space.folder / "table.csv"
+    field_limit = csv.field_size_limit(_LONGEST_ROW)
+    try:
+        with (
+            io.TextIOWrapper(pa.input_stream(path), encoding) as text,
+            copy.open("w", encoding="utf-8") as out,
+        ):
+            lines = list(islice(text, _SAMPLE_LINES))
+            lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
+            delimiter = options.delimiter or _find_delimiter(lines[options.skip_lines :], options)
+            skipped, body, header = _find_header(path, lines, delimiter, options)
+            rows = chain(lines[body:], text)
+            out.writelines("\n" if line.strip(" ") == "\n" else line for line in rows)
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{path} cannot be read as {encoding} ({error}). Name its encoding with --encoding, "
+            "such as cp1252 or utf-16."
+        ) from error
+    except (OSError, csv.Error) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
+    finally:
+        csv.field_size_limit(field_limit)
+    source.note(name, None, "lines above the header skipped", skipped)
+
+    raw = _load(source, name, path, _Layout(copy, body, len(header), delimiter))
+    relation = _tidy(source, name, path, raw, header)
+    columns = set(source.space.types(relation))
+    decimal = "." if delimiter == "," else None
+    layout = TextLayout(delimiter, header, body)
+    return SourceTable(relation, columns, decimal, files=[path], layout=layout)
+
+
+def _split(lines: list[str], delimiter: str, options: TableSchema) -> Any:
+    return csv.reader(
+        lines,
+        delimiter=delimiter,
+        skipinitialspace=True,
+        quotechar=options.quote or '"',
+        quoting=csv.QUOTE_NONE if options.quote == "" else csv.QUOTE_MINIMAL,
+    )
+
+
+def _find_delimiter(lines: list[str], options: TableSchema) -> str:
+    """The one that splits the most lines into one and the same number of fields."""
+
+    def agreement(delimiter: str) -> tuple[int, int]:
+        widths = Counter(len(row) for row in _split(lines, delimiter, options))
+        return max(((rows, width) for width, rows in widths.items() if width > 1), default=(0, 0))
+
+    return max(_DELIMITERS, key=agreement)
+
+
+def _find_header(
+    path: Path, lines: list[str], delimiter: str, options: TableSchema
+) -> tuple[int, int, list[str]]:
+    """The line on which the header starts, the line after it, and its names."""
+    skip = options.skip_lines
+    reader = _split(lines[skip:], delimiter, options)
+    rows = [([cell.strip() for cell in row], reader.line_num + (skip or 0)) for row in reader]
+    filled = Counter(sum(map(bool, cells)) for cells, _ in rows if any(cells))
+    usual = max(filled, key=lambda count: (filled[count], count), default=0)
+    start = skip or 0
+    for cells, end in rows:
+        count = sum(map(bool, cells))
+        is_comment = count < usual and "".join(cells).startswith("#")
+        is_title = not count or is_comment or (cells[0] and 2 * count <= usual)
+        if skip is None and is_title:
+            start = end
+            continue
+        if skip is None and (data := next(filter(_DATA_CELL.fullmatch, cells), None)):
+            raise InputError(
+                f"{path}: line {start + 1} should name the columns, but holds {data!r}. Add a "
+                "header row, or set the table's skip_lines in the schema file to the number of "
+                "lines above the header."
+            )
+        check_columns([cell for cell in cells if cell], str(path))
+        if any("\0" in cell for cell in cells):
+            raise InputError(f"{path} holds NUL bytes. If it is text, name its --encoding.")
+        return start, end, cells
+    raise InputError(f"{path} has no header row in its first {_SAMPLE_LINES} lines.")
+
+
+def _load(source: Source, name: str, path: Path, layout: _Layout) -> str:
+    """With standard quoting if that fits, else with another, which the schema file then records."""
+    options = source.schema.table(name)
+    space = source.space
+    mark = '"' if options.quote is None else options.quote
+    quotings = [(mark, mark and (options.escape or mark))]
+    if mark and not options.escape:
+        quotings.append((mark, "\\"))  # as MySQL writes
+    if options.quote is None and not options.escape and layout.delimiter == "\t":
+        quotings.append(("", ""))  # many programs write TSV without quoting
+
+    longest = min(layout.copy.stat().st_size, _LONGEST_ROW)
+    errors = []
+    doubtful = None
+    for quoting in quotings:
+        scan = csv_scan(layout.copy, layout.width, longest, layout.delimiter, *quoting)
+        try:
+            raw = space.create("TABLE", f"FROM {scan}")
+        except duckdb.InvalidInputException as error:
+            errors.append(error)
+            continue
+        if options.quote is None and (cell := _swallowed_rows(source, raw, layout)):
+            doubtful = doubtful or (raw, cell)
+            continue
+        if quoting != quotings[0]:
+            options.quote, options.escape = ("", None) if not quoting[0] else (options.quote, "\\")
+            how = "backslash escapes" if quoting[0] else "quotes as plain text"
+            source.note(name, None, f"file read with {how}", 1)
+        return raw
+    if not doubtful:
+        raise _misfit(path, layout, str(errors[0])) from errors[0]
+    warn(
+        f"{path}: the quoted cell that begins {doubtful[1][:40]!r} seems to hold whole rows. If "
+        'its quotes are plain text, set `quote: ""` for the table in the schema file.'
+    )
+    return doubtful[0]
+
+
+def _swallowed_rows(source: Source, raw: str, layout: _Layout) -> str | None:
+    """A cell between two stray quotes holds one row's delimiters for each of its line ends."""
+    if layout.width == 1:
+        return None
+    cells = f"SELECT unnest([*COLUMNS(*)]) AS v FROM {raw}"
+    delimiters, ends = (
+        f"(length(v) - length(replace(v, {literal(mark)}, '')))"
+        for mark in (layout.delimiter, "\n")
+    )
+    fits = f"{delimiters} = {ends} * {layout.width - 1}"
+    cell, every = source.space.row(
+        f"SELECT min(v) FILTER ({fits}), bool_and({fits}) FROM ({cells}) WHERE contains(v, chr(10))"
+    )
+    return cell if every or layout.delimiter == "\t" else None  # prose has commas of its own
+
+
+def _misfit(path: Path, layout: _Layout, error: str) -> InputError:
+    line = re.search(r"Line: (\d+)", error)
+    place = f"{path}, line {int(line[1]) + layout.above}" if line else str(path)
+    if "Maximum line size" in error:
+        return InputError(
+            f"{place} is longer than {_LONGEST_ROW >> 20} MiB. Close its quote if one is left "
+            "open, or save the table as Parquet."
+        )
+    cause = re.search(r"Original Line: (.*?)\n\s*Possible", error, re.DOTALL)
+    detail = " ".join((cause[1] if cause else error).split())
+    detail = detail if len(detail) < 240 else f"{detail[:120]} ... {detail[-100:]}"
+    return InputError(
+        f"{place} does not fit the header's {layout.width} columns split at {layout.delimiter!r}: "
+        f"{detail.rstrip('.')}. Mend or remove that line, or set the table's delimiter, skip_lines "
+        'or quote in the schema file (`quote: ""` if quotes are plain text).'
+    )
+
+
+def _trimmed(cell: str) -> str:
+    return f"CASE WHEN {cell} = '' THEN '' ELSE nullif(trim({cell}, {_BLANKS}), '') END"
+
+
+def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) -> str:
+    """Trim the cells, and drop what a spreadsheet leaves around a table."""
+    space = source.space
+    cells = [f"c{i}" for i in range(len(header))]
+    trimmed = list(map(_trimmed, cells))
+    blank = " AND ".join(f"coalesce({cell}, '') = ''" for cell in trimmed)
+    repeat = " AND ".join(
+        f"coalesce({cell}, '') = {literal(title)}"
+        for cell, title in zip(trimmed, header, strict=True)
+    )
+    for what, condition in (("empty rows", blank), ("repeats of the header", repeat)):
+        source.note(
+            name, None, f"{what} dropped", space.value(f"DELETE FROM {raw} WHERE {condition}")
+        )
+
+    for row in space.rows(f"SELECT {', '.join(trimmed)} FROM {raw} ORDER BY rowid DESC LIMIT 1"):
+        if not _SUM_LABEL.fullmatch(label := next(filter(None, row))):
+            continue
+        # Total may also be a name. A totals row has gaps, or doubles the sum of some column.
+        sums = [
+            f"sum(TRY_CAST({c} AS DOUBLE)) / TRY_CAST(last({c} ORDER BY rowid) AS DOUBLE)"
+            for c in cells
+        ]
+        ratios = space.row(f"SELECT {', '.join(sums)} FROM {raw}")
+        if not all(row) or any(ratio and abs(ratio - 2) < 1e-3 for ratio in ratios):
+            raise InputError(f"{path} ends in a {label!r} row, which is not a record. Remove it.")
+
+    untidy = f"v IS DISTINCT FROM {_trimmed('v')}"
+    padded = space.by_column(cells, f"count(*) FILTER ({untidy})", stacked(raw, cells))
+    selected = []
+    for i, title in enumerate(header):
+        if not title:
+            values = space.value(f"SELECT count_if({trimmed[i]} <> '') FROM {raw}")
+            if not values or i == 0:  # pandas and R write their row numbers first, without a name
+                source.note(name, None, f"values dropped with the unnamed column {i + 1}", values)
+                label = f"SELECT min(c{i}) FROM {raw} WHERE TRY_CAST(c{i} AS BIGINT) IS NULL"
+                if example := values and space.value(label):
+                    warn(
+                        f"{path}: the first column has no name and is dropped, though it holds "
+                        f"values like {example!r}. To keep it, name it in the header."
+                    )
+                continue
+            raise InputError(
+                f"{path}: column {i + 1} holds values but has no name. Name it, or, if "
+                f"{header[0]!r} begins a title, set the table's skip_lines in the schema file."
+            )
+        (count,) = padded.get(cells[i], [0])
+        source.note(name, title, "values trimmed of spaces", count)
+        selected.append(f"{trimmed[i] if count else cells[i]} AS {quote(title)}")
+    return space.create("VIEW", f"SELECT {', '.join(selected)} FROM {raw}")

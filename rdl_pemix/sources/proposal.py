@@ -1,0 +1,121 @@
+"""From a source to typed, linked and dated views, completing its schema on the way."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from rdl_pemix.data.kinds import is_code_name
+from rdl_pemix.data.names import name_parts, names_a_code
+from rdl_pemix.data.sql import quote, workspace
+from rdl_pemix.errors import InputError, listed
+from rdl_pemix.sources.column_types import check_conversions, propose_column_types, typed_view
+from rdl_pemix.sources.keys import Keys, entity_views
+from rdl_pemix.sources.links import Samples
+from rdl_pemix.sources.readers import open_source
+from rdl_pemix.sources.schema_file import SchemaFile, key_columns
+from rdl_pemix.sources.source import Source
+
+_MAX_CATEGORIES = 1000
+_LONG_CODE = 6  # digits, past which two columns seldom share values by chance
+
+_SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*")  # pandas' row numbers, saved and read again
+
+
+def propose_categories(source: Source, views: dict[str, str], samples: Samples) -> None:
+    """Retype such columns as categories, in the schema and in `views`.
+
+    They are those named like REASONCODE, and those that hold the values of a column of codes.
+    """
+    schemas = {name: source.schema.table(name) for name in views}
+    referred = {
+        (key.parent, column)
+        for schema in schemas.values()
+        for key in schema.foreign_keys
+        for column in key.parent_columns
+    }
+    integers = [
+        (name, column)
+        for name, schema in schemas.items()
+        for column, spec in schema.columns.items()
+        if spec.type == "integer"
+        and column in source.tables[name].proposed
+        and column not in {*schema.drop, *key_columns(schema.primary_key, schema.foreign_keys)}
+        and (name, column) not in referred
+        and not is_code_name(column)  # training knows these
+    ]
+    if not integers:
+        return
+    shared = {
+        (overlap.table, overlap.column)
+        for name, view in views.items()
+        for column in source.space.types(view)
+        if name_parts(column)[-1:] == ["code"]
+        for overlap in samples.found_in(name, column)
+        if overlap.length >= _LONG_CODE and overlap.found >= 0.5 * overlap.sampled
+    }
+    for name, column in integers:
+        if not (names_a_code(column) or (name, column) in shared):
+            continue
+        cell = quote(column)
+        view = views[name]
+        if source.space.value(f"SELECT count(DISTINCT {cell}) FROM {view}") > _MAX_CATEGORIES:
+            continue
+        schemas[name].columns[column].type = "category"
+        query = f"SELECT * REPLACE ({cell}::VARCHAR AS {cell}) FROM {view}"
+        views[name] = source.space.create("VIEW", query)
+        source.changes = [
+            change
+            for change in source.changes
+            if change[:2] != (name, column) or not change.what.endswith("converted to integer")
+        ]
+
+
+def propose_types(source: Source, keep_all: bool = False) -> None:
+    """Drops bytes, nested values and row numbers, unless they are keys or `keep_all` is set."""
+    for name, table in source.tables.items():
+        schema = source.schema.table(name)
+        listed = set(schema.columns)
+        propose_column_types(source, name)
+        in_keys = key_columns(table.primary_key, table.foreign_keys)
+        in_keys |= key_columns(schema.primary_key, schema.foreign_keys)
+        for column, spec in schema.columns.items():
+            is_index = spec.type == "integer" and _SAVED_INDEX.fullmatch(column)
+            unwanted = spec.type is None or (is_index and column not in listed)
+            if keep_all or column in in_keys:
+                spec.type = spec.type or "string"
+            elif unwanted and column not in schema.drop:
+                schema.drop = [*schema.drop, column]
+            if column in schema.drop:
+                values = source.space.value(f"SELECT count(*) FROM {table.relation}")
+                source.note(name, column, "values dropped with their column", values)
+
+
+def linked_views(source: Source) -> tuple[dict[str, str], Keys]:
+    """Each table in its schema's types, with its keys proposed but not yet verified."""
+    views = {name: typed_view(source, name) for name in source.tables}
+    for name, table in source.tables.items():
+        check_conversions(source, name)
+        if table.untyped:  # parse text once, not in every later query
+            views[name] = source.space.create("TABLE", f"FROM {views[name]}")
+    views |= entity_views(source, views)
+    samples = Samples(source.space, views)
+    keys = Keys(source, views)
+    keys.propose(samples)
+    propose_categories(source, views, samples)
+    return views, keys
+
+
+def read_one_table(given: str | Path | pd.DataFrame, option: str, schema: SchemaFile) -> pa.Table:
+    """The DataFrame, or the CSV or Parquet file, that was `given` as `option`, read by `schema`."""
+    with workspace() as space:
+        tables = given if isinstance(given, str | Path) else {option.strip("-"): given}
+        source = open_source(tables, space, schema)
+        if len(source.tables) != 1:
+            raise InputError(f"{option} takes one table, but got {listed(source.tables)}.")
+        (name,) = source.tables
+        propose_types(source)
+        view = typed_view(source, name)
+        check_conversions(source, name)
+        return space.connection.sql(f"FROM {view}").to_arrow_table()

@@ -1,0 +1,157 @@
+"""Warnings about the finished tables: times that do not fit together, and tables left alone."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+from rdl_pemix.data.names import BIRTHS, name_parts
+from rdl_pemix.data.sql import quote
+from rdl_pemix.errors import listed, warn
+from rdl_pemix.sources.column_types import ZONED_TYPE, is_real_date
+from rdl_pemix.sources.dating import TIME
+from rdl_pemix.sources.keys import join_condition
+from rdl_pemix.sources.source import Source
+from rdl_pemix.sources.spellings import ZONED, matches
+
+_HIDDEN = (
+    "Forecasts see each date only once it has passed, but other columns that were filled in at "
+    "that time can leak the future: drop those in the schema file."
+)
+
+
+def review(source: Source, tables: Mapping[str, str]) -> None:
+    """Warn of what an owner should check. `tables` holds each table's rows with their time."""
+    _warn_of_later_dates(source, tables)
+    _warn_of_dates_in_timeless_tables(source, tables)
+    _warn_of_late_parents(source, tables)
+    _warn_of_stray_times(source, tables)
+    _warn_of_mixed_zones(source, tables)
+    _warn_of_lone_tables(source, tables)
+
+
+def _dates(source: Source, name: str) -> list[str]:
+    schema = source.schema.table(name)
+    return [
+        column
+        for column, spec in schema.columns.items()
+        if spec.type == "timestamp" and column not in schema.drop
+    ]
+
+
+def _warn_of_later_dates(source: Source, tables: Mapping[str, str]) -> None:
+    later = [
+        f"{name}.{column}"
+        for name, rows in tables.items()
+        for column in _dates(source, name)
+        if source.space.value(f"SELECT avg(({quote(column)} > {TIME})::INT) > 0.5 FROM {rows}")
+    ]
+    if later:
+        more = f", and so are these: {listed(later[1:])}" if later[1:] else ""
+        warn(f"{later[0]} is mostly later than its row's time{more}. {_HIDDEN}")
+
+
+def _warn_of_dates_in_timeless_tables(source: Source, tables: Mapping[str, str]) -> None:
+    firsts = [source.space.value(f"SELECT epoch(min({TIME})) FROM {t}") for t in tables.values()]
+    start = min((first for first in firsts if first is not None), default=None)
+    among = "true" if start is None else f"epoch(d) > {start}"
+    found = [
+        f"{name}.{column}"
+        for name, rows in tables.items()
+        if not source.schema.table(name).is_dated
+        for column in _dates(source, name)
+        if not BIRTHS.intersection(name_parts(column))
+        and source.space.rows(
+            f"FROM (SELECT {quote(column)} AS d FROM {rows}) WHERE {is_real_date('d')} AND {among} "
+            "LIMIT 1"
+        )
+    ]
+    if found:
+        warn(
+            f"These dates are in tables without a time, whose rows every prediction sees: "
+            f"{listed(found)}. {_HIDDEN} If a row appears only at that date, make it the `time`."
+        )
+
+
+def _warn_of_late_parents(source: Source, tables: Mapping[str, str]) -> None:
+    for name, rows in tables.items():
+        for key in source.schema.table(name).foreign_keys:
+            parent = tables[key.parent]
+            time = source.schema.table(key.parent).time
+            if key.parent == name or not time:
+                continue
+            share = source.space.value(  # a day apart may be one moment, dated in two zones
+                f"SELECT avg((c.{TIME}::DATE + 1 < p.{TIME}::DATE)::INT) FROM {rows} c "
+                f"JOIN {parent} p ON {join_condition(source.space, rows, parent, key)}"
+            )
+            if (share or 0) > 0.05:
+                warn(
+                    f"{share:.0%} of the rows of {name} are dated before their parent's "
+                    f"{key.parent}.{time}, and no prediction sees or labels a parent before its "
+                    f"time. If either time is not when the row appeared, set another `time`, or "
+                    "null, in the schema file."
+                )
+
+
+def _warn_of_stray_times(source: Source, tables: Mapping[str, str]) -> None:
+    """One mistyped year would move the first training time, or the default time to predict."""
+    spans = {
+        name: source.space.value(
+            f"SELECT quantile_disc({TIME}, [0, 0.02, 0.98, 1]) FROM {rows} "
+            f"WHERE {is_real_date(TIME)}"
+        )
+        for name, rows in tables.items()
+        if source.schema.table(name).time
+    }
+    spans = {name: span for name, span in spans.items() if span}
+    for name, (first, low, high, last) in spans.items():
+        margin = max(high - low, timedelta(days=365))
+        for stray in [first] * (low - first > margin) + [last] * (last - high > margin):
+            if not any(span[1] <= stray <= span[2] for span in spans.values()):
+                warn(
+                    f"{name}.{source.schema.table(name).time} holds {stray}, far from most of its "
+                    f"times ({low:%Y-%m-%d} to {high:%Y-%m-%d}). If that is a mistake, mend it or "
+                    "list it under nulls."
+                )
+
+
+def _warn_of_mixed_zones(source: Source, tables: Mapping[str, str]) -> None:
+    """Local times taken for UTC do no harm until they meet times that state their zone."""
+    zoned = []
+    local = []
+    for name in tables:
+        relation = source.tables[name].relation
+        schema = source.schema.table(name)
+        if not schema.time:
+            continue
+        stored = source.space.types(relation)[schema.time]
+        spec = schema.columns[schema.time]
+        text = f"trim(c.{quote(schema.time)}::VARCHAR)"
+        has_zone = matches(text, ZONED)
+        has_clock = f"regexp_matches({text}, '\\d:\\d') AND NOT contains({text}, '00:00:00')"
+        some_zoned, some_local = source.space.row(
+            f"SELECT bool_or({has_zone}), bool_or({has_clock} AND NOT {has_zone}) FROM {relation} c"
+        )
+        if some_zoned or stored == ZONED_TYPE:
+            zoned.append(f"{name}.{schema.time}")
+        if some_local and not spec.timezone:
+            local.append(f"{name}.{schema.time}")
+    if zoned and local:
+        warn(
+            f"Times without a zone in {listed(local)} are taken as UTC, beside times that state "
+            f"theirs in {zoned[0]}. If they are local, events fall out of order: give those "
+            "columns a `timezone` in the schema file, such as America/Chicago or UTC."
+        )
+
+
+def _warn_of_lone_tables(source: Source, tables: Mapping[str, str]) -> None:
+    linked = {
+        end
+        for name in tables
+        for key in source.schema.table(name).foreign_keys
+        if key.parent != name
+        for end in (name, key.parent)
+    }
+    if len(tables) > 1 and (lone := [name for name in tables if name not in linked]):
+        warn(
+            f"Linked to no other table, so of no use in predicting for another: {listed(lone)}. In "
+            "the schema file, add foreign_keys or set `ignore: true`."
+        )

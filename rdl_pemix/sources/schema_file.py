@@ -1,0 +1,149 @@
+"""The editable schema file. Whatever it leaves out is proposed from the data."""
+
+from collections.abc import Mapping
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+import yaml
+from pydantic import BeforeValidator, Field, NonNegativeInt
+
+from rdl_pemix.data.manifests import Strict, read_yaml, validated
+
+Names = Annotated[
+    list[str], BeforeValidator(lambda v: [] if v is None else [v] if isinstance(v, str) else v)
+]
+ColumnType = Literal[
+    "integer", "number", "boolean", "timestamp", "string", "category", "text", "tags"
+]
+SchemaLike: TypeAlias = str | Path | Mapping[str, Any] | None
+
+_CSV_LAYOUT = {"delimiter", "quote", "escape", "skip_lines"}
+_HEADER = """\
+# Edit this file, and pass it back with: rdl-pemix import SOURCE --schema FILE --out DATASET
+# Anything that you delete is proposed again. To switch a key or time off, set it to null.
+#
+# entities: new tables, each made of the ids in some TABLE.COLUMN
+# time: the column that says when a row became known
+# time_from: a foreign-key column, whose parent's time the row takes instead
+# drop: columns to leave out; `ignore: true` leaves out a whole table
+# type: integer, number, boolean, timestamp, string, category, text or tags
+# nulls: values to read as NULL, in quotes
+# format: dmy, mdy, unix_s, unix_ms, unix_us, unix_ns, julian or a pattern like '%Y%m%d'
+# timezone: of times that give no offset, such as Europe/Paris; by default UTC
+"""
+
+
+class ColumnSchema(Strict):
+    type: ColumnType | None = None
+    nulls: Names | None = None
+    format: str | None = None
+    timezone: str | None = None
+    decimal: Literal[".", ","] | None = None
+    unit: str | None = Field(default=None, min_length=1)  # such as $, beside each number
+    separator: str | None = Field(default=None, min_length=1)
+
+
+class ForeignKey(Strict):
+    columns: Names = Field(min_length=1)
+    parent: str
+    parent_columns: Names = []  # by default the parent's primary key
+
+
+def key_columns(primary_key: list[str], foreign_keys: list[ForeignKey]) -> set[str]:
+    return {*primary_key, *(column for key in foreign_keys for column in key.columns)}
+
+
+class TableSchema(Strict):
+    ignore: bool = False
+    delimiter: str | None = Field(default=None, min_length=1, max_length=1)
+    quote: Literal['"', "'", ""] | None = None
+    escape: Literal['"', "'", "\\"] | None = None
+    skip_lines: NonNegativeInt | None = None
+    primary_key: Names = []
+    foreign_keys: Annotated[list[ForeignKey], BeforeValidator(lambda v: v or [])] = []
+    time: str | None = None
+    time_from: str | None = None
+    drop: Names = []
+    columns: dict[
+        str,
+        Annotated[
+            ColumnSchema, BeforeValidator(lambda v: {"type": v} if isinstance(v, str) else v)
+        ],
+    ] = {}
+
+    @property
+    def is_dated(self) -> bool:
+        return bool(self.time or self.time_from)
+
+    def gives(self, *fields: str) -> bool:
+        return bool(self.model_fields_set.intersection(fields))
+
+
+class SchemaFile(Strict):
+    format_version: Literal[1] = 1
+    name: str | None = None
+    val_timestamp: str | datetime | date | None = None
+    test_timestamp: str | datetime | date | None = None
+    encoding: str = "utf-8"
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    nulls: Names = []  # markers for every column
+    entities: dict[str, Names] = {}  # a new table, and each TABLE.COLUMN that holds its ids
+    tables: dict[str, TableSchema] = {}
+
+    def table(self, name: str) -> TableSchema:
+        return self.tables.setdefault(name, TableSchema())
+
+
+def read_schema(content: SchemaLike, **options: str | None) -> SchemaFile:
+    """A schema file or its `content` as a dict, if any, with command-line options laid over it."""
+    if isinstance(content, Mapping):
+        schema = validated(SchemaFile, content, "schema")
+    else:
+        schema = read_yaml(Path(content).expanduser(), SchemaFile) if content else SchemaFile()
+    given = {name: value for name, value in options.items() if value is not None}
+    return validated(SchemaFile, schema.model_dump(exclude_unset=True) | given, "Options")
+
+
+class _Line(dict[str, Any]):
+    """A mapping that is written on one line."""
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_line(self, data: _Line | list[Any]) -> yaml.Node:
+        if isinstance(data, _Line):
+            return self.represent_mapping("tag:yaml.org,2002:map", data, flow_style=True)
+        flat = not any(isinstance(item, dict) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
+
+
+_Dumper.add_representer(_Line, _Dumper.represent_line)
+_Dumper.add_representer(list, _Dumper.represent_line)
+
+
+def write_schema(path: Path, schema: SchemaFile) -> None:
+    content = {"format_version": 1, **schema.model_dump(mode="json", exclude_defaults=True)}
+    for name, table in schema.tables.items():
+        if name in schema.entities:
+            del content["tables"][name]
+            continue
+        if table.ignore:
+            content["tables"][name] = {"ignore": True}
+            continue
+        columns = content["tables"][name].get("columns", {})
+        content["tables"][name] = {
+            **table.model_dump(include=_CSV_LAYOUT, exclude_none=True),
+            "primary_key": table.primary_key,
+            "foreign_keys": [
+                _Line(k.model_dump(exclude_defaults=True)) for k in table.foreign_keys
+            ],
+            **({"time_from": table.time_from} if table.time_from else {"time": table.time}),
+            "drop": table.drop,
+            "columns": {
+                column: spec["type"] if list(spec) == ["type"] else _Line(spec)
+                for column, spec in columns.items()
+            },
+        }
+    text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=200)
+    path.write_text(_HEADER + text, encoding="utf-8")

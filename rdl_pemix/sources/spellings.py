@@ -1,0 +1,152 @@
+"""SQL that reads numbers and dates as people write them. What does not fit becomes NULL."""
+
+import re
+from collections.abc import Sequence
+
+from rdl_pemix.data.sql import Workspace, literal, literals, stacked
+
+# Never a real value, in any column.
+CLEAR_MARKERS = ("\\N", "NULL", "null", "N/A", "n/a", "#N/A")
+# Missing among numbers or dates, but possibly a value in text: NA is Namibia.
+LIKELY_MARKERS = (
+    *("", "NA", "na", "NaN", "nan", "NaT", "None", "none", "Null", "n.a.", "<NA>"),
+    *("-", "--", "\u2013", "\u2014", "?", ".", "0000-00-00", "0000-00-00 00:00:00"),
+)
+
+ENDLESS = "-?infinity"  # as Postgres writes an open end
+
+# These three are matched in Python: DuckDB takes longer to compile them than to scan a sample.
+_WORD = r"[^\W\d_]"
+_MONTH = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_YEAR = r"(19|20)\d\d"
+NUMBER_LIKE = r"[\W_]{0,3}\d[\d.,'\s]*([eE][+-]?\d+)?[\W_]{0,3}"
+DATE_LIKE = (
+    rf"({_WORD}+,? )?(\d{{4}}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+    rf"|\d\d?\.?[- ]{_WORD}{{3,9}}\.?[- ]\d\d(\d\d)?|{_WORD}{{3,9}}\.? \d\d?,? \d{{4}})"
+    r"(,?[ T]\d\d?:\d\d.*)?"
+)
+ROUGH_DATE = "|".join(  # read only with a format
+    [
+        rf"{_YEAR}([-/](0[1-9]|1[0-2])|[- ]?[QW]\d\d?)",  # 2023-01, 2023-Q1
+        rf"(\d\d?[-/]|Q\d[- ]){_YEAR}|{_MONTH}-\d\d",  # 01/2023, Jan-23
+        rf"{_YEAR}(-?\d\d){{2}}[T_ -]\d\d.*",  # 20230101T1030
+        rf"{_YEAR}[-/ ]{_MONTH}([-/ ]\d.*)?|{_YEAR}\u5e74.*|/Date\(\d+.*",
+        rf"({_WORD}+,? )?(\d\d?[a-z]*[-/ ]?)?{_MONTH}[-/., \d:sthnrdA-Z]*{_YEAR}([: ,].*)?",  # logs
+    ]
+)
+
+UNIT = r"[A-Z]{0,2}\p{Sc}|%|USD|EUR|GBP|CHF|JPY|CAD|AUD"
+ZONED = r".*:\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?( \pL+)?|UTC|GMT.*|[A-Z]{2,3}T|\pL+/.*)"
+# CST, IST and BST each name several zones, of which DuckDB would pick one.
+_ABBREVIATION = r" [A-Z]{2,3}T$"
+_CLEAR_ABBREVIATION = r" (GMT|EST|MST|PST|HST|JST|WET|CET|EET)$"
+
+_NAMED_DAYS = ("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%b %d, %Y", "%B %d, %Y", "%b %d %Y")
+_CLEAR_DAYS = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", *_NAMED_DAYS)
+_ORDERED_DAYS = {
+    None: ("%d.%m.%Y",),
+    "dmy": ("%d/%m/%Y", "%d-%m-%Y", "%d.%m.%Y"),
+    "mdy": ("%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y"),
+}
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_UNIX_UNITS = {"unix_s": 1e6, "unix_ms": 1e3, "unix_us": 1, "unix_ns": 1e-3}
+_JULIAN_1970 = 2440587.5
+
+_NUMBER = "nullif(TRY_CAST(v AS DOUBLE), 0)"
+# The ranges do not overlap. Unix times run from 1973 to 2100.
+_RANGES = {
+    "julian": (2_378_496, 2_524_594),
+    "%Y%m%d": (1800_01_01, 2200_01_01),
+    "unix_s": (1e8, 4.2e9),
+    "unix_ms": (1e11, 4.2e12),
+    "%Y%m%d%H%M%S": (1800e10, 2200e10),
+    "unix_us": (1e14, 4.2e15),
+    "unix_ns": (1e17, 4.2e18),
+}
+
+
+def matches(text: str, pattern: str) -> str:
+    return f"regexp_full_match({text}, {literal(pattern)})"
+
+
+def plain_number(text: str, decimal: str) -> str:
+    """The text with a decimal point and no grouping, if it is a number with this decimal mark."""
+    group = "[" + ("," if decimal == "." else ".") + r"'\x{2019}\pZ]"
+    digits = rf"(\d+|[1-9]\d{{0,2}}({group}\d{{3}})+)"
+    number = rf"({digits}([{decimal}]\d*)?|[{decimal}]\d+)([eE][+-]?\d+)?|(?i:inf|infinity)"
+    text = f"replace(trim({text}), '\u2212', '-')"
+    bare = f"replace(regexp_replace({text}, {literal(group)}, '', 'g'), ',', '.')"
+    return f"CASE WHEN {matches(text, f'[+-]?({number})')} THEN {bare} END"
+
+
+def without_unit(text: str, unit: str | None) -> str:
+    """The text without a currency or the like, and with an accountant's (3) as -3."""
+    if not unit:
+        return text
+    pattern = literal(rf"\pZ*{re.escape(unit)}\pZ*")
+    bare = f"regexp_replace({text}, {pattern}, '')"
+    return rf"regexp_replace({bare}, '^\((.*)\)$', '-\1')"
+
+
+def whole_number(plain: str) -> str:
+    """Exact, and NULL where DuckDB's own cast would round."""
+    digits = rf"regexp_extract({plain}, '^([+-]?\d+)(\.0*)?$', 1)"
+    return f"TRY_CAST({digits} AS BIGINT)"
+
+
+def timestamp(text: str, format: str | None, zone: str | None = None) -> str:
+    """UTC. Without a format, only spellings that have one meaning are read, and d.m.Y.
+
+    `zone` is that of the values that give no offset.
+    """
+    text = f"trim({text})"
+    if format in _UNIX_UNITS:
+        return f"TRY(make_timestamp(({text}::DOUBLE * {_UNIX_UNITS[format]})::BIGINT))"
+    if format == "julian":
+        return f"TRY(epoch_ms((({text}::DOUBLE - {_JULIAN_1970}) * 86400000)::BIGINT))"
+    if format and format not in _ORDERED_DAYS:
+        parsed = f"try_strptime({text}, {literal(format)})::TIMESTAMP"
+        return parsed if "%z" in format.lower() else from_zone(parsed, zone)
+    if zone:
+        bare = f"regexp_replace({text}, {literal(_ABBREVIATION)}, '')"
+        text = f"CASE WHEN ends_with({text}, ' GMT') THEN {text} ELSE {bare} END"
+        parsed = timestamp(text, format)
+        return f"CASE WHEN {matches(text, ZONED)} THEN {parsed} ELSE {from_zone(parsed, zone)} END"
+    days = _CLEAR_DAYS + _ORDERED_DAYS[format]
+    formats = literals(day + clock for day in days for clock in _CLOCKS)
+    # DuckDB takes no space before an offset, and no zone's name after one.
+    tight = rf"regexp_replace({text}, '(:\d\d(?:\.\d+)?) ?([+-]\d\d(?::?\d\d)?)( \pL+)?$', '\1\2')"
+    clear = (
+        f"(NOT regexp_matches({tight}, {literal(_ABBREVIATION)}) "
+        f"OR regexp_matches({text}, {literal(_CLEAR_ABBREVIATION)}))"
+    )
+    # DuckDB reads 13/02/23 as a year too, so a year must have four digits.
+    iso = matches(text, rf"\d{{4}}-\d\d?-\d\d?([ T].*)?|{ENDLESS}")
+    year = r"^\d{4}\D|[^\d:.]\d{4}\b|\.\d{4}\b"
+    return f"""coalesce(
+        CASE WHEN {iso} AND {clear} THEN TRY_CAST({tight} AS TIMESTAMPTZ)::TIMESTAMP END, CASE
+        WHEN regexp_matches({text}, {literal(year)}) THEN try_strptime({text}, [{formats}]) END)"""
+
+
+def from_zone(local: str, zone: str | None) -> str:
+    """The UTC time of a TIMESTAMP that was read off a clock in `zone`."""
+    return f"timezone({literal(zone)}, {local})::TIMESTAMP" if zone else local
+
+
+def numeric_date_formats(
+    space: Workspace, relation: str, columns: Sequence[str]
+) -> dict[str, str | None]:
+    """For each of the `columns` that has a value: the format under which all its numbers but 0 are
+    plausible dates, if any. The columns are of one type."""
+    ends = space.by_column(columns, f"min({_NUMBER}), max({_NUMBER})", stacked(relation, columns))
+    return {c: _format(space, stacked(relation, [c]), *ends[c]) for c in ends}
+
+
+def _format(space: Workspace, cells: str, low: float | None, high: float) -> str | None:
+    for format, (start, end) in _RANGES.items():
+        if low is None or not start <= low <= high <= end:
+            continue
+        date = timestamp(f"{_NUMBER}::BIGINT::VARCHAR", format)
+        if space.value(f"SELECT count({date}) = count({_NUMBER}) FROM {cells}"):
+            return format
+    return None

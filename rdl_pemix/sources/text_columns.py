@@ -1,0 +1,345 @@
+"""What a column of text spells: dates, numbers, codes or words."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from rdl_pemix.data.kinds import is_code_name
+from rdl_pemix.data.names import name_parts
+from rdl_pemix.data.sql import Workspace, alike, literal, literals, quote, stacked
+from rdl_pemix.errors import InputError, listed, warn
+from rdl_pemix.sources import spellings
+from rdl_pemix.sources.source import Source
+from rdl_pemix.sources.spellings import CLEAR_MARKERS, LIKELY_MARKERS, matches
+
+_GLANCE = 2000
+_HEAD = 5000
+_EXACT_DIGITS = 18  # with more, a digit's value decides whether a number is a BIGINT
+
+_MOSTLY = 0.5  # above this share of numbers or dates, the exceptions are worth a message
+_SOME = 0.2
+
+
+def real_values(relation: str, columns: Sequence[str], markers: Sequence[str]) -> str:
+    """SQL for the `stacked` cells that are none of the NULL `markers`."""
+    return f"(FROM {stacked(relation, columns)} WHERE NOT list_contains([{literals(markers)}], v))"
+
+
+def least_meeting(conditions: Sequence[str]) -> str:
+    """SQL for the least `v` that meets each condition."""
+    return ", ".join(f"min(v) FILTER ({condition})" for condition in conditions)
+
+
+def glances(
+    space: Workspace, relation: str, columns: Sequence[str], markers: Sequence[str]
+) -> dict[str, list[str]]:
+    """The beginnings of each column's first real values."""
+    start = "left(trim(v), 100)"
+    found = {}
+    head = f"(SELECT {', '.join(map(quote, columns))} FROM {relation} LIMIT {_HEAD})"
+    cells = space.arrow(f"SELECT k, {start} AS v FROM {real_values(head, columns, markers)}")
+    lists = cells.group_by("k", use_threads=False).aggregate([("v", "list")])
+    first = dict(zip(lists["k"].to_pylist(), lists["v_list"], strict=True))
+    has_more = space.value(f"SELECT count(*) FROM {head}") == _HEAD
+    for place, column in enumerate(columns):
+        found[column] = first[place].values[:_GLANCE].to_pylist() if place in first else []
+        if has_more and len(found[column]) < _GLANCE:
+            query = f"SELECT {start} FROM {real_values(relation, [column], markers)}"
+            found[column] = [value for (value,) in space.rows(f"{query} LIMIT {_GLANCE}")]
+    return found
+
+
+class Shapes:
+    """The least value of each shape in some columns: 12.50 and 37.90 are of one shape.
+
+    What makes a value a number is its shape, so these few answer for all.
+    """
+
+    def __init__(
+        self, space: Workspace, relation: str, columns: Sequence[str], markers: Sequence[str]
+    ) -> None:
+        self._space = space
+        self._columns = columns
+        self._cells = real_values(relation, columns, markers)
+        self._answers: dict[tuple[str, str], dict[str, list[Any]]] = {}
+
+    @cached_property
+    def _least(self) -> str:
+        digits = "translate(v, '23456789', '11111111')"
+        shape = f"CASE WHEN strlen(v) > {_EXACT_DIGITS} THEN v ELSE {digits} END"
+        query = f"SELECT k, min(v) AS v FROM {self._cells} GROUP BY k, {shape}"
+        return self._space.create("TABLE", query)
+
+    def examples(self, column: str, unit: str | None, *conditions: str) -> list[str | None]:
+        """For each condition, the least value that meets it once the `unit` is gone."""
+        found = self._ask(least_meeting(conditions), spellings.without_unit("v", unit))
+        return found.get(column, [None] * len(conditions))
+
+    def units(self, column: str) -> set[str]:
+        """The units in the column, with "" for a value that has none."""
+        found = self._ask(f"list(DISTINCT regexp_extract(v, {literal(spellings.UNIT)}))", "v")
+        return set(found.get(column, [[]])[0])
+
+    def _ask(self, aggregates: str, value: str) -> dict[str, list[Any]]:
+        if (key := (aggregates, value)) not in self._answers:
+            cells = f"(SELECT k, {value} AS v FROM {self._least})"
+            self._answers[key] = self._space.by_column(self._columns, aggregates, cells)
+        return self._answers[key]
+
+
+@dataclass
+class _Conventions:
+    """What a table's unambiguous columns show, and which of its columns need that."""
+
+    shown: set[str] = field(default_factory=set)
+    open: list[tuple["_TextColumn", str]] = field(default_factory=list)  # each with an example
+
+
+def propose_text_types(source: Source, name: str, columns: Mapping[str, bool]) -> None:
+    """Complete the schema entries of a table's text `columns`, each with whether it is a code."""
+    decimals = _Conventions()
+    orders = _Conventions()
+    space = source.space
+    relation = source.tables[name].relation
+    texts = {c: _TextColumn(source, name, c, is_code) for c, is_code in columns.items()}
+    for group in alike(texts, lambda column: tuple(texts[column].markers)):
+        markers = texts[group[0]].markers
+        for column, values in glances(space, relation, group, markers).items():
+            texts[column].glance_at(values)
+        # Words have about as many shapes as values, so they are kept apart, and seldom asked.
+        for part in alike(group, lambda column: texts[column].is_plain or column):
+            shapes = Shapes(space, relation, part, markers)
+            for column in part:
+                texts[column].shapes = shapes
+    for text in texts.values():
+        text.propose_type(decimals, orders)
+    _settle_decimals(source, name, decimals)
+    _settle_date_orders(source, orders)
+    _propose_markers(source, name, texts)
+
+
+def _propose_markers(source: Source, name: str, texts: Mapping[str, "_TextColumn"]) -> None:
+    for text in texts.values():
+        text.spec.type = text.spec.type or "string"
+    asked = [c for c, t in texts.items() if t.spec.nulls is None and (t.untyped or not t.is_text)]
+    if not asked:
+        return
+    cells = stacked(source.tables[name].relation, asked)
+    markers = texts[asked[0]].markers
+    marked = f"(FROM {cells} WHERE list_contains([{literals(markers)}], v))"
+    found = source.space.by_column(asked, "list(DISTINCT v)", marked)
+    empty = []
+    for column in (column for column in asked if column in found):
+        text = texts[column]
+        values = set(found[column][0])
+        text.spec.nulls = sorted(values & set(CLEAR_MARKERS) if text.is_text else values) or None
+        source.tables[name].proposed_markers.add(column)
+        if text.is_text and "" in values:
+            empty.append(text.where)
+    if empty:
+        warn(
+            f"Empty strings are kept as text in {listed(empty)}. If they stand for NULL, list "
+            '"" under nulls in the schema file.'
+        )
+
+
+class _TextColumn:
+    shapes: Shapes
+
+    def __init__(self, source: Source, table: str, column: str, is_code: bool) -> None:
+        self.source = source
+        self.where = f"{table}.{column}"
+        self.is_code = is_code
+        self.spec = source.schema.table(table).columns[column]
+        self.table = source.tables[table]
+        self.column = column
+        self.untyped = column in source.tables[table].untyped
+        proposed = CLEAR_MARKERS + LIKELY_MARKERS if self.spec.nulls is None else self.spec.nulls
+        self.markers = [*proposed, *source.schema.nulls]
+
+    def glance_at(self, values: list[str]) -> None:
+        """A glance at the first values spares ordinary text the full checks."""
+        self.glance = Counter(values)
+        self.numbers = self._share_like(spellings.NUMBER_LIKE)
+        self.is_flag = all(value.lower() in ("true", "false") for value in self.glance)
+        self.is_plain = self.is_flag or self.numbers > _MOSTLY
+
+    @property
+    def is_text(self) -> bool:
+        return self.spec.type in ("string", "category", "text", "tags")
+
+    def propose_type(self, decimals: _Conventions, orders: _Conventions) -> None:
+        spec = self.spec
+        numbers = self.numbers
+        dates, endless, rough = map(
+            self._share_like, (spellings.DATE_LIKE, spellings.ENDLESS, spellings.ROUGH_DATE)
+        )
+        dates += endless if dates else 0
+        if spec.type == "timestamp" or (
+            not spec.type and (spec.format or (dates > _MOSTLY and self._holds_a_date()))
+        ):
+            spec.type = "timestamp"
+            spec.format = spec.format or self._date_order(orders)
+        elif not spec.type and dates > _MOSTLY:
+            self._warn_of_dates(spellings.DATE_LIKE)
+        elif not spec.type and not self.is_code and (rough > _MOSTLY or dates > _SOME):
+            self._warn_of_dates(f"{spellings.DATE_LIKE}|{spellings.ROUGH_DATE}")
+        elif spec.type in ("integer", "number") or (not spec.type and self.untyped and numbers):
+            self._propose_number(numbers, decimals)
+        elif not spec.type and self.untyped and self.is_flag and self._is_boolean():
+            spec.type = "boolean"
+        elif not spec.type and numbers > _MOSTLY and not (self.is_code or is_code_name(self.where)):
+            warn(
+                f"{self.where} looks numeric, but is stored as text and kept so. To read numbers, "
+                "set its type in the schema file."
+            )
+
+    def _holds_a_date(self) -> bool:
+        dmy, mdy = (spellings.timestamp("v", order, self.spec.timezone) for order in ("dmy", "mdy"))
+        return self._examples(f"isfinite(coalesce({dmy}, {mdy}))") != [None]
+
+    def _warn_of_dates(self, pattern: str) -> None:
+        example = min(self._glimpsed(pattern))
+        (zoned,) = self._examples(matches("v", spellings.ZONED))
+        zone = ", or a timezone like America/Chicago," if zoned else ""
+        self.table.checked_for_dates.add(self.column)
+        warn(
+            f"{self.where} holds values like {example!r}, which are kept as text, so a model sees "
+            f"them before they have passed. If they are dates, give the column a format like "
+            f"'%d/%m/%y'{zone} in the schema file."
+        )
+
+    def _share_like(self, pattern: str) -> float:
+        count = sum(self.glance[value] for value in self._glimpsed(pattern))
+        return count / max(self.glance.total(), 1)
+
+    def _glimpsed(self, pattern: str) -> list[str]:
+        return list(filter(re.compile(pattern).fullmatch, self.glance))
+
+    def _examples(self, *conditions: str) -> list[str | None]:
+        """For each condition, a value that meets it."""
+        firsts = least_meeting(conditions)
+        real = real_values(self.table.relation, [self.column], self.markers)
+        return list(self.source.space.row(f"SELECT {firsts} FROM (SELECT DISTINCT v FROM {real})"))
+
+    def _shaped(self, *conditions: str) -> list[str | None]:
+        """The same, for conditions that do not tell the digits 1 to 9 apart."""
+        return self.shapes.examples(self.column, self.spec.unit, *conditions)
+
+    def _is_boolean(self) -> bool:
+        some, other = self._shaped("true", "lower(v) NOT IN ('true', 'false')")
+        return some is not None and other is None
+
+    def _propose_unit(self) -> None:
+        """One currency, which every value has unless the column is known to hold numbers."""
+        found = self.shapes.units(self.column)
+        units = found - {""} if self.spec.type else found
+        self.spec.unit = (units.pop() or None) if len(units) == 1 else None
+
+    def _propose_number(self, share: float, decimals: _Conventions) -> None:
+        spec = self.spec
+        if not spec.unit:
+            self._propose_unit()
+        point, comma = (spellings.plain_number("v", mark) for mark in ".,")
+        no_point, no_comma, neither, differ, zero, lettered, marked = self._shaped(
+            f"{point} IS NULL",
+            f"{comma} IS NULL",
+            f"{point} IS NULL AND {comma} IS NULL",
+            f"{point} <> {comma}",
+            matches("v", r"0\d+([.,]\d+)?|\+\d{8,}"),  # codes and phone numbers
+            matches("v", r"\d+E\d+"),
+            matches("v", r".*[.,].*|.*E[+-].*"),
+        )
+        code = zero or (None if marked else lettered)  # among whole numbers, 12E3 is no 12000
+        if not spec.type and (code or (no_point is not None and no_comma is not None)):
+            spec.unit = None
+            if share > _MOSTLY and not self.is_code:
+                odd = repr(code or neither) if code or neither else f"{no_point!r} and {no_comma!r}"
+                warn(
+                    f"{self.where} looks numeric, but is kept as text because of {odd}. To read "
+                    "numbers, set its type, and its nulls if need be, in the schema file."
+                )
+            return
+        if not spec.type and self.is_code and not self._is_plain_integers():
+            spec.unit = None
+            return
+        if not spec.decimal and (no_point is None) != (no_comma is None):
+            mark = "." if no_point is None else ","
+            decimals.shown.add(mark)
+            spec.decimal = "," if mark == "," else None
+        elif not spec.decimal and differ:
+            decimals.open.append((self, differ))
+            return
+        self.choose_number_type()
+
+    def _is_plain_integers(self) -> bool:
+        """Or all with .0, as pandas writes the integers of a column with NULLs."""
+        zeros = "0" if name_parts(self.column)[-1:] == ["code"] else "0+"  # 250.00 is a diagnosis
+        patterns = (r"-?\d+", rf"-?\d+\.{zeros}", r"[1-9]\d{0,2}([,'\pZ]\d{3})*")
+        return None in self._shaped(*(f"NOT {matches('v', pattern)}" for pattern in patterns))
+
+    def choose_number_type(self) -> None:
+        spec = self.spec
+        if not spec.type:
+            plain = spellings.plain_number("v", spec.decimal or ".")
+            inexact = f"{spellings.whole_number(plain)} IS NULL"
+            fraction, huge = self._shaped(inexact, f"{inexact} AND {matches('v', '[+-]?[0-9]+')}")
+            spec.type = "string" if huge else "number" if fraction else "integer"
+
+    def _date_order(self, orders: _Conventions) -> str | None:
+        plain, dmy, mdy = (
+            spellings.timestamp("v", order, self.spec.timezone) for order in (None, "dmy", "mdy")
+        )
+        dotted = matches("trim(v)", r"\d\d?\.\d\d?\..*")
+        unread, some_dotted = self._examples(f"{plain} IS NULL", dotted)
+        if unread is None and some_dotted is None:
+            return None
+        no_dmy, no_mdy, differ = self._examples(
+            f"{dmy} IS NULL AND {mdy} IS NOT NULL",
+            f"{mdy} IS NULL AND {dmy} IS NOT NULL",
+            f"{dmy} <> {mdy}",
+        )
+        if no_mdy and unread is None:
+            return "dmy"  # 13.02.2023, which says nothing of columns written with slashes
+        if no_dmy or no_mdy:
+            orders.shown.add(order := "dmy" if no_mdy else "mdy")
+            return self.source.schema.date_order or order
+        if differ:
+            orders.open.append((self, differ))
+        return "dmy"  # either order gives the same, or the conversion names the value that fails
+
+
+def _settle_decimals(source: Source, name: str, decimals: _Conventions) -> None:
+    shown = next(iter(decimals.shown)) if len(decimals.shown) == 1 else None
+    for column, example in decimals.open:
+        assumed = source.tables[name].decimal if "," not in example else None
+        if "," in example and column.spec.unit in ("$", "£"):
+            assumed = "."
+        if not (mark := source.schema.decimal or shown or assumed):
+            raise InputError(
+                f"{column.where} holds {example!r}, which may be a fraction or a number in the "
+                "thousands. Name the decimal mark with --decimal . or --decimal ,"
+            )
+        column.spec.decimal = "," if mark == "," else "."
+        column.choose_number_type()
+
+
+def _settle_date_orders(source: Source, orders: _Conventions) -> None:
+    shown = next(iter(orders.shown)) if len(orders.shown) == 1 else None
+    for column, example in orders.open:
+        order = source.schema.date_order or shown
+        if not order and re.match(r"\s*\d+\.", example):
+            order = "dmy"
+            warn(
+                f"{column.where} holds {example!r}, read with the day first, as is usual with "
+                "dots. If the month comes first, pass --date-order mdy."
+            )
+        if not order:
+            raise InputError(
+                f"{column.where} holds {example!r}, where the day or the month may come first. "
+                "Say which with --date-order dmy or --date-order mdy."
+            )
+        column.spec.format = order

@@ -1,1 +1,0 @@
-"""Computations on a plain sparse graph. No torch."""

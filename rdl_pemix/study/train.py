@@ -1,0 +1,94 @@
+"""`train`: one method on one task, tuned first if asked."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
+from rdl_pemix.errors import InputError
+from rdl_pemix.models.estimators.methods import MethodLike, default_method, line_up
+from rdl_pemix.models.estimators.protocol import Resources
+from rdl_pemix.models.giveaways import warn_of_giveaways
+from rdl_pemix.models.model import Model
+from rdl_pemix.models.splits import Splits
+from rdl_pemix.models.training import fit_method, model_of, require_room
+from rdl_pemix.report.progress import Progress
+from rdl_pemix.settings import given_settings
+from rdl_pemix.study import tuning
+from rdl_pemix.study.relational_runs import Run, TaskReference, jobs_for
+from rdl_pemix.study.runner import Runner
+from rdl_pemix.study.store import check_store
+
+
+def train(
+    dataset: DatasetLike,
+    task: TaskLike,
+    *,
+    method: MethodLike | None = None,
+    preset: str = "default",
+    seed: int = 0,
+    epochs: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    tune: int = 0,
+    jobs: int | None = None,
+    device: str = "auto",
+    text_model: str | None = None,
+    column_types: Mapping[str, str] | None = None,
+    checkpoints: str | Path | None = None,
+    progress: bool = False,
+    final: bool = False,
+) -> Model:
+    """Train one method on one task. The scores are in the model's `result`.
+
+    `dataset` is a RelBench folder, name, Hub path or object, or a dict of DataFrames. `task` is a
+    name, a folder, a RelBench task, or what `define_task` returned.
+    `method` is a name, an `RDL`, your own `Predictor`, or its "package.module:Class". By default
+    it is "blend" or, under the preset "paper", "rdl".
+    `settings` changes the preset, as in `{"ensemble": 5}`. `tune` searches the other settings
+    with that many trials, in `jobs` processes. `column_types` overrides guessed types, as in
+    `{"results.grid": "categorical"}`. With a folder for `checkpoints`, a killed run resumes.
+    A `final` model is scored, and then learns again from all labels up to the end of the data.
+    """
+    method = default_method(preset) if method is None else method
+    given = given_settings(settings, epochs=epochs, text_model=text_model)
+    ((template, chosen, fixed),) = line_up([method], preset, given).values()
+    if not 0 <= seed < 2**63:
+        raise InputError(f"The seed must be between 0 and 2^63, not {seed}.")
+    tuning.check_tuning(tune)
+    (rank, processes) = launched_processes()
+    place = template.device_for(device)
+    if tune and processes > 1:
+        raise InputError("--tune does not run under torchrun. Tune first, then pass --set.")
+    check_store(checkpoints)
+    display = Progress(progress and not rank)
+    folder = None
+    with display.bar("Reading the database"):
+        dataset, task = open_together(dataset, task)
+        splits = Splits(dataset, task, column_types)
+        with splits.preparing():  # now, so that its faults come before any trial
+            splits.schema(chosen, splits.task.val_time)
+    if tune or checkpoints:
+        problem = TaskReference.of(dataset, task, dict(column_types or {}))
+        plan = Run(problem, template, preset, chosen, seed, device=place)
+        with Runner(checkpoints, jobs_for([place], jobs, None), None, display) as runner:
+            runner.store.access = splits.task.access
+            fixed = [*fixed, *tuning.unsearchable(splits.task)]
+            (best,) = tuning.tune([(plan, fixed)], tune, splits.metric, runner)
+        template = best.method
+        chosen = best.settings
+        store = runner.store
+        folder = store.folder and store.folder / store.key(best.job().inputs | {"team": processes})
+    resources = Resources(place, display, f"{template.name} seed {seed}", folder, rank, processes)
+    with display.bar("Computing features"), splits.preparing():
+        examples = splits.for_fit(chosen)
+        require_room(template, examples[0])
+        warn_of_giveaways(*examples)
+    return model_of(splits, fit_method(splits, template, chosen, seed, resources), preset, final)
+
+
+def launched_processes() -> tuple[int, int]:
+    """This process's rank, and how many torchrun started. Without torchrun, 0 and 1."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return 0, 1
+    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))

@@ -1,0 +1,1 @@
+"""What is predicted: task types, metrics, definitions and labels."""

@@ -1,0 +1,138 @@
+"""The files in which a task's folder stores its labels, and a summary of those labels."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from rdl_pemix.data.dataset import Dataset, Task
+from rdl_pemix.data.manifests import MANIFEST, SPLITS, TaskManifest, read_yaml, write_yaml
+from rdl_pemix.data.tables import Database, read_database
+from rdl_pemix.data.times import format_moment, to_datetimes
+from rdl_pemix.errors import InputError, warn
+from rdl_pemix.migrations.tasks import corrected
+from rdl_pemix.tasks.autocomplete import CLASSES_FILE
+from rdl_pemix.tasks.bound_task import BoundTask
+from rdl_pemix.tasks.labels import Classes, Labels, Target, class_codes, sorted_classes
+
+_MOST_PERIODS = {"train": 6, "val": 3, "test": 3}
+
+
+def describe(labels: Labels, target: Target) -> dict[str, Any]:
+    """The count, the dates and the balance of some `labels`."""
+    values = labels.values
+    if target.task_type == "regression":
+        balance = {"mean": values.mean(), "sd": values.std(), "zero_share": (values == 0).mean()}
+    elif target.task_type == "multiclass_classification":
+        balance = {"commonest_share": np.bincount(values + 1).max() / len(values)}
+    elif target.task_type == "recommendation":
+        balance = {"items": np.mean([len(items) for items in values])}
+    else:
+        balance = {"positive_share": values.mean()}
+    return {
+        "rows": len(labels),
+        "entities": len(np.unique(labels.rows)),
+        "first": format_moment(labels.times.min()) if target.time_col else None,
+        "last": format_moment(labels.times.max()) if target.time_col else None,
+        "balance": {name: float(value) for name, value in balance.items()},
+    }
+
+
+def describe_periods(split: str, labels: Labels, target: Target) -> list[dict[str, Any]]:
+    """The same for a few runs of consecutive times in a `split`, so that a drift shows."""
+    times = np.unique(labels.times) if target.time_col else np.empty(0)
+    runs = [run for run in np.array_split(times, _MOST_PERIODS[split]) if len(run)]
+    periods = (labels.select((labels.times >= run[0]) & (labels.times <= run[-1])) for run in runs)
+    return [{"split": split, **describe(period, target)} for period in periods]
+
+
+def refresh_labels(folder: Path, path: Path) -> None:
+    """After a new import. Stored labels hold row numbers, and those have changed."""
+    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
+    if corrected(task) != task:
+        write_yaml(path / MANIFEST, corrected(task))
+        warn(
+            f"The SQL of task {task.name!r} is updated: windows before the first event, and sums "
+            "of only NULLs, no longer get a label of 0."
+        )
+    stored = list(filter(Path.exists, (path / f"{split}.parquet" for split in SPLITS)))
+    for file in stored:
+        if task.can_make_labels:
+            file.unlink()
+        else:
+            file.replace(file.with_suffix(".stale"))
+            warn(f"The labels of task {task.name!r} name old row numbers. They now end in .stale.")
+    # RelBench and `train` run the SQL of a task that stores no labels.
+    if task.can_make_labels and (stored or not task.sql):
+        dataset = Dataset.read(folder)
+        store_labels(dataset, read_database(dataset), path)
+
+
+def store_labels(dataset: Dataset, database: Database, path: Path) -> None:
+    """Write the labels of the task in `path` beside its manifest, or warn that there are none."""
+    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
+    try:
+        write_labels(dataset, database, path)
+    except InputError as error:
+        warn(f"No labels are stored for task {task.name!r}: {error}")
+
+
+def write_labels(dataset: Dataset, database: Database, draft: Path) -> dict[str, Any]:
+    """Write each split of the task whose manifest is in `draft`, and return their summary."""
+    task = BoundTask(dataset, database, Task.read(draft, hosted=bool(dataset.hub_name)))
+    target = task.target
+    classes: Classes = list[str]()
+    for split in SPLITS:
+        task.labels(split)  # for its checks
+    if target.autocomplete and target.task_type.startswith(("binary", "multiclass")):
+        classes = sorted_classes(task.entities.column(target.target_col), target.target_col)
+        (draft / CLASSES_FILE).write_text(json.dumps(classes))
+
+    splits = {}
+    periods = []
+    for split in SPLITS:
+        labels = task.read(split)
+        (column, _) = task.label_column(split)
+        used = task.worth_storing(split, labels)
+        labels = labels.select(used)
+        column = column.filter(used)
+        if not len(labels):
+            raise InputError(f"The {split} split would have no label. Check the split dates.")
+        if classes:
+            column = pa.array(class_codes(column, classes, target.target_col), pa.int64())
+        elif target.task_type in ("regression", "binary_classification"):
+            column = pa.array(labels.values)
+            column = column if target.task_type == "regression" else column.cast(pa.int64())
+        columns = {}
+        if target.time_col:  # in nanoseconds, as stock RelBench assumes
+            columns[target.time_col] = pa.array(to_datetimes(labels.times)).cast(pa.timestamp("ns"))
+        columns[target.entity_col] = task.entities.keys_or_numbers.take(labels.rows)
+        columns[target.target_col] = column
+        pq.write_table(pa.table(columns), draft / f"{split}.parquet")
+        splits[split] = describe(labels, target)
+        periods += describe_periods(split, labels, target)
+        if not pa.types.is_nested(column.type) and len(column.unique()) == 1:
+            warn(f"Every label of the {split} split is {column[0]}. Check the definition.")
+    summary = task.manifest.model_dump(include={"name", "kind", "task_type", "description"})
+    return summary | {"classes": classes, "splits": splits, "periods": periods}
+
+
+def copy_task(
+    dataset: Dataset,
+    database: Database,
+    task: Task,
+    folder: Path,
+    also_hidden: Collection[tuple[str, str]] = (),
+) -> None:
+    """Write a `task` into the new `folder` of a data set whose cells will differ from those of
+    `dataset`. Its labels are stored, so that none is ever made from the changed cells."""
+    task.write(folder)
+    if not task.stored("train"):
+        store_labels(dataset, database, folder)
+    if also_hidden:
+        hidden = [*task.manifest.remove_columns, *also_hidden]
+        write_yaml(folder / MANIFEST, task.manifest.model_copy(update={"remove_columns": hidden}))

@@ -1,0 +1,79 @@
+"""Whom a forecast is about, and which tables its labels come from."""
+
+import numpy as np
+from pydantic import PositiveInt
+
+from rdl_pemix.data.manifests import Strict, TaskManifest
+from rdl_pemix.data.tables import Database, Table
+from rdl_pemix.data.times import DAY, NEVER
+from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.migrations.tasks import forecast_of
+from rdl_pemix.tasks.label_sql import tables_read
+
+_WHERE = "The task's --active-days"
+
+
+class Activity(Strict):
+    """An entity is active if it had a row of `events` in the last `days`."""
+
+    events: str
+    keys: list[tuple[str, str]]  # each foreign key from the events to the entity, and its parent
+    days: PositiveInt
+
+
+def activity_of(manifest: TaskManifest, database: Database) -> Activity | None:
+    """The rule of a task that was made with --active-days, or None for any other task."""
+    forecast = forecast_of(manifest, database)
+    if forecast is None or forecast.active_days is None:
+        return None
+    table = forecast.events
+    keys = []
+    for column in forecast.keys:
+        table = _parent(database, table, column)
+        keys.append((column, table))
+    return Activity(events=forecast.events, keys=keys, days=forecast.active_days)
+
+
+def active_rows(activity: Activity, database: Database, at: int) -> np.ndarray:
+    """For each row of the entity table, whether the task would label it at `at`, in seconds."""
+    require_known(activity.events, database.tables, "table", _WHERE)
+    table = database.tables[activity.events]
+    if table.time is None:
+        raise InputError(f"{_WHERE}: {table.name} has no time. Give it one in the schema file.")
+    active = (table.time > at - activity.days * DAY) & (table.time <= at)
+    for column, parent in activity.keys:
+        if _parent(database, table.name, column) != parent:
+            raise InputError(f"{_WHERE}: {table.name}.{column} no longer refers to {parent}.")
+        # By value, since a key that the task hides has no link.
+        keys = table.column(column).filter(active)
+        where = f"{table.name}.{column}"
+        table = database.tables[parent]
+        rows = table.rows_of(keys, where)
+        active = np.bincount(rows[rows >= 0], minlength=len(table)) > 0
+    return active if table.time is None else active & (table.time <= at)
+
+
+def label_tables(manifest: TaskManifest, database: Database) -> list[str]:
+    """The dated tables that the task's SQL reads, the entity's too. Empty without SQL."""
+    read = tables_read(manifest, database) if manifest.sql else []
+    return [name for name in read if database.tables[name].time is not None]
+
+
+def event_tables(database: Database, entity_table: str, labelling: list[str]) -> list[Table]:
+    """The dated tables below the entity, and of those the ones that the labels came from."""
+    below = {entity_table}
+    for _ in database.tables:
+        below |= {link.child for link in database.links if link.parent in below}
+    below -= {entity_table}
+    dated = [n for n, t in database.tables.items() if t.time is not None and (t.time < NEVER).any()]
+    for names in (below & set(labelling), below, labelling, dated):
+        if found := [database.tables[name] for name in dated if name in names]:
+            return found
+    return []
+
+
+def _parent(database: Database, table: str, column: str) -> str:
+    require_known(table, database.tables, "table", _WHERE)
+    parents = database.tables[table].spec.fkeys
+    require_known(column, parents, f"foreign key of {table}", _WHERE)
+    return parents[column]
