@@ -12,12 +12,11 @@ from rdl_pemix.errors import InputError, check_limit, require_known, warn
 from rdl_pemix.sources import spellings
 from rdl_pemix.sources.schema_file import ColumnSchema, ColumnType, key_columns
 from rdl_pemix.sources.source import Source
-from rdl_pemix.sources.spellings import numeric_date_formats
 from rdl_pemix.sources.text_columns import propose_text_types
 
-_WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
-
 ZONED_TYPE = "TIMESTAMP WITH TIME ZONE"
+
+_WIDE_INTEGERS = ("UBIGINT", "HUGEINT", "UHUGEINT")
 # The stored types that already are each type of the schema, in whatever width.
 _UNCHANGED = {
     "integer": r"\w*INT(EGER)?",
@@ -60,6 +59,79 @@ def propose_column_types(source: Source, name: str) -> None:
     propose_text_types(source, name, texts)
 
 
+def typed_view(source: Source, name: str) -> str:
+    """The table's columns in their schema types, without those that have no type."""
+    plan = _plan(source, name)
+    if not plan:
+        raise InputError(f"Table {name!r} has no column left. Set `ignore: true` for it.")
+    selected = ", ".join(f"{typed} AS {quote(column)}" for column, typed in plan.items())
+    try:
+        return source.space.create(
+            "VIEW", f"SELECT {selected} FROM {source.tables[name].relation} s"
+        )
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"The schema file's types for {name!r} do not apply: {cause}") from error
+
+
+def check_conversions(source: Source, name: str) -> None:
+    """Count what the types change, and refuse a value that would be lost."""
+    space = source.space
+    relation = source.tables[name].relation
+    types = space.types(relation)
+    specs = source.schema.table(name).columns
+    plan = _plan(source, name)
+    counts = dict[str, Any]()
+    for group in alike(plan, lambda column: (types[column], specs[column].model_dump_json())):
+        step = _steps(source, name, group[0], "v", types[group[0]])
+        cells = f"""(SELECT k, v, {step.unmarked} IS NOT NULL AS real, {step.converted} AS typed
+            FROM {stacked(relation, group)})"""
+        may_lose_zeros = specs[group[0]].type == "integer" and types[group[0]] == "VARCHAR"
+        padded = spellings.matches("v", "0[0-9]+") if may_lose_zeros else "false"
+        counts |= space.by_column(
+            group,
+            f"""count(*), count(*) FILTER (real), count(typed),
+                count({_finite("typed", specs[group[0]])}),
+                min(v::VARCHAR) FILTER (real AND typed IS NULL),
+                count(*) FILTER ({padded}), min(v::VARCHAR) FILTER ({padded})""",
+            cells,
+        )
+    for column, typed in plan.items():
+        spec = specs[column]
+        present, unmarked, converted, finite, example, *zeros = counts.get(column, [0] * 7)
+        if converted < unmarked:
+            hint = _HINTS.get(spec.type or "", ",")
+            raise InputError(
+                f"{name}.{column} is read as {spec.type}, but {unmarked - converted:,} of its "
+                f"{present:,} values cannot be, such as {example!r}. In the schema file, add that "
+                f"to the column's nulls{hint} or change its type."
+            )
+        source.note(name, column, "NULL markers read as NULL", present - unmarked)
+        source.note(name, column, "NaN or infinite values read as NULL", converted - finite)
+        if not re.fullmatch(_UNCHANGED.get(spec.type or "", "VARCHAR"), types[column]):
+            origin = "text" if types[column] == "VARCHAR" else types[column].split("(")[0].lower()
+            source.note(name, column, f"{origin} values converted to {spec.type}", finite)
+        _warn_of_leading_zeros(source, name, column, *zeros)
+        if spec.type == "category":
+            distinct = space.value(f"SELECT count(DISTINCT {typed}) FROM {relation} s")
+            check_limit("categories", distinct, f"{name}.{column}")
+
+
+def placeholder_dates(source: Source, name: str, column: str) -> list[str]:
+    """How a timestamp column spells its dates in the years 1 and 9999, which stand for none."""
+    date = _plan(source, name)[column]
+    rows = source.space.rows(
+        f"""SELECT DISTINCT s.{quote(column)}::VARCHAR FROM {source.tables[name].relation} s
+            WHERE NOT {is_real_date(date)} ORDER BY 1"""
+    )
+    return [text for (text,) in rows]
+
+
+def is_real_date(date: str) -> str:
+    """SQL that is false for 0001-01-01 and 9999-12-31, in whatever zone they were written."""
+    return f"(year({date}) BETWEEN 2 AND 9998)"
+
+
 def _read_declared_date(source: Source, name: str, column: str) -> None:
     """SQLite has no type for dates, so a declared one may hold numbers."""
     space = source.space
@@ -70,7 +142,9 @@ def _read_declared_date(source: Source, name: str, column: str) -> None:
         f"""SELECT count(TRY_CAST({cell} AS DOUBLE)), count({cell}),
             count_if({cell}::VARCHAR IN ('0', '0.0')) FROM {relation} c"""
     )
-    if numbers > values / 2 and (format := numeric_date_formats(space, relation, [column])[column]):
+    if numbers <= values / 2:
+        return
+    if format := spellings.numeric_date_formats(space, relation, [column])[column]:
         spec.type = "timestamp"
         spec.format = format
         if zeros and spec.nulls is None:
@@ -108,88 +182,6 @@ def _native_type(stored: str) -> ColumnType | None:
     return "string" if "NULL" in stored else named.get(stored)
 
 
-class _Steps(NamedTuple):
-    """One column's SQL after each step. Every step can only add NULLs."""
-
-    unmarked: str
-    converted: str
-
-
-def typed_view(source: Source, name: str) -> str:
-    """The table's columns in their schema types, without those that have no type."""
-    plan = _plan(source, name)
-    if not plan:
-        raise InputError(f"Table {name!r} has no column left. Set `ignore: true` for it.")
-    selected = ", ".join(f"{typed} AS {quote(column)}" for column, typed in plan.items())
-    try:
-        return source.space.create(
-            "VIEW", f"SELECT {selected} FROM {source.tables[name].relation} s"
-        )
-    except duckdb.Error as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"The schema file's types for {name!r} do not apply: {cause}") from error
-
-
-def check_conversions(source: Source, name: str) -> None:
-    """Count what the types change, and refuse a value that would be lost."""
-    space = source.space
-    relation = source.tables[name].relation
-    types = space.types(relation)
-    specs = source.schema.table(name).columns
-    plan = _plan(source, name)
-    counts = dict[str, Any]()
-    for group in alike(plan, lambda column: (types[column], specs[column].model_dump_json())):
-        step = _steps(source, name, group[0], "v", types[group[0]])
-        cells = f"""(SELECT k, v, {step.unmarked} IS NOT NULL AS real, {step.converted} AS typed
-            FROM {stacked(relation, group)})"""
-        padded = spellings.matches("v", "0[0-9]+")
-        if (specs[group[0]].type, types[group[0]]) != ("integer", "VARCHAR"):
-            padded = "false"
-        counts |= space.by_column(
-            group,
-            f"""count(*), count(*) FILTER (real), count(typed),
-                count({_finite("typed", specs[group[0]])}),
-                min(v::VARCHAR) FILTER (real AND typed IS NULL),
-                count(*) FILTER ({padded}), min(v::VARCHAR) FILTER ({padded})""",
-            cells,
-        )
-    for column, typed in plan.items():
-        spec = specs[column]
-        found = counts.get(column, [0] * 7)
-        present, unmarked, converted, finite, example, *zeros = found
-        if converted < unmarked:
-            hint = _HINTS.get(spec.type or "", ",")
-            raise InputError(
-                f"{name}.{column} is read as {spec.type}, but {unmarked - converted:,} of its "
-                f"{present:,} values cannot be, such as {example!r}. In the schema file, add that "
-                f"to the column's nulls{hint} or change its type."
-            )
-        source.note(name, column, "NULL markers read as NULL", present - unmarked)
-        source.note(name, column, "NaN or infinite values read as NULL", converted - finite)
-        if not re.fullmatch(_UNCHANGED.get(spec.type or "", "VARCHAR"), types[column]):
-            origin = "text" if types[column] == "VARCHAR" else types[column].split("(")[0].lower()
-            source.note(name, column, f"{origin} values converted to {spec.type}", finite)
-        _warn_of_leading_zeros(source, name, column, *zeros)
-        if spec.type == "category":
-            distinct = space.value(f"SELECT count(DISTINCT {typed}) FROM {relation} s")
-            check_limit("categories", distinct, f"{name}.{column}")
-
-
-def placeholder_dates(source: Source, name: str, column: str) -> list[str]:
-    """How a timestamp column spells its dates in the years 1 and 9999, which stand for none."""
-    date = _plan(source, name)[column]
-    found = source.space.rows(
-        f"""SELECT DISTINCT s.{quote(column)}::VARCHAR FROM {source.tables[name].relation} s
-            WHERE NOT {is_real_date(date)} ORDER BY 1"""
-    )
-    return [text for (text,) in found]
-
-
-def is_real_date(date: str) -> str:
-    """SQL that is false for 0001-01-01 and 9999-12-31, in whatever zone they were written."""
-    return f"(year({date}) BETWEEN 2 AND 9998)"
-
-
 def _warn_of_leading_zeros(
     source: Source, name: str, column: str, count: int, example: str
 ) -> None:
@@ -221,6 +213,13 @@ def _plan(source: Source, name: str) -> dict[str, str]:
         step = _steps(source, name, column, f"s.{quote(column)}", types[column])
         plan[column] = _finite(step.converted, spec)
     return plan
+
+
+class _Steps(NamedTuple):
+    """One column's SQL after each step. Every step can only add NULLs."""
+
+    unmarked: str
+    converted: str
 
 
 def _steps(source: Source, name: str, column: str, cell: str, stored: str) -> _Steps:

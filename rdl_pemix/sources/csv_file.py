@@ -105,7 +105,8 @@ def _find_header(
         if skip is None and is_title:
             start = end
             continue
-        if skip is None and (data := next(filter(_DATA_CELL.fullmatch, cells), None)):
+        data = next(filter(_DATA_CELL.fullmatch, cells), None)
+        if skip is None and data:
             raise InputError(
                 f"{path}: line {start + 1} should name the columns, but holds {data!r}. Add a "
                 "header row, or set the table's skip_lines in the schema file to the number of "
@@ -139,21 +140,28 @@ def _load(source: Source, name: str, path: Path, layout: _Layout) -> str:
         except duckdb.InvalidInputException as error:
             errors.append(error)
             continue
-        if options.quote is None and (cell := _swallowed_rows(source, raw, layout)):
+        cell = _swallowed_rows(source, raw, layout) if options.quote is None else None
+        if cell:
             doubtful = doubtful or (raw, cell)
             continue
         if quoting != quotings[0]:
-            options.quote, options.escape = ("", None) if not quoting[0] else (options.quote, "\\")
-            how = "backslash escapes" if quoting[0] else "quotes as plain text"
+            if quoting[0]:
+                options.escape = "\\"
+                how = "backslash escapes"
+            else:
+                options.quote = ""
+                options.escape = None
+                how = "quotes as plain text"
             source.note(name, None, f"file read with {how}", 1)
         return raw
     if not doubtful:
         raise _misfit(path, layout, str(errors[0])) from errors[0]
+    raw, cell = doubtful
     warn(
-        f"{path}: the quoted cell that begins {doubtful[1][:40]!r} seems to hold whole rows. If "
+        f"{path}: the quoted cell that begins {cell[:40]!r} seems to hold whole rows. If "
         'its quotes are plain text, set `quote: ""` for the table in the schema file.'
     )
-    return doubtful[0]
+    return raw
 
 
 def _swallowed_rows(source: Source, raw: str, layout: _Layout) -> str | None:
@@ -205,21 +213,9 @@ def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) ->
         for cell, title in zip(trimmed, header, strict=True)
     )
     for what, condition in (("empty rows", blank), ("repeats of the header", repeat)):
-        source.note(
-            name, None, f"{what} dropped", space.value(f"DELETE FROM {raw} WHERE {condition}")
-        )
-
-    for row in space.rows(f"SELECT {', '.join(trimmed)} FROM {raw} ORDER BY rowid DESC LIMIT 1"):
-        if not _SUM_LABEL.fullmatch(label := next(filter(None, row))):
-            continue
-        # Total may also be a name. A totals row has gaps, or doubles the sum of some column.
-        sums = [
-            f"sum(TRY_CAST({c} AS DOUBLE)) / TRY_CAST(last({c} ORDER BY rowid) AS DOUBLE)"
-            for c in cells
-        ]
-        ratios = space.row(f"SELECT {', '.join(sums)} FROM {raw}")
-        if not all(row) or any(ratio and abs(ratio - 2) < 1e-3 for ratio in ratios):
-            raise InputError(f"{path} ends in a {label!r} row, which is not a record. Remove it.")
+        dropped = space.value(f"DELETE FROM {raw} WHERE {condition}")
+        source.note(name, None, f"{what} dropped", dropped)
+    _refuse_totals_row(source, path, raw, cells)
 
     untidy = f"v IS DISTINCT FROM {_trimmed('v')}"
     padded = space.by_column(cells, f"count(*) FILTER ({untidy})", stacked(raw, cells))
@@ -227,20 +223,37 @@ def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) ->
     for i, title in enumerate(header):
         if not title:
             values = space.value(f"SELECT count_if({trimmed[i]} <> '') FROM {raw}")
-            if not values or i == 0:  # pandas and R write their row numbers first, without a name
-                source.note(name, None, f"values dropped with the unnamed column {i + 1}", values)
-                label = f"SELECT min(c{i}) FROM {raw} WHERE TRY_CAST(c{i} AS BIGINT) IS NULL"
-                if example := values and space.value(label):
-                    warn(
-                        f"{path}: the first column has no name and is dropped, though it holds "
-                        f"values like {example!r}. To keep it, name it in the header."
-                    )
-                continue
-            raise InputError(
-                f"{path}: column {i + 1} holds values but has no name. Name it, or, if "
-                f"{header[0]!r} begins a title, set the table's skip_lines in the schema file."
-            )
+            if values and i > 0:  # pandas and R write their row numbers first, without a name
+                raise InputError(
+                    f"{path}: column {i + 1} holds values but has no name. Name it, or, if "
+                    f"{header[0]!r} begins a title, set the table's skip_lines in the schema file."
+                )
+            source.note(name, None, f"values dropped with the unnamed column {i + 1}", values)
+            label = f"SELECT min(c{i}) FROM {raw} WHERE TRY_CAST(c{i} AS BIGINT) IS NULL"
+            example = space.value(label) if values else None
+            if example:
+                warn(
+                    f"{path}: the first column has no name and is dropped, though it holds "
+                    f"values like {example!r}. To keep it, name it in the header."
+                )
+            continue
         (count,) = padded.get(cells[i], [0])
         source.note(name, title, "values trimmed of spaces", count)
         selected.append(f"{trimmed[i] if count else cells[i]} AS {quote(title)}")
     return space.create("VIEW", f"SELECT {', '.join(selected)} FROM {raw}")
+
+
+def _refuse_totals_row(source: Source, path: Path, raw: str, cells: list[str]) -> None:
+    """Total may also be a name. A totals row has gaps, or doubles the sum of some column."""
+    trimmed = ", ".join(map(_trimmed, cells))
+    for row in source.space.rows(f"SELECT {trimmed} FROM {raw} ORDER BY rowid DESC LIMIT 1"):
+        label = next(filter(None, row))
+        if not _SUM_LABEL.fullmatch(label):
+            return
+        sums = [
+            f"sum(TRY_CAST({c} AS DOUBLE)) / TRY_CAST(last({c} ORDER BY rowid) AS DOUBLE)"
+            for c in cells
+        ]
+        ratios = source.space.row(f"SELECT {', '.join(sums)} FROM {raw}")
+        if not all(row) or any(ratio and abs(ratio - 2) < 1e-3 for ratio in ratios):
+            raise InputError(f"{path} ends in a {label!r} row, which is not a record. Remove it.")

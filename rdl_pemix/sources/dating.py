@@ -13,18 +13,14 @@ from rdl_pemix.sources.schema_file import ForeignKey, TableSchema, key_columns
 from rdl_pemix.sources.source import Source
 from rdl_pemix.sources.spellings import matches, numeric_date_formats
 
+TIME = quote("__time__")
+FILE_ORDER = quote("__order__")
+SPLIT_QUANTILES = (0.7, 0.85)
+
 _DATE_WORDS = {"date", "datetime", "timestamp", "ts", "created", "joined", "signup", "registered"}
-_TIME_WORDS = {
-    "time",
-    "day",
-    "week",
-    "month",
-    "year",
-    "at",
-    "on",
-    "creation",
-    "placed",
-    *_DATE_WORDS,
+_TIME_WORDS = _DATE_WORDS | {
+    *("time", "day", "week", "month", "year"),
+    *("at", "on", "creation", "placed"),
 }
 _CLOCK = r"[+-]?\d+:[\d:.]+( ?[AP]M)?|[+-]\d.*"  # times of day, and durations
 _RECENT_SECONDS = (946_684_800, 2_051_222_400)  # 2000 to 2035
@@ -36,69 +32,125 @@ _ENDINGS = {
     *("deleted", "closed", "cancelled", "canceled", "death", "died", "deceased"),
 }
 
-TIME = quote("__time__")
-FILE_ORDER = quote("__order__")
 
-SPLIT_QUANTILES = (0.7, 0.85)
-
-
-def warn_of_unread_dates(source: Source, name: str, view: str) -> None:
-    """Name each column of the table `name` that is declared, named or valued like a date."""
-    table = source.tables[name]
-    schema = source.schema.table(name)
-    keys = key_columns(schema.primary_key, schema.foreign_keys)
-    types = source.space.types(view)
-    formats = dict[str, str | None]()
-    new = [c for c in types if c in table.proposed and c not in table.checked_for_dates]
-    table.checked_for_dates.update(new)
-    for columns in alike((c for c in new if not BIRTHS.intersection(name_parts(c))), types.get):
-        if types[columns[0]] in ("BIGINT", "DOUBLE", "VARCHAR"):
-            formats |= numeric_date_formats(source.space, view, columns)
-    for column in (column for column in new if column in formats):
-        parts = name_parts(column)
-        format = formats[column]
-        is_named = bool(_TIME_WORDS.intersection(parts[-1:]) or _DATE_WORDS.intersection(parts))
-        if column in table.dates:
-            sign = "is declared as a date"
-        elif is_named and (format or _may_be_time(source, name, view, column)):
-            sign = "is named like a time"
-        elif format and column not in keys and _are_dates(source, view, column, format):
-            sign = "holds numbers that look like dates"
-        else:
-            continue
-        how = f"`format: {format!r}`" if format else "a format such as '%Y%m%d' or unix_s"
+def dated_views(source: Source, views: Mapping[str, str]) -> dict[str, str]:
+    """Settle each table's time. The views returned have it as one more column, NULL if none."""
+    views = dict(views)
+    schemas = {name: source.schema.table(name) for name in views}
+    undecided = [name for name, schema in schemas.items() if not schema.gives("time", "time_from")]
+    _propose_times(source, views, undecided)
+    for name in undecided:
+        views[name] = _without_placeholders(source, name, views[name])
+    for name in views:
+        _warn_of_unread_dates(source, name, views[name])
+    heirs = [f"{name} ({schemas[name].time_from})" for name in undecided if schemas[name].time_from]
+    if heirs:
         warn(
-            f"{name}.{column} {sign}, but is not read as one, so a model can see it too early. If "
-            f"it is a date, give it `type: timestamp` and {how} in the schema file, and make it "
-            "the `time` if it dates the row."
-            + f" `import --time {name}.{column}` does both."
-            * bool(format)
+            f"These tables have no time, and take their parent's: {listed(heirs)}. That is right "
+            "only for rows written together with the parent; later ones show a model the future. "
+            "Confirm time_from in the schema file, or set `time` or `ignore: true` there."
         )
 
-
-def _may_be_time(source: Source, name: str, view: str, column: str) -> bool:
-    """By name alone. Beside a real time, a `year` or `lap_time` is ordinary."""
-    last = name_parts(column)[-1]
-    is_dated = bool(source.schema.table(name).time)
-    if last not in ({"date", "datetime", "timestamp"} if is_dated else _TIME_WORDS):
-        return False
-    text = f"c.{quote(column)}::VARCHAR"
-    query = f"SELECT avg((regexp_matches({text}, '[0-9]') AND NOT {matches(text, _CLOCK)})::INT)"
-    return bool(source.space.value(f"{query} FROM {view} c") > 0.5)
-
-
-def _are_dates(source: Source, view: str, column: str, format: str) -> bool:
-    """By values alone, which must be several, and calendar days or recent Unix times."""
-    number = f"nullif(TRY_CAST(c.{quote(column)} AS DOUBLE), 0)"
-    distinct, low, high = source.space.row(
-        f"SELECT count(DISTINCT {number}), min({number}), max({number}) FROM {view} c"
-    )
-    first, last = _RECENT_SECONDS
-    recent = any(first * unit <= low and high <= last * unit for unit in (1, 1e3, 1e6, 1e9))
-    return distinct >= 5 and not names_a_code(column) and (recent or format.startswith("%"))
+    inherited = {name: time_key(name, s) for name, s in schemas.items() if s.time_from}
+    parents = {name: [inherited[name].parent] if name in inherited else [] for name in views}
+    try:
+        order = list(TopologicalSorter(parents).static_order())
+    except CycleError as error:
+        raise InputError(f"time_from goes in a circle: {', '.join(error.args[1])}.") from error
+    dated: dict[str, str] = {}
+    for name in order:
+        dated[name] = _dated_view(source, name, views[name], inherited.get(name), dated)
+    return {name: dated[name] for name in views}
 
 
-def propose_times(source: Source, views: Mapping[str, str], undecided: list[str]) -> None:
+def settle_split_dates(source: Source, views: Mapping[str, str]) -> tuple[int, int] | None:
+    """The times at which validation and the test begin, or None if there are none to propose.
+
+    By default, about 70% of the dated rows precede validation, and 85% the test.
+    """
+    schema = source.schema
+    if not (schema.val_timestamp and schema.test_timestamp):
+        times = " UNION ALL ".join(
+            f"SELECT epoch({TIME}) AS t FROM {view} WHERE {is_real_date(TIME)}"
+            for view in views.values()
+        )
+        days = f"SELECT floor(t / {DAY}) AS day, count(t) AS n FROM ({times}) GROUP BY day"
+        shares = f"SELECT day, sum(n) OVER (ORDER BY day) / sum(n) OVER () AS share FROM ({days})"
+        firsts = ", ".join(f"min(day) FILTER (share >= {q})" for q in SPLIT_QUANTILES)
+        val, test = source.space.row(f"SELECT {firsts} FROM ({shares})")
+        if val is None:
+            return None
+        cuts = [format_moment(day * DAY) for day in (val, max(test, val + 1))]
+        schema.val_timestamp = schema.val_timestamp or cuts[0]
+        schema.test_timestamp = schema.test_timestamp or cuts[1]
+    val = parse_moment(schema.val_timestamp, "val_timestamp")
+    test = parse_moment(schema.test_timestamp, "test_timestamp")
+    if val >= test:
+        raise InputError(
+            f"val_timestamp ({format_moment(val)}) must be earlier than test_timestamp "
+            f"({format_moment(test)}). Set both in the schema file."
+        )
+    return val, test
+
+
+def is_dated(schema: TableSchema) -> bool:
+    """Whether a table has a time, in a column or from a parent."""
+    return schema.is_dated
+
+
+def time_key(name: str, schema: TableSchema) -> ForeignKey:
+    """The foreign key that the `time_from` of the table `name` refers to."""
+    if schema.time:
+        raise InputError(
+            f"Table {name!r} has both time and time_from in the schema file. Keep one."
+        )
+    keys = {column: key for key in schema.foreign_keys[::-1] for column in key.columns}
+    require_known(schema.time_from or "", keys, "foreign-key column", f"time_from of {name}")
+    return keys[schema.time_from or ""]
+
+
+def _dated_view(
+    source: Source, name: str, view: str, key: ForeignKey | None, dated: Mapping[str, str]
+) -> str:
+    space = source.space
+    schema = source.schema.table(name)
+    if not schema.primary_key:  # a join would lose the only order that such rows have
+        view = space.create("VIEW", f"SELECT *, row_number() OVER () AS {FILE_ORDER} FROM {view}")
+    if key:
+        if not source.schema.table(key.parent).is_dated:
+            raise InputError(f"{name} takes its time from {key.parent}, which has none.")
+        condition = join_condition(space, view, dated[key.parent], key)
+        query = f"SELECT c.*, p.{TIME} FROM {view} c LEFT JOIN {dated[key.parent]} p ON {condition}"
+        return space.create("VIEW", query)
+    if schema.time:
+        require_known(schema.time, space.types(view), f"kept column of {name}", "time")
+        if schema.columns[schema.time].type != "timestamp":
+            raise InputError(
+                f"The time column {name}.{schema.time} has type {schema.columns[schema.time].type}."
+                " In the schema file, give it `type: timestamp` and a format, such as '%Y%m%d' "
+                "or unix_s."
+            )
+    time = quote(schema.time) if schema.time else "NULL::TIMESTAMP"
+    return space.create("VIEW", f"SELECT *, {time} AS {TIME} FROM {view}")
+
+
+def _without_placeholders(source: Source, name: str, view: str) -> str:
+    """A row dated 0001-01-01 would be seen from the start, and 9999-12-31 would end the data."""
+    schema = source.schema.table(name)
+    if not schema.time:
+        return view
+    cell = quote(schema.time)
+    spec = schema.columns[schema.time]
+    count = source.space.value(f"SELECT count_if(NOT {is_real_date(cell)}) FROM {view}")
+    if not count:
+        return view
+    spec.nulls = [*(spec.nulls or ()), *placeholder_dates(source, name, schema.time)]
+    source.note(name, schema.time, "placeholder dates read as NULL", count)
+    real = f"CASE WHEN {is_real_date(cell)} THEN {cell} END"
+    return source.space.create("VIEW", f"SELECT * REPLACE ({real} AS {cell}) FROM {view}")
+
+
+def _propose_times(source: Source, views: Mapping[str, str], undecided: list[str]) -> None:
     """Set `time` or `time_from` in the schemas of the `undecided` tables, where one fits."""
     schemas = {name: source.schema.table(name) for name in undecided}
     late = BIRTHS | _EDITS | _ENDINGS
@@ -124,16 +176,23 @@ def propose_times(source: Source, views: Mapping[str, str], undecided: list[str]
             dates = _candidates(source, name, views[name], BIRTHS | _EDITS, min_filled=0.9)
             schemas[name].time = next(iter(dates), None) if not _children(source, name) else None
     # And the lines of a future order would be visible before that order.
-    while heirs := {
-        name: column
-        for name in undecided
-        if not schemas[name].is_dated and (column := _closest_dated_parent(source, name, views))
-    }:
+    while heirs := _heirs(source, undecided, views):
         for name, column in heirs.items():
             # Even a late date of its own is safer than the parent's, which may be far too early.
             dates = _candidates(source, name, views[name], BIRTHS, min_filled=0.9)
             schemas[name].time = next(iter(dates), None)
             schemas[name].time_from = None if dates else column
+
+
+def _heirs(source: Source, names: list[str], views: Mapping[str, str]) -> dict[str, str]:
+    """The undated tables among `names` that have a dated parent, each with its key to that."""
+    heirs = {}
+    for name in names:
+        if source.schema.table(name).is_dated:
+            continue
+        if column := _closest_dated_parent(source, name, views):
+            heirs[name] = column
+    return heirs
 
 
 def _candidates(
@@ -168,7 +227,7 @@ def _children(source: Source, name: str) -> list[str]:
     ]
 
 
-def _own_times(source: Source, names: Iterable[str], views: Mapping[str, str]) -> str:
+def _times_of(source: Source, names: Iterable[str], views: Mapping[str, str]) -> str:
     """A relation of the times, as t, of those tables that have a column for them."""
     selects = [
         f"SELECT {_time(source, name)} AS t FROM {views[name]}"
@@ -182,12 +241,12 @@ def _is_load_date(source: Source, name: str, views: Mapping[str, str]) -> bool:
     """Whether a parent's time is nearly all one day, which most rows of other tables precede."""
     if not (source.schema.table(name).time and _children(source, name)):
         return False
-    own = _own_times(source, [name], views)
-    day = f"(SELECT mode(t::DATE) FROM {own})"
-    rows, same = source.space.row(f"SELECT count(t), avg((t::DATE = {day})::INT) FROM {own}")
+    times = _times_of(source, [name], views)
+    day = f"(SELECT mode(t::DATE) FROM {times})"
+    rows, same = source.space.row(f"SELECT count(t), avg((t::DATE = {day})::INT) FROM {times}")
     if rows < 5 or same < 0.9:
         return False
-    others = _own_times(source, views.keys() - {name}, views)
+    others = _times_of(source, views.keys() - {name}, views)
     return (source.space.value(f"SELECT avg((t < {day})::INT) FROM {others}") or 0) > 0.5
 
 
@@ -201,15 +260,15 @@ def _first_after_parents(
         if key.parent == name or not _has_time(source, key.parent):
             continue
         parent = views[key.parent]
-        shares = (
+        averages = (
             f"avg((c.{quote(c)}::DATE < p.{_time(source, key.parent)}::DATE)::INT)"
             for c in candidates
         )
-        found = space.row(
-            f"SELECT {', '.join(shares)} FROM {views[name]} c "
+        shares = space.row(
+            f"SELECT {', '.join(averages)} FROM {views[name]} c "
             f"JOIN {parent} p ON {join_condition(space, views[name], parent, key)}"
         )
-        early = {c: max(early[c], share or 0) for c, share in zip(candidates, found, strict=True)}
+        early = {c: max(early[c], share or 0) for c, share in zip(candidates, shares, strict=True)}
     first = candidates[0]
     if _BEGINNINGS.union(stems(name)).intersection(name_parts(first)):
         return first
@@ -237,8 +296,8 @@ def _long_before(source: Source, name: str, key: ForeignKey, views: Mapping[str,
     only mislead: customers did not arrive when their sales agent was hired."""
     if not any(source.schema.table(child).time for child in _children(source, name)):
         return False
-    parents = _own_times(source, [key.parent], views)
-    events = _own_times(source, views.keys() - {key.parent}, views)
+    parents = _times_of(source, [key.parent], views)
+    events = _times_of(source, views.keys() - {key.parent}, views)
     query = f"SELECT (SELECT max(t) FROM {parents}) < (SELECT min(t) FROM {events})"
     return bool(source.space.value(query))
 
@@ -247,11 +306,11 @@ def _lateness(source: Source, view: str, key: ForeignKey, views: Mapping[str, st
     """The mean time of the rows' parents, unless the key would leave many rows undated."""
     parent = views[key.parent]
     time = f"p.{_time(source, key.parent)}"
-    found = source.space.value(
+    mean = source.space.value(
         f"SELECT CASE WHEN count({time}) >= 0.9 * count(*) THEN avg(epoch({time})) END "
         f"FROM {view} c LEFT JOIN {parent} p ON {join_condition(source.space, view, parent, key)}"
     )
-    return float("-inf" if found is None else found)
+    return float("-inf" if mean is None else mean)
 
 
 def _has_time(source: Source, name: str) -> bool:
@@ -265,111 +324,59 @@ def _time(source: Source, name: str) -> str:
     return quote(source.schema.table(name).time or "")
 
 
-def dated_views(source: Source, views: Mapping[str, str]) -> dict[str, str]:
-    """Settle each table's time. The views returned have it as one more column, NULL if none."""
-    views = dict(views)
-    schemas = {name: source.schema.table(name) for name in views}
-    undecided = [name for name, schema in schemas.items() if not schema.gives("time", "time_from")]
-    propose_times(source, views, undecided)
-    for name in undecided:
-        views[name] = _without_placeholders(source, name, views[name])
-    for name in views:
-        warn_of_unread_dates(source, name, views[name])
-    if heirs := [f"{n} ({schemas[n].time_from})" for n in undecided if schemas[n].time_from]:
+def _warn_of_unread_dates(source: Source, name: str, view: str) -> None:
+    """Name each column of the table `name` that is declared, named or valued like a date."""
+    table = source.tables[name]
+    schema = source.schema.table(name)
+    keys = key_columns(schema.primary_key, schema.foreign_keys)
+    types = source.space.types(view)
+    formats = dict[str, str | None]()
+    unchecked = [c for c in types if c in table.proposed and c not in table.checked_for_dates]
+    table.checked_for_dates.update(unchecked)
+    suspects = [column for column in unchecked if not BIRTHS.intersection(name_parts(column))]
+    for columns in alike(suspects, types.get):
+        if types[columns[0]] in ("BIGINT", "DOUBLE", "VARCHAR"):
+            formats |= numeric_date_formats(source.space, view, columns)
+    for column in suspects:
+        if column not in formats:
+            continue
+        parts = name_parts(column)
+        format = formats[column]
+        is_named = bool(_TIME_WORDS.intersection(parts[-1:]) or _DATE_WORDS.intersection(parts))
+        if column in table.dates:
+            sign = "is declared as a date"
+        elif is_named and (format or _may_be_time(source, name, view, column)):
+            sign = "is named like a time"
+        elif format and column not in keys and _are_dates(source, view, column, format):
+            sign = "holds numbers that look like dates"
+        else:
+            continue
+        how = f"`format: {format!r}`" if format else "a format such as '%Y%m%d' or unix_s"
+        shortcut = f" `import --time {name}.{column}` does both." if format else ""
         warn(
-            f"These tables have no time, and take their parent's: {listed(heirs)}. That is right "
-            "only for rows written together with the parent; later ones show a model the future. "
-            "Confirm time_from in the schema file, or set `time` or `ignore: true` there."
+            f"{name}.{column} {sign}, but is not read as one, so a model can see it too early. If "
+            f"it is a date, give it `type: timestamp` and {how} in the schema file, and make it "
+            f"the `time` if it dates the row.{shortcut}"
         )
 
-    inherited = {name: time_key(name, s) for name, s in schemas.items() if s.time_from}
-    parents = {name: [inherited[name].parent] if name in inherited else [] for name in views}
-    try:
-        order = list(TopologicalSorter(parents).static_order())
-    except CycleError as error:
-        raise InputError(f"time_from goes in a circle: {', '.join(error.args[1])}.") from error
-    dated: dict[str, str] = {}
-    for name in order:
-        dated[name] = _dated_view(source, name, views[name], inherited.get(name), dated)
-    return {name: dated[name] for name in views}
+
+def _may_be_time(source: Source, name: str, view: str, column: str) -> bool:
+    """By name alone. Beside a real time, a `year` or `lap_time` is ordinary."""
+    last = name_parts(column)[-1]
+    is_dated = bool(source.schema.table(name).time)
+    if last not in ({"date", "datetime", "timestamp"} if is_dated else _TIME_WORDS):
+        return False
+    text = f"c.{quote(column)}::VARCHAR"
+    query = f"SELECT avg((regexp_matches({text}, '[0-9]') AND NOT {matches(text, _CLOCK)})::INT)"
+    return bool(source.space.value(f"{query} FROM {view} c") > 0.5)
 
 
-def is_dated(schema: TableSchema) -> bool:
-    return schema.is_dated
-
-
-def time_key(name: str, schema: TableSchema) -> ForeignKey:
-    if schema.time:
-        raise InputError(
-            f"Table {name!r} has both time and time_from in the schema file. Keep one."
-        )
-    keys = {column: key for key in schema.foreign_keys[::-1] for column in key.columns}
-    require_known(schema.time_from or "", keys, "foreign-key column", f"time_from of {name}")
-    return keys[schema.time_from or ""]
-
-
-def _dated_view(
-    source: Source, name: str, view: str, key: ForeignKey | None, dated: Mapping[str, str]
-) -> str:
-    space = source.space
-    schema = source.schema.table(name)
-    if not schema.primary_key:  # a join would lose the only order that such rows have
-        view = space.create("VIEW", f"SELECT *, row_number() OVER () AS {FILE_ORDER} FROM {view}")
-    if key:
-        if not is_dated(source.schema.table(key.parent)):
-            raise InputError(f"{name} takes its time from {key.parent}, which has none.")
-        condition = join_condition(space, view, dated[key.parent], key)
-        query = f"SELECT c.*, p.{TIME} FROM {view} c LEFT JOIN {dated[key.parent]} p ON {condition}"
-        return space.create("VIEW", query)
-    if schema.time:
-        require_known(schema.time, space.types(view), f"kept column of {name}", "time")
-        if schema.columns[schema.time].type != "timestamp":
-            raise InputError(
-                f"The time column {name}.{schema.time} has type {schema.columns[schema.time].type}."
-                " In the schema file, give it `type: timestamp` and a format, such as '%Y%m%d' "
-                "or unix_s."
-            )
-    time = quote(schema.time) if schema.time else "NULL::TIMESTAMP"
-    return space.create("VIEW", f"SELECT *, {time} AS {TIME} FROM {view}")
-
-
-def _without_placeholders(source: Source, name: str, view: str) -> str:
-    """A row dated 0001-01-01 would be seen from the start, and 9999-12-31 would end the data."""
-    schema = source.schema.table(name)
-    if not schema.time:
-        return view
-    cell = quote(schema.time)
-    spec = schema.columns[schema.time]
-    if not (count := source.space.value(f"SELECT count_if(NOT {is_real_date(cell)}) FROM {view}")):
-        return view
-    spec.nulls = [*(spec.nulls or ()), *placeholder_dates(source, name, schema.time)]
-    source.note(name, schema.time, "placeholder dates read as NULL", count)
-    real = f"CASE WHEN {is_real_date(cell)} THEN {cell} END"
-    return source.space.create("VIEW", f"SELECT * REPLACE ({real} AS {cell}) FROM {view}")
-
-
-def settle_split_dates(source: Source, views: Mapping[str, str]) -> tuple[int, int] | None:
-    """By default, about 70% of the dated rows precede validation, and 85% the test."""
-    schema = source.schema
-    if not (schema.val_timestamp and schema.test_timestamp):
-        times = " UNION ALL ".join(
-            f"SELECT epoch({TIME}) AS t FROM {view} WHERE {is_real_date(TIME)}"
-            for view in views.values()
-        )
-        days = f"SELECT floor(t / {DAY}) AS day, count(t) AS n FROM ({times}) GROUP BY day"
-        shares = f"SELECT day, sum(n) OVER (ORDER BY day) / sum(n) OVER () AS share FROM ({days})"
-        firsts = ", ".join(f"min(day) FILTER (share >= {q})" for q in SPLIT_QUANTILES)
-        val, test = source.space.row(f"SELECT {firsts} FROM ({shares})")
-        if val is None:
-            return None
-        cuts = [format_moment(day * DAY) for day in (val, max(test, val + 1))]
-        schema.val_timestamp = schema.val_timestamp or cuts[0]
-        schema.test_timestamp = schema.test_timestamp or cuts[1]
-    val = parse_moment(schema.val_timestamp, "val_timestamp")
-    test = parse_moment(schema.test_timestamp, "test_timestamp")
-    if val >= test:
-        raise InputError(
-            f"val_timestamp ({format_moment(val)}) must be earlier than test_timestamp "
-            f"({format_moment(test)}). Set both in the schema file."
-        )
-    return val, test
+def _are_dates(source: Source, view: str, column: str, format: str) -> bool:
+    """By values alone, which must be several, and calendar days or recent Unix times."""
+    number = f"nullif(TRY_CAST(c.{quote(column)} AS DOUBLE), 0)"
+    distinct, low, high = source.space.row(
+        f"SELECT count(DISTINCT {number}), min({number}), max({number}) FROM {view} c"
+    )
+    first, last = _RECENT_SECONDS
+    recent = any(first * unit <= low and high <= last * unit for unit in (1, 1e3, 1e6, 1e9))
+    return distinct >= 5 and not names_a_code(column) and (recent or format.startswith("%"))

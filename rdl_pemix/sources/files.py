@@ -46,66 +46,15 @@ def read_files(source: Source, path: Path) -> None:
     for name in source.wanted(sure, on_request):
         entry = sure.get(name) or maybe[name]
         is_parquet = entry.is_dir() or entry.suffix.lower() == ".parquet"
-        source.tables[name] = (read_parquet_table if is_parquet else read_csv)(source, name, entry)
-
-
-def _find_tables(source: Source, path: Path) -> tuple[dict[str, Path], dict[str, Path]]:
-    """By table name, what is surely a table, and what may be one."""
-    entries = sorted(path.iterdir()) if path.is_dir() else [path]
-    entries = [entry for entry in entries if not entry.name.startswith((".", "~$"))]
-    records = {record_folder(entry) for entry in entries if entry.is_file()}
-    entries = [entry for entry in entries if entry not in records]
-    if (path / IMPUTATION_RECORD).is_file():
-        entries = [e for e in entries if e.name not in (IMPUTATION_RECORD, UNCERTAINTY, DRAWS)]
-    if (
-        path.is_dir()
-        and source.schema.tables.keys() <= {source.name}
-        and _are_parts(source, entries)
-    ):
-        return {source.name: path}, {}
-
-    plain = [e for e in entries if e.suffix.lower() in _PLAIN and e.is_file()]
-    check_distinct([file.stem for file in plain], str(path), "file")
-    sure = {file.stem: file for file in plain}
-    maybe: dict[str, Path] = {}
-    for entry in (entry for entry in entries if entry not in plain):
-        packed = entry.is_file() and _SURE_TABLE.fullmatch(entry.name)
-        if entry.is_dir():
-            name = entry.name.removesuffix(".parquet") if _parts(entry) else None
-        elif _DOCUMENT.fullmatch(entry.name):
-            source.skipped.append(Skipped(entry.name, "document"))
-            continue
-        else:
-            match = packed or _MAYBE_TABLE.fullmatch(entry.name)
-            name = match[1] if match else None
-        if name is None or name in sure or name in maybe:
-            source.skipped.append(Skipped(entry.name, "folder" if entry.is_dir() else "file"))
-        else:
-            (sure if packed else maybe)[name] = entry
-    return dict(sorted(sure.items())), maybe
-
-
-def _are_parts(source: Source, entries: list[Path]) -> bool:
-    """Whether a folder's entries are NAME=VALUE folders, or numbered parts with equal columns."""
-    data = [entry for entry in entries if not entry.name.startswith("_")]
-    if data and all(entry.is_dir() and "=" in entry.name for entry in data):
-        return True
-    if len(data) < 2 or not all(_PART.fullmatch(entry.name) and entry.is_file() for entry in data):
-        return False
-    return len({tuple(source.space.types(parquet_view(source.space, file))) for file in data}) == 1
-
-
-def _parts(folder: Path, pattern: str = "*.parquet") -> list[Path]:
-    """Without what writers hide under a leading _ or dot, such as unfinished parts."""
-    return sorted(
-        file
-        for file in folder.rglob(pattern)
-        if file.is_file() and not any(step[0] in "._" for step in file.relative_to(folder).parts)
-    )
+        read = read_parquet_table if is_parquet else read_csv
+        source.tables[name] = read(source, name, entry)
 
 
 def read_parquet_table(source: Source, name: str, path: Path) -> SourceTable:
-    """With the columns that only Arrow's metadata explains, as pandas writes them."""
+    """Load a Parquet file, or a folder of parts, as the table `name`.
+
+    Columns that only Arrow's metadata explains are read as pandas meant them.
+    """
     files = _parts(path) if path.is_dir() else [path]
     if not files:
         raise InputError(f"{path} holds no .parquet file.")
@@ -154,6 +103,7 @@ def read_parquet_table(source: Source, name: str, path: Path) -> SourceTable:
 
 
 def parquet_view(space: Workspace, file: Path) -> str:
+    """A view in `space` of one Parquet `file`, without pandas' unnamed index."""
     try:
         names = [n for n in pq.read_schema(file).names if not n.startswith("__index_level_")]
         check_columns(names, str(file))
@@ -162,3 +112,62 @@ def parquet_view(space: Workspace, file: Path) -> str:
         )
     except (OSError, pa.ArrowException, duckdb.Error) as error:
         raise InputError(f"{file} is not a readable Parquet file: {error}") from error
+
+
+def _find_tables(source: Source, path: Path) -> tuple[dict[str, Path], dict[str, Path]]:
+    """By table name, what is surely a table, and what may be one."""
+    entries = sorted(path.iterdir()) if path.is_dir() else [path]
+    entries = [entry for entry in entries if not entry.name.startswith((".", "~$"))]
+    records = {record_folder(entry) for entry in entries if entry.is_file()}
+    entries = [entry for entry in entries if entry not in records]
+    if (path / IMPUTATION_RECORD).is_file():
+        entries = [e for e in entries if e.name not in (IMPUTATION_RECORD, UNCERTAINTY, DRAWS)]
+    if (
+        path.is_dir()
+        and source.schema.tables.keys() <= {source.name}
+        and _are_parts(source, entries)
+    ):
+        return {source.name: path}, {}
+
+    plain = [e for e in entries if e.suffix.lower() in _PLAIN and e.is_file()]
+    check_distinct([file.stem for file in plain], str(path), "file")
+    sure = {file.stem: file for file in plain}
+    maybe: dict[str, Path] = {}
+    for entry in entries:
+        if entry in plain:
+            continue
+        packed = entry.is_file() and _SURE_TABLE.fullmatch(entry.name)
+        if entry.is_dir():
+            name = entry.name.removesuffix(".parquet") if _parts(entry) else None
+        elif _DOCUMENT.fullmatch(entry.name):
+            source.skipped.append(Skipped(entry.name, "document"))
+            continue
+        else:
+            match = packed or _MAYBE_TABLE.fullmatch(entry.name)
+            name = match[1] if match else None
+        if name is None or name in sure or name in maybe:
+            source.skipped.append(Skipped(entry.name, "folder" if entry.is_dir() else "file"))
+        elif packed:
+            sure[name] = entry
+        else:
+            maybe[name] = entry
+    return dict(sorted(sure.items())), maybe
+
+
+def _are_parts(source: Source, entries: list[Path]) -> bool:
+    """Whether a folder's entries are NAME=VALUE folders, or numbered parts with equal columns."""
+    data = [entry for entry in entries if not entry.name.startswith("_")]
+    if data and all(entry.is_dir() and "=" in entry.name for entry in data):
+        return True
+    if len(data) < 2 or not all(_PART.fullmatch(entry.name) and entry.is_file() for entry in data):
+        return False
+    return len({tuple(source.space.types(parquet_view(source.space, file))) for file in data}) == 1
+
+
+def _parts(folder: Path, pattern: str = "*.parquet") -> list[Path]:
+    """Without what writers hide under a leading _ or dot, such as unfinished parts."""
+    return sorted(
+        file
+        for file in folder.rglob(pattern)
+        if file.is_file() and not any(step[0] in "._" for step in file.relative_to(folder).parts)
+    )

@@ -16,7 +16,7 @@ from rdl_pemix.sources.source import Source, check_columns
 
 Frames: TypeAlias = Mapping[str, pd.DataFrame] | pd.DataFrame
 
-LONE_TABLE = "events"  # the name of a DataFrame that is passed by itself
+_LONE_TABLE = "events"  # the name of a DataFrame that is passed by itself
 
 
 def is_frames(given: object) -> bool:
@@ -28,7 +28,7 @@ def arrow_tables(frames: Frames) -> dict[str, pa.Table]:
     """Each of the `frames` as an Arrow table. A named index becomes a column."""
     if not is_frames(frames):
         raise InputError(f"Pass a path or a dict of DataFrames, not a {type(frames)}.")
-    named: Mapping[Any, Any] = frames if isinstance(frames, Mapping) else {LONE_TABLE: frames}
+    named: Mapping[Any, Any] = frames if isinstance(frames, Mapping) else {_LONE_TABLE: frames}
     for name, frame in named.items():
         if not (name and isinstance(name, str) and _is_table(frame)):
             raise InputError(
@@ -39,12 +39,6 @@ def arrow_tables(frames: Frames) -> dict[str, pa.Table]:
         name: _to_arrow(name, frame) if isinstance(frame, pd.DataFrame) else pa.table(frame)
         for name, frame in named.items()
     }
-
-
-def _is_table(given: object) -> bool:
-    """Polars and others hand over their tables through Arrow's PyCapsule interface."""
-    has_columns = hasattr(given, "__arrow_c_stream__") and not hasattr(given, "dtype")
-    return isinstance(given, pd.DataFrame) or has_columns
 
 
 def read_frames(source: Source, frames: Frames) -> None:
@@ -66,12 +60,19 @@ def write_table(name: str, table: pa.Table, file: Path | pa.NativeFile) -> None:
         raise InputError(f"The table {name!r} cannot be read: {error}") from error
 
 
+def _is_table(given: object) -> bool:
+    """Polars and others hand over their tables through Arrow's PyCapsule interface."""
+    has_columns = hasattr(given, "__arrow_c_stream__") and not hasattr(given, "dtype")
+    return isinstance(given, pd.DataFrame) or has_columns
+
+
 def _to_arrow(name: str, frame: pd.DataFrame) -> pa.Table:
     if frame.columns.nlevels > 1:
         raise InputError(f"The table {name!r} has several levels of column names. Flatten them.")
     mark = frame.attrs.get(FRAME_MARK)
     frame = frame.rename(columns=str)
-    if levels := [n for n in frame.index.names if n is not None and str(n) not in frame.columns]:
+    levels = [n for n in frame.index.names if n is not None and str(n) not in frame.columns]
+    if levels:
         frame = frame.reset_index(levels).rename(columns=str)
     if any(level is not None for level in frame.index.names):  # it repeats a column
         frame = frame.reset_index(drop=True)

@@ -18,131 +18,6 @@ _LABELS = {  # shared between tables, but no keys
 }
 
 
-def columns_named(source: Source, name: str, option: str) -> list[tuple[str, str]]:
-    """The (table, column) that is written TABLE.COLUMN, or all that are written COLUMN."""
-    every = [(t, c) for t in source.tables for c in source.space.types(source.tables[t].relation)]
-    found = [p for p in every if ".".join(p) == name] or [p for p in every if p[1] == name]
-    if not found:
-        known = listed([".".join(pair) for pair in every])
-        raise InputError(f"{option}: there is no column {name!r}. Choose from: {known}.")
-    return found
-
-
-def ask_for_entities(source: Source, options: Sequence[str]) -> None:
-    """Enter each [NAME=]COLUMN of --entity in the schema."""
-    for option in options:
-        name, _, column = option.partition("=") if "=" in option else ("", "", option)
-        found = columns_named(source, column, "--entity")
-        name = name or table_name(found[0][1])
-        columns = [*source.schema.entities.get(name, ()), *map(".".join, found)]
-        source.schema.entities = source.schema.entities | {name: list(dict.fromkeys(columns))}
-
-
-def repeated_ids(source: Source) -> list[str]:
-    """As TABLE.COLUMN, the columns that are named as ids, and whose values vary and repeat."""
-    return [
-        f"{name}.{column}"
-        for name, table in source.tables.items()
-        for column in source.space.types(table.relation)
-        if name_parts(column)[-1:] == ["id"]
-        and column not in source.schema.table(name).drop
-        and table_name(column).lower() != name.lower()
-        and source.space.value(
-            f"SELECT count(DISTINCT c.{quote(column)}) BETWEEN 2 AND count(c.{quote(column)}) - 1 "
-            f"FROM {table.relation} c"
-        )
-    ]
-
-
-def table_name(column: str) -> str:
-    """
-    >>> table_name("userId"), table_name("company_id"), table_name("address"), table_name("id")
-    ('users', 'companies', 'addresses', 'ids')
-    """
-    stem = re.sub(r"(?<=.)([_ -](id|Id|ID)|Id|ID)$", "", column)
-    if re.search(r"[^aeiou]y$", stem):
-        return f"{stem[:-1]}ies"
-    return stem + ("es" if stem.endswith(("s", "x", "ch", "sh")) else "s")
-
-
-def entity_views(source: Source, views: dict[str, str]) -> dict[str, str]:
-    """Add the schema's `entities` to `source`, with keys to them. Returns their relations.
-
-    `views` holds the other tables in their final types. An entity has no time of its own: it is
-    known from the first dated row that names it.
-    """
-    wanted = {
-        name: [pair for text in columns for pair in columns_named(source, text, "entities")]
-        for name, columns in source.schema.entities.items()
-    }
-    made = {}
-    for name, columns in wanted.items():
-        if name.lower() in map(str.lower, source.tables):
-            raise InputError(
-                f"There is a table {name!r} already. Link to it under foreign_keys in the schema "
-                "file, or name the new one: --entity NAME=COLUMN."
-            )
-        if not columns or any(column not in source.space.types(views[t]) for t, column in columns):
-            raise InputError(f"entities: {name} needs a column, and none that is dropped.")
-        made[name] = _add_table(source, views, name, columns)
-        for table, column in columns:
-            _add_key(source, table, ForeignKey(columns=[column], parent=name))
-    return made
-
-
-def _add_table(
-    source: Source, views: dict[str, str], name: str, columns: list[tuple[str, str]]
-) -> str:
-    space = source.space
-    key = columns[0][1]
-    kinds = [space.types(views[table])[column] for table, column in columns]
-    is_alike = len(set(kinds)) == 1
-    parts = []
-    for (table, column), kind in zip(columns, kinds, strict=True):
-        cell = f"c.{quote(column)}"
-        value = cell if is_alike else as_text(cell, kind)
-        parts.append(f"SELECT {value} AS id FROM {views[table]} c WHERE {cell} IS NOT NULL")
-    ids = f"SELECT DISTINCT id FROM ({' UNION ALL '.join(parts)})"
-    value = "id"
-    kind_of_key = source.schema.table(columns[0][0]).columns[key].type
-    if not is_alike:
-        kind_of_key = "string"
-    elif kinds[0] == "DOUBLE" and space.value(
-        f"SELECT bool_and(id % 1 = 0 AND abs(id) < 2 ** 53) FROM ({ids})"
-    ):
-        # a NULL makes pandas store them as floats
-        value = "id::BIGINT"
-        kind_of_key = "integer"
-    relation = space.create("TABLE", f"SELECT {value} AS {quote(key)} FROM ({ids}) ORDER BY 1")
-    source.tables[name] = SourceTable(relation)
-    source.schema.tables[name] = TableSchema(
-        primary_key=[key], foreign_keys=[], time=None, columns={key: ColumnSchema(type=kind_of_key)}
-    )
-    source.note(name, key, "ids given a table", space.value(f"SELECT count(*) FROM {relation}"))
-    return relation
-
-
-def _add_key(source: Source, table: str, key: ForeignKey) -> None:
-    schema = source.schema.table(table)
-    keys = (
-        schema.foreign_keys if schema.gives("foreign_keys") else source.tables[table].foreign_keys
-    )
-    keys[:] = [*(other for other in keys if other.columns != key.columns), key]
-
-
-def join_condition(space: Workspace, child: str, parent: str, key: ForeignKey) -> str:
-    """SQL that matches the relation `child`, as c, with `parent`, as p, by value."""
-    own = space.types(child)
-    theirs = space.types(parent)
-    tests = []
-    for column, target in zip(key.columns, key.parent_columns, strict=True):
-        sides = [(f"c.{quote(column)}", own[column]), (f"p.{quote(target)}", theirs[target])]
-        kinds = [kind for _, kind in sides]
-        alike = kinds[0] == kinds[1] or all(map(sql.is_integer, kinds))
-        tests.append(" = ".join(value if alike else as_text(value, kind) for value, kind in sides))
-    return " AND ".join(tests)
-
-
 class Keys:
     """Fills in the keys of a source's schema. `views` holds each table in its final types."""
 
@@ -203,8 +78,8 @@ class Keys:
         return None
 
     def _guess_key(self, name: str, samples: Samples) -> list[str]:
-        own = [stem + word for word in (*KEY_WORDS, *_SURE_KEYS) for stem in ("", *stems(name))]
-        named = [c for wanted in own for c in self.columns[name] if squash(c) == wanted]
+        titles = [stem + word for word in (*KEY_WORDS, *_SURE_KEYS) for stem in ("", *stems(name))]
+        named = [c for title in titles for c in self.columns[name] if squash(c) == title]
         first = self.columns[name][0]
         for column in dict.fromkeys([*named, first]):
             surely = squash(column).endswith(_SURE_KEYS) and column in named
@@ -214,7 +89,8 @@ class Keys:
             keylike = column in named or last in KEY_WORDS or last.endswith(("key", "uid"))
             if not (keylike or self._is_shared(name, column, samples)):
                 continue
-            if not (flaw := self._flaw(name, [column])):
+            flaw = self._flaw(name, [column])
+            if not flaw:
                 return [column]
             if surely:
                 warn(f"{name}.{column} is not taken as the primary key, since it {flaw}.")
@@ -273,6 +149,136 @@ class Keys:
     def _require_columns(self, name: str, columns: Iterable[str], field: str) -> None:
         for column in columns:
             require_known(column, self.columns[name], f"kept column of {name}", field)
+
+
+def join_condition(space: Workspace, child: str, parent: str, key: ForeignKey) -> str:
+    """SQL that matches the relation `child`, as c, with `parent`, as p, by value."""
+    child_types = space.types(child)
+    parent_types = space.types(parent)
+    tests = []
+    for column, target in zip(key.columns, key.parent_columns, strict=True):
+        child_cell = f"c.{quote(column)}"
+        parent_cell = f"p.{quote(target)}"
+        kinds = {child_types[column], parent_types[target]}
+        if len(kinds) > 1 and not all(map(sql.is_integer, kinds)):
+            child_cell = as_text(child_cell, child_types[column])
+            parent_cell = as_text(parent_cell, parent_types[target])
+        tests.append(f"{child_cell} = {parent_cell}")
+    return " AND ".join(tests)
+
+
+def columns_named(source: Source, name: str, option: str) -> list[tuple[str, str]]:
+    """The (table, column) that is written TABLE.COLUMN, or all that are written COLUMN."""
+    every = [(t, c) for t in source.tables for c in source.space.types(source.tables[t].relation)]
+    qualified = [(table, column) for table, column in every if f"{table}.{column}" == name]
+    matching = qualified or [(table, column) for table, column in every if column == name]
+    if not matching:
+        known = listed([".".join(pair) for pair in every])
+        raise InputError(f"{option}: there is no column {name!r}. Choose from: {known}.")
+    return matching
+
+
+def ask_for_entities(source: Source, options: Sequence[str]) -> None:
+    """Enter each [NAME=]COLUMN of --entity in the schema."""
+    for option in options:
+        name, column = option.split("=", 1) if "=" in option else ("", option)
+        id_columns = columns_named(source, column, "--entity")
+        name = name or table_name(id_columns[0][1])
+        columns = [*source.schema.entities.get(name, ()), *map(".".join, id_columns)]
+        source.schema.entities = source.schema.entities | {name: list(dict.fromkeys(columns))}
+
+
+def repeated_ids(source: Source) -> list[str]:
+    """As TABLE.COLUMN, the columns that are named as ids, and whose values vary and repeat."""
+    return [
+        f"{name}.{column}"
+        for name, table in source.tables.items()
+        for column in source.space.types(table.relation)
+        if name_parts(column)[-1:] == ["id"]
+        and column not in source.schema.table(name).drop
+        and table_name(column).lower() != name.lower()
+        and source.space.value(
+            f"SELECT count(DISTINCT c.{quote(column)}) BETWEEN 2 AND count(c.{quote(column)}) - 1 "
+            f"FROM {table.relation} c"
+        )
+    ]
+
+
+def table_name(column: str) -> str:
+    """The name of a table for the ids in `column`.
+
+    >>> table_name("userId"), table_name("company_id"), table_name("address"), table_name("id")
+    ('users', 'companies', 'addresses', 'ids')
+    """
+    stem = re.sub(r"(?<=.)([_ -](id|Id|ID)|Id|ID)$", "", column)
+    if re.search(r"[^aeiou]y$", stem):
+        return f"{stem[:-1]}ies"
+    return stem + ("es" if stem.endswith(("s", "x", "ch", "sh")) else "s")
+
+
+def entity_views(source: Source, views: dict[str, str]) -> dict[str, str]:
+    """Add the schema's `entities` to `source`, with keys to them. Returns their relations.
+
+    `views` holds the other tables in their final types. An entity has no time of its own: it is
+    known from the first dated row that names it.
+    """
+    wanted = {
+        name: [pair for text in columns for pair in columns_named(source, text, "entities")]
+        for name, columns in source.schema.entities.items()
+    }
+    relations = {}
+    for name, columns in wanted.items():
+        if name.lower() in map(str.lower, source.tables):
+            raise InputError(
+                f"There is a table {name!r} already. Link to it under foreign_keys in the schema "
+                "file, or name the new one: --entity NAME=COLUMN."
+            )
+        if not columns or any(column not in source.space.types(views[t]) for t, column in columns):
+            raise InputError(f"entities: {name} needs a column, and none that is dropped.")
+        relations[name] = _add_table(source, views, name, columns)
+        for table, column in columns:
+            _add_key(source, table, ForeignKey(columns=[column], parent=name))
+    return relations
+
+
+def _add_table(
+    source: Source, views: dict[str, str], name: str, columns: list[tuple[str, str]]
+) -> str:
+    space = source.space
+    key = columns[0][1]
+    kinds = [space.types(views[table])[column] for table, column in columns]
+    is_alike = len(set(kinds)) == 1
+    selects = []
+    for (table, column), kind in zip(columns, kinds, strict=True):
+        cell = f"c.{quote(column)}"
+        value = cell if is_alike else as_text(cell, kind)
+        selects.append(f"SELECT {value} AS id FROM {views[table]} c WHERE {cell} IS NOT NULL")
+    ids = f"SELECT DISTINCT id FROM ({' UNION ALL '.join(selects)})"
+    value = "id"
+    kind_of_key = source.schema.table(columns[0][0]).columns[key].type
+    if not is_alike:
+        kind_of_key = "string"
+    elif kinds[0] == "DOUBLE" and space.value(
+        f"SELECT bool_and(id % 1 = 0 AND abs(id) < 2 ** 53) FROM ({ids})"
+    ):
+        # a NULL makes pandas store them as floats
+        value = "id::BIGINT"
+        kind_of_key = "integer"
+    relation = space.create("TABLE", f"SELECT {value} AS {quote(key)} FROM ({ids}) ORDER BY 1")
+    source.tables[name] = SourceTable(relation)
+    source.schema.tables[name] = TableSchema(
+        primary_key=[key], foreign_keys=[], time=None, columns={key: ColumnSchema(type=kind_of_key)}
+    )
+    source.note(name, key, "ids given a table", space.value(f"SELECT count(*) FROM {relation}"))
+    return relation
+
+
+def _add_key(source: Source, table: str, key: ForeignKey) -> None:
+    schema = source.schema.table(table)
+    keys = (
+        schema.foreign_keys if schema.gives("foreign_keys") else source.tables[table].foreign_keys
+    )
+    keys[:] = [*(other for other in keys if other.columns != key.columns), key]
 
 
 def _spelt(name: str, known: Iterable[str]) -> str:

@@ -11,15 +11,24 @@ from rdl_pemix.errors import listed, warn
 from rdl_pemix.sources.schema_file import ForeignKey, key_columns
 from rdl_pemix.sources.source import Source
 
+KEY_WORDS = ("id", "key", "code", "no", "number", "uuid")
+
 _SAMPLED = 1000
 _LONGEST_KEY = 64
-
-KEY_WORDS = ("id", "key", "code", "no", "number", "uuid")
 _SELF_WORDS = ("parent", "manager", "supervisor", "referrer")
 _SELF_NAMES = ("reportsto", "boss", "manager", "supervisor", "parent")
 _MIN_FOUND = 0.5  # of a proposed foreign key's values
-_BARE_NAME, _KEYS_NAME = 1, 2  # how strongly a name points at a table; a longer match is higher
 _TOKEN_LENGTH = 16  # values this long, such as UUIDs, do not coincide by chance
+
+# How strongly a name points at a table; a longer match is higher.
+_BARE_NAME = 1
+_KEYS_NAME = 2
+
+
+def as_text(value: str, kind: str) -> str:
+    """SQL for a key's value as text, in which 7.0 and 7 agree."""
+    text = f"{value}::VARCHAR"
+    return rf"regexp_replace({text}, '\.0$', '')" if sql.is_float(kind) else text
 
 
 class Overlap(NamedTuple):
@@ -49,7 +58,8 @@ class Samples:
         for name, view in self.views.items():
             types = self.space.types(view)
             for columns in alike(types, types.get):
-                if (kind := types[columns[0]]) == "DOUBLE":
+                kind = types[columns[0]]
+                if kind == "DOUBLE":
                     cells = stacked(view, columns)
                     whole = self.space.by_column(columns, "bool_and(v % 1 = 0)", cells)
                     columns = [column for column in columns if whole.get(column) == [True]]
@@ -85,12 +95,6 @@ class Samples:
         return [Overlap(*row) for row in rows]
 
 
-def as_text(value: str, kind: str) -> str:
-    """SQL for a key's value as text, in which 7.0 and 7 agree."""
-    text = f"{value}::VARCHAR"
-    return rf"regexp_replace({text}, '\.0$', '')" if sql.is_float(kind) else text
-
-
 class _Match(NamedTuple):
     found: float  # the share of the column's values that are in the parent
     spread: float  # how many parents they name, of as many as they could
@@ -119,7 +123,8 @@ class Links:
                 if parent := self._by_name(name, column):
                     self._link(name, column, parent)
         for name in unnamed:
-            if (first := next(iter(self.types[name]))) in self._unlinked(name):
+            first = next(iter(self.types[name]))
+            if first in self._unlinked(name):
                 self.keys[name] = first
         possible = self._by_values(names)
         loose = []
@@ -210,16 +215,16 @@ class Links:
 
     def _match(self, name: str, column: str, parent: str) -> _Match:
         key = self.keys[parent]
-        own = as_text(f"c.{quote(column)}", self.types[name][column])
-        theirs = as_text(f"p.{quote(key)}", self.types[parent][key])
-        values, found, distinct = self.space.row(
-            f"""SELECT count(*), count({theirs}), count(DISTINCT {theirs})
-                FROM {self.views[name]} c LEFT JOIN {self.views[parent]} p ON {own} = {theirs}
+        cell = as_text(f"c.{quote(column)}", self.types[name][column])
+        target = as_text(f"p.{quote(key)}", self.types[parent][key])
+        values, matched, distinct = self.space.row(
+            f"""SELECT count(*), count({target}), count(DISTINCT {target})
+                FROM {self.views[name]} c LEFT JOIN {self.views[parent]} p ON {cell} = {target}
                 WHERE c.{quote(column)} IS NOT NULL"""
         )
         if not values:
             return _Match(1, 1)
-        return _Match(found / values, distinct / max(1, min(values, self.rows[parent])))
+        return _Match(matched / values, distinct / max(1, min(values, self.rows[parent])))
 
     def _rank(self, name: str, column: str, parent: str) -> int:
         """How strongly a column's name points at a table; 0 for not at all."""
@@ -240,7 +245,8 @@ class Links:
             return _KEYS_NAME if extends and target not in (*KEY_WORDS, "rowid", "pk") else 0
         # TPC-H's style gives each table a prefix: o_custkey refers to c_custkey.
         first, *rest = words(self.keys[parent]) or [""]
-        if endings & ({target, "".join(rest) if len(first) < 3 else ""} - {*KEY_WORDS}):
+        unprefixed = "".join(rest) if len(first) < 3 else ""
+        if endings & ({target, unprefixed} - set(KEY_WORDS)):
             return _KEYS_NAME
         to_self = whole in _SELF_NAMES or (
             parts[:1] and parts[0] in _SELF_WORDS and parts[-1] == "id"
@@ -254,9 +260,11 @@ class Links:
     def _by_values(self, names: list[str]) -> dict[tuple[str, str], list[str]]:
         """Link the columns whose values can only be keys. Returns others' possible parents."""
         free = {(name, column) for name in names for column in self._features(name)}
+        if not free:
+            return {}
         sure: dict[tuple[str, str], list[str]] = {}
         possible: dict[tuple[str, str], list[str]] = {}
-        for parent, key in self.keys.items() if free else ():
+        for parent, key in self.keys.items():
             if self.types[parent][key] not in ("BIGINT", "VARCHAR"):
                 continue
             if key not in self._unlinked(parent):

@@ -33,6 +33,7 @@ class _Relation(NamedTuple):
 
 
 def read_postgres(source: Source, address: str) -> None:
+    """Add the tables of the database at the URL `address` to `source`, with their keys."""
     try:
         import psycopg
         import sqlalchemy
@@ -74,33 +75,36 @@ def _read_tables(source: Source, connection: Any, inspector: Any) -> None:
         "SET TIME ZONE 'UTC'; SET DateStyle = ISO; SET client_encoding = UTF8"
     )
     relations = [_Relation(*row) for row in connection.exec_driver_sql(_RELATIONS)]
-    found = {name_of(relation.schema, relation.name): relation for relation in relations}
-    owners = _owners(source, found)
-    on_request = {n: Skipped(n, _ON_REQUEST[r.sort]) for n, r in found.items() if r.sort in "vmf"}
-    on_request = {n: entry for n, entry in on_request.items() if owners[n] == n}
+    by_name = {name_of(relation.schema, relation.name): relation for relation in relations}
+    owners = _owners(source, by_name)
+    on_request = {
+        name: Skipped(name, _ON_REQUEST[relation.sort])
+        for name, relation in by_name.items()
+        if relation.sort in _ON_REQUEST and owners[name] == name
+    }
     tables = [
         name
-        for name in found
+        for name in by_name
         if name not in on_request and (owners[name] == name or name in source.schema.tables)
     ]
     for name in source.wanted(tables, on_request):
-        oid, schema, table = found[name][:3]
+        oid, schema, table = by_name[name][:3]
         columns = inspector.get_columns(table, schema)
         check_columns([column["name"] for column in columns], f"Table {name!r}")
         rows = f"{quote(schema)}.{quote(table)}"
         if any(relation.inherits == oid for relation in relations):
-            members = [found[other].oid for other in found if owners[other] == name]
+            members = [by_name[other].oid for other in by_name if owners[other] == name]
             rows += f" WHERE tableoid::bigint IN ({', '.join(map(str, members))})"
             source.note(name, None, "inheriting tables read as part of it", len(members) - 1)
-        if found[name].has_row_security:
+        if by_name[name].has_row_security:
             source.note(name, None, "table limited by row security", 1)
             warn(
                 f"Row security may hide rows of {name} from this role, and labels would count them "
                 "as absent. To read all rows, connect as a role with BYPASSRLS."
             )
-        read = _copy(source, connection, name, rows, columns)
-        read.primary_key = inspector.get_pk_constraint(table, schema)["constrained_columns"]
-        read.foreign_keys = [
+        copied = _copy(source, connection, name, rows, columns)
+        copied.primary_key = inspector.get_pk_constraint(table, schema)["constrained_columns"]
+        copied.foreign_keys = [
             ForeignKey(
                 columns=key["constrained_columns"],
                 parent=name_of(key["referred_schema"], key["referred_table"]),
@@ -108,19 +112,19 @@ def _read_tables(source: Source, connection: Any, inspector: Any) -> None:
             )
             for key in inspector.get_foreign_keys(table, schema, postgresql_ignore_search_path=True)
         ]
-        source.tables[name] = read
+        source.tables[name] = copied
 
 
-def _owners(source: Source, found: dict[str, _Relation]) -> dict[str, str]:
+def _owners(source: Source, relations: dict[str, _Relation]) -> dict[str, str]:
     """For each table, the one table that takes its rows: a SELECT also gives those of its heirs.
 
     An heir that adds nothing is a partition of its parent, unless the schema file lists it.
     """
-    names = {relation.oid: name for name, relation in found.items()}
+    names = {relation.oid: name for name, relation in relations.items()}
 
     def owner(name: str) -> str:
         given = source.schema.tables.get(name)
-        relation = found[name]
+        relation = relations[name]
         apart = not given.ignore if given else relation.stands_alone
         if relation.inherits is None or apart:
             return name
@@ -128,7 +132,7 @@ def _owners(source: Source, found: dict[str, _Relation]) -> dict[str, str]:
         parent_given = source.schema.tables.get(parent)
         return name if parent_given and parent_given.ignore else parent
 
-    return {name: owner(name) for name in found}
+    return {name: owner(name) for name in relations}
 
 
 def _copy(
@@ -184,5 +188,5 @@ def _plan(kind: Any) -> tuple[str, str | None]:
         (types.ARRAY, "array_to_json({}::text[])", "JSON::VARCHAR[]"),
         (types.LargeBinary, "encode({}, 'hex')", "VARCHAR::BLOB"),
     ]
-    matches = ((export, duck) for sort, export, duck in plans if isinstance(kind, sort))
+    matches = ((export, duck) for family, export, duck in plans if isinstance(kind, family))
     return next(matches, ("{}::text", "VARCHAR"))

@@ -1,4 +1,4 @@
-"""Choosing the reader for a source. A DuckDB file needs none, and is attached read-only."""
+"""Opening a source with the reader that fits it. A DuckDB file is attached read-only."""
 
 from os import PathLike
 from pathlib import Path
@@ -18,63 +18,7 @@ from rdl_pemix.sources.source import Skipped, Source, SourceTable, check_columns
 from rdl_pemix.sources.sqlite import read_sqlite
 
 _IN_ORIGIN = "WHERE database_name = 'origin'"
-
 _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
-
-
-def attach(space: Workspace, path: Path, read_only: bool = True) -> None:
-    """Attach the file at `path` to `space` as `origin`."""
-    try:
-        space.connection.execute(f"ATTACH {literal(str(path))} AS origin (READ_ONLY {read_only})")
-        # Its tables may name its own macros and types.
-        space.connection.execute("SET search_path = 'scratch.main,origin.main'")
-    except duckdb.Error as error:
-        raise InputError(f"Cannot open {path}: {error}") from error
-
-
-def relations(space: Workspace, sort: Literal["table", "view"]) -> dict[str, tuple[str, str]]:
-    """The schema and the name of each table or view of `origin`, under the name that we give it."""
-    query = f"SELECT schema_name, {sort}_name FROM duckdb_{sort}s() {_IN_ORIGIN} AND NOT internal"
-    return {_name_of(*row): (row[0], row[1]) for row in space.rows(f"{query} ORDER BY ALL")}
-
-
-def _name_of(schema: str, table: str) -> str:
-    return table if schema == "main" else f"{schema}.{table}"
-
-
-def read_duckdb(source: Source, path: Path) -> None:
-    """Add the tables of the file at `path` to `source`, with their declared keys."""
-    space = source.space
-    attach(space, path)
-    tables, views = (
-        {name: f"origin.{quote(schema)}.{quote(table)}" for name, (schema, table) in named.items()}
-        for named in (relations(space, "table"), relations(space, "view"))
-    )
-    for name in source.wanted(tables, {view: Skipped(view, "view") for view in views}):
-        relation = tables.get(name) or _copy_view(source, name, views[name])
-        check_columns(list(space.types(relation)), f"Table {name!r}")
-        source.tables[name] = SourceTable(relation)
-    for schema, table, sort, columns, parent, parent_columns in space.rows(
-        f"""SELECT schema_name, table_name, constraint_type, constraint_column_names,
-            referenced_table, referenced_column_names FROM duckdb_constraints() {_IN_ORIGIN}"""
-    ):
-        if (declared := source.tables.get(_name_of(schema, table))) is None:
-            continue
-        if sort == "PRIMARY KEY":
-            declared.primary_key = columns
-        elif sort == "FOREIGN KEY":
-            parent = _name_of(schema, parent)
-            key = ForeignKey(columns=columns, parent=parent, parent_columns=parent_columns)
-            declared.foreign_keys.append(key)
-
-
-def _copy_view(source: Source, name: str, view: str) -> str:
-    """A view may give other rows, or another order, each time that it runs."""
-    try:
-        return source.space.create("TABLE", f"FROM {view}")
-    except duckdb.Error as error:
-        cause = str(error).splitlines()[0]
-        raise InputError(f"Cannot read the view {name!r}: {cause} Leave it out.") from error
 
 
 def open_source(location: str | Path | Frames, space: Workspace, schema: SchemaFile) -> Source:
@@ -83,7 +27,8 @@ def open_source(location: str | Path | Frames, space: Workspace, schema: SchemaF
     _trace_origin(source, location)
     unread = [entry for entry in source.skipped if entry.what not in ("document", "ignored table")]
     if unread:
-        message = f"Not read: {listed([f'{entry.name} ({entry.what})' for entry in unread])}."
+        described = [f"{entry.name} ({entry.what})" for entry in unread]
+        message = f"Not read: {listed(described)}."
         if name := next((entry.include for entry in unread if entry.include), None):
             message += (
                 f" To read one, such as {name!r}, pass its name to `import --include`, or list it "
@@ -91,21 +36,6 @@ def open_source(location: str | Path | Frames, space: Workspace, schema: SchemaF
             )
         warn(message)
     return source
-
-
-def _trace_origin(source: Source, location: str | Path | Frames) -> None:
-    """Note who may read the tables, and whether they were filled."""
-    if isinstance(location, str | PathLike) and is_address(location):
-        source.access = OWNER_ONLY  # the server lets in only those with a role
-        return
-    path = source.space.folder
-    if on_disk := isinstance(location, str | PathLike):
-        path = Path(location).expanduser().resolve()
-    for table in source.tables.values():
-        files = [file.resolve() for file in table.files] or [path]
-        table.provenance = Provenance.of_all(provenance_of_file(file, path) for file in files)
-        if on_disk:
-            source.access |= Access.of(files)
 
 
 def _read(location: str | Path | Frames, space: Workspace, schema: SchemaFile) -> Source:
@@ -136,3 +66,74 @@ def _read(location: str | Path | Frames, space: Workspace, schema: SchemaFile) -
     else:
         raise InputError(f"{location} is not {_SOURCES}. Name delimited text .csv.")
     return source
+
+
+def _trace_origin(source: Source, location: str | Path | Frames) -> None:
+    """Note who may read the tables, and whether they were filled."""
+    if isinstance(location, str | PathLike) and is_address(location):
+        source.access = OWNER_ONLY  # the server lets in only those with a role
+        return
+    path = source.space.folder
+    if isinstance(location, str | PathLike):
+        path = Path(location).expanduser().resolve()
+    for table in source.tables.values():
+        files = [file.resolve() for file in table.files] or [path]
+        table.provenance = Provenance.of_all(provenance_of_file(file, path) for file in files)
+        if isinstance(location, str | PathLike):
+            source.access |= Access.of(files)
+
+
+def read_duckdb(source: Source, path: Path) -> None:
+    """Add the tables of the file at `path` to `source`, with their declared keys."""
+    space = source.space
+    attach(space, path)
+    tables, views = (
+        {name: f"origin.{quote(schema)}.{quote(table)}" for name, (schema, table) in named.items()}
+        for named in (relations(space, "table"), relations(space, "view"))
+    )
+    for name in source.wanted(tables, {view: Skipped(view, "view") for view in views}):
+        relation = tables.get(name) or _copy_view(source, name, views[name])
+        check_columns(list(space.types(relation)), f"Table {name!r}")
+        source.tables[name] = SourceTable(relation)
+    for schema, table, constraint, columns, parent, parent_columns in space.rows(
+        f"""SELECT schema_name, table_name, constraint_type, constraint_column_names,
+            referenced_table, referenced_column_names FROM duckdb_constraints() {_IN_ORIGIN}"""
+    ):
+        declared = source.tables.get(_name_of(schema, table))
+        if declared is None:
+            continue
+        if constraint == "PRIMARY KEY":
+            declared.primary_key = columns
+        elif constraint == "FOREIGN KEY":
+            parent = _name_of(schema, parent)
+            key = ForeignKey(columns=columns, parent=parent, parent_columns=parent_columns)
+            declared.foreign_keys.append(key)
+
+
+def attach(space: Workspace, path: Path, read_only: bool = True) -> None:
+    """Attach the file at `path` to `space` as `origin`."""
+    try:
+        space.connection.execute(f"ATTACH {literal(str(path))} AS origin (READ_ONLY {read_only})")
+        # Its tables may name its own macros and types.
+        space.connection.execute("SET search_path = 'scratch.main,origin.main'")
+    except duckdb.Error as error:
+        raise InputError(f"Cannot open {path}: {error}") from error
+
+
+def relations(space: Workspace, sort: Literal["table", "view"]) -> dict[str, tuple[str, str]]:
+    """The schema and the name of each table or view of `origin`, under the name that we give it."""
+    query = f"SELECT schema_name, {sort}_name FROM duckdb_{sort}s() {_IN_ORIGIN} AND NOT internal"
+    return {_name_of(*row): (row[0], row[1]) for row in space.rows(f"{query} ORDER BY ALL")}
+
+
+def _name_of(schema: str, table: str) -> str:
+    return table if schema == "main" else f"{schema}.{table}"
+
+
+def _copy_view(source: Source, name: str, view: str) -> str:
+    """A view may give other rows, or another order, each time that it runs."""
+    try:
+        return source.space.create("TABLE", f"FROM {view}")
+    except duckdb.Error as error:
+        cause = str(error).splitlines()[0]
+        raise InputError(f"Cannot read the view {name!r}: {cause} Leave it out.") from error

@@ -53,7 +53,7 @@ def _warn_of_dates_in_timeless_tables(source: Source, tables: Mapping[str, str])
     firsts = [source.space.value(f"SELECT epoch(min({TIME})) FROM {t}") for t in tables.values()]
     start = min((first for first in firsts if first is not None), default=None)
     among = "true" if start is None else f"epoch(d) > {start}"
-    found = [
+    dates = [
         f"{name}.{column}"
         for name, rows in tables.items()
         if not source.schema.table(name).is_dated
@@ -64,10 +64,10 @@ def _warn_of_dates_in_timeless_tables(source: Source, tables: Mapping[str, str])
             "LIMIT 1"
         )
     ]
-    if found:
+    if dates:
         warn(
             f"These dates are in tables without a time, whose rows every prediction sees: "
-            f"{listed(found)}. {_HIDDEN} If a row appears only at that date, make it the `time`."
+            f"{listed(dates)}. {_HIDDEN} If a row appears only at that date, make it the `time`."
         )
 
 
@@ -104,8 +104,8 @@ def _warn_of_stray_times(source: Source, tables: Mapping[str, str]) -> None:
     spans = {name: span for name, span in spans.items() if span}
     for name, (first, low, high, last) in spans.items():
         margin = max(high - low, timedelta(days=365))
-        for stray in [first] * (low - first > margin) + [last] * (last - high > margin):
-            if not any(span[1] <= stray <= span[2] for span in spans.values()):
+        for stray, gap in ((first, low - first), (last, last - high)):
+            if gap > margin and not any(span[1] <= stray <= span[2] for span in spans.values()):
                 warn(
                     f"{name}.{source.schema.table(name).time} holds {stray}, far from most of its "
                     f"times ({low:%Y-%m-%d} to {high:%Y-%m-%d}). If that is a mistake, mend it or "
@@ -150,7 +150,8 @@ def _warn_of_lone_tables(source: Source, tables: Mapping[str, str]) -> None:
         if key.parent != name
         for end in (name, key.parent)
     }
-    if len(tables) > 1 and (lone := [name for name in tables if name not in linked]):
+    lone = [name for name in tables if name not in linked]
+    if lone and len(tables) > 1:
         warn(
             f"Linked to no other table, so of no use in predicting for another: {listed(lone)}. In "
             "the schema file, add foreign_keys or set `ignore: true`."

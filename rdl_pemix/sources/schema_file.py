@@ -10,9 +10,6 @@ from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from rdl_pemix.data.manifests import Strict, read_yaml, validated
 
-Names = Annotated[
-    list[str], BeforeValidator(lambda v: [] if v is None else [v] if isinstance(v, str) else v)
-]
 ColumnType = Literal[
     "integer", "number", "boolean", "timestamp", "string", "category", "text", "tags"
 ]
@@ -34,7 +31,18 @@ _HEADER = """\
 """
 
 
+def _as_list(names: Any) -> Any:
+    if names is None:
+        return []
+    return [names] if isinstance(names, str) else names
+
+
+Names = Annotated[list[str], BeforeValidator(_as_list)]
+
+
 class ColumnSchema(Strict):
+    """A column's type, and how its values are spelt."""
+
     type: ColumnType | None = None
     nulls: Names | None = None
     format: str | None = None
@@ -45,16 +53,16 @@ class ColumnSchema(Strict):
 
 
 class ForeignKey(Strict):
+    """Columns that name a row of the table `parent`."""
+
     columns: Names = Field(min_length=1)
     parent: str
     parent_columns: Names = []  # by default the parent's primary key
 
 
-def key_columns(primary_key: list[str], foreign_keys: list[ForeignKey]) -> set[str]:
-    return {*primary_key, *(column for key in foreign_keys for column in key.columns)}
-
-
 class TableSchema(Strict):
+    """A table's layout in its file, its keys, its time and its columns."""
+
     ignore: bool = False
     delimiter: str | None = Field(default=None, min_length=1, max_length=1)
     quote: Literal['"', "'", ""] | None = None
@@ -77,10 +85,13 @@ class TableSchema(Strict):
         return bool(self.time or self.time_from)
 
     def gives(self, *fields: str) -> bool:
+        """Whether any of the `fields` was set, if only to null."""
         return bool(self.model_fields_set.intersection(fields))
 
 
 class SchemaFile(Strict):
+    """The schemas of all tables, and the settings that they share."""
+
     format_version: Literal[1] = 1
     name: str | None = None
     val_timestamp: str | datetime | date | None = None
@@ -93,6 +104,7 @@ class SchemaFile(Strict):
     tables: dict[str, TableSchema] = {}
 
     def table(self, name: str) -> TableSchema:
+        """The schema of the table `name`. An empty one is added if there is none."""
         return self.tables.setdefault(name, TableSchema())
 
 
@@ -106,23 +118,13 @@ def read_schema(content: SchemaLike, **options: str | None) -> SchemaFile:
     return validated(SchemaFile, schema.model_dump(exclude_unset=True) | given, "Options")
 
 
-class _Line(dict[str, Any]):
-    """A mapping that is written on one line."""
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_line(self, data: _Line | list[Any]) -> yaml.Node:
-        if isinstance(data, _Line):
-            return self.represent_mapping("tag:yaml.org,2002:map", data, flow_style=True)
-        flat = not any(isinstance(item, dict) for item in data)
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
-
-
-_Dumper.add_representer(_Line, _Dumper.represent_line)
-_Dumper.add_representer(list, _Dumper.represent_line)
+def key_columns(primary_key: list[str], foreign_keys: list[ForeignKey]) -> set[str]:
+    """All columns that are part of any of these keys."""
+    return {*primary_key, *(column for key in foreign_keys for column in key.columns)}
 
 
 def write_schema(path: Path, schema: SchemaFile) -> None:
+    """Write a completed `schema` as YAML for a user to edit."""
     content = {"format_version": 1, **schema.model_dump(mode="json", exclude_defaults=True)}
     for name, table in schema.tables.items():
         if name in schema.entities:
@@ -147,3 +149,19 @@ def write_schema(path: Path, schema: SchemaFile) -> None:
         }
     text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=200)
     path.write_text(_HEADER + text, encoding="utf-8")
+
+
+class _Line(dict[str, Any]):
+    """A mapping that is written on one line."""
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_line(self, data: _Line | list[Any]) -> yaml.Node:
+        if isinstance(data, _Line):
+            return self.represent_mapping("tag:yaml.org,2002:map", data, flow_style=True)
+        flat = not any(isinstance(item, dict) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=flat)
+
+
+_Dumper.add_representer(_Line, _Dumper.represent_line)
+_Dumper.add_representer(list, _Dumper.represent_line)

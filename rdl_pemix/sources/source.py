@@ -40,6 +40,8 @@ class TextLayout(NamedTuple):
 
 @dataclass
 class SourceTable:
+    """A table as it was read: its relation in the workspace, and what its source declares."""
+
     relation: str
     untyped: set[str] = field(default_factory=set)  # text that may spell numbers
     decimal: str | None = "."  # what to assume of 1.234 if nothing else tells
@@ -57,6 +59,8 @@ class SourceTable:
 
 @dataclass
 class Source:
+    """The tables that were read, their schema, and what was changed or skipped on the way."""
+
     name: str
     space: Workspace
     schema: SchemaFile
@@ -74,6 +78,7 @@ class Source:
         )
 
     def note(self, table: str, column: str | None, what: str, count: int) -> None:
+        """Record a change to `count` values or rows, unless there were none."""
         if count:
             self.changes.append(Change(table, column, what, int(count)))
 
@@ -107,6 +112,7 @@ class Source:
 
 
 def check_distinct(names: Sequence[str], where: str, what: str) -> None:
+    """Refuse `names` that repeat, in whatever letter case."""
     # DuckDB and some file systems ignore letter case, and would rename one of them silently.
     for name, count in Counter(name.lower() for name in names).items():
         if count > 1:
@@ -114,5 +120,6 @@ def check_distinct(names: Sequence[str], where: str, what: str) -> None:
 
 
 def check_columns(names: Sequence[str], where: str) -> None:
+    """Refuse a table with too many columns, or with two of one name."""
     check_limit("columns", len(names), where)
     check_distinct(names, where, "column")

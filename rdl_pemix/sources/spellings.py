@@ -66,6 +66,7 @@ _RANGES = {
 
 
 def matches(text: str, pattern: str) -> str:
+    """SQL for whether the whole of `text` matches the regular expression `pattern`."""
     return f"regexp_full_match({text}, {literal(pattern)})"
 
 
@@ -89,15 +90,15 @@ def without_unit(text: str, unit: str | None) -> str:
 
 
 def whole_number(plain: str) -> str:
-    """Exact, and NULL where DuckDB's own cast would round."""
+    """SQL for a `plain_number` as an exact integer, and NULL where DuckDB's cast would round."""
     digits = rf"regexp_extract({plain}, '^([+-]?\d+)(\.0*)?$', 1)"
     return f"TRY_CAST({digits} AS BIGINT)"
 
 
 def timestamp(text: str, format: str | None, zone: str | None = None) -> str:
-    """UTC. Without a format, only spellings that have one meaning are read, and d.m.Y.
+    """SQL for the time in UTC that `text` spells. `zone` is that of values that give no offset.
 
-    `zone` is that of the values that give no offset.
+    Without a `format`, only spellings that have one meaning are read, and d.m.Y.
     """
     text = f"trim({text})"
     if format in _UNIX_UNITS:

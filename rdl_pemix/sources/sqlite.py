@@ -33,6 +33,7 @@ def open_sqlite(path: Path) -> closing[sqlite3.Connection]:
 
 
 def read_sqlite(source: Source, path: Path) -> None:
+    """Add the tables of the file at `path` to `source`, with their declared keys."""
     try:
         with open_sqlite(path) as database:
             database.execute("BEGIN")  # one snapshot for all tables
@@ -51,15 +52,15 @@ def read_sqlite(source: Source, path: Path) -> None:
 
 def find_tables(database: sqlite3.Connection) -> tuple[list[str], dict[str, Skipped]]:
     """Ordinary tables, and views and virtual tables. pragma_table_list would need SQLite 3.37."""
-    found = database.execute(
+    entries = database.execute(
         "SELECT name, CASE WHEN type = 'table' AND coalesce(rootpage, 0) = 0 THEN 'virtual table' "
         "ELSE type END FROM sqlite_master WHERE type IN ('table', 'view') "
         "AND substr(name, 1, 7) <> 'sqlite_' ORDER BY name"
     ).fetchall()
-    virtual = [name for name, sort in found if sort == "virtual table"]
+    virtual = [name for name, kind in entries if kind == "virtual table"]
     shadows = {f"{name}_{suffix}" for name in virtual for suffix in _SHADOW_SUFFIXES}
-    tables = [name for name, sort in found if sort == "table" and name not in shadows]
-    return tables, {name: Skipped(name, sort) for name, sort in found if sort != "table"}
+    tables = [name for name, kind in entries if kind == "table" and name not in shadows]
+    return tables, {name: Skipped(name, kind) for name, kind in entries if kind != "table"}
 
 
 def row_address(database: sqlite3.Connection, name: str) -> list[str]:
@@ -113,7 +114,8 @@ def _read_table(source: Source, database: sqlite3.Connection, name: str) -> Sour
     relation = space.create("TABLE", "FROM batch")
     rows = scan(database, name, map(quote, columns))
     while batch := rows.fetchmany(_BATCH_ROWS):
-        arrays = [_array(*pair) for pair in zip(zip(*batch, strict=True), fields, strict=True)]
+        by_column = zip(*batch, strict=True)
+        arrays = [_array(values, field) for values, field in zip(by_column, fields, strict=True)]
         space.connection.register("batch", pa.table(arrays, schema=schema))
         space.connection.execute(f"INSERT INTO {relation} FROM batch")
 
@@ -128,10 +130,12 @@ def _is_text(declared: str) -> bool:
 
 def _array(values: tuple[Any, ...], field: pa.Field) -> pa.Array:
     if field.type == pa.string():
-        values = tuple(
-            v if v is None else v.hex() if isinstance(v, bytes) else str(v) for v in values
-        )
+        values = tuple(None if value is None else _as_text(value) for value in values)
     return pa.array(values, field.type)
+
+
+def _as_text(value: Any) -> str:
+    return value.hex() if isinstance(value, bytes) else str(value)
 
 
 def _foreign_keys(database: sqlite3.Connection, name: str) -> list[ForeignKey]:

@@ -23,36 +23,30 @@ _MOSTLY = 0.5  # above this share of numbers or dates, the exceptions are worth 
 _SOME = 0.2
 
 
-def real_values(relation: str, columns: Sequence[str], markers: Sequence[str]) -> str:
-    """SQL for the `stacked` cells that are none of the NULL `markers`."""
-    return f"(FROM {stacked(relation, columns)} WHERE NOT list_contains([{literals(markers)}], v))"
+def propose_text_types(source: Source, name: str, columns: Mapping[str, bool]) -> None:
+    """Complete the schema entries of a table's text `columns`, each with whether it is a code."""
+    decimals = _Conventions()
+    orders = _Conventions()
+    space = source.space
+    relation = source.tables[name].relation
+    texts = {c: _TextColumn(source, name, c, is_code) for c, is_code in columns.items()}
+    for group in alike(texts, lambda column: tuple(texts[column].markers)):
+        markers = texts[group[0]].markers
+        for column, values in _glances(space, relation, group, markers).items():
+            texts[column].glance_at(values)
+        # Words have about as many shapes as values, so they are kept apart, and seldom asked.
+        for batch in alike(group, lambda column: texts[column].is_plain or column):
+            shapes = _Shapes(space, relation, batch, markers)
+            for column in batch:
+                texts[column].shapes = shapes
+    for text in texts.values():
+        text.propose_type(decimals, orders)
+    _settle_decimals(source, name, decimals)
+    _settle_date_orders(source, orders)
+    _propose_markers(source, name, texts)
 
 
-def least_meeting(conditions: Sequence[str]) -> str:
-    """SQL for the least `v` that meets each condition."""
-    return ", ".join(f"min(v) FILTER ({condition})" for condition in conditions)
-
-
-def glances(
-    space: Workspace, relation: str, columns: Sequence[str], markers: Sequence[str]
-) -> dict[str, list[str]]:
-    """The beginnings of each column's first real values."""
-    start = "left(trim(v), 100)"
-    found = {}
-    head = f"(SELECT {', '.join(map(quote, columns))} FROM {relation} LIMIT {_HEAD})"
-    cells = space.arrow(f"SELECT k, {start} AS v FROM {real_values(head, columns, markers)}")
-    lists = cells.group_by("k", use_threads=False).aggregate([("v", "list")])
-    first = dict(zip(lists["k"].to_pylist(), lists["v_list"], strict=True))
-    has_more = space.value(f"SELECT count(*) FROM {head}") == _HEAD
-    for place, column in enumerate(columns):
-        found[column] = first[place].values[:_GLANCE].to_pylist() if place in first else []
-        if has_more and len(found[column]) < _GLANCE:
-            query = f"SELECT {start} FROM {real_values(relation, [column], markers)}"
-            found[column] = [value for (value,) in space.rows(f"{query} LIMIT {_GLANCE}")]
-    return found
-
-
-class Shapes:
+class _Shapes:
     """The least value of each shape in some columns: 12.50 and 37.90 are of one shape.
 
     What makes a value a number is its shape, so these few answer for all.
@@ -63,7 +57,7 @@ class Shapes:
     ) -> None:
         self._space = space
         self._columns = columns
-        self._cells = real_values(relation, columns, markers)
+        self._cells = _real_values(relation, columns, markers)
         self._answers: dict[tuple[str, str], dict[str, list[Any]]] = {}
 
     @cached_property
@@ -75,16 +69,17 @@ class Shapes:
 
     def examples(self, column: str, unit: str | None, *conditions: str) -> list[str | None]:
         """For each condition, the least value that meets it once the `unit` is gone."""
-        found = self._ask(least_meeting(conditions), spellings.without_unit("v", unit))
-        return found.get(column, [None] * len(conditions))
+        by_column = self._ask(_least_meeting(conditions), spellings.without_unit("v", unit))
+        return by_column.get(column, [None] * len(conditions))
 
     def units(self, column: str) -> set[str]:
         """The units in the column, with "" for a value that has none."""
-        found = self._ask(f"list(DISTINCT regexp_extract(v, {literal(spellings.UNIT)}))", "v")
-        return set(found.get(column, [[]])[0])
+        by_column = self._ask(f"list(DISTINCT regexp_extract(v, {literal(spellings.UNIT)}))", "v")
+        return set(by_column.get(column, [[]])[0])
 
     def _ask(self, aggregates: str, value: str) -> dict[str, list[Any]]:
-        if (key := (aggregates, value)) not in self._answers:
+        key = (aggregates, value)
+        if key not in self._answers:
             cells = f"(SELECT k, {value} AS v FROM {self._least})"
             self._answers[key] = self._space.by_column(self._columns, aggregates, cells)
         return self._answers[key]
@@ -98,56 +93,8 @@ class _Conventions:
     open: list[tuple["_TextColumn", str]] = field(default_factory=list)  # each with an example
 
 
-def propose_text_types(source: Source, name: str, columns: Mapping[str, bool]) -> None:
-    """Complete the schema entries of a table's text `columns`, each with whether it is a code."""
-    decimals = _Conventions()
-    orders = _Conventions()
-    space = source.space
-    relation = source.tables[name].relation
-    texts = {c: _TextColumn(source, name, c, is_code) for c, is_code in columns.items()}
-    for group in alike(texts, lambda column: tuple(texts[column].markers)):
-        markers = texts[group[0]].markers
-        for column, values in glances(space, relation, group, markers).items():
-            texts[column].glance_at(values)
-        # Words have about as many shapes as values, so they are kept apart, and seldom asked.
-        for part in alike(group, lambda column: texts[column].is_plain or column):
-            shapes = Shapes(space, relation, part, markers)
-            for column in part:
-                texts[column].shapes = shapes
-    for text in texts.values():
-        text.propose_type(decimals, orders)
-    _settle_decimals(source, name, decimals)
-    _settle_date_orders(source, orders)
-    _propose_markers(source, name, texts)
-
-
-def _propose_markers(source: Source, name: str, texts: Mapping[str, "_TextColumn"]) -> None:
-    for text in texts.values():
-        text.spec.type = text.spec.type or "string"
-    asked = [c for c, t in texts.items() if t.spec.nulls is None and (t.untyped or not t.is_text)]
-    if not asked:
-        return
-    cells = stacked(source.tables[name].relation, asked)
-    markers = texts[asked[0]].markers
-    marked = f"(FROM {cells} WHERE list_contains([{literals(markers)}], v))"
-    found = source.space.by_column(asked, "list(DISTINCT v)", marked)
-    empty = []
-    for column in (column for column in asked if column in found):
-        text = texts[column]
-        values = set(found[column][0])
-        text.spec.nulls = sorted(values & set(CLEAR_MARKERS) if text.is_text else values) or None
-        source.tables[name].proposed_markers.add(column)
-        if text.is_text and "" in values:
-            empty.append(text.where)
-    if empty:
-        warn(
-            f"Empty strings are kept as text in {listed(empty)}. If they stand for NULL, list "
-            '"" under nulls in the schema file.'
-        )
-
-
 class _TextColumn:
-    shapes: Shapes
+    shapes: _Shapes
 
     def __init__(self, source: Source, table: str, column: str, is_code: bool) -> None:
         self.source = source
@@ -174,10 +121,10 @@ class _TextColumn:
     def propose_type(self, decimals: _Conventions, orders: _Conventions) -> None:
         spec = self.spec
         numbers = self.numbers
-        dates, endless, rough = map(
-            self._share_like, (spellings.DATE_LIKE, spellings.ENDLESS, spellings.ROUGH_DATE)
-        )
-        dates += endless if dates else 0
+        dates = self._share_like(spellings.DATE_LIKE)
+        if dates:
+            dates += self._share_like(spellings.ENDLESS)
+        rough = self._share_like(spellings.ROUGH_DATE)
         if spec.type == "timestamp" or (
             not spec.type and (spec.format or (dates > _MOSTLY and self._holds_a_date()))
         ):
@@ -221,8 +168,8 @@ class _TextColumn:
 
     def _examples(self, *conditions: str) -> list[str | None]:
         """For each condition, a value that meets it."""
-        firsts = least_meeting(conditions)
-        real = real_values(self.table.relation, [self.column], self.markers)
+        firsts = _least_meeting(conditions)
+        real = _real_values(self.table.relation, [self.column], self.markers)
         return list(self.source.space.row(f"SELECT {firsts} FROM (SELECT DISTINCT v FROM {real})"))
 
     def _shaped(self, *conditions: str) -> list[str | None]:
@@ -235,8 +182,9 @@ class _TextColumn:
 
     def _propose_unit(self) -> None:
         """One currency, which every value has unless the column is known to hold numbers."""
-        found = self.shapes.units(self.column)
-        units = found - {""} if self.spec.type else found
+        units = self.shapes.units(self.column)
+        if self.spec.type:
+            units.discard("")
         self.spec.unit = (units.pop() or None) if len(units) == 1 else None
 
     def _propose_number(self, share: float, decimals: _Conventions) -> None:
@@ -287,7 +235,10 @@ class _TextColumn:
             plain = spellings.plain_number("v", spec.decimal or ".")
             inexact = f"{spellings.whole_number(plain)} IS NULL"
             fraction, huge = self._shaped(inexact, f"{inexact} AND {matches('v', '[+-]?[0-9]+')}")
-            spec.type = "string" if huge else "number" if fraction else "integer"
+            if huge:
+                spec.type = "string"
+            else:
+                spec.type = "number" if fraction else "integer"
 
     def _date_order(self, orders: _Conventions) -> str | None:
         plain, dmy, mdy = (
@@ -305,7 +256,8 @@ class _TextColumn:
         if no_mdy and unread is None:
             return "dmy"  # 13.02.2023, which says nothing of columns written with slashes
         if no_dmy or no_mdy:
-            orders.shown.add(order := "dmy" if no_mdy else "mdy")
+            order = "dmy" if no_mdy else "mdy"
+            orders.shown.add(order)
             return self.source.schema.date_order or order
         if differ:
             orders.open.append((self, differ))
@@ -318,7 +270,8 @@ def _settle_decimals(source: Source, name: str, decimals: _Conventions) -> None:
         assumed = source.tables[name].decimal if "," not in example else None
         if "," in example and column.spec.unit in ("$", "£"):
             assumed = "."
-        if not (mark := source.schema.decimal or shown or assumed):
+        mark = source.schema.decimal or shown or assumed
+        if not mark:
             raise InputError(
                 f"{column.where} holds {example!r}, which may be a fraction or a number in the "
                 "thousands. Name the decimal mark with --decimal . or --decimal ,"
@@ -343,3 +296,59 @@ def _settle_date_orders(source: Source, orders: _Conventions) -> None:
                 "Say which with --date-order dmy or --date-order mdy."
             )
         column.spec.format = order
+
+
+def _propose_markers(source: Source, name: str, texts: Mapping[str, _TextColumn]) -> None:
+    for text in texts.values():
+        text.spec.type = text.spec.type or "string"
+    asked = [c for c, t in texts.items() if t.spec.nulls is None and (t.untyped or not t.is_text)]
+    if not asked:
+        return
+    cells = stacked(source.tables[name].relation, asked)
+    markers = texts[asked[0]].markers
+    marked = f"(FROM {cells} WHERE list_contains([{literals(markers)}], v))"
+    present = source.space.by_column(asked, "list(DISTINCT v)", marked)
+    empty = []
+    for column in asked:
+        if column not in present:
+            continue
+        text = texts[column]
+        values = set(present[column][0])
+        text.spec.nulls = sorted(values & set(CLEAR_MARKERS) if text.is_text else values) or None
+        source.tables[name].proposed_markers.add(column)
+        if text.is_text and "" in values:
+            empty.append(text.where)
+    if empty:
+        warn(
+            f"Empty strings are kept as text in {listed(empty)}. If they stand for NULL, list "
+            '"" under nulls in the schema file.'
+        )
+
+
+def _real_values(relation: str, columns: Sequence[str], markers: Sequence[str]) -> str:
+    """SQL for the `stacked` cells that are none of the NULL `markers`."""
+    return f"(FROM {stacked(relation, columns)} WHERE NOT list_contains([{literals(markers)}], v))"
+
+
+def _least_meeting(conditions: Sequence[str]) -> str:
+    """SQL for the least `v` that meets each condition."""
+    return ", ".join(f"min(v) FILTER ({condition})" for condition in conditions)
+
+
+def _glances(
+    space: Workspace, relation: str, columns: Sequence[str], markers: Sequence[str]
+) -> dict[str, list[str]]:
+    """The beginnings of each column's first real values."""
+    start = "left(trim(v), 100)"
+    beginnings = {}
+    head = f"(SELECT {', '.join(map(quote, columns))} FROM {relation} LIMIT {_HEAD})"
+    cells = space.arrow(f"SELECT k, {start} AS v FROM {_real_values(head, columns, markers)}")
+    lists = cells.group_by("k", use_threads=False).aggregate([("v", "list")])
+    first = dict(zip(lists["k"].to_pylist(), lists["v_list"], strict=True))
+    has_more = space.value(f"SELECT count(*) FROM {head}") == _HEAD
+    for place, column in enumerate(columns):
+        beginnings[column] = first[place].values[:_GLANCE].to_pylist() if place in first else []
+        if has_more and len(beginnings[column]) < _GLANCE:
+            query = f"SELECT {start} FROM {_real_values(relation, [column], markers)}"
+            beginnings[column] = [value for (value,) in space.rows(f"{query} LIMIT {_GLANCE}")]
+    return beginnings
