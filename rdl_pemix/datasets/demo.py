@@ -127,12 +127,12 @@ def _orders(rng: np.random.Generator, customers: pd.DataFrame) -> pd.DataFrame:
     hours = hours[order]
     count = len(order)
     words = ["gift", "wrap", "leave", "at", "the", "door", "call", "first", "after", "noon"]
+    store = (customers.store_id.to_numpy()[buyer] + rng.integers(-1, 2, count)) % _STORES
     return pd.DataFrame(
         {
             "order_id": np.arange(count),
             "customer_id": buyer,
-            "store_id": (customers.store_id.to_numpy()[buyer] + rng.integers(-1, 2, count))
-            % _STORES,
+            "store_id": store,
             "placed": _START + pd.to_timedelta(hours, "h"),
             "amount": (basket[buyer] * rng.lognormal(0, 0.35, count)).round(2),
             "rating": (3.5 + mood[buyer] + rng.normal(0, 0.7, count)).round().clip(1, 5),
@@ -143,7 +143,7 @@ def _orders(rng: np.random.Generator, customers: pd.DataFrame) -> pd.DataFrame:
 
 def _lose_cells(rng: np.random.Generator, table: pd.DataFrame, spec: TableManifest) -> None:
     in_outage = (table.store_id % (_STORES // 2)).between(6, 12)
-    for column in table.columns.drop(
-        [spec.pkey, spec.time_col, *spec.fkeys, "amount"], errors="ignore"
-    ):
-        table[column] = table[column].mask(rng.random(len(table)) < np.where(in_outage, 0.9, 0.05))
+    null_rate = np.where(in_outage, 0.9, 0.05)
+    always_recorded = [spec.pkey, spec.time_col, *spec.fkeys, "amount"]
+    for column in table.columns.drop(always_recorded, errors="ignore"):
+        table[column] = table[column].mask(rng.random(len(table)) < null_rate)

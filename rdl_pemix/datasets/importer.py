@@ -25,14 +25,7 @@ from rdl_pemix.datasets.summaries import ImportRecord
 from rdl_pemix.errors import InputError, is_address, warn
 from rdl_pemix.outputs import check_output, scratch_folder, staged
 from rdl_pemix.report.schema_picture import schema_svg
-from rdl_pemix.sources.dating import (
-    FILE_ORDER,
-    TIME,
-    dated_views,
-    is_dated,
-    settle_split_dates,
-    time_key,
-)
+from rdl_pemix.sources.dating import FILE_ORDER, TIME, dated_views, settle_split_dates, time_key
 from rdl_pemix.sources.frames import Frames
 from rdl_pemix.sources.keys import ask_for_entities, columns_named, join_condition, repeated_ids
 from rdl_pemix.sources.proposal import linked_views, propose_types
@@ -42,16 +35,168 @@ from rdl_pemix.sources.schema_file import SchemaLike, read_schema, write_schema
 from rdl_pemix.sources.source import Source, check_distinct
 from rdl_pemix.tasks.label_files import refresh_labels
 
+_SCHEMA_FILE = "schema.yaml"
+_SCHEMA_PICTURE = "schema.svg"
+_FORMAT_VERSION = 1
+_MODEL_KINDS = {"category": "categorical", "text": "text"}
 _ROW = quote("__row__")
 _NANOSECOND_YEARS = "BETWEEN 1678 AND 2261"
 
-SCHEMA_FILE = "schema.yaml"
-SCHEMA_PICTURE = "schema.svg"
-_FORMAT_VERSION = 1
-_MODEL_KINDS = {"category": "categorical", "text": "text"}
+
+def import_database(
+    source: str | Path | Frames,
+    out: str | Path | None = None,
+    *,
+    schema: SchemaLike = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    date_order: str | None = None,
+    include: Sequence[str] = (),
+    entities: Sequence[str] = (),
+    times: Sequence[str] = (),
+    overwrite: bool = False,
+) -> ImportRecord:
+    """Write a RelBench data set, and return the dict that is saved as its import.json.
+
+    That dict also stands for the data set in later calls, and a notebook shows it as the schema.
+
+    `source` is a dict of pandas, Polars or Arrow tables, a folder of CSV or Parquet files, a SQLite
+    or DuckDB file, or a Postgres URL. Without `out`, the data set is held in memory. `schema` is a
+    schema file, or its content as a dict. `include` names views, folders of Parquet parts or .txt
+    files, which are otherwise skipped. `entities` names id columns that get a table of their own,
+    and `times` the columns that date their tables, each as COLUMN or TABLE.COLUMN.
+    Replacing an earlier import keeps its tasks, and any other files in its folder.
+    """
+    target = None if out is None else check_output(out, overwrite, IMPORT_RECORD)
+    in_memory = not isinstance(source, str | PathLike)
+    on_disk = isinstance(source, str | Path) and not is_address(source)
+    include = _as_sequence(include)
+    entities = _as_sequence(entities)
+    times = _as_sequence(times)
+    if target and on_disk and Path(str(source)).expanduser().resolve().is_relative_to(target):
+        raise InputError(
+            f"{source} is inside {out}, which would be replaced. Choose another --out."
+        )
+    given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
+    for name in include:
+        given.table(name).ignore = False
+    if target:
+        _protect_edits(target, schema)
+    with workspace() as space:
+        opened = open_source(source, space, given)
+        _ask_for_times(opened, times)
+        # A flat table that is passed as it is has no other way to name its entities.
+        is_flat = in_memory and len(opened.tables) == 1 and "entities" not in given.model_fields_set
+        if is_flat and not entities:
+            entities = repeated_ids(opened)
+        ask_for_entities(opened, entities or ())
+        place = staged(out, overwrite, IMPORT_RECORD, opened.access) if out else scratch_folder()
+        with place as draft:
+            record = _write_dataset(opened, draft)
+            if provenance := opened.provenance():
+                provenance.write(draft)
+            if target is None:
+                return ImportRecord(record, Dataset.read(draft).in_memory(opened.access))
+            _renew_tasks(target, draft)
+    return ImportRecord(record, target)
+
+
+def _as_sequence(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
+def _ask_for_times(source: Source, options: Sequence[str]) -> None:
+    """A column that the user calls a time may hold one as a number, as if it were declared so."""
+    for option in options:
+        for name, column in columns_named(source, option, "--time"):
+            table = source.schema.table(name)
+            table.time = column
+            table.time_from = None
+            spec = table.columns.get(column)
+            if spec and spec.type != "timestamp":
+                spec.type = None
+            source.tables[name].dates.add(column)
+
+
+def _protect_edits(target: Path, schema: SchemaLike) -> None:
+    file = target / _SCHEMA_FILE
+    is_passed = isinstance(schema, str | Path) and Path(schema).expanduser().resolve() == file
+    if is_passed or not file.is_file():
+        return
+    if _digest(file).encode() not in (target / IMPORT_RECORD).read_bytes():
+        raise InputError(f"{file} was edited and would be lost. Pass it as --schema, or delete it.")
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
+
+
+def _renew_tasks(earlier: Path, draft: Path) -> None:
+    """Keep an earlier import's tasks, with labels that fit the new rows."""
+    if (earlier / "tasks").is_dir():
+        shutil.copytree(earlier / "tasks", draft / "tasks")
+    for manifest in draft.glob(f"tasks/*/{MANIFEST}"):
+        refresh_labels(draft, manifest.parent)
+
+
+def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
+    schema = source.schema
+    schema.name = schema.name or source.name
+    propose_types(source)
+    views, keys = linked_views(source)
+    keys.verify()
+    views = dated_views(source, views)
+    cuts = settle_split_dates(source, views)
+    if not cuts:
+        warn(
+            "No row has a time, so columns can be autocompleted but nothing can be forecast. To "
+            "forecast, set `time` in the schema file."
+        )
+        cuts = (0, DAY)
+    val, test = map(format_moment, cuts)
+
+    (folder / "db").mkdir()
+    writer = Writer(source, views)
+    manifests = {}
+    tables = {}
+    for name, file_name in writer.file_names.items():
+        manifests[file_name], rows = writer.write(name, folder / "db")
+        table = schema.table(name)
+        tables[file_name] = {
+            "rows": rows,
+            **table.model_dump(include={"primary_key", "foreign_keys", "time", "time_from"}),
+            "column_types": {
+                column: _MODEL_KINDS[spec.type]
+                for column, spec in table.columns.items()
+                if spec.type in _MODEL_KINDS and column not in table.drop
+            },
+        }
+    review(source, writer.numbered)
+    manifest = DatasetManifest(
+        name=schema.name, val_timestamp=val, test_timestamp=test, tables=manifests
+    )
+    write_yaml(folder / MANIFEST, manifest)
+    write_schema(folder / _SCHEMA_FILE, schema)
+    record = {
+        "format_version": _FORMAT_VERSION,
+        "name": schema.name,
+        "val_timestamp": val,
+        "test_timestamp": test,
+        "schema_sha256": _digest(folder / _SCHEMA_FILE),
+        "tables": tables,
+        "changes": [change._asdict() for change in source.changes],
+        "skipped": [entry._asdict() for entry in source.skipped],
+    }
+    (folder / _SCHEMA_PICTURE).write_text(schema_svg(record), encoding="utf-8")
+    (folder / IMPORT_RECORD).write_text(
+        json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8"
+    )
+    return record
 
 
 class Writer:
+    """Writes the dated `views` of a source as Parquet, in time order, with row numbers as keys."""
+
     def __init__(self, source: Source, views: Mapping[str, str]) -> None:
         self.source = source
         self.space = source.space
@@ -61,12 +206,13 @@ class Writer:
 
     def _number(self, name: str, view: str) -> str:
         key = self.source.schema.table(name).primary_key
-        order = ", ".join([f"{TIME} NULLS LAST", *(map(quote, key) if key else [FILE_ORDER])])
+        tie_breakers = [quote(column) for column in key] or [FILE_ORDER]
+        order = ", ".join([f"{TIME} NULLS LAST", *tie_breakers])
         query = f"SELECT *, row_number() OVER (ORDER BY {order}) - 1 AS {_ROW} FROM {view}"
         return self.space.create("TABLE", query)
 
     def write(self, name: str, folder: Path) -> tuple[TableManifest, int]:
-        """Returns the table's manifest entry and its number of rows."""
+        """Write the table `name` into `folder`. Returns its manifest entry and number of rows."""
         schema = self.source.schema.table(name)
         relation = self.numbered[name]
         names = [column for column in schema.columns if column not in schema.drop]
@@ -101,8 +247,9 @@ class Writer:
             manifest.pkey = next(iter(schema.primary_key), "")
             if len(schema.primary_key) != 1 or manifest.pkey in (*manifest.fkeys, schema.time):
                 manifest.pkey = _unused(f"{self.file_names[name]}_row", columns)
-            columns = {manifest.pkey: "", **columns} | {manifest.pkey: f"c.{_ROW}"}
-        if is_dated(schema):
+            columns.pop(manifest.pkey, None)
+            columns = {manifest.pkey: f"c.{_ROW}", **columns}
+        if schema.is_dated:
             manifest.time_col, columns = self._with_time(name, columns)
         columns |= {column + ORIGINAL: f"c.{quote(column)}" for column in schema.primary_key}
 
@@ -136,7 +283,8 @@ class Writer:
             origin = self.source.schema.table(owner)
         # RelBench puts this name into a pandas query and into SQL, unquoted.
         column = re.sub(r"\W|^(?=\d)", "_", origin.time)
-        column += "_" * keyword.iskeyword(column)
+        if keyword.iskeyword(column):
+            column += "_"
         column = _unused(column, [other for other in columns if other != schema.time])
         if schema.time and column != schema.time:
             self.source.note(name, schema.time, f"column renamed to {column}", 1)
@@ -165,146 +313,3 @@ def _unused(name: str, taken: Collection[str]) -> str:
     while name.lower() in map(str.lower, taken):
         name += "_"
     return name
-
-
-def import_database(
-    source: str | Path | Frames,
-    out: str | Path | None = None,
-    *,
-    schema: SchemaLike = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    date_order: str | None = None,
-    include: Sequence[str] = (),
-    entities: Sequence[str] = (),
-    times: Sequence[str] = (),
-    overwrite: bool = False,
-) -> ImportRecord:
-    """Write a RelBench data set, and return the dict that is saved as its import.json.
-
-    That dict also stands for the data set in later calls, and a notebook shows it as the schema.
-
-    `source` is a dict of pandas, Polars or Arrow tables, a folder of CSV or Parquet files, a SQLite
-    or DuckDB file, or a Postgres URL. Without `out`, the data set is held in memory. `schema` is a
-    schema file, or its content as a dict. `include` names views, folders of Parquet parts or .txt
-    files, which are otherwise skipped. `entities` names id columns that get a table of their own,
-    and `times` the columns that date their tables, each as COLUMN or TABLE.COLUMN.
-    Replacing an earlier import keeps its tasks, and any other files in its folder.
-    """
-    target = None if out is None else check_output(out, overwrite, IMPORT_RECORD)
-    in_memory = not isinstance(source, str | PathLike)
-    on_disk = isinstance(source, str | Path) and not is_address(source)
-    include, entities, times = (
-        [n] if isinstance(n, str) else n for n in (include, entities, times)
-    )
-    if target and on_disk and Path(str(source)).expanduser().resolve().is_relative_to(target):
-        raise InputError(
-            f"{source} is inside {out}, which would be replaced. Choose another --out."
-        )
-    given = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
-    for name in include:
-        given.table(name).ignore = False
-    if target:
-        _protect_edits(target, schema)
-    with workspace() as space:
-        opened = open_source(source, space, given)
-        _ask_for_times(opened, times)
-        # A flat table that is passed as it is has no other way to name its entities.
-        is_flat = in_memory and len(opened.tables) == 1 and "entities" not in given.model_fields_set
-        ask_for_entities(opened, entities or (repeated_ids(opened) if is_flat else ()))
-        place = staged(out, overwrite, IMPORT_RECORD, opened.access) if out else scratch_folder()
-        with place as draft:
-            record = _write_dataset(opened, draft)
-            if provenance := opened.provenance():
-                provenance.write(draft)
-            if target is None:
-                return ImportRecord(record, Dataset.read(draft).in_memory(opened.access))
-            _renew_tasks(target, draft)
-    return ImportRecord(record, target)
-
-
-def _ask_for_times(source: Source, options: Sequence[str]) -> None:
-    """A column that the user calls a time may hold one as a number, as if it were declared so."""
-    for option in options:
-        for name, column in columns_named(source, option, "--time"):
-            table = source.schema.table(name)
-            table.time = column
-            table.time_from = None
-            if (spec := table.columns.get(column)) and spec.type != "timestamp":
-                spec.type = None
-            source.tables[name].dates.add(column)
-
-
-def _protect_edits(target: Path, schema: SchemaLike) -> None:
-    file = target / SCHEMA_FILE
-    is_passed = isinstance(schema, str | Path) and Path(schema).expanduser().resolve() == file
-    if is_passed or not file.is_file():
-        return
-    if _digest(file).encode() not in (target / IMPORT_RECORD).read_bytes():
-        raise InputError(f"{file} was edited and would be lost. Pass it as --schema, or delete it.")
-
-
-def _digest(file: Path) -> str:
-    return hashlib.sha256(file.read_bytes()).hexdigest()
-
-
-def _renew_tasks(earlier: Path, draft: Path) -> None:
-    """Keep an earlier import's tasks, with labels that fit the new rows."""
-    if (earlier / "tasks").is_dir():
-        shutil.copytree(earlier / "tasks", draft / "tasks")
-    for manifest in draft.glob(f"tasks/*/{MANIFEST}"):
-        refresh_labels(draft, manifest.parent)
-
-
-def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
-    schema = source.schema
-    schema.name = schema.name or source.name
-    propose_types(source)
-    views, keys = linked_views(source)
-    keys.verify()
-    views = dated_views(source, views)
-    if not (cuts := settle_split_dates(source, views)):
-        warn(
-            "No row has a time, so columns can be autocompleted but nothing can be forecast. To "
-            "forecast, set `time` in the schema file."
-        )
-        cuts = (0, DAY)
-    val, test = map(format_moment, cuts)
-
-    (folder / "db").mkdir()
-    writer = Writer(source, views)
-    manifests = {}
-    tables = {}
-    for name, file_name in writer.file_names.items():
-        manifests[file_name], rows = writer.write(name, folder / "db")
-        table = schema.table(name)
-        tables[file_name] = {
-            "rows": rows,
-            **table.model_dump(include={"primary_key", "foreign_keys", "time", "time_from"}),
-            "column_types": {
-                column: _MODEL_KINDS[spec.type]
-                for column, spec in table.columns.items()
-                if spec.type in _MODEL_KINDS and column not in table.drop
-            },
-        }
-    review(source, writer.numbered)
-    manifest = DatasetManifest(
-        name=schema.name, val_timestamp=val, test_timestamp=test, tables=manifests
-    )
-    write_yaml(folder / MANIFEST, manifest)
-    write_schema(folder / SCHEMA_FILE, schema)
-    record = {
-        "format_version": _FORMAT_VERSION,
-        "name": schema.name,
-        "val_timestamp": val,
-        "test_timestamp": test,
-        "schema_sha256": _digest(folder / SCHEMA_FILE),
-        "tables": tables,
-        "changes": [change._asdict() for change in source.changes],
-        "skipped": [entry._asdict() for entry in source.skipped],
-    }
-    (folder / SCHEMA_PICTURE).write_text(schema_svg(record), encoding="utf-8")
-    (folder / IMPORT_RECORD).write_text(
-        json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8"
-    )
-    return record

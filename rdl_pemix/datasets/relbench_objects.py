@@ -81,15 +81,19 @@ def as_task(task: Any) -> Task:
         loaded = Task.read(Path(stored), hosted=not task.dataset.is_local)
         return replace(loaded, split_times=split_times)
     name = getattr(task, "name", None) or type(task).__name__
-    fields = {"name": name, "task_type": task.task_type.value}
-    fields["remove_columns"] = task.remove_columns
+    fields = {
+        "name": name,
+        "task_type": task.task_type.value,
+        "remove_columns": task.remove_columns,
+    }
     tables: dict[str, pa.Table] = {}
     if isinstance(task, base.AutoCompleteTask):
-        fields |= {n: getattr(task, n) for n in ("entity_table", "target_col")}
+        fields |= {field: getattr(task, field) for field in ("entity_table", "target_col")}
         fields["kind"] = "autocomplete"
     else:
         is_ranking = isinstance(task, base.RecommendationTask)
-        fields |= {n: getattr(task, n) for n in (_RANKING_FIELDS if is_ranking else _ENTITY_FIELDS)}
+        copied = _RANKING_FIELDS if is_ranking else _ENTITY_FIELDS
+        fields |= {field: getattr(task, field) for field in copied}
         fields |= {"kind": "external", "timedelta": str(task.timedelta)}
         labels = {split: task.get_table(split, mask_input_cols=False).df for split in SPLITS}
         tables = arrow_tables({split: df.reset_index(drop=True) for split, df in labels.items()})
@@ -98,10 +102,8 @@ def as_task(task: Any) -> Task:
 
 
 def _split_times(dataset: Any) -> tuple[int, int]:
-    val_time, test_time = (
-        parse_moment(pd.Timestamp(getattr(dataset, name)), name)
-        for name in ("val_timestamp", "test_timestamp")
-    )
+    val_time = parse_moment(pd.Timestamp(dataset.val_timestamp), "val_timestamp")
+    test_time = parse_moment(pd.Timestamp(dataset.test_timestamp), "test_timestamp")
     return val_time, test_time
 
 

@@ -75,15 +75,17 @@ def define_task(
 
     `hide` names each TABLE.COLUMN that models must not see.
     """
-    where, entity_where, hide, include = (
-        [texts] if isinstance(texts, str) else list(texts or ())
-        for texts in (where, entity_where, hide, include)
-    )
+    where = _as_list(where)
+    entity_where = _as_list(entity_where)
+    hide = _as_list(hide)
+    include = _as_list(include)
     asked = (events, column, via, active_days, threshold, items, top_k, *where, *entity_where)
     is_forecast = any(option is not None for option in asked)
     chosen = [is_forecast, labels is not None, autocomplete is not None, manifest is not None]
-    if is_forecast or labels is not None:
-        complete = None not in ((entity, events, days) if is_forecast else (entity,))
+    if is_forecast:
+        complete = None not in (entity, events, days)
+    elif labels is not None:
+        complete = entity is not None
     else:
         complete = (entity, days, label) == (None, None, None)
     if sum(chosen) != 1 or not complete:
@@ -108,7 +110,7 @@ def define_task(
         raise InputError(f"{out} is a data set, not a task folder. Choose another --out.")
     database = read_database(dataset)
 
-    kept = None
+    kept_labels = None
     access = dataset.access
     if manifest is not None:
         file = Path(manifest).expanduser()
@@ -116,7 +118,7 @@ def define_task(
         task = corrected(read_yaml(file, TaskManifest))
         task.name = name
         if GIVEN_LABELS in task.extra_files:
-            kept = read_parquet(file.with_name(GIVEN_LABELS))
+            kept_labels = read_parquet(file.with_name(GIVEN_LABELS))
             access |= Access.of([file.with_name(GIVEN_LABELS)])
     elif autocomplete is not None:
         task = autocomplete_manifest(name, dataset, database, autocomplete)
@@ -127,7 +129,7 @@ def define_task(
         given = read_one_table(labels, "--labels", layout)
         if isinstance(labels, str | Path):
             access |= Access.of([Path(labels).expanduser()])
-        task, kept = given_labels(name, database, given, entity or "", label, days)
+        task, kept_labels = given_labels(name, database, given, entity or "", label, days)
     else:
         assert entity is not None and events is not None and days is not None
         question = ForecastSpec(
@@ -145,7 +147,7 @@ def define_task(
             top_k=top_k,
         )
         task = forecast_manifest(name, dataset, database, question, label)
-    keys = {f"{x.child}.{x.column}": (x.child, x.column) for x in database.links}
+    keys = {f"{link.child}.{link.column}": (link.child, link.column) for link in database.links}
     features = database.feature_names() | keys
     for hidden in hide:
         require_known(hidden, features, "feature column or foreign key", "--hide")
@@ -155,8 +157,8 @@ def define_task(
         _warn_if_keyless(database.tables.get(task.entity_table or ""))
 
     with staged(place, overwrite, MANIFEST, access) if place else scratch_folder() as draft:
-        if kept is not None:
-            keep_labels(kept, draft)
+        if kept_labels is not None:
+            keep_labels(kept_labels, draft)
         write_yaml(draft / MANIFEST, task)
         summary = write_labels(dataset, database, draft)
         split_times = dataset.val_time, dataset.test_time
@@ -165,6 +167,10 @@ def define_task(
         dataset.held_tasks[name] = defined
     folder = Path(place).expanduser().resolve() if place else None
     return TaskSummary(summary | {"path": place and str(place)}, dataset, defined, folder)
+
+
+def _as_list(texts: Sequence[str] | None) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts or ())
 
 
 def _warn_if_keyless(table: Table | None) -> None:

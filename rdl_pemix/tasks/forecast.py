@@ -98,9 +98,9 @@ class ForecastSpec:
         who = f"each row of {self.entity}{_where(self.entity_where)}"
         events = f"{self.events} (via {self.via})" if self.via else self.events
         if self.active_days:
-            who += "," if self.entity_where else ""
-            who += f" with a row of {events} in the last "
-            who += _days(self.active_days)
+            if self.entity_where:
+                who += ","
+            who += f" with a row of {events} in the last {_days(self.active_days)}"
         rows = f"{events}{_where(self.where)}"
         amount = f"the number of its rows of {rows}"
         if self.column:
@@ -117,23 +117,14 @@ class ForecastSpec:
         return f"For {who}: in the next {_days(self.days)}, {asked}?{ending}"
 
 
-def _where(conditions: Sequence[str]) -> str:
-    several = len(conditions) > 1
-    parts = [f"({c})" if several and re.search(r"\bor\b", c, re.I) else c for c in conditions]
-    return f" where {' and '.join(parts)}" if parts else ""
-
-
-def _days(count: int) -> str:
-    return "day" if count == 1 else f"{count} days"
-
-
 def forecast_manifest(
     name: str, dataset: Dataset, database: Database, question: ForecastSpec, label: str | None
 ) -> TaskManifest:
     """The manifest of a `question`, with its answer in the column `label`."""
     require_known(question.events, database.tables, "table", "--events")
-    if (table := _entity_table(database, question)) != question.entity:
-        question = replace(question, entity=table, via=question.via or question.entity)
+    entity_table = _entity_table(database, question)
+    if entity_table != question.entity:
+        question = replace(question, entity=entity_table, via=question.via or question.entity)
     entities = database.tables[question.entity]
     events = database.tables[question.events]
     if events.spec.time_col is None:
@@ -162,7 +153,8 @@ def forecast_manifest(
     answer, known = _answer(question)
     usual_label = items.spec.pkey if items else question.predict
     time_name, entity_col, target_name = _column_names(entities.spec.pkey, label, usual_label or "")
-    linked, seeds = (_unlike_tables(word, database) for word in ("linked", "seeds"))
+    linked = _unlike_tables("linked", database)
+    seeds = _unlike_tables("seeds", database)
     entity = Ancestors(database, entities.name)
     chosen = _entity_filter(entity, question)
     sql = f"""\
@@ -214,6 +206,16 @@ GROUP BY s.timestamp, s.entity
     return manifest
 
 
+def _where(conditions: Sequence[str]) -> str:
+    several = len(conditions) > 1
+    clauses = [f"({c})" if several and re.search(r"\bor\b", c, re.I) else c for c in conditions]
+    return f" where {' and '.join(clauses)}" if clauses else ""
+
+
+def _days(count: int) -> str:
+    return "day" if count == 1 else f"{count} days"
+
+
 def _seeds_sql(entities: Table, active_days: int | None, linked: str) -> str:
     """Who is asked about at each time. It depends on the past alone."""
     key = f"e.{sql_name(entities.spec.pkey or '')}"
@@ -260,11 +262,13 @@ def _answer(question: ForecastSpec) -> tuple[str, str]:
 
 def _column_names(key: str, label: str | None, usual_label: str) -> tuple[str, str, str]:
     """Of the time, the entity and the label. RelBench would replace {timedelta} in them."""
-    entity, usual_label = (n.replace("{timedelta}", "timedelta") for n in (key, usual_label))
-    time = "timestamp" + "_" * (key.lower() == "timestamp")
+    entity = key.replace("{timedelta}", "timedelta")
+    usual_label = usual_label.replace("{timedelta}", "timedelta")
+    time = "timestamp_" if key.lower() == "timestamp" else "timestamp"
     taken = (time, entity.lower())
     if label is None:
-        return time, entity, usual_label + "_" * (usual_label.lower() in taken)
+        label = f"{usual_label}_" if usual_label.lower() in taken else usual_label
+        return time, entity, label
     if not label.strip() or label.lower() in taken or "{timedelta}" in label:
         raise InputError(f"--label cannot be {label!r}. The other columns are {time} and {entity}.")
     return time, entity, label
@@ -297,7 +301,8 @@ def _conditions(row: Ancestors, texts: Sequence[str], option: str) -> list[Condi
 
 def _entity_filter(row: Ancestors, question: ForecastSpec) -> str:
     """The clause that keeps the chosen entities, which the query calls e."""
-    if not (conditions := _conditions(row, question.entity_where, "--entity-where")):
+    conditions = _conditions(row, question.entity_where, "--entity-where")
+    if not conditions:
         return ""
     dates = {
         f"{table.name}.{column}": None
@@ -380,16 +385,17 @@ def _amount(events: Table, column: str | None) -> str:
 
 def _route_to_entity(database: Database, events: str, entity: str, via: str | None) -> Route:
     """The shortest chain of foreign keys from the events to the entity."""
-    found = [
+    candidates = [
         route for route, end in routes(database, events) if end == entity and via in (None, *route)
     ]
-    if not found:
+    if not candidates:
         through = f" through {via!r}" if via else ""
         raise InputError(
             f"No chain of up to {MAX_HOPS} foreign keys leads from {events} to {entity}{through}."
             " Add the missing one to foreign_keys in the schema file, and import again."
         )
-    shortest = [route for route in found if len(route) == min(map(len, found))]
+    fewest_hops = min(map(len, candidates))
+    shortest = [route for route in candidates if len(route) == fewest_hops]
     if len(shortest) > 1:
         ways = listed([" > ".join(route) for route in shortest])
         raise InputError(f"{events} reaches {entity} in several ways: {ways}. Pick one with --via.")

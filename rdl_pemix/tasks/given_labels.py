@@ -67,7 +67,8 @@ def given_labels(
         )
     if label in (entities.spec.pkey, *entities.ids.column_names):
         raise InputError(f"The labels cannot be named {label}, as the key of {entity} is.")
-    time = dates[0] if dates else "timestamp" + "_" * (label == "timestamp")
+    usual_time = "timestamp_" if label == "timestamp" else "timestamp"
+    time = dates[0] if dates else usual_time
     kept = given.select([*ids, *dates, label])
     kept = kept.rename_columns([*entities.ids.column_names, *dates, label])
     ahead = f", which is known {days} days later" if days else ""
@@ -83,7 +84,7 @@ def given_labels(
         timedelta=f"{days} days" if days else None,
         extra_files=[GIVEN_LABELS],
         # A column of that name is most likely where the labels came from.
-        remove_columns=[(entity, label)] * (label in entities.feature_columns),
+        remove_columns=[(entity, label)] if label in entities.feature_columns else [],
     )
     return manifest, kept
 
@@ -116,8 +117,11 @@ def given_split(given: Task, dataset: Dataset, database: Database, split: str) -
         cuts = [dataset.val_time, dataset.test_time]
         period = np.searchsorted(cuts, times, side="right")
         overlaps = times + window > np.array([*cuts, NEVER + window])[period]
-    unused = {"name no row of " + entities.name: rows < 0, "have no time": times == NEVER}
-    unused["cover days on both sides of a split date"] = overlaps
+    unused = {
+        f"name no row of {entities.name}": rows < 0,
+        "have no time": times == NEVER,
+        "cover days on both sides of a split date": overlaps,
+    }
     if task.time_col:
         # A label may be dated just after an export. Much later, the rows before it are missing.
         end = max(database.time_span()[1], dataset.test_time)
@@ -129,7 +133,8 @@ def given_split(given: Task, dataset: Dataset, database: Database, split: str) -
             count = f"{(marked & used).sum():,} of the {len(rows):,} given labels"
             warn(f"Task {task.name!r}: {count} {cause}, and are left out.")
         used &= ~marked
-    if repeats := pd.DataFrame({"row": rows[used], "time": times[used]}).duplicated().sum():
+    repeats = pd.DataFrame({"row": rows[used], "time": times[used]}).duplicated().sum()
+    if repeats:
         raise InputError(f"{_WHERE} repeats an id and time in {repeats:,} rows. Keep one of each.")
     order = np.lexsort((rows, times))
     order = order[(used & (period == SPLITS.index(split)))[order]]
@@ -158,19 +163,21 @@ def _rows(kept: pa.Table, entities: Table) -> np.ndarray:
     names = [] if entities.ids is None else entities.ids.column_names
     if not names or not set(names) <= set(kept.column_names):
         raise InputError(f"The key of {entities.name} has changed. Define the task again.")
-    separator = pa.scalar("\0", pa.large_string())
-    theirs, own = (
-        pc.binary_join_element_wise(*(to_strings(plain(t[n]), n) for n in names), separator)
-        for t in (kept, entities.ids)
-        if t is not None
-    )
-    rows = pc.index_in(theirs, value_set=own).fill_null(-1).to_numpy().astype(np.int64)
+    given_ids = _ids_as_text(kept, names)
+    entity_ids = _ids_as_text(entities.ids, names)
+    rows = pc.index_in(given_ids, value_set=entity_ids).fill_null(-1).to_numpy().astype(np.int64)
     if not (rows >= 0).any():
         raise InputError(
             f"No id in {_WHERE} names a row of {entities.name}, whose ids are like "
-            f"{listed(own[:3].to_pylist())}."
+            f"{listed(entity_ids[:3].to_pylist())}."
         )
     return rows
+
+
+def _ids_as_text(table: pa.Table, key: list[str]) -> pa.Array:
+    """One text for each row, however many columns the `key` has."""
+    texts = [to_strings(plain(table[column]), column) for column in key]
+    return pc.binary_join_element_wise(*texts, pa.scalar("\0", pa.large_string()))
 
 
 def _task_type(name: str, values: pa.Array) -> TaskType:

@@ -25,21 +25,6 @@ from rdl_pemix.tasks.expressions import Node, arguments_of, nodes, parse_express
 _MAX_LABEL_TIMES = 100_000
 
 
-def sql_text(text: str) -> str:
-    """`text` as a constant in task SQL."""
-    return "(" + literal(text).replace(WINDOW_MARK, "{' || '" + WINDOW_MARK[1:]) + ")"
-
-
-def with_plain_texts(sql: str) -> str:
-    """`sql` with each constant in quotes spelt so that RelBench replaces nothing in it."""
-
-    def respelt(token: re.Match[str]) -> str:
-        is_text = token[0].startswith("'") and WINDOW_MARK in token[0]
-        return sql_text(token[0][1:-1].replace("''", "'")) if is_text else token[0]
-
-    return re.sub(r""" "[^"]*" | '(?:[^']|'')*' """, respelt, sql, flags=re.VERBOSE)
-
-
 def window_seconds(task: TaskManifest) -> int:
     """The span that a label of the `task` covers."""
     try:
@@ -51,11 +36,6 @@ def window_seconds(task: TaskManifest) -> int:
             f"Task {task.name!r}: timedelta is {task.timedelta!r}. Write a span like '30 days'."
         )
     return seconds
-
-
-def window_text(task: TaskManifest) -> str:
-    """What RelBench writes for {timedelta}."""
-    return str(pd.Timedelta(seconds=window_seconds(task)))
 
 
 def label_times(task: TaskManifest, split: str, dataset: Dataset, database: Database) -> np.ndarray:
@@ -90,7 +70,7 @@ def run_label_sql(
 ) -> pa.Table:
     """Run the SQL on the rows dated up to `until`. It sees `remove_columns` too, and no files."""
     subject = f"The SQL of task {task.name!r}"
-    return run_sql(runnable_sql(task, database), database, subject, times, until)
+    return run_sql(_runnable_sql(task, database), database, subject, times, until)
 
 
 def run_label_sql_as_of(
@@ -100,7 +80,7 @@ def run_label_sql_as_of(
 
     Timeless tables are cut too.
     """
-    sql = runnable_sql(task, database)
+    sql = _runnable_sql(task, database)
     known_from = database.reached_from()
     tables = {name: _with_timestamps(database.tables[name]) for name in tables_read(task, database)}
     with _connected(database, f"The SQL of task {task.name!r}") as connection:
@@ -122,6 +102,95 @@ def run_sql(
         if times is not None:
             connection.register("timestamps", _timestamps(times))
         return connection.sql(sql).to_arrow_table()
+
+
+def tables_read(task: TaskManifest, database: Database) -> list[str]:
+    """The tables of `database` that the task's SQL names. All, unless it is a plain query."""
+    named = _tables_named(_runnable_sql(task, database))
+    return [name for name in database.tables if named is None or name.lower() in named]
+
+
+def columns_read(task: TaskManifest, database: Database) -> Iterator[tuple[Table, str]]:
+    """Each column, but for keys and times, of the `tables_read` whose name stands in the SQL."""
+    for name in tables_read(task, database):
+        table = database.tables[name]
+        for column in table.feature_columns:
+            word = re.escape(column.replace('"', '""'))
+            is_named = re.search(rf"(?<!\w){word}(?!\w)", task.sql or "", re.IGNORECASE)
+            if is_named and column != table.spec.time_col:
+                yield table, column
+
+
+def stays_in_window(task: TaskManifest, database: Database) -> bool:
+    """True only if each label is the same without the rows that came after its window."""
+    known_from = database.reached_from()
+    links = _links_followed(task, database)
+    if links is not None:
+        # `task` bounds the events and the entities, and a parent is usually older than its child.
+        for link in links:
+            has_parent = link.parent_rows >= 0
+            parent_times = known_from[link.parent][link.parent_rows[has_parent]]
+            if (parent_times > known_from[link.child][has_parent]).any():
+                return False
+        return True
+
+    query = parse_query(_runnable_sql(task, database))
+    if not query or not _is_one_select(query):
+        return False
+    sources = _sources(query["from_table"])
+    if not sources:
+        return False
+    clocks = [alias for alias, table, _ in sources if table == "timestamps"]
+    if len(clocks) != 1 or not _is_dated_by(query, clocks[0], task.time_col or ""):
+        return False
+    tables = {name.lower(): table for name, table in database.tables.items()}
+    filters = _conjuncts(query["where_clause"])
+    for alias, name, conditions in sources:
+        if name == "timestamps":
+            continue
+        table = tables.get(name)
+        if table is None:
+            return False
+        if table.spec.time_col is None:
+            is_bounded = (known_from[table.name] == ALWAYS).all()
+        else:
+            bounds = _bounds(f"{quote(alias)}.{quote(table.spec.time_col)}", clocks[0], task)
+            is_bounded = not bounds.isdisjoint(map(_form, conditions + filters))
+        if not is_bounded:
+            return False
+    return True
+
+
+def with_plain_texts(sql: str) -> str:
+    """`sql` with each constant in quotes spelt so that RelBench replaces nothing in it."""
+
+    def respelt(token: re.Match[str]) -> str:
+        is_text = token[0].startswith("'") and WINDOW_MARK in token[0]
+        return _sql_text(token[0][1:-1].replace("''", "'")) if is_text else token[0]
+
+    return re.sub(r""" "[^"]*" | '(?:[^']|'')*' """, respelt, sql, flags=re.VERBOSE)
+
+
+def _sql_text(text: str) -> str:
+    """`text` as a constant in task SQL."""
+    return "(" + literal(text).replace(WINDOW_MARK, "{' || '" + WINDOW_MARK[1:]) + ")"
+
+
+def _runnable_sql(task: TaskManifest, database: Database) -> str:
+    """The task's SQL with its window filled in."""
+    sql = task.sql or ""
+    for table in database.tables.values():
+        for name in (table.name, *table.data.column_names):
+            if WINDOW_MARK in name:
+                sql = sql.replace(quote(name), sql_name(name))
+    if WINDOW_MARK not in sql:
+        return sql
+    return sql.replace(WINDOW_MARK, _window_text(task))
+
+
+def _window_text(task: TaskManifest) -> str:
+    """What RelBench writes for {timedelta}."""
+    return str(pd.Timedelta(seconds=window_seconds(task)))
 
 
 @contextmanager
@@ -146,7 +215,8 @@ def _timestamps(times: np.ndarray) -> pa.Table:
 
 def _with_timestamps(table: Table) -> pa.Table:
     """The table's cells, with its time column in one type however it is stored."""
-    if not (column := table.spec.time_col) or table.time is None:
+    column = table.spec.time_col
+    if not column or table.time is None:
         return table.data
     stamps = to_timestamps(table.column(column), f"{table.name}.{column}")
     return table.data.set_column(table.data.column_names.index(column), column, stamps)
@@ -171,23 +241,6 @@ def _filtered(
     return rows.filter(quote(flag)).project(f"* EXCLUDE ({quote(flag)})")
 
 
-def tables_read(task: TaskManifest, database: Database) -> list[str]:
-    """The tables of `database` that the task's SQL names. All, unless it is a plain query."""
-    named = _tables_named(runnable_sql(task, database))
-    return [name for name in database.tables if named is None or name.lower() in named]
-
-
-def columns_read(task: TaskManifest, database: Database) -> Iterator[tuple[Table, str]]:
-    """Each column, but for keys and times, of the `tables_read` whose name stands in the SQL."""
-    for name in tables_read(task, database):
-        table = database.tables[name]
-        for column in table.feature_columns:
-            word = re.escape(column.replace('"', '""'))
-            is_named = re.search(rf"(?<!\w){word}(?!\w)", task.sql or "", re.IGNORECASE)
-            if is_named and column != table.spec.time_col:
-                yield table, column
-
-
 @lru_cache
 def _tables_named(sql: str) -> frozenset[str] | None:
     named = set()
@@ -201,54 +254,6 @@ def _tables_named(sql: str) -> frozenset[str] | None:
         parse = connection.execute("SELECT json_serialize_sql(?)", [sql])
         tree = json.loads(parse.fetchall()[0][0], object_hook=note)
     return None if tree["error"] else frozenset(named)
-
-
-def runnable_sql(task: TaskManifest, database: Database) -> str:
-    """The task's SQL with its window filled in."""
-    sql = task.sql or ""
-    for table in database.tables.values():
-        for name in (table.name, *table.data.column_names):
-            if WINDOW_MARK in name:
-                sql = sql.replace(quote(name), sql_name(name))
-    if WINDOW_MARK not in sql:
-        return sql
-    return sql.replace(WINDOW_MARK, window_text(task))
-
-
-def stays_in_window(task: TaskManifest, database: Database) -> bool:
-    """True only if each label is the same without the rows that came after its window."""
-    known_from = database.reached_from()
-    if (links := _links_followed(task, database)) is not None:
-        # `task` bounds the events and the entities, and a parent is usually older than its child.
-        for link in links:
-            rows = link.parent_rows >= 0
-            if (
-                known_from[link.parent][link.parent_rows[rows]] > known_from[link.child][rows]
-            ).any():
-                return False
-        return True
-
-    query = parse_query(runnable_sql(task, database))
-    if not query or not _is_one_select(query) or not (sources := _sources(query["from_table"])):
-        return False
-    clocks = [alias for alias, table, _ in sources if table == "timestamps"]
-    if len(clocks) != 1 or not _is_dated_by(query, clocks[0], task.time_col or ""):
-        return False
-    tables = {name.lower(): table for name, table in database.tables.items()}
-    filters = _conjuncts(query["where_clause"])
-    for alias, name, conditions in sources:
-        if name == "timestamps":
-            continue
-        if (table := tables.get(name)) is None:
-            return False
-        if table.spec.time_col is None:
-            is_bounded = (known_from[table.name] == ALWAYS).all()
-        else:
-            bounds = _bounds(f"{quote(alias)}.{quote(table.spec.time_col)}", clocks[0], task)
-            is_bounded = not bounds.isdisjoint(map(_form, conditions + filters))
-        if not is_bounded:
-            return False
-    return True
 
 
 def _links_followed(task: TaskManifest, database: Database) -> list[Link] | None:
@@ -299,21 +304,22 @@ def _sources(source: Node) -> list[tuple[str, str, list[Node]]] | None:
     right = _sources(source["right"])
     if left is None or right is None:
         return None
-    for _, _, conditions in right if source["join_type"] == "LEFT" else left + right:
+    restricted = right if source["join_type"] == "LEFT" else left + right
+    for _, _, conditions in restricted:
         conditions += _conjuncts(source["condition"])
     return left + right
 
 
 def _conjuncts(condition: Node | None) -> list[Node]:
     if condition and condition["type"] == "CONJUNCTION_AND":
-        return [part for operand in arguments_of(condition) for part in _conjuncts(operand)]
+        return [term for operand in arguments_of(condition) for term in _conjuncts(operand)]
     return [condition] if condition else []
 
 
 def _bounds(time: str, clock: str, task: TaskManifest) -> set[str]:
     """The `_form` of each way to say that the column `time` is not after the window."""
     start = f"{quote(clock)}.timestamp"
-    ends = (start, f"{start} + INTERVAL '{window_text(task)}'")
+    ends = (start, f"{start} + INTERVAL '{_window_text(task)}'")
     spellings = ("{time} <= {end}", "{time} < {end}", "{end} >= {time}", "{end} > {time}")
     bounds = (spelling.format(time=time, end=end) for spelling in spellings for end in ends)
     return {_form(parse_expression(bound, "")) for bound in bounds}
@@ -323,6 +329,6 @@ def _form(tree: Node) -> str:
     """A text that is the same for expressions that differ only in case, quotes and spaces."""
 
     def unplaced(node: Node) -> Node:
-        return {key: part for key, part in node.items() if not key.startswith("query_location")}
+        return {key: value for key, value in node.items() if not key.startswith("query_location")}
 
     return json.dumps(json.loads(json.dumps(tree), object_hook=unplaced)).lower()

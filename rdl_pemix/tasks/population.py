@@ -67,8 +67,8 @@ def event_tables(database: Database, entity_table: str, labelling: list[str]) ->
     below -= {entity_table}
     dated = [n for n, t in database.tables.items() if t.time is not None and (t.time < NEVER).any()]
     for names in (below & set(labelling), below, labelling, dated):
-        if found := [database.tables[name] for name in dated if name in names]:
-            return found
+        if tables := [database.tables[name] for name in dated if name in names]:
+            return tables
     return []
 
 
