@@ -23,7 +23,10 @@ _UNCERTAINTY = "__uncertainty"
 
 
 class DatasetCopy:
-    """With `past_only`, the copy keeps the tasks, and what one hides informs nothing it shows."""
+    """A RelBench data set as an `Original`.
+
+    With `past_only`, the copy keeps the tasks, and what one hides informs nothing it shows.
+    """
 
     def __init__(self, dataset: Dataset, past_only: bool) -> None:
         self.dataset = dataset
@@ -73,7 +76,8 @@ class DatasetCopy:
             shutil.copyfile(file, copy)
             return
         write_parts([file], patches, [copy], added)
-        before, after = (parts_contents(space, name, [path]) for path in (file, copy))
+        before = parts_contents(space, name, [file])
+        after = parts_contents(space, name, [copy])
         prove_rest_unchanged(before, after, {name: patches})
         written = read_columns(copy, patches)
         for column, patch in patches.items():
@@ -81,7 +85,7 @@ class DatasetCopy:
 
 
 def _hidden(task: TaskManifest) -> set[Name]:
-    target = (
-        {(task.entity_table or "", task.target_col or "")} if task.kind == "autocomplete" else set()
-    )
-    return {*task.remove_columns, *target}
+    hidden = set(task.remove_columns)
+    if task.kind == "autocomplete":
+        hidden.add((task.entity_table or "", task.target_col or ""))
+    return hidden

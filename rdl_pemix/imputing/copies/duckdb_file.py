@@ -32,13 +32,17 @@ class _Constraint(NamedTuple):
 
 
 class DuckdbFile:
+    """The `Storage` of a `source` that was read from the DuckDB file at `path`."""
+
     def __init__(self, source: Source, path: Path) -> None:
         self.source = source
         self.path = path
 
     def writable(self) -> dict[str, set[str]]:
         space = self.source.space
-        tables = {name: _Table(space, *parts) for name, parts in relations(space, "table").items()}
+        tables = {
+            name: _Table(space, *address) for name, address in relations(space, "table").items()
+        }
         return {
             name: set(tables[name].stored) - tables[name].unique() if name in tables else set()
             for name in self.source.tables
@@ -47,7 +51,8 @@ class DuckdbFile:
     def write(self, patches: Mapping[str, Patches], target: Path) -> Refused:
         file = self._file(target)
         shutil.copyfile(self.path, file)
-        if (log := self.path.with_name(f"{self.path.name}.wal")).exists():
+        log = self.path.with_name(f"{self.path.name}.wal")
+        if log.exists():
             shutil.copyfile(log, file.with_name(f"{file.name}.wal"))
         refused: Refused = {}
         with workspace() as space:
@@ -68,14 +73,14 @@ class DuckdbFile:
         contents = Contents()
         with workspace() as space:
             attach(space, self._file(target))
-            for sort, plural in ("table", "tables"), ("view", "views"), ("index", "indexes"):
+            for kind, plural in ("table", "tables"), ("view", "views"), ("index", "indexes"):
                 for schema, name, *definition in space.rows(
-                    f"SELECT schema_name, {sort}_name, sql, comment FROM duckdb_{plural}() "
+                    f"SELECT schema_name, {kind}_name, sql, comment FROM duckdb_{plural}() "
                     f"WHERE {_IN_ORIGIN}"
                 ):
-                    contents.definitions[f"the {sort} {schema}.{name}"] = definition
-            for name, parts in relations(space, "table").items():
-                table = _Table(space, *parts)
+                    contents.definitions[f"the {kind} {schema}.{name}"] = definition
+            for name, address in relations(space, "table").items():
+                table = _Table(space, *address)
                 stored = ", ".join(map(quote, table.stored))
                 contents.cells[name] = cell_hashes(
                     space, f"(SELECT {stored} FROM {table.relation})"
@@ -127,7 +132,8 @@ class _Table:
                 patches = patches | {
                     c: patches[c].without(patches[c].rows) for c in moving & patches.keys()
                 }
-            if assigned := [f"{quote(c)} = f.{quote(c)}" for c in patches if c not in moving]:
+            assigned = [f"{quote(c)} = f.{quote(c)}" for c in patches if c not in moving]
+            if assigned:
                 self.space.connection.execute(
                     f"UPDATE {self.relation} t SET {', '.join(assigned)} FROM {filled} f "
                     f"WHERE t.rowid = f.{_ROWID}"
@@ -183,9 +189,9 @@ class _Table:
 
     def _unique_indexes(self) -> list[_Constraint]:
         constraints = []
-        for (parts,) in self._about("indexes", "expressions::VARCHAR[]", "is_unique"):
-            key = ", ".join(parts)
-            complete = " AND ".join(f"({part}) IS NOT NULL" for part in parts)
+        for (terms,) in self._about("indexes", "expressions::VARCHAR[]", "is_unique"):
+            key = ", ".join(terms)
+            complete = " AND ".join(f"({term}) IS NOT NULL" for term in terms)
             columns = [c for c in self.types if re.search(rf"(?<!\w){_spelt(c)}(?!\w)", key, re.I)]
             repeated = f"{complete} AND count(*) OVER (PARTITION BY {key}) > 1"
             constraints.append(_Constraint(columns, repeated))

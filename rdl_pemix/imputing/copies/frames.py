@@ -1,6 +1,6 @@
 """DataFrames as a database, and the same DataFrames filled."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,11 @@ from rdl_pemix.sources.readers import open_source
 from rdl_pemix.sources.schema_file import ColumnSchema, SchemaFile, TableSchema
 
 _STRUCTURE = {"primary_key", "foreign_keys", "time", "time_from"}
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "text": str,
+    "number": pd.to_numeric,
+    "boolean": "true".__eq__,
+}
 
 
 def to_arrow(name: str, frame: pd.DataFrame) -> pa.Table:
@@ -37,15 +42,6 @@ def to_arrow(name: str, frame: pd.DataFrame) -> pa.Table:
     if not columns:
         raise InputError(f"{name} has no column.")
     return pa.table(columns)
-
-
-def _array(series: pd.Series) -> pa.Array:
-    if isinstance(series.dtype, pd.PeriodDtype):
-        series = series.dt.to_timestamp()
-    try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
-        return pa.array(series.astype(str).where(series.notna()), pa.string(), from_pandas=True)
 
 
 def categorical_columns(frame: pd.DataFrame) -> dict[str, Kind]:
@@ -65,22 +61,14 @@ def lone_table(name: str, data: pa.Table, schema: SchemaFile) -> Database:
         dates = [c for c in data.column_names if _is_dates(c, plain(data[c]))]
         table.columns = {c: ColumnSchema(type="timestamp") for c in dates}
         table.time = min(dates, key=lambda column: data[column].null_count, default=None)
-    for column in [c for c, spec in table.columns.items() if spec.type == "timestamp"] + [
-        table.time
-    ]:
+    timestamps = [c for c, spec in table.columns.items() if spec.type == "timestamp"]
+    for column in [*timestamps, table.time]:
         if column is not None:
             require_known(column, data.column_names, "column", name)
             parsed = to_timestamps(plain(data[column]), f"{name}.{column}")
             data = data.set_column(data.column_names.index(column), column, parsed)
     time = to_seconds(plain(data[table.time]), table.time) if table.time else None
     return linked({name: Table(name, data, TableManifest(time_col=table.time), None, time)}, [])
-
-
-def _is_dates(name: str, values: pa.Array) -> bool:
-    with suppress(InputError):
-        if is_text(values.type) and guess_kind(name, values, name) == "timestamp":
-            return len(to_timestamps(values, name).drop_null()) > 0
-    return is_moment(values.type)
 
 
 def linked_tables(
@@ -99,18 +87,19 @@ def linked_tables(
         if name not in database.tables:
             raise InputError(f"The schema ignores {name}. Leave it out of the dict instead.")
         table = database.tables[name]
-        found = source.schema.table(name)
-        kept = {c: spec for c, spec in found.columns.items() if spec.type == "timestamp"}
+        proposed = source.schema.table(name)
+        kept = {c: spec for c, spec in proposed.columns.items() if spec.type == "timestamp"}
         kept |= {
             c: ColumnSchema(type="category")
-            for c, spec in found.columns.items()
+            for c, spec in proposed.columns.items()
             if spec.type == "category"
         }
-        settled.tables[name] = TableSchema(**found.model_dump(include=_STRUCTURE), columns=kept)
-        columns = table.data.column_names
-        table.data = pa.table(
-            {c: (table.data if is_moment(table.data[c].type) else tables[name])[c] for c in columns}
-        )
+        settled.tables[name] = TableSchema(**proposed.model_dump(include=_STRUCTURE), columns=kept)
+        columns = {}
+        for column in table.data.column_names:
+            origin = table.data if is_moment(table.data[column].type) else tables[name]
+            columns[column] = origin[column]
+        table.data = pa.table(columns)
     return database, settled, cut
 
 
@@ -125,22 +114,34 @@ def filled_frame(frame: pd.DataFrame, table: Table, filled: Mapping[str, Fills])
     return result
 
 
+def _array(series: pd.Series) -> pa.Array:
+    if isinstance(series.dtype, pd.PeriodDtype):
+        series = series.dt.to_timestamp()
+    try:
+        return pa.array(series, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):
+        return pa.array(series.astype(str).where(series.notna()), pa.string(), from_pandas=True)
+
+
+def _is_dates(name: str, values: pa.Array) -> bool:
+    with suppress(InputError):
+        if is_text(values.type) and guess_kind(name, values, name) == "timestamp":
+            return len(to_timestamps(values, name).drop_null()) > 0
+    return is_moment(values.type)
+
+
 def _values(series: pd.Series, stored: pa.Array, fills: Fills) -> list[Any]:
     patch = Patch.of(fills, stored)
     spelt = fills.spelt()
     if fills.column.kind == "numerical":
-        return (
-            patch.values(stored)
-            if is_number(stored.type) and patch.donors.min() >= 0
-            else pa.array(spelt)
-        ).to_pylist()
-    parse: Any = {"text": str, "number": pd.to_numeric, "boolean": "true".__eq__}[
-        fills.column.stored_as
-    ]
+        if is_number(stored.type) and patch.donors.min() >= 0:
+            return patch.values(stored).to_pylist()
+        return pa.array(spelt).to_pylist()
+    parse = _PARSERS[fills.column.stored_as]
     copied = series.iloc[patch.donors].tolist()
     return [
-        c if np.isnan(n) else parse(label)
-        for c, n, label in zip(copied, patch.numbers, spelt, strict=True)
+        cell if np.isnan(number) else parse(label)
+        for cell, number, label in zip(copied, patch.numbers, spelt, strict=True)
     ]
 
 

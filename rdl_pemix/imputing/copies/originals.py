@@ -1,4 +1,7 @@
-"""What `impute` fills: a RelBench data set, or any source that `import` reads, in its own order."""
+"""What `impute` needs of the tables that it fills, and any source of `import` in that form.
+
+Unlike an import, this keeps the rows in the source's order, and the keys as they are.
+"""
 
 import re
 import warnings
@@ -43,112 +46,9 @@ _ROW = quote("__row__")
 _MAY_MEAN_ZERO = ("None", "none", "-", "--", "\u2013", "\u2014")
 
 
-def read_tables(source: Source, past_only: bool) -> tuple[Database, int | None]:
-    """The tables of `source`, and the time from which `import` would validate, if any has a time.
-
-    Completes the source's schema. Keys keep their values, and need not be unique.
-    """
-    propose_types(source)
-    views = linked_views(source)[0]
-    with warnings.catch_warnings():
-        if not past_only:  # they say what a forecast would see
-            warnings.simplefilter("ignore", DataWarning)
-        cuts = settle_split_dates(source, dated_views(source, views))
-    numbered = {
-        name: source.space.create("TABLE", f"SELECT *, row_number() OVER () - 1 AS {_ROW} FROM {v}")
-        for name, v in views.items()
-    }
-    tables = {name: _read(source, name, relation) for name, relation in numbered.items()}
-    links: dict[tuple[str, str], Link] = {}
-    for name, table in tables.items():
-        for key in source.schema.table(name).foreign_keys:
-            rows = _parent_rows(source, numbered, name, key, len(table))
-            title = "+".join(key.columns)
-            links.setdefault((name, title), Link(name, title, key.parent, rows))
-
-    def time_of(name: str) -> np.ndarray | None:
-        if not (schema := source.schema.table(name)).time_from:
-            return tables[name].time
-        link = links[name, "+".join(time_key(name, schema).columns)]
-        inherited = time_of(link.parent)
-        return None if inherited is None else np.append(inherited, NEVER)[link.parent_rows]
-
-    for name, table in tables.items():
-        table.time = time_of(name)
-    return linked(tables, list(links.values())), cuts[0] if cuts else None
-
-
-def _read(source: Source, name: str, relation: str) -> Table:
-    schema = source.schema.table(name)
-    time = None
-    data = source.space.arrow(f"SELECT * EXCLUDE ({_ROW}) FROM {relation}")
-    if name in source.tables:
-        data = _with_observed(source, name, data)
-    if schema.time:
-        cell = quote(schema.time)
-        real = source.space.arrow(f"SELECT if({is_real_date(cell)}, {cell}, NULL) FROM {relation}")
-        time = to_seconds(plain(real.column(0)), f"{name}.{schema.time}")
-    key = schema.primary_key[0] if len(schema.primary_key) == 1 else None
-    foreign = dict.fromkeys(key_columns([], schema.foreign_keys), "")
-    spec = TableManifest(pkey=key, time_col=schema.time, fkeys=foreign)
-    return Table(name, data, spec, plain(data[key]) if key else None, time)
-
-
-def _with_observed(source: Source, name: str, data: pa.Table) -> pa.Table:
-    """An import reads infinities, and words like None among numbers, as NULL. They are observed
-    cells, and so become infinite here: neither evidence, nor to be filled."""
-    words = words_for_none(source, name)
-    numbers = [f.name for f in data.schema if is_number(f.type) and data[f.name].null_count]
-    tests = [
-        f"isinf(TRY_CAST({text} AS DOUBLE)) OR {text} IN ({literals(words.get(column, ['inf']))})"
-        for column in numbers
-        for text in [f"{quote(column)}::VARCHAR"]
-    ]
-    if not tests:
-        return data
-    masks = source.space.arrow(f"SELECT {', '.join(tests)} FROM {source.tables[name].relation}")
-    for column, observed in zip(numbers, masks.columns, strict=True):
-        if pc.any(observed).as_py():
-            floats = data[column].cast(pa.float64(), safe=False)
-            kept = pc.if_else(observed.fill_null(False), np.inf, floats)
-            data = data.set_column(data.column_names.index(column), column, kept)
-    return data
-
-
-def words_for_none(source: Source, name: str) -> dict[str, list[str]]:
-    """The markers that were proposed for each column of a table, and that may as well mean zero."""
-    table = source.tables[name]
-    return {
-        column: words
-        for column, spec in source.schema.table(name).columns.items()
-        if column in table.proposed_markers and spec.type in ("integer", "number")
-        if (words := [word for word in spec.nulls or () if word in _MAY_MEAN_ZERO])
-    }
-
-
-def _parent_rows(
-    source: Source, views: dict[str, str], name: str, key: ForeignKey, size: int
-) -> np.ndarray:
-    child = views[name]
-    parent = views[key.parent]
-    pairs = source.space.connection.execute(
-        f"SELECT c.{_ROW} AS child, min(p.{_ROW}) AS parent FROM {child} c JOIN {parent} p "
-        f"ON {join_condition(source.space, child, parent, key)} GROUP BY 1"
-    ).fetchnumpy()
-    rows = np.full(size, -1)
-    rows[pairs["child"]] = pairs["parent"]
-    return rows
-
-
-def declared_kinds(schema: SchemaFile) -> dict[str, dict[str, Kind]]:
-    """For each table, the columns that a completed `schema` calls categories."""
-    return {
-        name: {c: "categorical" for c, spec in table.columns.items() if spec.type == "category"}
-        for name, table in schema.tables.items()
-    }
-
-
 class Original(Protocol):
+    """Tables to fill, what is known of their columns, and a way to write them back."""
+
     database: Database
     cut: int | None  # from when a forecast is validated
     kinds: dict[str, dict[str, Kind]]
@@ -229,7 +129,7 @@ class RawSource:
 
     def _words(self, name: str) -> Iterator[Unfilled]:
         relation = self.source.tables[name].relation
-        for column, words in words_for_none(self.source, name).items():
+        for column, words in _words_for_none(self.source, name).items():
             count = self.source.space.value(
                 f"SELECT count_if({quote(column)}::VARCHAR IN ({literals(words)})) FROM {relation}"
             )
@@ -262,6 +162,59 @@ class RawSource:
                     prove_filled(f"{name}.{column}", plain(cells[column]), patch)
 
 
+def read_tables(source: Source, past_only: bool) -> tuple[Database, int | None]:
+    """The tables of `source`, and the time from which `import` would validate, if any has a time.
+
+    Completes the source's schema. Keys keep their values, and need not be unique.
+    """
+    propose_types(source)
+    views = linked_views(source)[0]
+    with warnings.catch_warnings():
+        if not past_only:  # they say what a forecast would see
+            warnings.simplefilter("ignore", DataWarning)
+        cuts = settle_split_dates(source, dated_views(source, views))
+    numbered = {
+        name: source.space.create("TABLE", f"SELECT *, row_number() OVER () - 1 AS {_ROW} FROM {v}")
+        for name, v in views.items()
+    }
+    tables = {name: _read(source, name, relation) for name, relation in numbered.items()}
+    links: dict[tuple[str, str], Link] = {}
+    for name, table in tables.items():
+        for key in source.schema.table(name).foreign_keys:
+            rows = _parent_rows(source, numbered, name, key, len(table))
+            title = "+".join(key.columns)
+            links.setdefault((name, title), Link(name, title, key.parent, rows))
+
+    def time_of(name: str) -> np.ndarray | None:
+        schema = source.schema.table(name)
+        if not schema.time_from:
+            return tables[name].time
+        link = links[name, "+".join(time_key(name, schema).columns)]
+        inherited = time_of(link.parent)
+        return None if inherited is None else np.append(inherited, NEVER)[link.parent_rows]
+
+    for name, table in tables.items():
+        table.time = time_of(name)
+    return linked(tables, list(links.values())), cuts[0] if cuts else None
+
+
+def declared_kinds(schema: SchemaFile) -> dict[str, dict[str, Kind]]:
+    """For each table, the columns that a completed `schema` calls categories."""
+    return {
+        name: {c: "categorical" for c, spec in table.columns.items() if spec.type == "category"}
+        for name, table in schema.tables.items()
+    }
+
+
+def file_name(table: str) -> str:
+    """A table's name, with what a file's name cannot hold spelt out.
+
+    >>> file_name("../a/b%")
+    '%2E.%2Fa%2Fb%25'
+    """
+    return re.sub(r"[/\\\0%]|^\.", lambda match: f"%{ord(match[0]):02X}", table)
+
+
 def _storage(source: Source, path: Path | None) -> Storage:
     if path is None:
         return TableFiles(source, _exported(source))
@@ -283,10 +236,63 @@ def _exported(source: Source) -> Path:
     return folder
 
 
-def file_name(table: str) -> str:
-    """A table's name, with what a file's name cannot hold spelt out.
+def _read(source: Source, name: str, relation: str) -> Table:
+    schema = source.schema.table(name)
+    time = None
+    data = source.space.arrow(f"SELECT * EXCLUDE ({_ROW}) FROM {relation}")
+    if name in source.tables:
+        data = _with_observed(source, name, data)
+    if schema.time:
+        cell = quote(schema.time)
+        real = source.space.arrow(f"SELECT if({is_real_date(cell)}, {cell}, NULL) FROM {relation}")
+        time = to_seconds(plain(real.column(0)), f"{name}.{schema.time}")
+    key = schema.primary_key[0] if len(schema.primary_key) == 1 else None
+    foreign = dict.fromkeys(key_columns([], schema.foreign_keys), "")
+    spec = TableManifest(pkey=key, time_col=schema.time, fkeys=foreign)
+    return Table(name, data, spec, plain(data[key]) if key else None, time)
 
-    >>> file_name("../a/b%")
-    '%2E.%2Fa%2Fb%25'
-    """
-    return re.sub(r"[/\\\0%]|^\.", lambda found: f"%{ord(found[0]):02X}", table)
+
+def _with_observed(source: Source, name: str, data: pa.Table) -> pa.Table:
+    """An import reads infinities, and words like None among numbers, as NULL. They are observed
+    cells, and so become infinite here: neither evidence, nor to be filled."""
+    words = _words_for_none(source, name)
+    numbers = [f.name for f in data.schema if is_number(f.type) and data[f.name].null_count]
+    tests = []
+    for column in numbers:
+        text = f"{quote(column)}::VARCHAR"
+        markers = literals(words.get(column, ["inf"]))
+        tests.append(f"isinf(TRY_CAST({text} AS DOUBLE)) OR {text} IN ({markers})")
+    if not tests:
+        return data
+    masks = source.space.arrow(f"SELECT {', '.join(tests)} FROM {source.tables[name].relation}")
+    for column, observed in zip(numbers, masks.columns, strict=True):
+        if pc.any(observed).as_py():
+            floats = data[column].cast(pa.float64(), safe=False)
+            kept = pc.if_else(observed.fill_null(False), np.inf, floats)
+            data = data.set_column(data.column_names.index(column), column, kept)
+    return data
+
+
+def _words_for_none(source: Source, name: str) -> dict[str, list[str]]:
+    """The markers that were proposed for each column of a table, and that may as well mean zero."""
+    table = source.tables[name]
+    by_column = {}
+    for column, spec in source.schema.table(name).columns.items():
+        words = [word for word in spec.nulls or () if word in _MAY_MEAN_ZERO]
+        if words and column in table.proposed_markers and spec.type in ("integer", "number"):
+            by_column[column] = words
+    return by_column
+
+
+def _parent_rows(
+    source: Source, views: dict[str, str], name: str, key: ForeignKey, size: int
+) -> np.ndarray:
+    child = views[name]
+    parent = views[key.parent]
+    pairs = source.space.connection.execute(
+        f"SELECT c.{_ROW} AS child, min(p.{_ROW}) AS parent FROM {child} c JOIN {parent} p "
+        f"ON {join_condition(source.space, child, parent, key)} GROUP BY 1"
+    ).fetchnumpy()
+    rows = np.full(size, -1)
+    rows[pairs["child"]] = pairs["parent"]
+    return rows

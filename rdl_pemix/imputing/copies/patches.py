@@ -15,11 +15,12 @@ from rdl_pemix.errors import InputError
 from rdl_pemix.imputing.imputer.column_model import Fills
 
 _DIGITS = re.compile(r"[.,]?\d([\d.,'\u2019\s]*\d)?([eE][+-]?\d+)?")
-
 _ROUNDING = 2.0**-10  # of a number that is stored in 16 bits
 
 
 class Patch(NamedTuple):
+    """The fills of one column, each as a copy of another row's cell or as a new number."""
+
     rows: np.ndarray
     donors: np.ndarray  # rows that hold the same value, or else the nearest; -1 if none holds any
     numbers: np.ndarray  # NaN where the donor's value is the very one
@@ -61,11 +62,13 @@ class Patch(NamedTuple):
         if self.decimals is not None:
             digits = f"{abs(number):.{max(self.decimals, len(shown[1]) if shown else 0)}f}"
         digits = digits.replace(".", self.mark)
-        found = _DIGITS.search(example)
-        around = (example[: found.start()], example[found.end() :]) if found else ("", "")
-        if bool(re.search("[-(\u2212]", around[0])) != (number < 0):
-            return "-" * (number < 0) + digits
-        return digits.join(around)
+        match = _DIGITS.search(example)
+        prefix = example[: match.start()] if match else ""
+        suffix = example[match.end() :] if match else ""
+        is_example_negative = bool(re.search("[-(\u2212]", prefix))
+        if is_example_negative != (number < 0):
+            return f"-{digits}" if number < 0 else digits
+        return prefix + digits + suffix
 
     def values(self, stored: pa.Array) -> pa.Array:
         """The new cells, in the type of the column as it is `stored`."""
@@ -97,9 +100,8 @@ class Contents:
     """What a source or its copy holds, in a form that can be compared."""
 
     definitions: dict[str, object] = field(default_factory=dict)  # such as types, by description
-    cells: dict[str, dict[str, np.ndarray]] = field(
-        default_factory=dict
-    )  # hashes, by table, column
+    # A hash of each cell, by table and column.
+    cells: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
 
     def update(self, other: "Contents") -> None:
         self.definitions |= other.definitions
@@ -135,7 +137,7 @@ def prove_filled(where: str, values: pa.Array, patch: Patch) -> None:
     """Raise InputError unless each fill of the `patch` is in its own row of a column's `values`."""
     cells = values.take(patch.rows)
     donors = values.take(patch.donors)
-    right = np.equal(*(part.to_numpy(zero_copy_only=False) for part in (cells, donors)))
+    right = np.equal(cells.to_numpy(zero_copy_only=False), donors.to_numpy(zero_copy_only=False))
     fresh = ~np.isnan(patch.numbers)
     if fresh.any():
         written = to_numbers(cells, where)

@@ -17,6 +17,8 @@ from rdl_pemix.sources.sqlite import find_tables, open_sqlite, read_sqlite, row_
 
 
 class SqliteFile:
+    """The `Storage` of a `source` that was read from the SQLite file at `path`."""
+
     def __init__(self, source: Source, path: Path) -> None:
         self.source = source
         self.path = path
@@ -49,8 +51,8 @@ class SqliteFile:
         contents = Contents()
         with open_sqlite(self._file(target)) as database:
             database.execute("BEGIN")
-            for sort, name, sql in database.execute("SELECT type, name, sql FROM sqlite_master"):
-                contents.definitions[f"the {sort} {name}"] = sql
+            for kind, name, sql in database.execute("SELECT type, name, sql FROM sqlite_master"):
+                contents.definitions[f"the {kind} {name}"] = sql
             for name in find_tables(database)[0]:
                 columns = _stored_columns(database, name)
                 # With its storage class, since 1 equals 1.0, and as bytes, which may be no UTF-8.

@@ -35,6 +35,61 @@ _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
 _BLANKS = " \t\xa0"
 
 
+class TableFiles:
+    """The `Storage` of a `source` that was read from the file or folder at `path`."""
+
+    def __init__(self, source: Source, path: Path) -> None:
+        self.source = source
+        (first, table), *others = source.tables.items()
+        is_one_table = len(table.files) > 1 and not others and first == path.resolve().stem
+        # A table of parts keeps its own folder, apart from the record.
+        self.root = path.parent if path.is_file() or is_one_table else path
+
+    def writable(self) -> dict[str, set[str]]:
+        return {
+            name: set(table.layout.header) if table.layout else _writable_in_parts(table.files)
+            for name, table in self.source.tables.items()
+        }
+
+    def write(self, patches: Mapping[str, Patches], target: Path) -> Refused:
+        refused: Refused = {}
+        for name, table in self.source.tables.items():
+            copies = self._files(name, target)
+            for copy in copies:
+                copy.parent.mkdir(parents=True, exist_ok=True)
+            if name not in patches:
+                for file, copy in zip(table.files, copies, strict=True):
+                    shutil.copyfile(file, copy)
+            elif table.layout:
+                write_text(self.source, name, patches[name], copies[0])
+            else:
+                left = write_parts(table.files, patches[name], copies)
+                refused |= {(name, column): rows for column, rows in left.items()}
+        return refused
+
+    def contents(self, target: Path | None) -> Contents:
+        contents = Contents()
+        for name, table in self.source.tables.items():
+            files = self._files(name, target)
+            if table.layout:
+                contents.update(_text_contents(self.source, name, files[0]))
+            else:
+                contents.update(parts_contents(self.source.space, name, files))
+        return contents
+
+    def read_back(self, copy: Source, target: Path) -> None:
+        for name in copy.schema.tables:
+            read = read_csv if self.source.tables[name].layout else read_parquet_table
+            path = Path(os.path.commonpath(self._files(name, target)))
+            copy.tables[name] = read(copy, name, path)
+
+    def _files(self, name: str, target: Path | None) -> list[Path]:
+        files = self.source.tables[name].files
+        if target is None:
+            return files
+        return [target / f.relative_to(self.root) if target.is_dir() else target for f in files]
+
+
 class _Text(NamedTuple):
     above: str  # the header, and the lines before it
     records: list[tuple[list[str], str]]  # the cells and the end of each line below
@@ -48,7 +103,7 @@ def write_text(source: Source, name: str, patches: Patches, target: Path) -> Non
     (path,) = table.files
     layout = table.layout
     assert layout
-    above, records, rows, mark = _read(source, name, path)
+    above, records, rows, mark = _read_text(source, name, path)
     expected = source.space.value(f"SELECT count(*) FROM {table.relation}")
     if len(rows) != expected or any(len(cells) < len(layout.header) for cells in rows):
         raise InputError(
@@ -64,72 +119,6 @@ def write_text(source: Source, name: str, patches: Patches, target: Path) -> Non
     text = above + "".join(layout.delimiter.join(cells) + end for cells, end in records)
     with pa.output_stream(target) as out:
         out.write(text.encode(source.schema.encoding))
-
-
-def text_contents(source: Source, name: str, path: Path) -> Contents:
-    """What the file at `path` holds, which is laid out like that of the table `name`."""
-    layout = source.tables[name].layout
-    assert layout
-    above, records, rows, _ = _read(source, name, path)
-    shape = hash((above, *((len(cells), end) for cells, end in records)))
-    columns = [
-        np.fromiter(map(hash, cells), np.int64) for cells in zip_longest(*rows, fillvalue="")
-    ]
-    titles = [title or f"column {place + 1}" for place, title in enumerate(layout.header)]
-    return Contents(
-        {f"the lines of {name}": shape}, {name: dict(zip(titles, columns, strict=False))}
-    )
-
-
-def _read(source: Source, name: str, path: Path) -> _Text:
-    layout = source.tables[name].layout
-    options = source.schema.table(name)
-    assert layout
-    with io.TextIOWrapper(pa.input_stream(path), source.schema.encoding, newline="") as file:
-        above = "".join(file.readline() for _ in range(layout.lines_above))
-        text = file.read()
-    mark = '"' if options.quote is None else options.quote
-    records = list(_records(text, layout.delimiter, mark, options.escape or mark))
-    rows = [cells for cells, _ in records if _is_data(cells, layout, mark)]
-    return _Text(above, records, rows, mark)
-
-
-def _records(text: str, delimiter: str, mark: str, escape: str) -> Iterator[tuple[list[str], str]]:
-    """Each record's cells as they are written, quotes included, and its line end."""
-    split, quote, escaped = map(re.escape, (delimiter, mark, escape))
-    inner = f"[^{quote}]|{quote}{quote}" if escape == mark else f"[^{quote}{escaped}]|{escaped}."
-    quoted = f"(?: *{quote}(?:{inner})*+{quote})?" if mark else ""
-    cell = re.compile(rf"({quoted}[^{split}\r\n]*)({split}|\r\n|\r|\n|\Z)", re.DOTALL)
-    at = 0
-    while at < len(text):
-        found = _LINE.match(text, at)
-        assert found
-        cells = found[1].split(delimiter)
-        if mark and mark in found[1]:
-            cells = []
-            for found in cell.finditer(text, at):
-                cells.append(found[1])
-                if found[2] != delimiter:
-                    break
-        yield cells, found[2]
-        at = found.end()
-
-
-def _is_data(cells: list[str], layout: TextLayout, mark: str) -> bool:
-    """As the reader has it: neither empty, nor a repeat of the header."""
-    bare = [c.strip(_BLANKS).removeprefix(mark).removesuffix(mark).strip(_BLANKS) for c in cells]
-    return any(bare) and bare[: len(layout.header)] != layout.header
-
-
-def writable_in_parts(files: Sequence[Path]) -> set[str]:
-    """The columns that `files` store in types that agree. A NAME=VALUE folder is none of them."""
-    schemas = [pq.read_schema(file) for file in files]
-    writable = set()
-    for name in {name for schema in schemas for name in schema.names}:
-        with suppress(pa.ArrowException):
-            _joined([schema.empty_table() for schema in schemas], name)
-            writable.add(name)
-    return writable
 
 
 def write_parts(
@@ -183,6 +172,72 @@ def parts_contents(space: Workspace, name: str, files: Sequence[Path]) -> Conten
     return contents
 
 
+def _text_contents(source: Source, name: str, path: Path) -> Contents:
+    """What the file at `path` holds, which is laid out like that of the table `name`."""
+    layout = source.tables[name].layout
+    assert layout
+    above, records, rows, _ = _read_text(source, name, path)
+    shape = hash((above, *((len(cells), end) for cells, end in records)))
+    columns = [
+        np.fromiter(map(hash, cells), np.int64) for cells in zip_longest(*rows, fillvalue="")
+    ]
+    titles = [title or f"column {place + 1}" for place, title in enumerate(layout.header)]
+    return Contents(
+        {f"the lines of {name}": shape}, {name: dict(zip(titles, columns, strict=False))}
+    )
+
+
+def _read_text(source: Source, name: str, path: Path) -> _Text:
+    layout = source.tables[name].layout
+    options = source.schema.table(name)
+    assert layout
+    with io.TextIOWrapper(pa.input_stream(path), source.schema.encoding, newline="") as file:
+        above = "".join(file.readline() for _ in range(layout.lines_above))
+        text = file.read()
+    mark = '"' if options.quote is None else options.quote
+    records = list(_records(text, layout.delimiter, mark, options.escape or mark))
+    rows = [cells for cells, _ in records if _is_data(cells, layout, mark)]
+    return _Text(above, records, rows, mark)
+
+
+def _records(text: str, delimiter: str, mark: str, escape: str) -> Iterator[tuple[list[str], str]]:
+    """Each record's cells as they are written, quotes included, and its line end."""
+    split, quote, escaped = map(re.escape, (delimiter, mark, escape))
+    inner = f"[^{quote}]|{quote}{quote}" if escape == mark else f"[^{quote}{escaped}]|{escaped}."
+    quoted = f"(?: *{quote}(?:{inner})*+{quote})?" if mark else ""
+    cell = re.compile(rf"({quoted}[^{split}\r\n]*)({split}|\r\n|\r|\n|\Z)", re.DOTALL)
+    position = 0
+    while position < len(text):
+        match = _LINE.match(text, position)
+        assert match
+        cells = match[1].split(delimiter)
+        if mark and mark in match[1]:
+            cells = []
+            for match in cell.finditer(text, position):
+                cells.append(match[1])
+                if match[2] != delimiter:
+                    break
+        yield cells, match[2]
+        position = match.end()
+
+
+def _is_data(cells: list[str], layout: TextLayout, mark: str) -> bool:
+    """As the reader has it: neither empty, nor a repeat of the header."""
+    bare = [c.strip(_BLANKS).removeprefix(mark).removesuffix(mark).strip(_BLANKS) for c in cells]
+    return any(bare) and bare[: len(layout.header)] != layout.header
+
+
+def _writable_in_parts(files: Sequence[Path]) -> set[str]:
+    """The columns that `files` store in types that agree. A NAME=VALUE folder is none of them."""
+    schemas = [pq.read_schema(file) for file in files]
+    writable = set()
+    for name in {name for schema in schemas for name in schema.names}:
+        with suppress(pa.ArrowException):
+            _joined([schema.empty_table() for schema in schemas], name)
+            writable.add(name)
+    return writable
+
+
 def _joined(parts: Sequence[pa.Table], name: str) -> pa.Array:
     """The column `name` of those `parts` that have it, and NULLs for the rows of the others."""
     columns = [plain(p[name]) if name in p.column_names else pa.nulls(len(p)) for p in parts]
@@ -215,56 +270,3 @@ def _filled(stored: pa.ChunkedArray, rows: np.ndarray, cells: pa.Array) -> pa.Ar
     labels = stored.unify_dictionaries().chunk(0).dictionary  # whose order may have a meaning
     labels = pa.concat_arrays([labels.cast(cells.type), cells]).unique()
     return pa.DictionaryArray.from_arrays(pc.index_in(filled, value_set=labels), labels)
-
-
-class TableFiles:
-    def __init__(self, source: Source, path: Path) -> None:
-        self.source = source
-        (first, table), *others = source.tables.items()
-        is_one_table = len(table.files) > 1 and not others and first == path.resolve().stem
-        # A table of parts keeps its own folder, apart from the record.
-        self.root = path.parent if path.is_file() or is_one_table else path
-
-    def writable(self) -> dict[str, set[str]]:
-        return {
-            name: set(table.layout.header) if table.layout else writable_in_parts(table.files)
-            for name, table in self.source.tables.items()
-        }
-
-    def write(self, patches: Mapping[str, Patches], target: Path) -> Refused:
-        refused: Refused = {}
-        for name, table in self.source.tables.items():
-            copies = self._files(name, target)
-            for copy in copies:
-                copy.parent.mkdir(parents=True, exist_ok=True)
-            if name not in patches:
-                for file, copy in zip(table.files, copies, strict=True):
-                    shutil.copyfile(file, copy)
-            elif table.layout:
-                write_text(self.source, name, patches[name], copies[0])
-            else:
-                left = write_parts(table.files, patches[name], copies)
-                refused |= {(name, column): rows for column, rows in left.items()}
-        return refused
-
-    def contents(self, target: Path | None) -> Contents:
-        contents = Contents()
-        for name, table in self.source.tables.items():
-            files = self._files(name, target)
-            if table.layout:
-                contents.update(text_contents(self.source, name, files[0]))
-            else:
-                contents.update(parts_contents(self.source.space, name, files))
-        return contents
-
-    def read_back(self, copy: Source, target: Path) -> None:
-        for name in copy.schema.tables:
-            read = read_csv if self.source.tables[name].layout else read_parquet_table
-            path = Path(os.path.commonpath(self._files(name, target)))
-            copy.tables[name] = read(copy, name, path)
-
-    def _files(self, name: str, target: Path | None) -> list[Path]:
-        files = self.source.tables[name].files
-        if target is None:
-            return files
-        return [target / f.relative_to(self.root) if target.is_dir() else target for f in files]
