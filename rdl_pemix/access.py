@@ -16,7 +16,7 @@ class _Gate(NamedTuple):
 
 @dataclass(frozen=True)
 class Access:
-    """The default is for data that everyone may read, or of which nothing is known."""
+    """Who may read some data. By default everyone may, or nothing is known."""
 
     gates: frozenset[_Gate] = frozenset()
 
@@ -37,7 +37,9 @@ class Access:
         """Close a file, or a folder with all in it, to those who may not read the data."""
         # A folder that holds both guards the draft too.
         gates = [gate for gate in self.gates if gate.path not in draft.parents]
-        for path in [draft, *draft.rglob("*")] if gates else ():
+        if not gates:
+            return
+        for path in [draft, *draft.rglob("*")]:
             if not path.is_symlink():
                 status = path.stat()
                 closed = stat.S_IRWXO

@@ -39,7 +39,7 @@ def printable(text: str) -> str:
     >>> print(printable("caf\xe9\x1b[2J"))
     café\x1b[2J
     """
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], text)
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def warn(message: str) -> None:
@@ -103,6 +103,7 @@ def explain_invalid(error: ValidationError) -> str:
 
 
 def check_limit(what: str, count: int, where: str) -> None:
+    """Refuse a `count` of tables, columns, categories or classes that passes its limit."""
     if count > LIMITS[what]:
         fix = "Read it as text, or leave it out" if what == "categories" else "Leave some out"
         raise InputError(f"{where} has {count:,} {what}, and the limit is {LIMITS[what]:,}. {fix}.")

@@ -28,8 +28,9 @@ def is_large(size: int) -> bool:
 
 
 def new_array(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
-    """Uninitialised. Its file has no name, and vanishes with the array or the process."""
-    if not is_large(size := math.prod(shape) * np.dtype(dtype).itemsize):
+    """An uninitialised array. A large one lives in a nameless file that vanishes with it."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if not is_large(size):
         return np.empty(shape, dtype)
     with _nameless_file() as file:
         file.truncate(size)
@@ -41,28 +42,25 @@ def new_array(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
 def joined(parts: Iterable[np.ndarray], dtype: npt.DTypeLike) -> np.ndarray:
     """Flat arrays of `dtype` in a row, without all of them in memory at once."""
     parts = iter(parts)
-    first = [np.empty(0, dtype)]
+    held = [np.empty(0, dtype)]
     size = 0
     for part in parts:
-        first.append(part)
-        if is_large(size := size + part.nbytes):
+        held.append(part)
+        size += part.nbytes
+        if is_large(size):
             with _nameless_file() as file:
-                file.writelines(own.data for own in chain(first, parts))
+                file.writelines(array.data for array in chain(held, parts))
                 file.flush()
                 return np.frombuffer(map_file(file), dtype)
-    return np.concatenate(first)
+    return np.concatenate(held)
 
 
 def map_file(file: IO[bytes]) -> mmap.mmap:
+    """Map the whole of an open `file` into memory, for writing too if the file allows it."""
     access = mmap.ACCESS_WRITE if file.writable() else mmap.ACCESS_READ
-    _maps.add(mapping := mmap.mmap(file.fileno(), 0, access=access))
+    mapping = mmap.mmap(file.fileno(), 0, access=access)
+    _maps.add(mapping)
     return mapping
-
-
-def release_pages() -> None:
-    """Hand the pages of all mapped arrays back to the system. Their values stay."""
-    for mapping in list(_maps):
-        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def in_slices(values: pa.Array | pa.Table, most: int = 2**22) -> Iterator[pa.Array | pa.Table]:
@@ -70,8 +68,14 @@ def in_slices(values: pa.Array | pa.Table, most: int = 2**22) -> Iterator[pa.Arr
     step = min(most, len(values) * _SLICE_BYTES // max(values.get_total_buffer_size(), 1)) or 1
     for start in range(0, len(values), step):
         if start:
-            release_pages()
+            _release_pages()
         yield values.slice(start, step)
+
+
+def _release_pages() -> None:
+    """Hand the pages of all mapped arrays back to the system. Their values stay."""
+    for mapping in list(_maps):
+        mapping.madvise(mmap.MADV_DONTNEED)
 
 
 @contextmanager

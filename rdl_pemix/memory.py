@@ -23,12 +23,15 @@ _CGROUP_FILES = {
     "cgroup2": ("memory.max", "anon"),
 }
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # from malloc.h
+# From malloc.h.
+_TRIM_THRESHOLD = -1
+_MMAP_THRESHOLD = -3
 
 
 def gigabytes_in(variable: str) -> int | None:
     """The bytes that an environment variable gives in gigabytes, or None if it is not set."""
-    if not (text := os.environ.get(variable)):
+    text = os.environ.get(variable)
+    if not text:
         return None
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
@@ -40,16 +43,44 @@ def free_memory() -> int:
     """The bytes that this process can still take, within its cgroups' limits or the user's own."""
     info = psutil.Process().memory_info()
     held = info.rss - getattr(info, "shared", 0)  # mapped files can be paged out
-    if (allowed := gigabytes_in(_CAP)) is not None:
+    allowed = gigabytes_in(_CAP)
+    if allowed is not None:
         return max(allowed - held, 0)
     free = psutil.virtual_memory().available + psutil.swap_memory().free
     for group, system in _cgroups():
         limit_file, held_line = _CGROUP_FILES[system]
         if limit := re.fullmatch(r"(\d+)\s*", _read(group / limit_file)):
             # The group's other processes, such as a study's workers, share the limit.
-            by_all = re.search(rf"^{held_line} (\d+)$", _read(group / "memory.stat"), re.M)
-            free = min(free, int(limit[1]) - max(held, int(by_all[1]) if by_all else 0))
+            line = re.search(rf"^{held_line} (\d+)$", _read(group / "memory.stat"), re.M)
+            held_by_group = int(line[1]) if line else 0
+            free = min(free, int(limit[1]) - max(held, held_by_group))
     return max(free, 0)
+
+
+def require_memory(work: str, needs: Mapping[str, int], remedy: str) -> None:
+    """Refuse `work` whose `needs`, in bytes by what they are for, add up to more than is free."""
+    total = sum(needs.values())
+    free = free_memory()
+    if total <= free:
+        return
+    name = max(needs, key=needs.__getitem__)
+    cap = "is free" if gigabytes_in(_CAP) is None else f"is left under {_CAP}"
+    raise InputError(
+        f"{work} needs about {_shown(total)} of memory, and {_shown(free)} {cap}. The largest "
+        f"part, {_shown(needs[name])}, is for {name}. {remedy} To try anyway, set {_CAP} to more."
+    )
+
+
+def keep_freed_memory() -> None:
+    """Have the allocator keep freed memory, or each batch would fault its tensors in again.
+
+    Python's collector also runs less often: importing torch makes a million lasting objects.
+    """
+    gc.set_threshold(100_000)
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_MMAP_THRESHOLD, 32 << 20)  # the most that every version accepts
+        mallopt(_TRIM_THRESHOLD, 1 << 30)
 
 
 def _cgroups() -> Iterator[tuple[Path, str]]:
@@ -68,9 +99,8 @@ def _cgroups() -> Iterator[tuple[Path, str]]:
         system, *_, options = source.split()
         if system in paths and (system == "cgroup2" or "memory" in options.split(",")):
             # A container may have only its own part of the tree mounted.
-            inside = (
-                paths[system].relative_to(root) if paths[system].is_relative_to(root) else Path()
-            )
+            cgroup = paths[system]
+            inside = cgroup.relative_to(root) if cgroup.is_relative_to(root) else Path()
             yield from ((mount_point / group, system) for group in (inside, *inside.parents))
 
 
@@ -82,29 +112,5 @@ def _read(file: Path) -> str:
         return ""
 
 
-def require_memory(work: str, needs: Mapping[str, int], remedy: str) -> None:
-    """Refuse `work` whose `needs`, in bytes by what they are for, add up to more than is free."""
-    if (total := sum(needs.values())) <= (free := free_memory()):
-        return
-    name = max(needs, key=needs.__getitem__)
-    cap = "is free" if gigabytes_in(_CAP) is None else f"is left under {_CAP}"
-    raise InputError(
-        f"{work} needs about {_shown(total)} of memory, and {_shown(free)} {cap}. The largest "
-        f"part, {_shown(needs[name])}, is for {name}. {remedy} To try anyway, set {_CAP} to more."
-    )
-
-
 def _shown(size: int) -> str:
     return f"{size / _GIGABYTE:.1f} GB" if size >= _GIGABYTE else f"{size / 2**20:.1f} MB"
-
-
-def keep_freed_memory() -> None:
-    """Otherwise each batch hands its tensors back to the system, and the next faults them in.
-
-    Python's collector also runs less often: importing torch makes a million lasting objects.
-    """
-    gc.set_threshold(100_000)
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_MMAP_THRESHOLD, 32 << 20)  # the most that every version accepts
-        mallopt(_TRIM_THRESHOLD, 1 << 30)

@@ -13,7 +13,6 @@ from pathlib import Path
 from rdl_pemix.access import OPEN, Access
 from rdl_pemix.errors import InputError, explain_full_disk, listed, warn
 
-DRAFT_PREFIX = ".rdl-pemix-"
 MODEL_MARKER = "model.json"
 
 _MANIFEST = "manifest.yaml"
@@ -29,77 +28,10 @@ _DATASET_FILES = (
     _INJECTION_RECORD,
 )
 
+_DRAFT_PREFIX = ".rdl-pemix-"
 _SCRATCH_PREFIX = "rdl-pemix-"
 _LOCK = "rdl-pemix.lock"
 _REPLACED = "replaced"
-
-
-def carry_over(earlier: Path, draft: Path) -> None:
-    """Copy the user's own files from the folder `earlier` into the `draft` that will replace it."""
-    superseded = {
-        file for pattern in _own_files(draft) for file in earlier.glob(pattern) if file.is_file()
-    }
-    if (earlier / _IMPUTATION_RECORD).exists():
-        superseded |= _files_of_filled_copy(earlier, draft)
-    unrenewed = [
-        manifest.parent.name
-        for manifest in earlier.glob(f"tasks/*/{_MANIFEST}")
-        if not (draft / manifest.relative_to(earlier)).exists()
-    ]
-
-    def copy(source: Path, target: Path) -> None:
-        if source in superseded or source.name.startswith(DRAFT_PREFIX):
-            return
-        if source.is_dir() and not source.is_symlink():
-            if not target.exists():
-                target.mkdir()
-                shutil.copymode(source, target)
-            for entry in source.iterdir():
-                copy(entry, target / entry.name)
-            if target != draft and any(source.iterdir()) and not any(target.iterdir()):
-                target.rmdir()  # it held only what is superseded
-        elif not target.exists():
-            shutil.copy2(source, target, follow_symlinks=False)
-
-    copy(earlier, draft)
-    if (draft / "db").is_dir():
-        _set_labels_aside(draft, unrenewed)
-
-
-def _files_of_filled_copy(earlier: Path, draft: Path) -> set[Path]:
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        record = json.loads((earlier / _IMPUTATION_RECORD).read_bytes())
-        return {earlier / name for name in record["files"]}
-    # Release a9ea4f9 lists no files. Any part in a table's folder would be read as that table's.
-    folders = {folder.name for folder in draft.iterdir()} - {"tasks"} | {"uncertainty"}
-    parts = {part for name in folders for part in (earlier / name).rglob("*.parquet")}
-    return parts | {draw for draw in earlier.glob("draws/*") if draw.name.isdecimal()}
-
-
-def _own_files(draft: Path) -> list[str]:
-    """Patterns for all that an output of this sort may hold, whether or not this one does."""
-    if (draft / MODEL_MARKER).exists():
-        return list(_MODEL_FILES)
-    if (draft / "db").is_dir():
-        renewed = [glob.escape(file.parent.name) for file in draft.glob(f"tasks/*/{_MANIFEST}")]
-        return [*_DATASET_FILES, *(f"tasks/{t}/{file}" for t in renewed for file in _LABEL_FILES)]
-    return list(_LABEL_FILES) if (draft / _MANIFEST).exists() else []
-
-
-def _set_labels_aside(dataset: Path, tasks: list[str]) -> None:
-    """They describe the tables that were replaced, and may be a user's only copy."""
-    # In a masked copy, a task without labels would make false ones from the masked cells.
-    names = [*_LABEL_FILES, *[_MANIFEST] * (dataset / _INJECTION_RECORD).exists()]
-    files = [dataset / "tasks" / task / name for task in tasks for name in names]
-    # What lies behind a link is outside the output, and not ours to rename.
-    files = [f for f in files if f.exists() and f.parent.resolve().is_relative_to(dataset)]
-    for file in files:
-        file.replace(file.with_suffix(".stale"))
-    if files:
-        moved = listed([str(file.relative_to(dataset)) for file in files])
-        warn(
-            f"These files belong to the tables that were replaced, and now end in .stale: {moved}."
-        )
 
 
 def check_output(path: str | Path, overwrite: bool, marker: str | None = None) -> Path:
@@ -115,8 +47,8 @@ def check_output(path: str | Path, overwrite: bool, marker: str | None = None) -
     if not target.exists() or (marker and target.is_dir() and not any(target.iterdir())):
         return target
     if not (target / marker if marker else target).is_file():
-        sort = f"a folder with a {marker}" if marker else "a file"
-        raise InputError(f"{path} exists and is not {sort}. Choose another output.")
+        expected = f"a folder with a {marker}" if marker else "a file"
+        raise InputError(f"{path} exists and is not {expected}. Choose another output.")
     if not overwrite:
         raise InputError(f"{path} exists. Choose another output, or replace it with --force.")
     return target
@@ -124,7 +56,8 @@ def check_output(path: str | Path, overwrite: bool, marker: str | None = None) -
 
 def check_page(path: str | Path, overwrite: bool) -> None:
     """`check_output` for HTML. Only a page is replaced, so that a slip cannot wipe a table."""
-    if (target := check_output(path, overwrite)).exists():
+    target = check_output(path, overwrite)
+    if target.exists():
         with target.open("rb") as file:
             start = file.read(200).lower()
         if target.suffix.lower() != ".html" and not start.lstrip().startswith(b"<!doctype html"):
@@ -155,7 +88,7 @@ def staged(
     try:
         with explain_full_disk(str(path)):
             target.parent.mkdir(parents=True, exist_ok=True)
-            with _locked_folder(target.parent, DRAFT_PREFIX) as scratch:
+            with _locked_folder(target.parent, _DRAFT_PREFIX) as scratch:
                 draft = scratch / f"draft{target.suffix}"
                 if marker:
                     draft.mkdir()
@@ -165,7 +98,7 @@ def staged(
                     draft.chmod(draft.stat().st_mode & (target.stat().st_mode | 0o700))
                 check_output(path, overwrite, marker)  # another writer may have finished first
                 if marker and overwrite and target.exists():
-                    carry_over(target, draft)
+                    _carry_over(target, draft)
                     (scratch / _REPLACED).mkdir()
                     target.rename(scratch / _REPLACED / target.name)
                 elif not (marker or overwrite):
@@ -182,6 +115,12 @@ def scratch_folder() -> Iterator[Path]:
     with explain_full_disk(f"in {parent}"), _locked_folder(parent, _SCRATCH_PREFIX) as folder:
         (folder / "files").mkdir()
         yield folder / "files"
+
+
+def cache_folder() -> Path:
+    """Where downloads and prepared results are kept between runs, and large arrays during one."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rdl-pemix"
+    return Path(os.environ.get("RDL_PEMIX_CACHE") or default).expanduser()
 
 
 @contextmanager
@@ -207,11 +146,77 @@ def _remove(folder: Path) -> None:
     for earlier in folder.glob(f"{_REPLACED}/*"):
         if not (folder.parent / earlier.name).exists():
             earlier.rename(folder.parent / earlier.name)
-    for part in [*folder.glob("*/"), folder]:  # the lock last, in case this is cut short too
-        shutil.rmtree(part, ignore_errors=True)
+    for entry in [*folder.glob("*/"), folder]:  # the lock last, in case this is cut short too
+        shutil.rmtree(entry, ignore_errors=True)
 
 
-def cache_folder() -> Path:
-    """Where downloads and prepared results are kept between runs, and large arrays during one."""
-    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "rdl-pemix"
-    return Path(os.environ.get("RDL_PEMIX_CACHE") or default).expanduser()
+def _carry_over(earlier: Path, draft: Path) -> None:
+    """Copy the user's own files from the folder `earlier` into the `draft` that will replace it."""
+    superseded = {
+        file
+        for pattern in _output_patterns(draft)
+        for file in earlier.glob(pattern)
+        if file.is_file()
+    }
+    if (earlier / _IMPUTATION_RECORD).exists():
+        superseded |= _files_of_filled_copy(earlier, draft)
+    unrenewed = [
+        manifest.parent.name
+        for manifest in earlier.glob(f"tasks/*/{_MANIFEST}")
+        if not (draft / manifest.relative_to(earlier)).exists()
+    ]
+
+    def copy(source: Path, target: Path) -> None:
+        if source in superseded or source.name.startswith(_DRAFT_PREFIX):
+            return
+        if source.is_dir() and not source.is_symlink():
+            if not target.exists():
+                target.mkdir()
+                shutil.copymode(source, target)
+            for entry in source.iterdir():
+                copy(entry, target / entry.name)
+            if target != draft and any(source.iterdir()) and not any(target.iterdir()):
+                target.rmdir()  # it held only what is superseded
+        elif not target.exists():
+            shutil.copy2(source, target, follow_symlinks=False)
+
+    copy(earlier, draft)
+    if (draft / "db").is_dir():
+        _set_labels_aside(draft, unrenewed)
+
+
+def _files_of_filled_copy(earlier: Path, draft: Path) -> set[Path]:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        record = json.loads((earlier / _IMPUTATION_RECORD).read_bytes())
+        return {earlier / name for name in record["files"]}
+    # Release a9ea4f9 lists no files. Any part in a table's folder would be read as that table's.
+    folders = {folder.name for folder in draft.iterdir()} - {"tasks"} | {"uncertainty"}
+    parts = {part for name in folders for part in (earlier / name).rglob("*.parquet")}
+    return parts | {draw for draw in earlier.glob("draws/*") if draw.name.isdecimal()}
+
+
+def _output_patterns(draft: Path) -> list[str]:
+    """Patterns for all that an output of this sort may hold, whether or not this one does."""
+    if (draft / MODEL_MARKER).exists():
+        return list(_MODEL_FILES)
+    if (draft / "db").is_dir():
+        renewed = [glob.escape(file.parent.name) for file in draft.glob(f"tasks/*/{_MANIFEST}")]
+        return [*_DATASET_FILES, *(f"tasks/{t}/{file}" for t in renewed for file in _LABEL_FILES)]
+    return list(_LABEL_FILES) if (draft / _MANIFEST).exists() else []
+
+
+def _set_labels_aside(dataset: Path, tasks: list[str]) -> None:
+    """They describe the tables that were replaced, and may be a user's only copy."""
+    # In a masked copy, a task without labels would make false ones from the masked cells.
+    is_masked = (dataset / _INJECTION_RECORD).exists()
+    names = (*_LABEL_FILES, _MANIFEST) if is_masked else _LABEL_FILES
+    files = [dataset / "tasks" / task / name for task in tasks for name in names]
+    # What lies behind a link is outside the output, and not ours to rename.
+    files = [f for f in files if f.exists() and f.parent.resolve().is_relative_to(dataset)]
+    for file in files:
+        file.replace(file.with_suffix(".stale"))
+    if files:
+        moved = listed([str(file.relative_to(dataset)) for file in files])
+        warn(
+            f"These files belong to the tables that were replaced, and now end in .stale: {moved}."
+        )

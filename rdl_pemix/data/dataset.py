@@ -63,8 +63,9 @@ class Task:
 
     def is_defined_as(self, other: "Task") -> bool:
         """Whether both have the same manifest, and the same labels of the user's own."""
-        ours, theirs = (content_of(task.files.get(GIVEN_LABELS, b"")) for task in (self, other))
-        return self.manifest == other.manifest and ours == theirs
+        labels = content_of(self.files.get(GIVEN_LABELS, b""))
+        other_labels = content_of(other.files.get(GIVEN_LABELS, b""))
+        return self.manifest == other.manifest and labels == other_labels
 
     def write(self, folder: Path) -> None:
         """Write the task into a new `folder`."""
@@ -108,7 +109,8 @@ class Dataset:
             raise InputError("A database URL is not a data set. Run `rdl-pemix import` first.")
         hub_name = str(location) if is_hub_name(location) else None
         path = _download(hub_name) if hub_name else Path(location).expanduser()
-        if not (file := path / MANIFEST).is_file():
+        file = path / MANIFEST
+        if not file.is_file():
             problem = f"has no {MANIFEST}" if path.exists() else "does not exist"
             raise InputError(
                 f"{location} {problem}. A RelBench data set is a folder with a {MANIFEST} beside "
@@ -186,8 +188,9 @@ class Dataset:
     def tasks(self) -> Iterator[tuple[str, Task]]:
         """Those that it holds, by name."""
         yield from self.held_tasks.items()
-        for file in sorted(self.path.glob(f"tasks/*/{MANIFEST}")) if self.path else ():
-            yield file.parent.name, Task.read(file.parent, hosted=True)
+        if self.path:
+            for file in sorted(self.path.glob(f"tasks/*/{MANIFEST}")):
+                yield file.parent.name, Task.read(file.parent, hosted=True)
 
     def find_task(self, reference: str | Path) -> Task:
         """One of its tasks by name, or the task in a folder."""

@@ -23,6 +23,7 @@ _SAMPLED_ROWS = 1000
 
 
 def content_of(file: StoredFile) -> bytes:
+    """The bytes of a `file`, wherever it is held."""
     return file.read_bytes() if isinstance(file, Path) else file
 
 
@@ -38,21 +39,18 @@ def copy_to(file: StoredFile, target: Path) -> None:
 
 def on_disk(file: StoredFile, spare: Path) -> Path:
     """A path with the content of `file`: its own, or else `spare`, to which it is written."""
-    if isinstance(file, bytes):
-        copy_to(file, spare)
-    return file if isinstance(file, Path) else spare
+    if isinstance(file, Path):
+        return file
+    copy_to(file, spare)
+    return spare
 
 
 def fingerprint(*folders: StoredFiles) -> str:
     """A text that differs whenever the names or contents of some files do."""
     digest = hashlib.sha256()
-    for name, file in (entry for files in folders for entry in sorted(files.items())):
-        if isinstance(file, bytes):
-            content = hashlib.sha256(file)
-        else:
-            with file.open("rb") as stream:
-                content = hashlib.file_digest(stream, "sha256")
-        digest.update(name.encode() + content.digest())
+    for files in folders:
+        for name, file in sorted(files.items()):
+            digest.update(name.encode() + _sha256(file))
     return digest.hexdigest()
 
 
@@ -63,7 +61,8 @@ def read_parquet(stored: StoredFile, text_on_disk: bool = False) -> pa.Table:
     """
     with _opened(stored) as file:
         names = file.schema_arrow.names
-        if not (text_on_disk and (streamed := _large_texts(file, _column_bytes(file)))):
+        streamed = _large_texts(file, _column_bytes(file)) if text_on_disk else []
+        if not streamed:
             return file.read()
         rest = file.read([name for name in names if name not in streamed])
         return pa.table({n: _mapped_text(file, n) if n in streamed else rest[n] for n in names})
@@ -76,6 +75,13 @@ def size_in_memory(stored: StoredFile) -> tuple[int, int]:
         sizes = _column_bytes(file)
         offsets = dict.fromkeys(_large_texts(file, sizes), 8 * rows)
         return rows, sum((sizes | offsets).values())
+
+
+def _sha256(file: StoredFile) -> bytes:
+    if isinstance(file, bytes):
+        return hashlib.sha256(file).digest()
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").digest()
 
 
 @contextmanager
@@ -100,10 +106,12 @@ def _column_bytes(file: pq.ParquetFile) -> dict[str, int]:
         for column in map(group.column, range(group.num_columns)):
             stored[column.path_in_schema] += column.total_uncompressed_size
     first = next(file.iter_batches(_SAMPLED_ROWS), None)
+    if not first:
+        return {}
     sizes = {}
-    for name, cells in zip(first.schema.names, first.columns, strict=True) if first else ():
-        own = cells.indices if pa.types.is_dictionary(cells.type) else cells
-        sizes[name] = max(stored[name], own.nbytes * file.metadata.num_rows // len(own))
+    for name, cells in zip(first.schema.names, first.columns, strict=True):
+        sample = cells.indices if pa.types.is_dictionary(cells.type) else cells
+        sizes[name] = max(stored[name], sample.nbytes * file.metadata.num_rows // len(sample))
     return sizes
 
 

@@ -31,16 +31,19 @@ def undirected(sources: np.ndarray, targets: np.ndarray, nodes: int) -> sp.csr_a
 
 
 def checked_edges(edge_index: Any, nodes: int) -> np.ndarray:
+    """`edge_index` as int64 of shape [2, edges]. Refuses any other shape, and unknown nodes."""
     edges = np.asarray(edge_index)
     if edges.ndim != 2 or len(edges) != 2 or (edges.size and edges.dtype.kind not in "iu"):
-        found = f"{edges.dtype} of shape {list(edges.shape)}"
-        raise InputError(f"edge_index must be integers of shape [2, edges], not {found}.")
-    if len(outside := edges[(edges < 0) | (edges >= nodes)]):
+        given = f"{edges.dtype} of shape {list(edges.shape)}"
+        raise InputError(f"edge_index must be integers of shape [2, edges], not {given}.")
+    outside = edges[(edges < 0) | (edges >= nodes)]
+    if len(outside):
         raise InputError(f"edge_index names node {outside[0]}, but the nodes are 0 to {nodes - 1}.")
     return edges.astype(np.int64)
 
 
 def from_edge_index(edge_index: Any, nodes: int) -> sp.csr_array:
+    """The `undirected` adjacency of a user's `edge_index`."""
     sources, targets = checked_edges(edge_index, nodes)
     return undirected(sources, targets, nodes)
 
@@ -54,6 +57,19 @@ def laplacian_positions(edge_index: Any, num_nodes: int, count: int = 8) -> np.n
             "positions asked for. Ask for fewer."
         )
     return ((vectors - vectors.mean(0)) / vectors.std(0).clip(1e-8)).astype(np.float32)
+
+
+def node_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:
+    """[nodes, count] eigenvectors over √degree, the form in which neighbours can be averaged.
+
+    Nodes of small components get NaN. The result is cached on disk under the graph's content.
+    """
+    return cached_array(
+        "positions",
+        lambda: [adjacency.indptr, adjacency.indices, str(count)],
+        (adjacency.shape[0], count),
+        lambda: _solve_positions(adjacency, count),
+    )
 
 
 def smallest_eigenvectors(adjacency: sp.csr_array, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -123,19 +139,6 @@ def _filtered(smoothing: sp.csr_array, count: int) -> tuple[np.ndarray, np.ndarr
         block = (wide @ rotation).astype(np.float32)
         edge = float(np.clip(values[0], 0, 0.999))
     return values, block[np.argsort(order)]
-
-
-def node_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:
-    """[nodes, count] eigenvectors over √degree, the form in which neighbours can be averaged.
-
-    Nodes of small components get NaN. The result is cached on disk under the graph's content.
-    """
-    return cached_array(
-        "positions",
-        lambda: [adjacency.indptr, adjacency.indices, str(count)],
-        (adjacency.shape[0], count),
-        lambda: _solve_positions(adjacency, count),
-    )
 
 
 def _solve_positions(adjacency: sp.csr_array, count: int) -> np.ndarray:

@@ -31,11 +31,11 @@ def digests(values: pa.Array) -> pa.Array:
     >>> digests(pa.array(["ann@mail.example"])).to_pylist()
     ['#b35a1f12609c09b03518']
     """
-    parts = [pa.array([], pa.large_string())]
-    for part in in_slices(values.cast(pa.large_binary()), _VALUES_AT_ONCE):
-        hashes = (hashlib.blake2s(v, digest_size=10, person=b"rdlpemix") for v in part.to_pylist())
-        parts.append(pa.array([f"#{h.hexdigest()}" for h in hashes], pa.large_string()))
-    return pa.concat_arrays(parts)
+    chunks = [pa.array([], pa.large_string())]
+    for batch in in_slices(values.cast(pa.large_binary()), _VALUES_AT_ONCE):
+        hashes = (hashlib.blake2s(v, digest_size=10, person=b"rdlpemix") for v in batch.to_pylist())
+        chunks.append(pa.array([f"#{h.hexdigest()}" for h in hashes], pa.large_string()))
+    return pa.concat_arrays(chunks)
 
 
 def is_digest(text: str) -> bool:
@@ -102,7 +102,9 @@ def like_names(cells: pa.Array) -> set[str]:
     {'Ann Lee'}
     """
     texts, _ = _encoded(cells)
-    return set(texts.filter(_matches(texts, _NAME)).to_pylist() if len(texts) > _FEW else ())
+    if len(texts) <= _FEW:
+        return set()
+    return set(texts.filter(_matches(texts, _NAME)).to_pylist())
 
 
 def owners_of(database: Database, table: str, hops: int = MAX_HOPS) -> Iterator[np.ndarray]:

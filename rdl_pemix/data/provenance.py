@@ -12,7 +12,8 @@ from rdl_pemix.data.times import NEVER, parse_moment
 from rdl_pemix.errors import InputError, listed
 
 IMPUTATION_RECORD = "imputation.json"
-UNCERTAINTY, DRAWS = "uncertainty", "draws"  # folders beside that record
+UNCERTAINTY = "uncertainty"  # a folder beside that record
+DRAWS = "draws"  # likewise
 FORMAT_VERSION = 2
 FRAME_MARK = "rdl_pemix_filled"  # in a DataFrame's `attrs`
 PANDAS_ATTRS = b"PANDAS_ATTRS"  # where pandas keeps those in a Parquet file
@@ -29,16 +30,16 @@ class Provenance(BaseModel):
     @classmethod
     def of_all(cls, parts: Iterable[Self | None]) -> Self | None:
         """That of tables with several fills behind them, or None if they have none."""
-        known = [part for part in parts if part]
+        known = [fill for fill in parts if fill]
         if not known:
             return None
-        cuts = [part.learnt_before for part in known if part.learnt_before]
-        dated = [part for part in known if part.dated]
+        cuts = [fill.learnt_before for fill in known if fill.learnt_before]
+        dated = [fill for fill in known if fill.dated]
         return cls(
-            past_only=all(part.past_only for part in dated or known),
+            past_only=all(fill.past_only for fill in dated or known),
             learnt_before=max(cuts, default=None),
             dated=bool(dated),
-            columns_read=sorted({column for part in known for column in part.columns_read}),
+            columns_read=sorted({column for fill in known for column in fill.columns_read}),
         )
 
     def in_table(self, is_dated: bool) -> Self:
@@ -66,7 +67,8 @@ def record_folder(copy: Path) -> Path:
 
 def read_provenance(folder: Path) -> Provenance | None:
     """From the record in a `folder`, if it has one and some cell was filled."""
-    if not (file := folder / IMPUTATION_RECORD).is_file():
+    file = folder / IMPUTATION_RECORD
+    if not file.is_file():
         return None
     try:
         record = json.loads(file.read_bytes())
@@ -82,11 +84,12 @@ def provenance_of_file(file: Path, source: Path) -> Provenance | None:
     of a folder that holds it, or from the DataFrame that it was saved from."""
     folders = [folder for folder in file.parents if folder.is_relative_to(source.parent)]
     folders.append(file.parent)  # which a link may lead to
-    parts = [read_provenance(folder) for folder in (record_folder(file), *folders)]
+    provenances = [read_provenance(folder) for folder in (record_folder(file), *folders)]
     if file.suffix.lower() == ".parquet":
         attrs = json.loads((pq.read_metadata(file).metadata or {}).get(PANDAS_ATTRS, "{}"))
-        parts.append(Provenance(**attrs[FRAME_MARK]) if FRAME_MARK in attrs else None)
-    return Provenance.of_all(parts)
+        if FRAME_MARK in attrs:
+            provenances.append(Provenance(**attrs[FRAME_MARK]))
+    return Provenance.of_all(provenances)
 
 
 def refuse_leaks(
@@ -106,7 +109,8 @@ def refuse_leaks(
             "NULLs, or fill them with `impute --past-only`, or as a dict of DataFrames with "
             "Imputer(past_only=True)."
         )
-    if leaked := [f"{t}.{column}" for t, column in hidden if column in provenance.columns_read]:
+    leaked = [f"{table}.{column}" for table, column in hidden if column in provenance.columns_read]
+    if leaked:
         raise InputError(
             f"These tables were filled from {listed(leaked)}, which the task hides, so the fills "
             "would give it away. Use the original tables, since every method takes NULLs, or "

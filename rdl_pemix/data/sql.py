@@ -18,14 +18,22 @@ WINDOW_MARK = "{timedelta}"  # RelBench replaces it anywhere in the SQL, in name
 
 
 def quote(name: str) -> str:
+    """A table's or column's `name` as an SQL identifier."""
     return '"' + name.replace('"', '""') + '"'
 
 
+def sql_name(name: str) -> str:
+    """A table's or column's `name`, quoted for task SQL. DuckDB ignores the case of names."""
+    return quote(name.replace(WINDOW_MARK, WINDOW_MARK.upper()))
+
+
 def literal(text: str) -> str:
+    """`text` as an SQL constant."""
     return "'" + text.replace("'", "''") + "'"
 
 
 def literals(texts: Iterable[str]) -> str:
+    """The `texts` as SQL constants, with commas between them."""
     return ", ".join(map(literal, texts))
 
 
@@ -48,6 +56,7 @@ def alike(columns: Iterable[str], key: Callable[[str], Hashable]) -> list[list[s
 
 
 def parquet_scan(path: Path) -> str:
+    """SQL that reads one Parquet file."""
     # Parquet statistics leave NaN out. Without can_have_nan, DuckDB concludes that there is none.
     options = "hive_partitioning = false, can_have_nan = true"
     return f"read_parquet({literal(glob.escape(str(path)))}, {options})"
@@ -75,22 +84,27 @@ def csv_scan(path: Path, width: int, longest: int, delimiter: str, mark: str, es
 
 
 def is_float(kind: str) -> bool:
+    """Whether the DuckDB type `kind` is a floating-point number."""
     return kind in ("FLOAT", "DOUBLE")
 
 
 def is_integer(kind: str) -> bool:
+    """Whether the DuckDB type `kind` is an integer of any width."""
     return kind.endswith(("INT", "INTEGER"))
 
 
 def is_numeric(kind: str) -> bool:
+    """Whether the DuckDB type `kind` is a float, an integer or a decimal."""
     return is_float(kind) or is_integer(kind) or (kind.startswith("DECIMAL") and kind[-1] == ")")
 
 
 def is_datetime(kind: str) -> bool:
+    """Whether the DuckDB type `kind` is a date or a timestamp."""
     return kind.startswith(("TIMESTAMP", "DATE")) and not kind.endswith("]")
 
 
 def silence(connection: duckdb.DuckDBPyConnection) -> duckdb.DuckDBPyConnection:
+    """The `connection`, with its progress bar switched off."""
     # In a notebook without ipywidgets DuckDB draws no bar, and refuses to be told so.
     with suppress(duckdb.InvalidInputException):
         connection.execute("SET enable_progress_bar = false")
@@ -124,7 +138,7 @@ class Workspace:
     def by_column(self, columns: Sequence[str], aggregates: str, cells: str) -> dict[str, Any]:
         """The `aggregates` of each column that has any of the `stacked` `cells`, as a list."""
         rows = self.rows(f"SELECT k, {aggregates} FROM {cells} GROUP BY k")
-        return {columns[place]: found for place, *found in rows}
+        return {columns[place]: values for place, *values in rows}
 
     def create(self, sort: str, query: str) -> str:
         """Create a TABLE or VIEW under a name of our own, and return that name."""
@@ -134,11 +148,13 @@ class Workspace:
         return name
 
     def types(self, relation: str) -> dict[str, str]:
+        """DuckDB's type for each column of a `relation`, in their order."""
         return {row[0]: row[1] for row in self.rows(f"DESCRIBE SELECT * FROM {relation}")}
 
 
 @contextmanager
 def workspace() -> Iterator[Workspace]:
+    """Yield an empty Workspace. DuckDB's errors about the data or memory become InputErrors."""
     with scratch_folder() as scratch:
         settings: dict[str, Any] = {
             "memory_limit": _MEMORY_LIMIT,
@@ -156,8 +172,3 @@ def workspace() -> Iterator[Workspace]:
                     "Drop columns with very long values in the schema file, or point TMPDIR at a "
                     "larger disk."
                 ) from error
-
-
-def sql_name(name: str) -> str:
-    """A table's or column's `name`, quoted for task SQL. DuckDB ignores the case of names."""
-    return quote(name.replace(WINDOW_MARK, WINDOW_MARK.upper()))

@@ -38,21 +38,21 @@ class TextVectors:
                 return _lists(texts, partial(_model_numbers, model), np.dtype(np.float32))
             return _lists(texts, partial(_word_codes, dimensions), _code_type(dimensions))
 
-        found = cached("text", content, compute) if len(texts) else compute()
-        self._lists = found["text"].chunk(0)
+        table = cached("text", content, compute) if len(texts) else compute()
+        self._lists = table["text"].chunk(0)
 
     def read(self, rows: np.ndarray, out: np.ndarray) -> None:
         """Fill `out`, [rows, dimensions], with the vectors of `rows`. A NULL's is NaN."""
         for start in range(0, len(rows), _ROWS_AT_ONCE):
-            own = slice(start, start + _ROWS_AT_ONCE)
-            lists = self._lists.take(rows[own])
+            batch = slice(start, start + _ROWS_AT_ONCE)
+            lists = self._lists.take(rows[batch])
             values = lists.values.to_numpy()
             null = null_mask(lists)
             if self._hashed:
-                out[own] = _unit_counts(values, np.diff(lists.offsets), self.dimensions)
+                out[batch] = _unit_counts(values, np.diff(lists.offsets), self.dimensions)
             else:
-                out[own][~null] = values.reshape(-1, self.dimensions)
-            out[own][null] = np.nan
+                out[batch][~null] = values.reshape(-1, self.dimensions)
+            out[batch][null] = np.nan
 
 
 def model_dimensions(model: str) -> int:
@@ -93,12 +93,11 @@ def _word_codes(dimensions: int, texts: pa.Array) -> tuple[np.ndarray, np.ndarra
         distinct.dictionary.to_pylist()
     )
     repeats = np.abs(counts.data)
-    codes = np.repeat(2 * counts.indices + (counts.data < 0), repeats).astype(
-        _code_type(dimensions)
-    )
+    codes = np.repeat(2 * counts.indices + (counts.data < 0), repeats)
+    codes = codes.astype(_code_type(dimensions))
     ends = np.append(0, repeats.cumsum())[counts.indptr]
-    found = pa.LargeListArray.from_arrays(ends, codes).take(distinct.indices)
-    return found.values.to_numpy(), np.diff(found.offsets.take(pieces.offsets))
+    piece_codes = pa.LargeListArray.from_arrays(ends, codes).take(distinct.indices)
+    return piece_codes.values.to_numpy(), np.diff(piece_codes.offsets.take(pieces.offsets))
 
 
 def _unit_counts(codes: np.ndarray, lengths: np.ndarray, dimensions: int) -> np.ndarray:
@@ -127,7 +126,8 @@ def _probed(model: str) -> np.ndarray:
 def _load(model: str) -> Any:
     require_extra("sentence_transformers", "text", f"The text model {model!r}")
     # It may have been installed without our extra, and a saved model can name any folder.
-    if int((installed := version("sentence-transformers")).split(".")[0]) < 6:
+    installed = version("sentence-transformers")
+    if int(installed.split(".")[0]) < 6:
         raise InputError(
             f"sentence-transformers {installed} would run any code in the folder of {model!r}. "
             "Upgrade it to 6 or later."
