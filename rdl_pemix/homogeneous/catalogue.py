@@ -1,4 +1,4 @@
-"""From a name or a path to a graph. GraphMSO (Marisca, Alippi and Bianchi, 2024) is generated."""
+"""From a name or a path to a graph: GraphMSO, the sensor sets, PyG's sets, or a user's files."""
 
 from pathlib import Path
 
@@ -9,6 +9,7 @@ from rdl_pemix.homogeneous.graphs import AbsentData, Graph, Series
 from rdl_pemix.homogeneous.own_files import from_arrays, load_own
 from rdl_pemix.homogeneous.sensors import SENSOR_SETS, load_sensors
 
+# The size of GraphMSO.
 _NODES = 100
 _STEPS = 10_000
 _NEIGHBOURS = 3
@@ -28,7 +29,36 @@ _PYG_SETS = {
 NAMES = ("graphmso", *SENSOR_SETS, "tadpole", *_PYG_SETS)
 
 
+def load_graph(data: str | Path, root: Path, download: bool) -> Graph:
+    """The graph that `data` stands for: a name, a path, or a file somewhere under `root`."""
+    name = data.lower() if isinstance(data, str) else ""
+    if name == "graphmso":
+        return graphmso()
+    if name in SENSOR_SETS:
+        return load_sensors(name, root, download)
+    if name in _PYG_SETS:
+        return _load_pyg(name, root, download)
+    if name == "tadpole":
+        for file in (root / "tadpole.npz", root / "tadpole.pt"):
+            if file.exists():
+                return load_own(file)
+        raise AbsentData(
+            "tadpole is absent, and its terms forbid redistribution. If you hold it, save its x, y "
+            f"and edge_index as {root / 'tadpole.npz'} or as a PyG tadpole.pt."
+        )
+    path = Path(data).expanduser()
+    if path.exists():
+        return load_own(path)
+    if not path.suffix:
+        raise InputError(f"{data} is neither a path nor one of: {listed(NAMES)}.")
+    matches = sorted(root.rglob(path.name)) if path.name == str(data) else []
+    if not matches:
+        raise AbsentData(f"{data} is absent: it is not here, nor anywhere under {root}.")
+    return load_own(matches[0])
+
+
 def graphmso() -> Series:
+    """GraphMSO (Marisca, Alippi and Bianchi, 2024): sines, mixed along paths of a random graph."""
     nodes = np.arange(_NODES)
     rng = np.random.default_rng(123)
     graph = np.zeros((_NODES, _NODES))
@@ -39,7 +69,8 @@ def graphmso() -> Series:
     np.fill_diagonal(mixing, False)
     rng = np.random.default_rng(524)
     for row in mixing:
-        if len(candidates := np.flatnonzero(row)) > _MIXED:
+        candidates = np.flatnonzero(row)
+        if len(candidates) > _MIXED:
             row[rng.choice(candidates, len(candidates) - _MIXED, replace=False)] = False
 
     signals = np.sin(np.exp(-nodes / _NODES)[:, None] * np.arange(_STEPS))
@@ -51,33 +82,6 @@ def graphmso() -> Series:
         window=72,
         horizon=36,
     )
-
-
-def load_graph(data: str | Path, root: Path, download: bool) -> Graph:
-    """A name, a path, or the name of a file somewhere under `root`."""
-    name = data.lower() if isinstance(data, str) else ""
-    if name == "graphmso":
-        return graphmso()
-    if name in SENSOR_SETS:
-        return load_sensors(name, root, download)
-    if name in _PYG_SETS:
-        return _load_pyg(name, root, download)
-    if name == "tadpole":
-        for file in filter(Path.exists, (root / "tadpole.npz", root / "tadpole.pt")):
-            return load_own(file)
-        raise AbsentData(
-            "tadpole is absent, and its terms forbid redistribution. If you hold it, save its x, y "
-            f"and edge_index as {root / 'tadpole.npz'} or as a PyG tadpole.pt."
-        )
-    path = Path(data).expanduser()
-    if path.exists():
-        return load_own(path)
-    if not path.suffix:
-        raise InputError(f"{data} is neither a path nor one of: {listed(NAMES)}.")
-    below = sorted(root.rglob(path.name)) if path.name == str(data) else []
-    if not below:
-        raise AbsentData(f"{data} is absent: it is not here, nor anywhere under {root}.")
-    return load_own(below[0])
 
 
 def _load_pyg(name: str, root: Path, download: bool) -> Graph:
@@ -96,6 +100,7 @@ def _load_pyg(name: str, root: Path, download: bool) -> Graph:
 
     arguments = [str(root / folder)] if name == "actor" else [str(root), folder]
     try:
-        return from_arrays(type(class_name, (base,), {"download": fetch})(*arguments)[0].to_dict())
+        dataset_class = type(class_name, (base,), {"download": fetch})
+        return from_arrays(dataset_class(*arguments)[0].to_dict())
     except OSError as error:
         raise InputError(f"PyG cannot keep {name} in {root}: {error.strerror}.") from error

@@ -17,6 +17,8 @@ class AbsentData(InputError):
 
 @dataclass(kw_only=True)
 class Graph:
+    """Values at the nodes of a weighted, directed graph."""
+
     values: np.ndarray  # NaN where missing
     edge_index: np.ndarray  # [2, edges]: source, destination
     edge_weight: np.ndarray
@@ -26,11 +28,9 @@ class Graph:
     def __post_init__(self) -> None:
         self.edge_index = checked_edges(self.edge_index, self.nodes)
         self.values = np.asarray(self.values, np.float32)
-        self.edge_weight = weights = np.asarray(self.edge_weight, np.float32)
-        if (
-            weights.shape != self.edge_index.shape[1:]
-            or not ((weights > 0) & (weights < np.inf)).all()
-        ):
+        self.edge_weight = np.asarray(self.edge_weight, np.float32)
+        usable = (self.edge_weight > 0) & (self.edge_weight < np.inf)
+        if self.edge_weight.shape != self.edge_index.shape[1:] or not usable.all():
             raise InputError("Every edge needs one weight, which is positive and finite.")
         if np.isinf(self.values).any() or np.isnan(self.values).all():
             raise InputError("A graph needs some values, which must be finite or NaN.")
@@ -56,6 +56,7 @@ class Graph:
         return from_edge_index(self.hidden_edge_index, self.nodes).sum(axis=1)
 
     def positions(self, count: int) -> np.ndarray:
+        """[nodes, count] Laplacian positions, computed once for each `count`."""
         if count not in self._positions:
             self._positions[count] = laplacian_positions(self.edge_index, self.nodes, count)
         return self._positions[count]
@@ -63,14 +64,15 @@ class Graph:
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256(repr(self.values.shape).encode())
-        for part in (getattr(self, f.name) for f in fields(self) if f.init):
-            digest.update(part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode())
+        for value in (getattr(self, f.name) for f in fields(self) if f.init):
+            content = value.tobytes() if isinstance(value, np.ndarray) else repr(value).encode()
+            digest.update(content)
         return digest.hexdigest()
 
 
 @dataclass(kw_only=True)
 class Labelled(Graph):
-    """`values` is [nodes, features]."""
+    """A graph whose nodes have classes. `values` is [nodes, features]."""
 
     labels: np.ndarray  # classes from 0; -1 for none
     standardise: bool = False
@@ -84,7 +86,7 @@ class Labelled(Graph):
 
 @dataclass(kw_only=True)
 class Series(Graph):
-    """`values` is [nodes, steps, channels]."""
+    """A graph with a time series at each node. `values` is [nodes, steps, channels]."""
 
     times: np.ndarray | None = None  # datetime64, in UTC
     window: int = 24
@@ -110,6 +112,7 @@ class Series(Graph):
 
     @property
     def parts(self) -> list[tuple[int, int]]:
+        """The first step and the end of the training, validation and test periods."""
         steps = self.values.shape[1]
         val, test = self.cuts or (steps * 7 // 10, steps * 8 // 10)
         return [(0, val), (val, test), (test, steps)]

@@ -74,7 +74,8 @@ def _median(case: Case) -> np.ndarray:
 
 
 def _neighbour_mean(case: Case) -> np.ndarray:
-    sums, counts = (case.data.adjacency @ v for v in (np.nan_to_num(case.x), ~np.isnan(case.x)))
+    sums = case.data.adjacency @ np.nan_to_num(case.x)
+    counts = case.data.adjacency @ ~np.isnan(case.x)
     return np.where(counts > 0, sums / counts.clip(1), case.column_means)
 
 
@@ -90,9 +91,8 @@ def _mixture(positions: int, case: Case) -> np.ndarray:
     observed = ~np.isnan(case.x)
     centred = case.x - case.column_means
     deviations = np.sqrt(np.nansum(centred**2, 0) / observed.sum(0).clip(1))
-    scores = (centred / np.where(deviations > 0, deviations, 1)).clip(
-        -MAX_DEVIATIONS, MAX_DEVIATIONS
-    )
+    scores = centred / np.where(deviations > 0, deviations, 1)
+    scores = scores.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
     evidence = torch.from_numpy(np.hstack([scores, case.data.positions(_POSITIONS)[:, :positions]]))
     mixture = Mixture(_COMPONENTS, evidence.size(1), [], MIN_VARIANCE)
     no_codes = evidence[:, :0].long()
@@ -120,6 +120,7 @@ IMPUTERS: dict[str, Callable[[Case], np.ndarray]] = {
 
 
 def check_fits(imputer: str, data: Graph, name: str) -> None:
+    """Refuse an `imputer` that lacks the memory for the graph `name`, or an optional package."""
     nodes, columns = data.values.shape
     squares = {"griot": 3 * nodes**2, "pcfi": 8 * columns**2}  # hop distances; correlations
     needed = 100 * nodes * columns + squares.get(imputer, 0)
@@ -130,7 +131,7 @@ def check_fits(imputer: str, data: Graph, name: str) -> None:
             f"{free / 2**30:.1f} GB are free. Leave it out for this graph."
         )
     if imputer in ("ot-tab", "griot"):
-        imputers.sinkhorn_divergence(0.1)
+        imputers.sinkhorn_divergence(0.1)  # raises if geomloss is not installed
 
 
 class Trial:
@@ -142,11 +143,8 @@ class Trial:
         self.truth = data.values
         self.seed = seed
         # A class may have shrunk with the component; a single node cannot be stratified.
-        strata = np.where(
-            np.bincount(data.labels)[data.labels] < 3,
-            np.bincount(data.labels).argmax(),
-            data.labels,
-        )
+        class_sizes = np.bincount(data.labels)
+        strata = np.where(class_sizes[data.labels] < 3, class_sizes.argmax(), data.labels)
         rest, test = train_test_split(
             np.arange(data.nodes), test_size=0.2, stratify=strata, random_state=seed
         )
@@ -154,12 +152,12 @@ class Trial:
             rest, test_size=0.25, stratify=strata[rest], random_state=seed
         )
         self.shown: Graph = data
-        hidden = None
+        hidden_degrees = None
         if mechanism in ("s-mnar", "g-mnar"):
-            self.shown, hidden = _hide_edges(data, seed)
+            self.shown, hidden_degrees = _hide_edges(data, seed)
         neighbours = ByEdges(self.shown.adjacency, hops)
         setting = Setting(
-            data.values, neighbours, data.labels, hidden_degrees=hidden, strength=strength
+            data.values, neighbours, data.labels, hidden_degrees=hidden_degrees, strength=strength
         )
         self.mask = draw_mask(mechanism, setting, rate, seed)
         self.scored = self.mask & np.isin(np.arange(data.nodes), test)[:, None]
@@ -167,6 +165,7 @@ class Trial:
             raise InputError(f"{mechanism} at a rate of {rate:g} hides no entry of a test node.")
 
     def score(self, imputer: str, steps: int | None) -> dict[str, float]:
+        """The MAE and RMSE on the test nodes' hidden entries, and the missing rate reached."""
         case = Case(np.where(self.mask, np.nan, self.truth), self.shown, self.train, steps)
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(self.seed)

@@ -1,4 +1,8 @@
-"""Filling a [nodes, columns] array, by diffusion or by optimal transport. NaN means missing."""
+"""Filling a [nodes, columns] array in which NaN means missing.
+
+FP, PCFI and FISF diffuse values over a symmetric graph. OT-tab and GRIOT make batches of rows look
+alike under optimal transport, and expect values in [0, 1].
+"""
 
 import math
 from functools import cache
@@ -14,6 +18,7 @@ from torch import Tensor, nn
 from rdl_pemix.errors import InputError
 from rdl_pemix.nn.mixture_conv import Propagation
 
+# GRIOT's settings.
 _STEPS_IN_A_ROUND = 16
 _PAIRS = 8
 _PAIR_ROWS = 32
@@ -23,14 +28,16 @@ _GRAPH_WEIGHT = 0.5
 def feature_propagation(
     x: np.ndarray, graph: sp.csr_array, steps: int = 40, muted: np.ndarray | None = None
 ) -> np.ndarray:
-    """`muted` nodes send nothing."""
+    """FP (Rossi et al., 2022): `x`, filled by diffusion. `muted` nodes send nothing."""
     degrees = graph.sum(axis=1)
     scale = np.divide(1, np.sqrt(degrees), out=np.zeros(len(x)), where=degrees > 0)
     sending = scale if muted is None else scale * ~muted
     mixing = (sp.diags_array(scale) @ graph @ sp.diags_array(sending)).tocsr()
     missing = np.isnan(x)
     filled = np.nan_to_num(x.astype(float))
-    for _ in range(steps if missing.any() else 0):
+    if not missing.any():
+        return filled
+    for _ in range(steps):
         np.copyto(filled, mixing @ filled, where=missing)
     return filled
 
@@ -43,7 +50,10 @@ def pcfi(
     steps: int = 100,
     first_column_only: bool = False,
 ) -> np.ndarray:
-    """`first_column_only` is the released "structural" mode, right only for whole missing rows."""
+    """PCFI (Um et al., 2023): `x`, filled by diffusion that trusts nodes near an observed value.
+
+    `first_column_only` is the released "structural" mode, right only for whole missing rows.
+    """
     hops = _hops(graph, ~np.isnan(x[:, :1] if first_column_only else x))
     hops = np.broadcast_to(hops, x.shape)
     diffused = _diffuse(x, graph, hops * np.log(alpha), steps)
@@ -66,7 +76,10 @@ def fisf(
     beta: float = 0.9,
     steps: int = 100,
 ) -> np.ndarray:
-    """The flattest columns each get one synthetic value, in order of increasing variance."""
+    """FISF (Um et al., 2025): `x`, filled by diffusion, and again from synthetic values.
+
+    The flattest columns each get one such value, in order of increasing variance.
+    """
     filled = _diffuse(x, graph, _hops(graph, ~np.isnan(x)) * np.log(alpha), steps)
     flattest = np.argsort(filled.var(0), kind="stable")[: len(injected_nodes)]
     seeded = x[:, flattest]
@@ -78,6 +91,55 @@ def fisf(
     return filled
 
 
+def ot_tab(x: np.ndarray, steps: int = 2000) -> np.ndarray:
+    """Muzellec et al. (2020): the missing entries themselves are the parameters."""
+    filled, missing = _noisy_mean_fill(x)
+    size = min(128, 2 ** int(math.log2(len(x) // 2)))
+    optimiser = torch.optim.RMSprop([filled.requires_grad_()], lr=0.01)
+    for _ in range(steps):
+        first, second = (filled[torch.randperm(len(x))[:size]] for _ in range(2))
+        optimiser.zero_grad()
+        sinkhorn_divergence(0.01)(first, second).backward()
+        assert filled.grad is not None
+        filled.grad *= missing
+        optimiser.step()
+    return filled.detach().numpy()
+
+
+def griot(x: np.ndarray, graph: sp.csr_array, train: np.ndarray, steps: int = 4000) -> np.ndarray:
+    """Serrano et al. (2024): a GCN fills the entries, and the cost also compares hop distances."""
+    filled, missing = _noisy_mean_fill(x)
+    edges = torch.tensor(np.stack(graph.nonzero()), dtype=torch.long)
+    mix = Propagation.of_gcn(edges, torch.ones(edges.size(1)), len(x))
+    width = max(1, math.isqrt(x.shape[1]))
+    layers = [nn.Linear(x.shape[1], width), nn.Linear(width, width), nn.Linear(width, x.shape[1])]
+    optimiser = torch.optim.Adam(
+        nn.ModuleList(layers).parameters(), 0.01, weight_decay=1e-5, fused=True
+    )
+    hops = _hop_distances(graph, train)
+
+    def refilled(dropout: float) -> Tensor:
+        hidden = filled
+        for layer in layers[:2]:
+            hidden = (mix.linear(hidden, layer.weight.T) + layer.bias).relu()
+            hidden = nn.functional.dropout(hidden, dropout)
+        return torch.where(missing, layers[2](hidden).sigmoid(), filled)
+
+    for step in range(1, steps + 1):
+        picks = torch.randint(len(train), (_PAIRS, 2 * _PAIR_ROWS))
+        current = refilled(0.5)
+        rows = current.index_select(0, torch.from_numpy(train)[picks.flatten()])
+        points = fused_points(rows.unflatten(0, picks.shape), hops[picks].float())
+        optimiser.zero_grad()
+        first, second = (half.contiguous() for half in points.chunk(2, 1))
+        sinkhorn_divergence(0.1)(first, second).mean().backward()
+        optimiser.step()
+        ends_round = step % _STEPS_IN_A_ROUND == 0 or step == steps
+        with torch.no_grad():
+            filled = refilled(0) if ends_round else current.detach()
+    return filled.numpy()
+
+
 def weighted_by_position(graph: sp.csr_array, positions: np.ndarray) -> sp.csr_array:
     """The paper's "mechanism" ablation: edges between distant positions count for less."""
     edges = graph.tocoo()
@@ -87,13 +149,35 @@ def weighted_by_position(graph: sp.csr_array, positions: np.ndarray) -> sp.csr_a
     return sp.csr_array((weights, (edges.row, edges.col)), graph.shape)
 
 
+@cache
+def sinkhorn_divergence(blur: float) -> Any:
+    """GeomLoss's Sinkhorn loss between two batches of points."""
+    try:
+        from geomloss import SamplesLoss
+    except ImportError as error:
+        raise InputError(
+            "ot-tab and griot need this package's 'transport' extra: pip install '.[transport]'."
+        ) from error
+    return SamplesLoss("sinkhorn", p=2, blur=blur, backend="tensorized")
+
+
+def fused_points(features: Tensor, hops: Tensor) -> Tensor:
+    """Points whose halved squared distances are GRIOT's costs, over each batch pair's largest."""
+    points = torch.cat(
+        [math.sqrt(1 - _GRAPH_WEIGHT) * features, math.sqrt(_GRAPH_WEIGHT) * hops], 2
+    )
+    widest = torch.cdist(points.detach(), points.detach()).amax((1, 2), keepdim=True)
+    return points * math.sqrt(2) / widest.clamp(min=1e-6)
+
+
 def _hops(graph: sp.csr_array, origins: np.ndarray) -> np.ndarray:
     """For each column, the distance to its nearest origin; 0 where none can be reached."""
     return _breadth_first(graph.indptr, graph.indices, np.ascontiguousarray(origins.T)).T
 
 
 def _diffuse(x: np.ndarray, graph: sp.csr_array, log_trust: np.ndarray, steps: int) -> np.ndarray:
-    columns, trust = (np.array(a.T, dtype=float, order="C") for a in (x, log_trust))
+    columns = np.array(x.T, dtype=float, order="C")
+    trust = np.array(log_trust.T, dtype=float, order="C")
     _diffuse_in_place(graph.indptr, graph.indices, graph.data.astype(float), columns, trust, steps)
     return columns.T
 
@@ -107,7 +191,7 @@ def _breadth_first(starts: np.ndarray, neighbours: np.ndarray, origins: np.ndarr
         done = 0
         while done < len(queue):
             node = queue[done]
-            done = done + 1
+            done += 1
             for other in neighbours[starts[node] : starts[node + 1]]:
                 if not reached[other]:
                     reached[other] = True
@@ -148,81 +232,11 @@ def _diffuse_in_place(
             values[missing] = updated
 
 
-@cache
-def sinkhorn_divergence(blur: float) -> Any:
-    try:
-        from geomloss import SamplesLoss
-    except ImportError as error:
-        raise InputError(
-            "ot-tab and griot need this package's 'transport' extra: pip install '.[transport]'."
-        ) from error
-    return SamplesLoss("sinkhorn", p=2, blur=blur, backend="tensorized")
-
-
-def _start(x: np.ndarray) -> tuple[Tensor, Tensor]:
+def _noisy_mean_fill(x: np.ndarray) -> tuple[Tensor, Tensor]:
+    """`x` with noisy column means in its gaps, and the mask of those gaps."""
     values = torch.tensor(x, dtype=torch.float32)
     noisy_means = values.nanmean(0).nan_to_num() + 0.1 * torch.randn_like(values)
     return torch.where(values.isnan(), noisy_means, values), values.isnan()
-
-
-def ot_tab(x: np.ndarray, steps: int = 2000) -> np.ndarray:
-    """Muzellec et al. (2020): the missing entries themselves are the parameters."""
-    filled, missing = _start(x)
-    size = min(128, 2 ** int(math.log2(len(x) // 2)))
-    optimiser = torch.optim.RMSprop([filled.requires_grad_()], lr=0.01)
-    for _ in range(steps):
-        first, second = (filled[torch.randperm(len(x))[:size]] for _ in range(2))
-        optimiser.zero_grad()
-        sinkhorn_divergence(0.01)(first, second).backward()
-        assert filled.grad is not None
-        filled.grad *= missing
-        optimiser.step()
-    return filled.detach().numpy()
-
-
-def griot(x: np.ndarray, graph: sp.csr_array, train: np.ndarray, steps: int = 4000) -> np.ndarray:
-    """Serrano et al. (2024): a GCN fills the entries, and the cost also compares hop distances."""
-    filled, missing = _start(x)
-    edges = torch.tensor(np.stack(graph.nonzero()), dtype=torch.long)
-    mix = Propagation.of_gcn(edges, torch.ones(edges.size(1)), len(x))
-    width = max(1, math.isqrt(x.shape[1]))
-    layers = list(map(nn.Linear, (x.shape[1], width, width), (width, width, x.shape[1])))
-    optimiser = torch.optim.Adam(
-        nn.ModuleList(layers).parameters(), 0.01, weight_decay=1e-5, fused=True
-    )
-    hops = _hop_distances(graph, train)
-
-    def refilled(dropout: float) -> Tensor:
-        hidden = filled
-        for layer in layers[:2]:
-            hidden = (mix.linear(hidden, layer.weight.T) + layer.bias).relu()
-            hidden = nn.functional.dropout(hidden, dropout)
-        return torch.where(missing, layers[2](hidden).sigmoid(), filled)
-
-    for step in range(1, steps + 1):
-        picks = torch.randint(len(train), (_PAIRS, 2 * _PAIR_ROWS))
-        current = refilled(0.5)
-        rows = current.index_select(0, torch.from_numpy(train)[picks.flatten()])
-        points = fused_points(rows.unflatten(0, picks.shape), hops[picks].float())
-        optimiser.zero_grad()
-        sinkhorn_divergence(0.1)(
-            *(half.contiguous() for half in points.chunk(2, 1))
-        ).mean().backward()
-        optimiser.step()
-        with torch.no_grad():
-            filled = (
-                refilled(0) if step % _STEPS_IN_A_ROUND == 0 or step == steps else current.detach()
-            )
-    return filled.numpy()
-
-
-def fused_points(features: Tensor, hops: Tensor) -> Tensor:
-    """Points whose halved squared distances are GRIOT's costs, over each batch pair's largest."""
-    points = torch.cat(
-        [math.sqrt(1 - _GRAPH_WEIGHT) * features, math.sqrt(_GRAPH_WEIGHT) * hops], 2
-    )
-    widest = torch.cdist(points.detach(), points.detach()).amax((1, 2), keepdim=True)
-    return points * math.sqrt(2) / widest.clamp(min=1e-6)
 
 
 def _hop_distances(graph: sp.csr_array, sources: np.ndarray) -> Tensor:

@@ -10,6 +10,8 @@ from rdl_pemix.errors import require_known
 
 
 class GraphSettings(Strict):
+    """The hyperparameters of one method on one graph."""
+
     model_config = ConfigDict(frozen=True)
 
     hidden: PositiveInt = 128
@@ -28,6 +30,8 @@ class GraphSettings(Strict):
 
 
 class GraphMethod(NamedTuple):
+    """What a method does with missing values, where it uses positions, and its network."""
+
     filling: str  # how missing values are handled
     positions: Literal["mechanism", "downstream", "mixture"] | None = None
     network: Literal["gcn", "mlp", "linear", "constant"] = "gcn"
@@ -69,6 +73,7 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
 
 
 def make_settings(method: str, overrides: dict[str, Any]) -> GraphSettings:
+    """The paper's settings for `method`, with `overrides` checked and applied."""
     require_known(method, METHODS, "graph method")
     defaults = _DEFAULTS.get(METHODS[method].filling, {})
     return validated(GraphSettings, defaults | overrides, f"The settings of {method}")

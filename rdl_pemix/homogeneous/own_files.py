@@ -24,33 +24,22 @@ _YEAR_1971 = np.datetime64("1971-01-01", "ns")
 
 
 def load_own(path: Path) -> Graph:
+    """The graph in a file or folder. An error names the `path`."""
     try:
         return _from_csv(path) if path.is_dir() else from_arrays(_arrays(path))
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
 
 
-def _arrays(path: Path) -> Mapping[str, Any]:
-    require_known(path.suffix, (".npz", ".pt"), "graph file type")
-    try:
-        if path.suffix == ".npz":
-            return dict(np.load(path))
-        with torch.serialization.safe_globals([Data, DataEdgeAttr, DataTensorAttr, GlobalStorage]):
-            content = torch.load(path, map_location="cpu", weights_only=True)
-        return content if isinstance(content, dict) else content.to_dict()
-    except (OSError, ValueError, TypeError, EOFError, AttributeError, RuntimeError) as error:
-        raise InputError(f"it cannot be read as plain arrays ({error}).") from error
-    except (zipfile.BadZipFile, pickle.UnpicklingError) as error:
-        raise InputError("it is damaged, or holds more than plain arrays.") from error
-
-
 def from_arrays(content: Mapping[str, Any]) -> Graph:
+    """A `Series` if `content` has `values`, and otherwise a `Labelled` graph from `x` and `y`."""
+
     def array(name: str) -> np.ndarray:
         require_known(name, content, "array")
-        found = np.asarray(content[name])
-        if found.dtype.kind not in "biufM" and name != "y":
-            raise InputError(f"{name} holds {found.dtype}, not numbers.")
-        return found
+        entries = np.asarray(content[name])
+        if entries.dtype.kind not in "biufM" and name != "y":
+            raise InputError(f"{name} holds {entries.dtype}, not numbers.")
+        return entries
 
     edges = array("edge_index")
     weights = array("edge_weight") if "edge_weight" in content else np.ones(edges.shape[-1:])
@@ -74,6 +63,20 @@ def from_arrays(content: Mapping[str, Any]) -> Graph:
     return Series(values=values, times=times, **graph)
 
 
+def _arrays(path: Path) -> Mapping[str, Any]:
+    require_known(path.suffix, (".npz", ".pt"), "graph file type")
+    try:
+        if path.suffix == ".npz":
+            return dict(np.load(path))
+        with torch.serialization.safe_globals([Data, DataEdgeAttr, DataTensorAttr, GlobalStorage]):
+            content = torch.load(path, map_location="cpu", weights_only=True)
+        return content if isinstance(content, dict) else content.to_dict()
+    except (OSError, ValueError, TypeError, EOFError, AttributeError, RuntimeError) as error:
+        raise InputError(f"it cannot be read as plain arrays ({error}).") from error
+    except (zipfile.BadZipFile, pickle.UnpicklingError) as error:
+        raise InputError("it is damaged, or holds more than plain arrays.") from error
+
+
 def _classes(labels: pd.Series) -> np.ndarray:
     if pd.api.types.is_float_dtype(labels) and (labels.dropna() % 1).any():
         raise InputError("the labels are fractions, but node tasks are classifications.")
@@ -94,7 +97,8 @@ def _from_csv(folder: Path) -> Graph:
         return Series(values=_numbers(table).T[..., None], times=times.to_numpy(), **graph)
     table = _read(folder, "nodes", text=("id",))
     require_known("label", table.columns, "column", "nodes.csv")
-    if (flawed := table["id"].duplicated() | table["id"].isna()).any():
+    flawed = table["id"].duplicated() | table["id"].isna()
+    if flawed.any():
         raise InputError(f"nodes.csv has an empty or repeated id: {table['id'][flawed].iloc[0]!r}.")
     features = _numbers(table.drop(columns=["id", "label"]))
     graph = _edges(edges, pd.Index(table["id"]))
@@ -107,7 +111,8 @@ def _read(folder: Path, name: str, text: tuple[str, ...]) -> pd.DataFrame:
         source = Source(folder.name, space, SchemaFile())
         schema = source.schema.table(name)
         schema.skip_lines = None if text else 0  # the names of sensors may be numbers
-        source.tables[name] = table = read_csv(source, name, folder / f"{name}.csv")
+        table = read_csv(source, name, folder / f"{name}.csv")
+        source.tables[name] = table
         for column in text:
             require_known(column, list(space.types(table.relation)), "column", f"{name}.csv")
         schema.columns = {column: ColumnSchema(type="string", nulls=[]) for column in text}
@@ -118,10 +123,8 @@ def _read(folder: Path, name: str, text: tuple[str, ...]) -> pd.DataFrame:
 
 def _numbers(table: pd.DataFrame) -> np.ndarray:
     for name, column in table.items():
-        if (
-            pd.api.types.infer_dtype(column) not in ("integer", "floating", "boolean")
-            and column.count()
-        ):
+        numeric = pd.api.types.infer_dtype(column) in ("integer", "floating", "boolean")
+        if not numeric and column.count():
             raise InputError(
                 f"column {name!r} holds {column.dropna().iloc[0]!r}, not only numbers."
             )
@@ -135,5 +138,5 @@ def _edges(edges: pd.DataFrame, nodes: pd.Index) -> dict[str, Any]:
         unknown = edges[["source", "target"]].to_numpy().T[ends < 0][0]
         raise InputError(f"edges.csv names {unknown!r}, which is not a node.")
     weights = _numbers(edges[["weight"]])[:, 0] if "weight" in edges else np.ones(len(edges))
-    both, first = np.unique(np.hstack([ends, ends[::-1]]), axis=1, return_index=True)
-    return {"edge_index": both, "edge_weight": np.tile(weights, 2)[first]}
+    edge_index, first = np.unique(np.hstack([ends, ends[::-1]]), axis=1, return_index=True)
+    return {"edge_index": edge_index, "edge_weight": np.tile(weights, 2)[first]}

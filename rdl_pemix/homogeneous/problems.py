@@ -24,16 +24,9 @@ _WINDOWS_IN_A_BATCH = 32
 _MIXTURE_ROWS = 4096
 
 
-def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Of each column's visible values. An empty or constant column keeps its scale."""
-    table = pd.DataFrame(values.astype(float))
-    deviations = table.std(ddof=0).to_numpy()
-    return table.mean().fillna(0).to_numpy("f4"), np.where(deviations > 1e-6, deviations, 1).astype(
-        "f4"
-    )
-
-
 class ClassificationProblem:
+    """Node classification on a stratified 70/10/20 split, scored by macro-F1."""
+
     metric = "macro_f1"
     sign = 1
     gradient_limit = 1.0
@@ -115,6 +108,8 @@ class ClassificationProblem:
 
 
 class ForecastProblem:
+    """Forecasting each node's next steps from a window of its past, scored by the MAE."""
+
     metric = "mae"
     sign = -1
     gradient_limit = 5.0
@@ -126,9 +121,10 @@ class ForecastProblem:
         nodes, _, channels = data.values.shape
         self.outputs = data.horizon * channels
         origins = [
-            np.arange(a + data.window, b - data.horizon + 1, data.horizon) for a, b in data.parts
+            np.arange(start + data.window, end - data.horizon + 1, data.horizon)
+            for start, end in data.parts
         ]
-        ends = np.cumsum([len(part) for part in origins])
+        ends = np.cumsum([len(of_split) for of_split in origins])
         self.samples = dict(zip(SPLITS, np.split(np.arange(ends[-1]), ends[:-1]), strict=True))
         self.origins = np.concatenate(origins)
 
@@ -146,7 +142,8 @@ class ForecastProblem:
         mean, scale = _moments(visible[:, : data.parts[0][1]].reshape(-1, channels))
         self.x = self._windows((visible - mean) / scale, -data.window, 0)
         self.targets = torch.from_numpy(self._windows(data.values, 0, data.horizon))
-        self._mean, self._scale = (torch.tensor(m).repeat(data.horizon) for m in (mean, scale))
+        self._mean = torch.tensor(mean).repeat(data.horizon)
+        self._scale = torch.tensor(scale).repeat(data.horizon)
         self.calendar = self._calendar()
         for split, samples in self.samples.items():
             if self.targets[:, samples].isnan().all():
@@ -166,7 +163,8 @@ class ForecastProblem:
         day = ((times - times.normalize()) / pd.Timedelta(days=1)).to_numpy()
         year = (times.day_of_year.to_numpy() - 1 + day) / (365 + times.is_leap_year)
         columns = [wave(2 * np.pi * turn) for turn in (day, year) for wave in (np.sin, np.cos)]
-        columns += [times.day_of_week == weekday for weekday in range(7 * self.data.weekdays)]
+        if self.data.weekdays:
+            columns += [times.day_of_week == weekday for weekday in range(7)]
         return np.stack(columns, 1).astype(np.float32)
 
     def training_rows(self) -> np.ndarray:
@@ -207,7 +205,17 @@ GraphProblem = ClassificationProblem | ForecastProblem
 
 
 def make_problem(data: Graph, mechanism: str | None, rate: float, seed: int) -> GraphProblem:
+    """The problem that `data` poses, with values removed by `mechanism` if there is one."""
     if isinstance(data, Series):
         return ForecastProblem(data, mechanism, rate, seed)
     assert isinstance(data, Labelled)
     return ClassificationProblem(data, mechanism, rate, seed)
+
+
+def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation where visible. An empty or constant one keeps its scale."""
+    table = pd.DataFrame(values.astype(float))
+    deviations = table.std(ddof=0).to_numpy()
+    mean = table.mean().fillna(0).to_numpy("f4")
+    scale = np.where(deviations > 1e-6, deviations, 1).astype("f4")
+    return mean, scale

@@ -23,13 +23,58 @@ from rdl_pemix.homogeneous.graphs import AbsentData, Series
 from rdl_pemix.outputs import scratch_folder, staged
 
 _EARTH_KM = 6371.0088
-_CUT = 0.1
-
+_MIN_WEIGHT = 0.1  # a lighter edge is dropped
 _BEIJING_STATIONS = 36
 _BROKEN_PLANT = 485
+_SWITCH = "https://drive.switch.ch/index.php/s/{}/download"
+
+
+class _Download(NamedTuple):
+    file: str
+    url: str
+    sha256: str
+    read: Callable[[Path], Series]  # of the file, or of the folder that a zip unpacks to
+
+
+def load_sensors(name: str, root: Path, download: bool) -> Series:
+    """The set `name` from its verified file in `root`, which `download` allows to be fetched."""
+    source = SENSOR_SETS[name]
+    file = root / source.file
+    if not (file.exists() or download):
+        raise AbsentData(f"{name} is absent. Add --download, or save {source.url} as {file}.")
+    if not find_spec("tables"):
+        raise InputError(f"{name} needs this package's 'sensors' extra: pip install '.[sensors]'.")
+    if file.exists():
+        _verify(file, source, f"{file}")
+    else:
+        _fetch(name, source, file)
+    if file.suffix != ".zip":
+        return source.read(file)
+    with scratch_folder() as folder, zipfile.ZipFile(file) as archive:
+        archive.extractall(folder)
+        return source.read(Path(folder))
+
+
+def _fetch(name: str, source: _Download, file: Path) -> None:
+    with staged(file, overwrite=False) as draft:
+        try:
+            with urllib.request.urlopen(source.url, timeout=60) as reply, draft.open("wb") as out:
+                shutil.copyfileobj(reply, out)
+        except OSError as error:
+            raise AbsentData(f"{name} could not be fetched from {source.url}: {error}.") from error
+        _verify(draft, source, f"The download of {name}")
+
+
+def _verify(file: Path, source: _Download, what: str) -> None:
+    """Before anything is opened: a pandas HDF5 file can hold pickles."""
+    with file.open("rb") as content:
+        digest = hashlib.file_digest(content, "sha256").hexdigest()
+    if digest != source.sha256:
+        raise InputError(f"{what} has the SHA-256 {digest}, not {source.sha256}. Fetch it again.")
 
 
 def kilometres(latitudes_and_longitudes: np.ndarray) -> np.ndarray:
+    """The great-circle distance between every two places, which are given in degrees."""
     return _EARTH_KM * haversine_distances(np.radians(latitudes_and_longitudes.astype(float)))
 
 
@@ -52,10 +97,11 @@ def kernel_graph(
     if nearest is not None and nearest < len(kernel):
         np.put_along_axis(weights, np.argpartition(kernel, -nearest)[:, :-nearest], 0, axis=1)
         weights = np.maximum(weights, weights.T)
-    weights[weights < _CUT] = 0
-    while join and (bridges := _bridges(kernel, weights)):
-        for i, j in bridges:
-            weights[i, j] = weights[j, i] = _CUT
+    weights[weights < _MIN_WEIGHT] = 0
+    if join:
+        while bridges := _bridges(kernel, weights):
+            for i, j in bridges:
+                weights[i, j] = weights[j, i] = _MIN_WEIGHT
     receivers, senders = weights.nonzero()
     return np.stack([senders, receivers]), weights[receivers, senders]
 
@@ -85,7 +131,8 @@ def _series(
 
 
 def _aqi(folder: Path) -> Series:
-    frame, stations = (pd.read_hdf(folder / "full437.h5", key) for key in ("pm25", "stations"))
+    frame = pd.read_hdf(folder / "full437.h5", "pm25")
+    stations = pd.read_hdf(folder / "full437.h5", "stations")
     distances = kilometres(stations.loc[frame.columns, ["latitude", "longitude"]].to_numpy())
     width = distances[:_BEIJING_STATIONS, :_BEIJING_STATIONS].std()
     return _series(frame, kernel_graph(distances, width, join=True), len(distances))
@@ -127,80 +174,35 @@ def _engrad(file: Path) -> Series:
     return _series(frame, graph, len(nodes), weekdays=False, cuts=cuts)
 
 
-class Download(NamedTuple):
-    file: str
-    url: str
-    sha256: str
-    read: Callable[[Path], Series]  # of the file, or of the folder that a zip unpacks to
-
-
-_SWITCH = "https://drive.switch.ch/index.php/s/{}/download"
 SENSOR_SETS = {
-    "aqi": Download(
+    "aqi": _Download(
         "aqi.zip",
         _SWITCH.format("W0fRqotjHxIndPj"),
         "95d3c5cab14fc007f43c57b745a93e5f88201cbb92a755644ca9777848343317",
         _aqi,
     ),
-    "metr-la": Download(
+    "metr-la": _Download(
         "metr-la.zip",
         _SWITCH.format("Z8cKHAVyiDqkzaG"),
         "cc249982e8ac42c8c0e21f2a1233a621eada95cee14131aaa3adce99e2efc30b",
         partial(_traffic, "metr_la.h5", "distances_la.csv"),
     ),
-    "pems-bay": Download(
+    "pems-bay": _Download(
         "pems-bay.zip",
         _SWITCH.format("5NPcgGFAIJ4oFcT"),
         "f59f810b3ed12e40514dbe30aeb916996415c442818992e0071baf7b51f84845",
         partial(_traffic, "pems_bay.h5", "distances_bay.csv"),
     ),
-    "pv-us": Download(
+    "pv-us": _Download(
         "pv-us.h5",
         _SWITCH.format("HRPNJdeAzeQLA1f"),
         "524fa2247f80a1f1f371488761e2378730b29b1ca4d68604d3102634e234ee26",
         _pv_us,
     ),
-    "engrad": Download(
+    "engrad": _Download(
         "engrad.h5",
         "https://zenodo.org/api/records/12760772/files/data.h5/content",
         "def91d72907ea6a594af00f45c676c07ce5db48dcc1685fc41348c0a675f3d59",
         _engrad,
     ),
 }
-
-
-def load_sensors(name: str, root: Path, download: bool) -> Series:
-    source = SENSOR_SETS[name]
-    file = root / SENSOR_SETS[name].file
-    if not (file.exists() or download):
-        raise AbsentData(f"{name} is absent. Add --download, or save {source.url} as {file}.")
-    if not find_spec("tables"):
-        raise InputError(f"{name} needs this package's 'sensors' extra: pip install '.[sensors]'.")
-    if file.exists():
-        _verify(file, source, f"{file}")
-    else:
-        with staged(file, overwrite=False) as draft:
-            try:
-                with (
-                    urllib.request.urlopen(source.url, timeout=60) as reply,
-                    draft.open("wb") as out,
-                ):
-                    shutil.copyfileobj(reply, out)
-            except OSError as error:
-                raise AbsentData(
-                    f"{name} could not be fetched from {source.url}: {error}."
-                ) from error
-            _verify(draft, source, f"The download of {name}")
-    if file.suffix != ".zip":
-        return source.read(file)
-    with scratch_folder() as folder, zipfile.ZipFile(file) as archive:
-        archive.extractall(folder)
-        return source.read(Path(folder))
-
-
-def _verify(file: Path, source: Download, what: str) -> None:
-    """Before anything is opened: a pandas HDF5 file can hold pickles."""
-    with file.open("rb") as content:
-        found = hashlib.file_digest(content, "sha256").hexdigest()
-    if found != source.sha256:
-        raise InputError(f"{what} has the SHA-256 {found}, not {source.sha256}. Fetch it again.")

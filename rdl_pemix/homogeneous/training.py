@@ -20,21 +20,47 @@ from rdl_pemix.nn.layers import dropout
 from rdl_pemix.nn.mixture_conv import PEMixConv, Propagation
 
 _DIFFUSION_STEPS = 40
-
 _GCNMF_GAIN = 1.414
+
+
+def run_method(
+    problem: GraphProblem, name: str, settings: GraphSettings, seed: int
+) -> dict[str, Any]:
+    """Train the method `name`. Returns its validation and test scores, epochs and seconds."""
+    started = time.perf_counter()
+    method = METHODS[name]
+    network: Callable[[Tensor], Tensor]
+    if method.network == "constant":
+        x = torch.from_numpy(problem.x)
+        epochs = 0
+        network = partial(_repeat, problem.constant_output())
+    else:
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            x = torch.from_numpy(network_inputs(problem, method, settings, seed))
+            network = TwoLayerNetwork(problem.data, x.size(2), problem.outputs, method, settings)
+            epochs = fit(network, x, problem, settings)
+    test_outputs = _predict(network, x, problem, "test")
+    return {
+        "val": problem.score(_predict(network, x, problem, "val"), "val"),
+        "test": problem.score(test_outputs, "test"),
+        **problem.more_scores(test_outputs),
+        "epochs": epochs,
+        "seconds": round(time.perf_counter() - started, 2),
+    }
 
 
 def network_inputs(
     problem: GraphProblem, method: GraphMethod, settings: GraphSettings, seed: int
 ) -> np.ndarray:
-    """[nodes, samples, columns]. Only the mixture methods keep their NaNs."""
+    """What the network reads: [nodes, samples, columns]. Only the mixture methods keep NaNs."""
     nodes, samples, _ = problem.x.shape
-    parts = []
+    blocks = []
     if method.filling != "nothing":
-        parts += [_filled(problem, method, settings, seed), problem.calendar[None]]
+        blocks += [_filled(problem, method, settings, seed), problem.calendar[None]]
     if method.positions == "downstream" and method.filling != "gcnmf":
-        parts.append(problem.data.positions(settings.positions)[:, None])
-    wide = [np.broadcast_to(part, (nodes, samples, part.shape[2])) for part in parts]
+        blocks.append(problem.data.positions(settings.positions)[:, None])
+    wide = [np.broadcast_to(block, (nodes, samples, block.shape[2])) for block in blocks]
     return np.concatenate(wide, 2, dtype=np.float32)
 
 
@@ -59,7 +85,7 @@ def _filled(
     if method.positions == "mechanism":
         graph = imputers.weighted_by_position(graph, problem.data.positions(settings.positions))
     rng = np.random.default_rng(seed)
-    (alpha, beta, gamma, steps) = problem.fisf
+    alpha, beta, gamma, steps = problem.fisf
 
     def fill(sample: np.ndarray) -> np.ndarray:
         if filling == "fp":
@@ -86,20 +112,9 @@ def _from_context(problem: GraphProblem, seed: int) -> np.ndarray:
     return fill_windows(windows, graph, problem.samples["train"], seed).reshape(x.shape)
 
 
-class _Layer(nn.Module):
-    """PyG's GCNConv on a prepared graph, or a linear layer without one."""
-
-    def __init__(self, inputs: int, outputs: int, graph: Propagation | None) -> None:
-        super().__init__()
-        self.graph = graph
-        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
-        self.bias = nn.Parameter(torch.zeros(outputs))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (self.graph.linear(x, self.weight) if self.graph else x @ self.weight) + self.bias
-
-
 class TwoLayerNetwork(nn.Module):
+    """A method's network, from [nodes, samples, inputs] to [nodes, samples, outputs]."""
+
     def __init__(
         self, data: Graph, inputs: int, outputs: int, method: GraphMethod, settings: GraphSettings
     ) -> None:
@@ -114,7 +129,8 @@ class TwoLayerNetwork(nn.Module):
         if method.filling in ("gcnmf", "pemix"):
             count = settings.positions if method.positions == "mixture" else 0
             self.first = PEMixConv(inputs, width, settings.components, count, settings.likelihood)
-            self.first.weight.data *= _GCNMF_GAIN if method.filling == "gcnmf" else 1
+            if method.filling == "gcnmf":
+                self.first.weight.data *= _GCNMF_GAIN
             self.first.mixture.requires_grad_(not method.frozen)
             self.first_graph = Propagation(*edges) if settings.raw_adjacency else graph
             if method.positions == "mixture":
@@ -130,42 +146,28 @@ class TwoLayerNetwork(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if self.first is not None:
-            mixture = isinstance(self.first, PEMixConv)
-            x = self.first(x, self.first_graph, self.steering) if mixture else self.first(x).relu()
+            if isinstance(self.first, PEMixConv):
+                x = self.first(x, self.first_graph, self.steering)
+            else:
+                x = self.first(x).relu()
             x = dropout(x, self.rate if self.training else 0)
         if self.fused is not None:
             x = torch.cat([x, self.fused.expand(-1, x.size(1), -1)], 2)
         return self.last(x)
 
 
-def run_method(
-    problem: GraphProblem, name: str, settings: GraphSettings, seed: int
-) -> dict[str, Any]:
-    started = time.perf_counter()
-    method = METHODS[name]
-    network: Callable[[Tensor], Tensor]
-    if method.network == "constant":
-        x = torch.from_numpy(problem.x)
-        epochs = 0
-        network = partial(_repeat, problem.constant_output())
-    else:
-        with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
-            x = torch.from_numpy(network_inputs(problem, method, settings, seed))
-            network = TwoLayerNetwork(problem.data, x.size(2), problem.outputs, method, settings)
-            epochs = fit(network, x, problem, settings)
-    test = _predict(network, x, problem, "test")
-    return {
-        "val": problem.score(_predict(network, x, problem, "val"), "val"),
-        "test": problem.score(test, "test"),
-        **problem.more_scores(test),
-        "epochs": epochs,
-        "seconds": round(time.perf_counter() - started, 2),
-    }
+class _Layer(nn.Module):
+    """PyG's GCNConv on a prepared graph, or a linear layer without one."""
 
+    def __init__(self, inputs: int, outputs: int, graph: Propagation | None) -> None:
+        super().__init__()
+        self.graph = graph
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(inputs, outputs)))
+        self.bias = nn.Parameter(torch.zeros(outputs))
 
-def _repeat(constant: Tensor, x: Tensor) -> Tensor:
-    return constant.expand(*x.shape[:2], -1)
+    def forward(self, x: Tensor) -> Tensor:
+        product = self.graph.linear(x, self.weight) if self.graph else x @ self.weight
+        return product + self.bias
 
 
 def fit(network: TwoLayerNetwork, x: Tensor, problem: GraphProblem, settings: GraphSettings) -> int:
@@ -178,9 +180,9 @@ def fit(network: TwoLayerNetwork, x: Tensor, problem: GraphProblem, settings: Gr
     optimiser = torch.optim.Adam(
         weights, settings.lr, weight_decay=settings.weight_decay, fused=True
     )
-    best = -torch.inf
+    best_score = -torch.inf
     best_epoch = 0
-    kept = copy.deepcopy(network.state_dict())
+    best_state = copy.deepcopy(network.state_dict())
     for epoch in range(1, settings.epochs + 1):
         network.train()
         for batch in problem.batches("train"):
@@ -189,13 +191,13 @@ def fit(network: TwoLayerNetwork, x: Tensor, problem: GraphProblem, settings: Gr
             torch.nn.utils.clip_grad_norm_(weights, problem.gradient_limit, error_if_nonfinite=True)
             optimiser.step()
         score = problem.sign * problem.score(_predict(network.eval(), x, problem, "val"), "val")
-        if score > best:
-            best = score
+        if score > best_score:
+            best_score = score
             best_epoch = epoch
-            kept = copy.deepcopy(network.state_dict())
+            best_state = copy.deepcopy(network.state_dict())
         elif epoch - best_epoch >= settings.patience:
             break
-    network.load_state_dict(kept)
+    network.load_state_dict(best_state)
     return epoch
 
 
@@ -204,3 +206,7 @@ def _predict(
     network: Callable[[Tensor], Tensor], x: Tensor, problem: GraphProblem, split: str
 ) -> Tensor:
     return torch.cat([network(x[:, batch]) for batch in problem.batches(split)], 1)
+
+
+def _repeat(constant: Tensor, x: Tensor) -> Tensor:
+    return constant.expand(*x.shape[:2], -1)
