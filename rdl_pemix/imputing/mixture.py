@@ -64,21 +64,21 @@ class FactorMixture:
         loadings = self.loadings[:, :columns]
         outer = (loadings[..., None] * loadings[..., None, :]).reshape(*loadings.shape[:2], -1)
         for start in range(0, len(x), _CHUNK_ROWS):
-            part = slice(start, start + _CHUNK_ROWS)
-            patterns = _Patterns.of(x[part])
-            log_joint, latent, covariance = self._infer(x[part], patterns)
+            chunk = slice(start, start + _CHUNK_ROWS)
+            patterns = _Patterns.of(x[chunk])
+            log_joint, latent, covariance = self._infer(x[chunk], patterns)
             shares = softmax(log_joint, 1).T[..., None]
             means = self.means[:, None, :columns] + latent @ loadings.mT
             spreads = covariance.reshape(*covariance.shape[:2], -1) @ outer.mT
             spreads = spreads[:, patterns.of_row] + self.noise[:, None, :columns]
-            mean[part] = (shares * means).sum(0)
-            variance[part] = (shares * (spreads + (means - mean[part]) ** 2)).sum(0)
+            mean[chunk] = (shares * means).sum(0)
+            variance[chunk] = (shares * (spreads + (means - mean[chunk]) ** 2)).sum(0)
         missing = np.isnan(x[:, :columns])
         return np.where(missing, mean, x[:, :columns]), variance * missing
 
     def _infer(self, x: np.ndarray, patterns: _Patterns) -> _Posterior:
-        (components, columns, rank) = self.loadings.shape
-        (seen, of_row) = patterns
+        components, columns, rank = self.loadings.shape
+        seen, of_row = patterns
         scaled = self.loadings / self.noise[..., None]
         outer = (scaled[..., None] * self.loadings[..., None, :]).reshape(components, columns, -1)
         precision = (seen @ outer).reshape(components, len(seen), rank, rank) + np.eye(rank)
@@ -94,19 +94,19 @@ class FactorMixture:
     @classmethod
     def _maximise(cls, x: np.ndarray, patterns: _Patterns, posterior: _Posterior) -> Self:
         """Each column is regressed on the factors and a constant, over the rows that observe it."""
-        (seen, of_row) = patterns
+        seen, of_row = patterns
         shares = softmax(posterior.log_joint, 1).T
         components, rows, rank = posterior.latent.shape
         inputs = np.concatenate([posterior.latent, np.ones((components, rows, 1))], 2)
         weighted = inputs * shares[..., None]
         order = np.argsort(of_row, kind="stable")
         moments = np.empty((components, len(seen), rank + 1, rank + 1))
-        for p, own in enumerate(np.split(order, np.bincount(of_row).cumsum()[:-1])):
-            moments[:, p] = weighted[:, own].mT @ inputs[:, own]
+        rows_by_pattern = np.split(order, np.bincount(of_row).cumsum()[:-1])
+        for pattern, members in enumerate(rows_by_pattern):
+            moments[:, pattern] = weighted[:, members].mT @ inputs[:, members]
         moments[..., :rank, :rank] += moments[..., -1:, -1:] * posterior.covariance
-        gram = (seen.T @ moments.reshape(components, len(seen), -1)).reshape(
-            components, -1, rank + 1, rank + 1
-        )
+        gram = seen.T @ moments.reshape(components, len(seen), -1)
+        gram = gram.reshape(components, -1, rank + 1, rank + 1)
         values = np.nan_to_num(x)
         cross = values.T @ weighted
         counts = gram[..., -1, -1].copy()
@@ -120,15 +120,15 @@ class FactorMixture:
     def _start(cls, x: np.ndarray, components: int, rank: int) -> Self:
         """The principal components, around the centres of slices along the first of them."""
         values = np.nan_to_num(x)
-        sizes, directions = np.linalg.eigh(values.T @ values / len(values))
-        sizes = sizes[::-1].clip(0)
+        variances, directions = np.linalg.eigh(values.T @ values / len(values))
+        variances = variances[::-1].clip(0)
         directions = directions[:, ::-1]
-        directions = directions * np.sign(
-            directions[np.abs(directions).argmax(0), range(len(sizes))]
-        )
-        loadings = 0.9 * directions[:, :rank] * np.sqrt(sizes[:rank])
+        largest_entries = directions[np.abs(directions).argmax(0), range(len(variances))]
+        directions = directions * np.sign(largest_entries)  # an eigenvector's sign is arbitrary
+        loadings = 0.9 * directions[:, :rank] * np.sqrt(variances[:rank])
         slices = np.array_split(np.argsort(values @ directions[:, 0], kind="stable"), components)
         means = np.array([values[rows].sum(0) / max(len(rows), 1) for rows in slices])
         noise = (1 - (loadings**2).sum(1)).clip(0.1)
-        copies = (np.tile(part, (components, *[1] * part.ndim)) for part in (loadings, noise))
-        return cls(np.full(components, 1 / components), means, *copies)
+        weights = np.full(components, 1 / components)
+        loadings = np.tile(loadings, (components, 1, 1))
+        return cls(weights, means, loadings, np.tile(noise, (components, 1)))

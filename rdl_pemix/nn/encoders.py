@@ -97,6 +97,7 @@ class MeanFillEncoder(FeatureEncoder):
         return scores.masked_fill(numbers.isinf(), torch.nan)
 
     def cells(self, frame: TensorFrame) -> Cells:
+        """The `frame`'s cells with their NULLs filled, and the masks of those NULLs."""
         cells = Cells()
         for kind in self.columns:
             values = frame.feat_dict[kind]
@@ -219,7 +220,7 @@ class MixtureEncoder(IndicatorEncoder):
         if not kinds:
             return cells
         incomplete = torch.cat([cells.nulls[kind] for kind in kinds], 1).any(1).nonzero().flatten()
-        posterior = self.mixture(*(part[incomplete] for part in self.evidence(frame)))
+        posterior = self.mixture(*(columns[incomplete] for columns in self.evidence(frame)))
         cells.posterior = incomplete, posterior
 
         def spread(values: Tensor) -> Tensor:
@@ -247,7 +248,9 @@ class MixtureEncoder(IndicatorEncoder):
         rows, posterior = cells.posterior
         outputs = next(iter(maps.values())).size(2)
         mean = variance = posterior.new_zeros(*posterior.shape, outputs)
-        for kind in (k for k in (stype.numerical, stype.categorical) if k in cells.terms):
+        for kind in (stype.numerical, stype.categorical):
+            if kind not in cells.terms:
+                continue
             null = cells.nulls[kind][rows].to(posterior.dtype)
             if kind == stype.numerical:
                 slopes = self.part(kind).weight.unsqueeze(1) @ maps[kind]

@@ -12,6 +12,7 @@ _OPTIONS: dict[str, Any] = {"cache": True, "fastmath": {"reassoc", "contract", "
 
 
 def applies_to(x: Tensor) -> bool:
+    """Whether these kernels can read `x`."""
     return x.is_cpu and x.dtype == torch.float32
 
 
@@ -45,7 +46,7 @@ def norm_relu_drop(
     for i in prange(rows):
         row = x[i]
         result = out[i]
-        own = draws[np.int64(i) if threshold else 0]
+        row_draws = draws[np.int64(i) if threshold else 0]
         mean = np.float32(0)
         square = np.float32(0)
         for j in range(width):
@@ -58,7 +59,9 @@ def norm_relu_drop(
         statistics[i, 1] = gain
         for j in range(width):
             value = ((row[j] + shift[j] - mean) * gain * weight[j] + bias[j]) * scale
-            result[j] = np.float32(0) if (value <= 0) | (own[j] < np.uint8(threshold)) else value
+            result[j] = (
+                np.float32(0) if (value <= 0) | (row_draws[j] < np.uint8(threshold)) else value
+            )
         if len(skip):
             added = skip[i]
             for j in range(width):
@@ -89,8 +92,8 @@ def norm_relu_drop_gradients(
         by_bias = by_affine[part, 2]
         for i in range(rows * part // parts, rows * (part + 1) // parts):
             row = x[i]
-            given = gradient[i]
-            own = draws[i if threshold else 0]
+            row_gradient = gradient[i]
+            row_draws = draws[i if threshold else 0]
             result = by_x[i]
             mean = statistics[i, 0]
             gain = statistics[i, 1]
@@ -98,8 +101,8 @@ def norm_relu_drop_gradients(
             along = np.float32(0)
             for j in range(width):
                 score = (row[j] + shift[j] - mean) * gain
-                kept = (score * weight[j] + bias[j] > 0) & (own[j] >= np.uint8(threshold))
-                passed = given[j] * (scale if kept else np.float32(0))
+                kept = (score * weight[j] + bias[j] > 0) & (row_draws[j] >= np.uint8(threshold))
+                passed = row_gradient[j] * (scale if kept else np.float32(0))
                 by_weight[j] += passed * score
                 by_bias[j] += passed
                 result[j] = passed * weight[j]

@@ -1,5 +1,7 @@
-"""A mixture with one independent factor for each column, which marginalises missing cells, and
-its fit by expectation-maximisation."""
+"""A mixture with one independent factor for each column, which marginalises missing cells.
+
+It is fitted by expectation-maximisation, on the observed cells alone.
+"""
 
 from collections.abc import Sequence
 
@@ -9,21 +11,11 @@ from torch import Tensor, nn
 from rdl_pemix.nn.layers import gather_sum
 
 _LOG_VARIANCE_LIMIT = 14.0
-
 _PRIOR_ROWS = 1.0  # each component also sees this many average rows, so none is ever empty
 
 
-def gaussian_terms(numbers: Tensor) -> Tensor:
-    """Each cell's x², x and 1, or zeros if missing. Log-densities are linear in these.
-
-    Float64 absorbs the cancellation that expanding the square brings.
-    """
-    x = numbers.nan_to_num().double()
-    return torch.cat([x * x, x, (~numbers.isnan()).double()], 1)
-
-
 class Mixture(nn.Module):
-    """K components over Gaussian and categorical columns (Chiala et al., equation 12).
+    """K components over Gaussian and categorical columns (Chialà et al., equation 12).
 
     Positions are Gaussian columns like any other. A missing number is NaN, a missing code -1.
     """
@@ -58,7 +50,7 @@ class Mixture(nn.Module):
         """One [K, categories] table for each categorical column."""
         if not self.categories:
             return []
-        return [part.log_softmax(1) for part in self.category_logits.split(self.categories, 1)]
+        return [logits.log_softmax(1) for logits in self.category_logits.split(self.categories, 1)]
 
     def log_joint(self, terms: Tensor, codes: Tensor) -> Tensor:
         """[rows, K] float64 log p(component, observed cells), up to the Gaussians' 2π."""
@@ -78,7 +70,7 @@ class Mixture(nn.Module):
 
     def forward(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """[rows, K] responsibilities."""
-        return self.log_joint(gaussian_terms(numbers), codes).softmax(1).to(self.logits.dtype)
+        return self.log_joint(_gaussian_terms(numbers), codes).softmax(1).to(self.logits.dtype)
 
     def moments(self, responsibilities: Tensor, columns: int) -> tuple[Tensor, Tensor]:
         """[rows, columns] posterior mean and standard deviation of the first Gaussian columns."""
@@ -97,25 +89,34 @@ def fit_em(
     """Set `mixture` to the likeliest of several seeded starts. Numbers should be standardised."""
     if not len(numbers):
         return
-    terms = gaussian_terms(numbers)
+    terms = _gaussian_terms(numbers)
     generator = torch.Generator().manual_seed(0)
-    best = -torch.inf
+    best_likelihood = -torch.inf
     best_state = mixture.state_dict()
     for _ in range(starts):
         responsibilities = _random_start(mixture, numbers, codes, generator)
         likelihood = -torch.inf
         for _ in range(iterations):
-            maximise(mixture, terms, codes, responsibilities)
+            _maximise(mixture, terms, codes, responsibilities)
             joint = mixture.log_joint(terms, codes)
             responsibilities = joint.softmax(1)
             previous = likelihood
             likelihood = joint.logsumexp(1).mean().item()
             if abs(likelihood - previous) < 1e-3:
                 break
-        if likelihood > best:
-            best = likelihood
-            best_state = {k: v.clone() for k, v in mixture.state_dict().items()}
+        if likelihood > best_likelihood:
+            best_likelihood = likelihood
+            best_state = {name: value.clone() for name, value in mixture.state_dict().items()}
     mixture.load_state_dict(best_state)
+
+
+def _gaussian_terms(numbers: Tensor) -> Tensor:
+    """Each cell's x², x and 1, or zeros if missing. Log-densities are linear in these.
+
+    Float64 absorbs the cancellation that expanding the square brings.
+    """
+    x = numbers.nan_to_num().double()
+    return torch.cat([x * x, x, (~numbers.isnan()).double()], 1)
 
 
 def _random_start(
@@ -136,7 +137,7 @@ def _random_start(
 
 
 @torch.no_grad()
-def maximise(mixture: Mixture, terms: Tensor, codes: Tensor, responsibilities: Tensor) -> None:
+def _maximise(mixture: Mixture, terms: Tensor, codes: Tensor, responsibilities: Tensor) -> None:
     """One M-step. Each column's factor is estimated from the rows that observe it."""
     weights = responsibilities.double().T  # [K, rows]
     mixture.logits.copy_((weights.sum(1) + _PRIOR_ROWS).log())
@@ -151,7 +152,8 @@ def maximise(mixture: Mixture, terms: Tensor, codes: Tensor, responsibilities: T
 
     tables = []
     for column, size in zip(codes.T, mixture.categories, strict=True):
-        seen = weights.new_zeros(size + 1, len(weights)).index_add_(0, column + 1, weights.T)[1:].T
+        by_code = weights.new_zeros(size + 1, len(weights)).index_add_(0, column + 1, weights.T)
+        seen = by_code[1:].T  # the first row holds the missing codes
         overall = seen.sum(0) + 0.1
         seen = seen + _PRIOR_ROWS * overall / overall.sum()
         tables.append((seen / seen.sum(1, keepdim=True)).log())

@@ -1,4 +1,7 @@
-"""The first layer of PEMix (Chialà et al.) and, without positions, of GCNmf (Taguchi et al.)."""
+"""The first layer of PEMix (Chialà et al.) and, without positions, of GCNmf (Taguchi et al.).
+
+It is built from sparse propagation over the graph and the expected ReLU of a Gaussian.
+"""
 
 import math
 import warnings
@@ -18,37 +21,14 @@ from rdl_pemix.nn.mixture import Mixture
 
 _TINY_VARIANCE = 1e-12
 _TAIL = 10.0
-
 _EXTRA_VARIANCES = (1e-3, 0.01, 0.1)  # the next is tried if a component collapses
 
 
-def expected_relu(mean: Tensor, variance: Tensor) -> Tensor:
-    """m Φ(m/s) + s φ(m/s). At zero variance it is ReLU, with ReLU's gradient."""
-    return _ExpectedReLU.apply(mean, variance)
-
-
-class _ExpectedReLU(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, mean: Tensor, variance: Tensor) -> Tensor:
-        certain = variance <= _TINY_VARIANCE
-        deviation = variance.masked_fill(certain, 1).sqrt_()
-        z = (mean / deviation).clamp_(-_TAIL, _TAIL)
-        certain |= z.abs() >= _TAIL
-        slope = torch.where(certain, mean > 0, torch.erfc(z * -math.sqrt(0.5)).mul_(0.5))
-        density = (
-            z.square_().mul_(-0.5).exp_().div_(math.sqrt(2 * math.pi)).masked_fill_(certain, 0)
-        )
-        ctx.save_for_backward(slope, (density / deviation).mul_(0.5))
-        return density.mul_(deviation).addcmul_(mean, slope)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
-        by_mean, by_variance = ctx.saved_tensors
-        return gradient * by_mean, gradient * by_variance
-
-
 class Propagation:
-    """Messages flow from `edge_index[0]` to `edge_index[1]`. The weights get no gradient."""
+    """A fixed sparse matrix that mixes tensors along their first dimension, the nodes.
+
+    Messages flow from `edge_index[0]` to `edge_index[1]`. The weights get no gradient.
+    """
 
     def __init__(self, edge_index: Tensor, weights: Tensor, nodes: int) -> None:
         self._edges = edge_index
@@ -81,20 +61,9 @@ class Propagation:
     def linear(self, x: Tensor, weight: Tensor) -> Tensor:
         """P x W, propagating on whichever side is cheaper."""
         passes = 2 if x.requires_grad else 1
-        return self(x) @ weight if passes * len(weight) <= 2 * weight.size(1) else self(x @ weight)
-
-
-class _Product(torch.autograd.Function):
-    """Torch would transpose the sparse matrix anew in every backward pass."""
-
-    @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: Tensor, transposed: Tensor) -> Tensor:
-        ctx.transposed = transposed
-        return matrix @ x.contiguous()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.transposed @ gradient.contiguous(), None, None
+        if passes * len(weight) <= 2 * weight.size(1):
+            return self(x) @ weight
+        return self(x @ weight)
 
 
 class PEMixConv(nn.Module):
@@ -170,9 +139,8 @@ class PEMixConv(nn.Module):
         columns = len(self.weight)
         weight = self.weight.unsqueeze(1)
         holes = missing.to(x.dtype)
-        means, variances = (
-            m.T[:columns, :, None] for m in (self.mixture.means, self.mixture.variances)
-        )
+        means = self.mixture.means.T[:columns, :, None]
+        variances = self.mixture.variances.T[:columns, :, None]
         shape = (*x.shape[:-1], len(self.mixture.logits), -1)  # [nodes, ..., K, out_channels]
         mean = graph.linear(holes, (means * weight).flatten(1)).view(shape) + known.unsqueeze(-2)
         variance = graph.squared.linear(holes, (variances * weight**2).flatten(1)).view(shape)
@@ -182,14 +150,49 @@ class PEMixConv(nn.Module):
         if self.positions:
             if pe is None or pe.shape != (len(x), self.positions):
                 raise InputError(f"pe must have the shape [{len(x)}, {self.positions}].")
-            pe = (
-                torch.as_tensor(pe)
-                .to(x)
-                .reshape(len(x), *[1] * (x.dim() - 2), -1)
-                .expand(*x.shape[:-1], -1)
-            )
-            x = torch.cat([x, pe], -1)
+            pe = torch.as_tensor(pe).to(x).reshape(len(x), *[1] * (x.dim() - 2), -1)
+            x = torch.cat([x, pe.expand(*x.shape[:-1], -1)], -1)
         return x.flatten(0, -2)
+
+
+def expected_relu(mean: Tensor, variance: Tensor) -> Tensor:
+    """E[ReLU(z)] for a Gaussian z: m Φ(m/s) + s φ(m/s).
+
+    At zero variance it is ReLU, with ReLU's gradient.
+    """
+    return _ExpectedReLU.apply(mean, variance)
+
+
+class _ExpectedReLU(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, mean: Tensor, variance: Tensor) -> Tensor:
+        certain = variance <= _TINY_VARIANCE
+        deviation = variance.masked_fill(certain, 1).sqrt_()
+        z = (mean / deviation).clamp_(-_TAIL, _TAIL)
+        certain |= z.abs() >= _TAIL
+        slope = torch.where(certain, mean > 0, torch.erfc(z * -math.sqrt(0.5)).mul_(0.5))
+        density = z.square_().mul_(-0.5).exp_().div_(math.sqrt(2 * math.pi))
+        density.masked_fill_(certain, 0)
+        ctx.save_for_backward(slope, (density / deviation).mul_(0.5))
+        return density.mul_(deviation).addcmul_(mean, slope)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        by_mean, by_variance = ctx.saved_tensors
+        return gradient * by_mean, gradient * by_variance
+
+
+class _Product(torch.autograd.Function):
+    """Torch would transpose the sparse matrix anew in every backward pass."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, matrix: Tensor, transposed: Tensor) -> Tensor:
+        ctx.transposed = transposed
+        return matrix @ x.contiguous()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return ctx.transposed @ gradient.contiguous(), None, None
 
 
 def _fit_gaussians(rows: np.ndarray, count: int) -> GaussianMixture:

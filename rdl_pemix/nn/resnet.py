@@ -33,7 +33,8 @@ def before_last_layer(resnet: ResNet, frame: TensorFrame, analytic: bool) -> Ten
         hidden = norm_relu_dropout(hidden, first.norm1, rate)
     x = _layer(hidden, first.lin2, first.norm2, rate, skip)
     for block in rest:
-        x = _layer(_layer(x, block.lin1, block.norm1, rate), block.lin2, block.norm2, rate, x)
+        hidden = _layer(x, block.lin1, block.norm1, rate)
+        x = _layer(hidden, block.lin2, block.norm2, rate, x)
     return norm_relu_dropout(x, resnet.decoder[0])
 
 
@@ -48,7 +49,7 @@ def _expected_activation(
 ) -> Tensor:
     """The posterior mean of ReLU(norm(z)). Each component's mean fixes the norm's statistics."""
     assert cells.posterior is not None
-    (rows, posterior) = cells.posterior
+    rows, posterior = cells.posterior
     norm = block.norm1
     shift, variance = encoder.by_component(cells, _by_column(encoder, block.lin1.weight))
     means = gather(hidden, rows).unsqueeze(1) + shift
@@ -88,7 +89,8 @@ def _first_layer(
         for inputs, product in _dense_terms(encoder, cells, kind, kind_maps):
             features.append(inputs.flatten(1))
             folded.append(product.reshape(-1, width))
-        if (token_bias := _token_bias(encoder, kind)) is not None:
+        token_bias = _token_bias(encoder, kind)
+        if token_bias is not None:
             bias = bias + (token_bias.unsqueeze(1) @ kind_maps).sum((0, 1))
 
     inputs = torch.cat([like.new_ones(rows, 1), *features], 1)
@@ -97,28 +99,31 @@ def _first_layer(
     if looked_up is None:
         return hidden, skip
     table, index, counts = looked_up
-    tables = table.chunk(2, 1)
-    return gather_sum(tables[0], index, counts).add_(hidden), gather_sum(
-        tables[1], index, counts
-    ).add_(skip)
+    hidden_table, skip_table = table.chunk(2, 1)
+    hidden = gather_sum(hidden_table, index, counts).add_(hidden)
+    skip = gather_sum(skip_table, index, counts).add_(skip)
+    return hidden, skip
 
 
 def _dense_terms(
     encoder: MeanFillEncoder, cells: Cells, kind: stype, maps: Tensor
 ) -> Iterator[tuple[Tensor, Tensor]]:
     """Pairs of cell features and their map onto the first layer's outputs."""
-    part = encoder.part(kind)
+    stock = encoder.part(kind)
     values = cells.values[kind]
     if kind == stype.numerical:
-        yield values, part.weight.unsqueeze(1) @ maps
+        yield values, stock.weight.unsqueeze(1) @ maps
     elif kind == stype.timestamp:
-        years = part.positional_encoding((values[..., :1] - part.min_year.view(1, -1, 1)).float())
-        cycles = part.cyclic_encoding(values[..., 1:] / part.max_values)
-        yield torch.cat([years, cycles], 2).to(maps.dtype), part.weight.flatten(1, 2) @ maps
+        years = stock.positional_encoding((values[..., :1] - stock.min_year.view(1, -1, 1)).float())
+        cycles = stock.cyclic_encoding(values[..., 1:] / stock.max_values)
+        yield torch.cat([years, cycles], 2).to(maps.dtype), stock.weight.flatten(1, 2) @ maps
     elif kind == stype.embedding:
-        yield values.values, torch.cat([w @ m for w, m in zip(part.weight_list, maps, strict=True)])
+        yield (
+            values.values,
+            torch.cat([w @ m for w, m in zip(stock.weight_list, maps, strict=True)]),
+        )
     elif kind == stype.multicategorical:
-        yield part.encode_forward(values), maps
+        yield stock.encode_forward(values), maps
     if kind in cells.terms:
         yield cells.terms[kind].weights, cells.terms[kind].vectors @ maps
 
@@ -127,11 +132,11 @@ def _token_bias(encoder: MeanFillEncoder, kind: stype) -> Tensor | None:
     return getattr(encoder.part(kind), "biases" if kind == stype.embedding else "bias", None)
 
 
-def _look_up(part: EmbeddingEncoder, codes: Tensor, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _look_up(stock: EmbeddingEncoder, codes: Tensor, maps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The folded embeddings of the categories in use, and each row's entries among them."""
     present = codes >= 0
-    used, index = (codes + part.offset)[present].unique(return_inverse=True)
-    sizes = torch.bucketize(used, part.offset[1:], right=True).bincount(minlength=len(maps))
-    embeddings = gather(part.emb.weight, used + 1).split(sizes.tolist())
+    used, index = (codes + stock.offset)[present].unique(return_inverse=True)
+    sizes = torch.bucketize(used, stock.offset[1:], right=True).bincount(minlength=len(maps))
+    embeddings = gather(stock.emb.weight, used + 1).split(sizes.tolist())
     table = torch.cat([rows @ m for rows, m in zip(embeddings, maps, strict=True)])
     return table, index, present.sum(1)

@@ -35,7 +35,8 @@ def code_name(code: Any) -> str:
 def import_code(name: str) -> Any:
     """What `package.module:Class` names. The current folder is searched too, after the others."""
     module, _, attribute = name.partition(":")
-    if (here := str(Path.cwd())) not in sys.path:
+    here = str(Path.cwd())
+    if here not in sys.path:
         sys.path.append(here)
     try:
         return attrgetter(attribute)(import_module(module))
@@ -134,7 +135,8 @@ class _Survey:
     def _contents(self, thing: Any) -> Iterator[Any]:
         """What pickle would keep of an object. An open file or a lock has nothing to compare."""
         try:
-            reduced = copyreg.dispatch_table.get(type(thing), lambda x: x.__reduce_ex__(4))(thing)
+            reducer = copyreg.dispatch_table.get(type(thing), lambda x: x.__reduce_ex__(4))
+            reduced = reducer(thing)
         except TypeError:
             reduced = (getattr(thing, "__dict__", None),)
         if isinstance(reduced, str):
@@ -164,12 +166,12 @@ def _definition(thing: type | FunctionType | ModuleType) -> Iterator[Any]:
         names = _names(thing.__code__)
         yield from (thing.__globals__[name] for name in names if name in thing.__globals__)
         return
-    own = vars(thing)
+    members = vars(thing)
     if isinstance(thing, type):
         yield thing.__bases__
-        yield from ((name, own[name]) for name in sorted(own.keys() - _BOOKKEEPING))
+        yield from ((name, members[name]) for name in sorted(members.keys() - _BOOKKEEPING))
     else:
-        yield from (own[name] for name in sorted(own) if not name.startswith("__"))
+        yield from (members[name] for name in sorted(members) if not name.startswith("__"))
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -18,8 +18,131 @@ from rdl_pemix.settings import NetworkSettings
 _EdgeType = tuple[str, str, str]
 
 # A name, or a module from node types, edge types, channels and layers.
-Backbone = str | Callable[[list[str], list[tuple[str, str, str]], int, int], nn.Module]
+Backbone = str | Callable[[list[str], list[_EdgeType], int, int], nn.Module]
 BACKBONES = ("sage", "attention")
+
+
+def make_backbone(
+    backbone: Backbone, types: GraphTypes, layers: int, settings: NetworkSettings
+) -> nn.Module:
+    """A module from a block and its encoded levels to [examples, channels]."""
+    if backbone == "sage":
+        return FusedSage(types, layers, settings)
+    make = {"attention": HeteroAttention}[backbone] if isinstance(backbone, str) else backbone
+    module = make(list(types.nodes.values()), list(types.edges.values()), settings.channels, layers)
+    return OnSubgraph(module, types)
+
+
+class FusedSage(nn.Module):
+    """RelBench's GraphSAGE, run on sampled blocks with no work done twice.
+
+    The weights live in RelBench's own module, whose `forward` computes the same function.
+    """
+
+    def __init__(self, types: GraphTypes, layers: int, settings: NetworkSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.relations = list(types.edges)
+        self.node_types = types.nodes
+        self.edge_types = types.edges
+        self.sage = HeteroGraphSAGE(
+            list(types.nodes.values()),
+            list(types.edges.values()),
+            settings.channels,
+            settings.aggregation,
+            layers,
+        )
+        if settings.use_degrees:
+            shape = layers, len(self.relations), settings.channels
+            self.degree_vectors = nn.Parameter(torch.zeros(shape))
+
+    def forward(self, block: Block, levels: list[Level]) -> Tensor:
+        """[examples, channels], from the encoded rows of each of the block's levels."""
+        # Each layer needs one level fewer than the last.
+        for layer in range(len(block.edges)):
+            levels = [
+                {
+                    table: self._update(layer, table, parts, levels[depth + 1], block.edges[depth])
+                    for table, parts in levels[depth].items()
+                }
+                for depth in range(len(levels) - 1)
+            ]
+        (states,) = levels[0].values()
+        return gather(node_sum(states), block.examples)
+
+    def _update(
+        self,
+        layer: int,
+        table: str,
+        states: list[Part],
+        neighbours: Level,
+        edges: Mapping[Relation, Edges],
+    ) -> list[Part]:
+        convs = {
+            relation: self.sage.convs[layer].convs[edge_type]
+            for relation, edge_type in self.edge_types.items()
+            if relation.target == table
+        }
+        if not convs:  # a table without links keeps its embedding
+            return states
+        root = torch.stack([conv.lin_r.weight for conv in convs.values()]).sum(0)
+        bias = torch.stack([conv.lin_l.bias for conv in convs.values()]).sum(0)
+        nodes = len(states[0].values if states[0].slots is None else states[0].slots)
+        # Whatever a node gets from just one row is looked up in a single pass.
+        singles = [
+            Part(part.times(root, bias if i == 0 else None), part.slots)
+            for i, part in enumerate(states)
+        ]
+        messages = []
+        for relation, conv in convs.items():
+            if relation not in edges:
+                continue
+            sources, counts, degrees = edges[relation]
+            weight = conv.lin_l.weight
+            parts = neighbours[relation.source]
+            if relation.from_parent and sum(len(part.values) for part in parts) < nodes:
+                for part in parts:
+                    source_rows = sources if part.slots is None else part.slots[sources]
+                    slots = torch.full_like(counts, -1).masked_scatter_(counts > 0, source_rows)
+                    singles.append(Part(part.times(weight), slots))
+                continue
+            message = _edge_sum(parts, sources, counts, weight)
+            if self.settings.aggregation == "mean" and not relation.from_parent:
+                message = message / counts.clamp(min=1).unsqueeze(1)
+            if self.settings.use_degrees and not relation.from_parent:
+                vector = self.degree_vectors[layer, self.relations.index(relation)]
+                message = message.addr(degrees.to(message.dtype).log1p(), vector)
+            messages.append(message)
+        total = node_sum(singles)
+        for message in messages:
+            total += message
+        norm = self.sage.norms[layer][self.node_types[table]]
+        return [Part(norm_relu_dropout(total, norm), None)]
+
+
+def _edge_sum(parts: list[Part], sources: Tensor, counts: Tensor, weight: Tensor) -> Tensor:
+    """Each target's sum of its sources' states, times `weight` on whichever side has fewer rows."""
+    indices = [sources if part.slots is None else part.slots[sources] for part in parts]
+    if sum(len(part.values) for part in parts) < len(counts):
+        return _sum_of_all([part.times(weight) for part in parts], indices, counts)
+    if all(part.pending is None for part in parts):
+        return linear(_sum_of_all([part.values for part in parts], indices, counts), weight)
+    sums = []
+    for (values, _, layer), index in zip(parts, indices, strict=True):
+        summed = gather_sum(values, index, counts)
+        if layer is not None:
+            summed = linear(summed, layer.weight).addr(counts.to(summed.dtype), layer.bias)
+        sums.append(summed)
+    return linear(sum(sums[1:], sums[0]), weight)
+
+
+def _sum_of_all(tables: list[Tensor], indices: list[Tensor], counts: Tensor) -> Tensor:
+    """The sum of each table's `gather_sum`, in one pass."""
+    if len(tables) == 1:
+        return gather_sum(tables[0], indices[0], counts)
+    starts = accumulate(map(len, tables), initial=0)
+    index = torch.stack([rows + start for rows, start in zip(indices, starts, strict=False)], 1)
+    return gather_sum(torch.cat(tables), index.flatten(), counts * len(tables))
 
 
 class HeteroAttention(nn.Module):
@@ -53,121 +176,6 @@ class HeteroAttention(nn.Module):
         return x_dict
 
 
-class FusedSage(nn.Module):
-    def __init__(self, types: GraphTypes, layers: int, settings: NetworkSettings) -> None:
-        super().__init__()
-        self.settings = settings
-        self.relations = list(types.edges)
-        self.node_types, self.edge_types = types
-        self.sage = HeteroGraphSAGE(
-            list(types.nodes.values()),
-            list(types.edges.values()),
-            settings.channels,
-            settings.aggregation,
-            layers,
-        )
-        if settings.use_degrees:
-            shape = layers, len(self.relations), settings.channels
-            self.degree_vectors = nn.Parameter(torch.zeros(shape))
-
-    def forward(self, block: Block, levels: list[Level]) -> Tensor:
-        """[examples, channels], from the encoded rows of each of the block's levels."""
-        # Each layer needs one level fewer than the last.
-        for layer in range(len(block.edges)):
-            levels = [
-                {
-                    table: self._update(layer, table, own, levels[depth + 1], block.edges[depth])
-                    for table, own in levels[depth].items()
-                }
-                for depth in range(len(levels) - 1)
-            ]
-        (states,) = levels[0].values()
-        return gather(node_sum(states), block.examples)
-
-    def _update(
-        self,
-        layer: int,
-        table: str,
-        own: list[Part],
-        neighbours: Level,
-        edges: Mapping[Relation, Edges],
-    ) -> list[Part]:
-        convs = {
-            relation: self.sage.convs[layer].convs[edge_type]
-            for relation, edge_type in self.edge_types.items()
-            if relation.target == table
-        }
-        if not convs:  # a table without links keeps its embedding
-            return own
-        root = torch.stack([conv.lin_r.weight for conv in convs.values()]).sum(0)
-        bias = torch.stack([conv.lin_l.bias for conv in convs.values()]).sum(0)
-        nodes = len(own[0].values if own[0].slots is None else own[0].slots)
-        # Whatever a node gets from just one row is looked up in a single pass.
-        singles = [Part(p.times(root, None if i else bias), p.slots) for i, p in enumerate(own)]
-        messages = []
-        for relation, conv in convs.items():
-            if relation not in edges:
-                continue
-            (sources, counts, degrees) = edges[relation]
-            weight = conv.lin_l.weight
-            parts = neighbours[relation.source]
-            if relation.from_parent and sum(len(part.values) for part in parts) < nodes:
-                for part in parts:
-                    found = sources if part.slots is None else part.slots[sources]
-                    slots = torch.full_like(counts, -1).masked_scatter_(counts > 0, found)
-                    singles.append(Part(part.times(weight), slots))
-                continue
-            message = _edge_sum(parts, sources, counts, weight)
-            if self.settings.aggregation == "mean" and not relation.from_parent:
-                message = message / counts.clamp(min=1).unsqueeze(1)
-            if self.settings.use_degrees and not relation.from_parent:
-                vector = self.degree_vectors[layer, self.relations.index(relation)]
-                message = message.addr(degrees.to(message.dtype).log1p(), vector)
-            messages.append(message)
-        total = node_sum(singles)
-        for message in messages:
-            total += message
-        return [
-            Part(norm_relu_dropout(total, self.sage.norms[layer][self.node_types[table]]), None)
-        ]
-
-
-def _edge_sum(parts: list[Part], sources: Tensor, counts: Tensor, weight: Tensor) -> Tensor:
-    """Each target's sum of its sources' states, times `weight` on whichever side has fewer rows."""
-    found = [sources if part.slots is None else part.slots[sources] for part in parts]
-    if sum(len(part.values) for part in parts) < len(counts):
-        return _sum_of_all([part.times(weight) for part in parts], found, counts)
-    if all(part.pending is None for part in parts):
-        return linear(_sum_of_all([part.values for part in parts], found, counts), weight)
-    sums = []
-    for (values, _, layer), index in zip(parts, found, strict=True):
-        own = gather_sum(values, index, counts)
-        if layer is not None:
-            own = linear(own, layer.weight).addr(counts.to(own.dtype), layer.bias)
-        sums.append(own)
-    return linear(sum(sums[1:], sums[0]), weight)
-
-
-def _sum_of_all(tables: list[Tensor], found: list[Tensor], counts: Tensor) -> Tensor:
-    """The sum of each table's `gather_sum`, in one pass."""
-    if len(tables) == 1:
-        return gather_sum(tables[0], found[0], counts)
-    starts = accumulate(map(len, tables), initial=0)
-    index = torch.stack([own + start for own, start in zip(found, starts, strict=False)], 1)
-    return gather_sum(torch.cat(tables), index.flatten(), counts * len(tables))
-
-
-def make_backbone(
-    backbone: Backbone, types: GraphTypes, layers: int, settings: NetworkSettings
-) -> nn.Module:
-    """A module from a block and its encoded levels to [examples, channels]."""
-    if backbone == "sage":
-        return FusedSage(types, layers, settings)
-    make = {"attention": HeteroAttention}[backbone] if isinstance(backbone, str) else backbone
-    module = make(list(types.nodes.values()), list(types.edges.values()), settings.channels, layers)
-    return OnSubgraph(module, types)
-
-
 class OnSubgraph(nn.Module):
     """Calls `module(x_dict, edge_index_dict)` on all levels of a block, as one graph.
 
@@ -180,8 +188,8 @@ class OnSubgraph(nn.Module):
         self.types = types
 
     def forward(self, block: Block, levels: list[Level]) -> Tensor:
-        ((entity, own),) = levels[0].items()
-        like = own[0].values
+        ((entity, entity_parts),) = levels[0].items()
+        like = entity_parts[0].values
         x = {}
         starts = {}
         for table, name in self.types.nodes.items():
@@ -190,20 +198,20 @@ class OnSubgraph(nn.Module):
             starts[table] = [0, *accumulate(map(len, states))]
         edge_index = {}
         for relation, edge_type in self.types.edges.items():
-            parts = [block.examples.new_empty(2, 0)]
+            by_depth = [block.examples.new_empty(2, 0)]
             for depth, edges in enumerate(block.edges):
                 if relation in edges:
                     sources, counts, _ = edges[relation]
                     sources = sources + starts[relation.source][depth + 1]
                     targets = torch.repeat_interleave(counts) + starts[relation.target][depth]
-                    parts.append(torch.stack([sources, targets]))
-            edge_index[edge_type] = torch.cat(parts, 1)
+                    by_depth.append(torch.stack([sources, targets]))
+            edge_index[edge_type] = torch.cat(by_depth, 1)
         name = self.types.nodes[entity]
         shape = x[name].shape
-        found = self.module(x, edge_index)
-        if not isinstance(found, dict) or getattr(found.get(name), "shape", None) != shape:
+        outputs = self.module(x, edge_index)
+        if not isinstance(outputs, dict) or getattr(outputs.get(name), "shape", None) != shape:
             raise InputError(
                 f"{type(self.module).__name__} must return a dict like its x_dict, with "
                 "[nodes, channels] for each node type."
             )
-        return gather(found[name], block.examples)
+        return gather(outputs[name], block.examples)

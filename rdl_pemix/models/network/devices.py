@@ -34,17 +34,19 @@ def seed_device(device: torch.device, seed: int) -> None:
 @contextmanager
 def isolated(device: torch.device, threads: int | None, bfloat16: bool = False) -> Iterator[None]:
     """Leave the caller's random state and thread count as they were."""
-    before = torch.get_num_threads()
+    previous_threads = torch.get_num_threads()
     gpus = [device] if device.type == "cuda" else []
-    torch.set_num_threads(threads or before)
+    torch.set_num_threads(threads or previous_threads)
     try:
         with torch.random.fork_rng(devices=gpus), training_in_bfloat16(bfloat16):
             yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(previous_threads)
 
 
 class ProcessGroup(NamedTuple):
+    """This process's place among those that train one network together."""
+
     rank: int = 0
     size: int = 1
 
@@ -58,8 +60,9 @@ class ProcessGroup(NamedTuple):
 
     def share(self, batch: Tensor) -> tuple[Tensor, float]:
         """This process's rows, and the weight that makes the team's mean loss the batch's."""
-        own = batch[self.rank :: self.size]
-        return (own if len(own) else batch[:1]), len(own) * self.size / len(batch)
+        rows = batch[self.rank :: self.size]
+        weight = len(rows) * self.size / len(batch)
+        return (rows if len(rows) else batch[:1]), weight
 
     def agreed(self, value: float, device: torch.device) -> float:
         """The first process's value, so that rounding cannot split a decision."""

@@ -78,15 +78,20 @@ def _encoder_slots(model: nn.Module) -> dict[str, list[tuple[nn.Module, str]]]:
         raise InputError("This model's encoders are already attached.")
     slots: dict[str, list[tuple[nn.Module, str]]] = {}
     for table, owner in (item for holder in holders for item in holder.encoders.items()):
-        found = {n: m for n, m in owner.named_modules() if isinstance(m, StypeWiseFeatureEncoder)}
-        if not found:
+        stock_encoders = {
+            name: module
+            for name, module in owner.named_modules()
+            if isinstance(module, StypeWiseFeatureEncoder)
+        }
+        if not stock_encoders:
             raise InputError(
                 f"{type(owner).__name__} does not use PyTorch Frame's StypeWiseFeatureEncoder, so "
                 "there is no encoder to replace. Use ResNet, MLP, FTTransformer or the like."
             )
-        for kind in (kind for stock in found.values() for kind in stock.col_names_dict):
-            require_known(kind.value, _ENCODED_TYPES, "NULL-aware encoder for the stype", table)
-        slots.setdefault(table, []).extend((owner, name) for name in found)
+        for stock in stock_encoders.values():
+            for kind in stock.col_names_dict:
+                require_known(kind.value, _ENCODED_TYPES, "NULL-aware encoder for the stype", table)
+        slots.setdefault(table, []).extend((owner, name) for name in stock_encoders)
     return slots
 
 

@@ -29,6 +29,7 @@ from rdl_pemix.settings import NetworkSettings
 Encoder = str | Callable[[int, int], nn.Module]  # a name, or a module from columns and channels
 
 _EM_ROWS = 8192
+_MERGED_FROM = 6  # rows for each channel
 _NAMED: dict[str, Callable[[StypeWiseFeatureEncoder, NetworkSettings], MeanFillEncoder]] = {
     "stock": lambda stock, _: LostColumnEncoder(stock),
     "mean": lambda stock, _: MeanFillEncoder(stock),
@@ -36,8 +37,6 @@ _NAMED: dict[str, Callable[[StypeWiseFeatureEncoder, NetworkSettings], MeanFillE
     "gmm": lambda stock, settings: MixtureEncoder(stock, settings.components, 0),
     "pemix": lambda stock, settings: MixtureEncoder(stock, settings.components, settings.positions),
 }
-
-_MERGED_FROM = 6  # rows for each channel
 
 
 class OwnEncoder(MeanFillEncoder):
@@ -65,9 +64,9 @@ def make_encoder(
     encoder: Encoder, stock: StypeWiseFeatureEncoder, settings: NetworkSettings
 ) -> MeanFillEncoder:
     """The encoder for one table, around its `stock` one."""
-    return (
-        _NAMED[encoder](stock, settings) if isinstance(encoder, str) else OwnEncoder(stock, encoder)
-    )
+    if isinstance(encoder, str):
+        return _NAMED[encoder](stock, settings)
+    return OwnEncoder(stock, encoder)
 
 
 def em_sample(rows: int) -> Tensor:
@@ -122,9 +121,9 @@ class Part(NamedTuple):
     def times(self, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         """`linear` of the applied values, in one product."""
         if self.pending is not None:
-            own = weight @ self.pending.bias
+            merged_bias = weight @ self.pending.bias
             weight = weight @ self.pending.weight
-            bias = own if bias is None else own + bias
+            bias = merged_bias if bias is None else merged_bias + bias
         return linear(self.values, weight, bias)
 
 
@@ -134,7 +133,8 @@ Level = dict[str, list[Part]]  # the states of each table's nodes at one depth
 def node_sum(parts: list[Part]) -> Tensor:
     """The nodes' states. A slot of -1 adds nothing."""
     dense = [part.applied() for part in parts if part.slots is None]
-    if looked_up := [(part.applied(), part.slots) for part in parts if part.slots is not None]:
+    looked_up = [(part.applied(), part.slots) for part in parts if part.slots is not None]
+    if looked_up:
         tables, slots = zip(*looked_up, strict=True)
         index = torch.stack(slots, 1)
         present = index >= 0
