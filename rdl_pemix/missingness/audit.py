@@ -35,74 +35,6 @@ from rdl_pemix.sources.schema_file import SchemaLike, read_schema
 _FORMAT_VERSION = 1
 
 
-def inapplicable(subject: AuditInput, name: str, counts: dict[str, Any]) -> list[dict[str, Any]]:
-    """For each column of the table `name` that has a rule: that in words, and the share of the
-    column's NULLs that it explains. `counts` are the table's from `count_nulls`."""
-    space = subject.space
-    table = subject.tables[name]
-    partial = [c for c in table.features if 0 < counts["columns"][c]["nulls"] < counts["rows"]]
-    if not partial:
-        return []
-    own = _possible_deciders(space, table)
-    keys = [c for c in table.types if c not in table.features]
-    flags = [f"{table.is_null(c)} AS __null_{i}" for i, c in enumerate(partial)]
-    sample = space.create(
-        "TABLE",
-        f"""SELECT {", ".join([*map(quote, [*own, *keys]), *flags])}, epoch({TIME}) AS __seconds
-            FROM {table.relation} c WHERE {subject.in_scope}
-            QUALIFY row_number() OVER () % {1 + counts["rows"] // SAMPLE_ROWS} = 0""",
-    )
-    rows = space.arrow(f"FROM {sample}")
-    deciders = [Decider(name, column, plain(rows[column])) for column in own]
-    for key in table.foreign_keys:
-        parent = subject.tables[key.parent]
-        if theirs := _possible_deciders(space, parent):
-            ids = ", ".join(f"c.{quote(column)}" for column in key.columns)
-            found = space.arrow(
-                f"""SELECT hash({ids}), {", ".join(f"any_value(p.{quote(c)})" for c in theirs)}
-                    FROM {sample} c LEFT JOIN {parent.relation} p
-                    ON {join_condition(space, sample, parent.relation, key)}
-                    GROUP BY c.rowid, {ids} ORDER BY c.rowid"""
-            )
-            deciders += _of_parent(key.parent, "+".join(key.columns), theirs, found)
-    nulls = {c: rows[f"__null_{i}"].to_numpy() for i, c in enumerate(partial)}
-    times = np.nan_to_num(rows["__seconds"].to_numpy(), nan=np.inf) if table.dated else None
-    by_name = {(decider.key, decider.column): decider for decider in deciders}
-    return [
-        {
-            "column": column,
-            "rule": str(rule),
-            "share": float(
-                rule.covers(by_name[rule.key, rule.column].aligned())[nulls[column]].mean()
-            ),
-        }
-        for column, rule in find_rules(nulls, deciders, times).items()
-    ]
-
-
-def _possible_deciders(space: Workspace, table: AuditedTable) -> list[str]:
-    """Numbers, and other plain columns with few values, so that no long text is fetched."""
-    types = {column: table.types[column] for column in table.features}
-    texts = [
-        c for c, kind in types.items() if kind in ("VARCHAR", "BOOLEAN") or kind.startswith("ENUM")
-    ]
-    counted = ", ".join(f"approx_count_distinct({quote(column)})" for column in texts)
-    distinct = space.row(f"SELECT {counted} FROM {table.relation}") if texts else ()
-    few = {
-        column for column, count in zip(texts, distinct, strict=True) if count <= 2 * MOST_VALUES
-    }
-    return [column for column, kind in types.items() if column in few or sql.is_numeric(kind)]
-
-
-def _of_parent(parent: str, key: str, columns: list[str], found: pa.Table) -> list[Decider]:
-    """`found` has each row's parent, and then that parent's `columns`."""
-    _, first, rows = np.unique(found.column(0).to_numpy(), return_index=True, return_inverse=True)
-    return [
-        Decider(parent, c, plain(found.column(i)).take(first), key, rows)
-        for i, c in enumerate(columns, 1)
-    ]
-
-
 class AuditReport(Report):
     """Print it, show it in a notebook, or take it as a dict or an HTML page."""
 
@@ -113,9 +45,9 @@ class AuditReport(Report):
     def columns(self) -> pd.DataFrame:
         """One row for each column of each table, with its count and share of NULLs."""
         rows = [
-            (name, column, table["rows"], found["nulls"], share(found["nulls"], table["rows"]))
+            (name, column, table["rows"], counts["nulls"], share(counts["nulls"], table["rows"]))
             for name, table in self._content["tables"].items()
-            for column, found in table["columns"].items()
+            for column, counts in table["columns"].items()
         ]
         return pd.DataFrame(rows, columns=["table", "column", "rows", "nulls", "null_share"])
 
@@ -165,14 +97,15 @@ def _measure(subject: AuditInput) -> dict[str, Any]:
     }
     lost = []
     for name, table in subject.tables.items():
-        counts = tables[name] = count_nulls(subject, table)
-        incomplete = [column for column, found in counts["columns"].items() if found["nulls"]]
+        counts = count_nulls(subject, table)
+        tables[name] = counts
+        incomplete = [column for column, entry in counts["columns"].items() if entry["nulls"]]
         counts["patterns"] = null_patterns(subject, table, incomplete)
         for section, rows in (
             ("foreign_keys", broken_keys(subject, table)),
             ("disguised", disguised_nulls(subject, table)),
             ("clustering", clustering(subject, table, incomplete)),
-            ("does_not_apply", inapplicable(subject, name, counts)),
+            ("does_not_apply", _inapplicable_columns(subject, name, counts)),
         ):
             lists[section] += [{"table": name, **row} for row in rows]
         lost += [
@@ -187,7 +120,8 @@ def _measure(subject: AuditInput) -> dict[str, Any]:
     def cells(rows: str) -> int:
         return sum(table[rows] * len(table["columns"]) for table in tables.values())
 
-    nulls, all_nulls = (sum(t[field] for t in tables.values()) for field in ("nulls", "all_nulls"))
+    nulls = sum(table["nulls"] for table in tables.values())
+    all_nulls = sum(table["all_nulls"] for table in tables.values())
     val, test = map(format_moment, subject.cuts) if subject.cuts else (None, None)
     return {
         "format_version": _FORMAT_VERSION,
@@ -204,3 +138,76 @@ def _measure(subject: AuditInput) -> dict[str, Any]:
         "stock_rdl_loses": lost,
         "task": None,
     }
+
+
+def _inapplicable_columns(
+    subject: AuditInput, name: str, counts: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """Each column's rule in words, if it has one, and the share of its NULLs that this explains.
+
+    The rules come from a sample of the table `name`. `counts` are that table's from `count_nulls`.
+    """
+    space = subject.space
+    table = subject.tables[name]
+    partly_null = [c for c in table.features if 0 < counts["columns"][c]["nulls"] < counts["rows"]]
+    if not partly_null:
+        return []
+    candidates = _possible_deciders(space, table)
+    keys = [c for c in table.types if c not in table.features]
+    flags = [f"{table.is_null(c)} AS __null_{i}" for i, c in enumerate(partly_null)]
+    selected = ", ".join([*map(quote, [*candidates, *keys]), *flags])
+    sample = space.create(
+        "TABLE",
+        f"""SELECT {selected}, epoch({TIME}) AS __seconds
+            FROM {table.relation} c WHERE {subject.in_scope}
+            QUALIFY row_number() OVER () % {1 + counts["rows"] // SAMPLE_ROWS} = 0""",
+    )
+    rows = space.arrow(f"FROM {sample}")
+    deciders = [Decider(name, column, plain(rows[column])) for column in candidates]
+    for key in table.foreign_keys:
+        parent = subject.tables[key.parent]
+        parent_candidates = _possible_deciders(space, parent)
+        if parent_candidates:
+            ids = ", ".join(f"c.{quote(column)}" for column in key.columns)
+            values = ", ".join(f"any_value(p.{quote(column)})" for column in parent_candidates)
+            parent_rows = space.arrow(
+                f"""SELECT hash({ids}), {values}
+                    FROM {sample} c LEFT JOIN {parent.relation} p
+                    ON {join_condition(space, sample, parent.relation, key)}
+                    GROUP BY c.rowid, {ids} ORDER BY c.rowid"""
+            )
+            deciders += _of_parent(
+                key.parent, "+".join(key.columns), parent_candidates, parent_rows
+            )
+    nulls = {c: rows[f"__null_{i}"].to_numpy() for i, c in enumerate(partly_null)}
+    times = np.nan_to_num(rows["__seconds"].to_numpy(), nan=np.inf) if table.dated else None
+    by_name = {(decider.key, decider.column): decider for decider in deciders}
+    entries = []
+    for column, rule in find_rules(nulls, deciders, times).items():
+        covered = rule.covers(by_name[rule.key, rule.column].aligned())
+        explained = float(covered[nulls[column]].mean())
+        entries.append({"column": column, "rule": str(rule), "share": explained})
+    return entries
+
+
+def _possible_deciders(space: Workspace, table: AuditedTable) -> list[str]:
+    """Numbers, and other plain columns with few values, so that no long text is fetched."""
+    types = {column: table.types[column] for column in table.features}
+    texts = [
+        c for c, kind in types.items() if kind in ("VARCHAR", "BOOLEAN") or kind.startswith("ENUM")
+    ]
+    counted = ", ".join(f"approx_count_distinct({quote(column)})" for column in texts)
+    distinct = space.row(f"SELECT {counted} FROM {table.relation}") if texts else ()
+    few = {
+        column for column, count in zip(texts, distinct, strict=True) if count <= 2 * MOST_VALUES
+    }
+    return [column for column, kind in types.items() if column in few or sql.is_numeric(kind)]
+
+
+def _of_parent(parent: str, key: str, columns: list[str], joined: pa.Table) -> list[Decider]:
+    """`joined` has each row's parent, and then that parent's `columns`."""
+    _, first, rows = np.unique(joined.column(0).to_numpy(), return_index=True, return_inverse=True)
+    return [
+        Decider(parent, c, plain(joined.column(i)).take(first), key, rows)
+        for i, c in enumerate(columns, 1)
+    ]

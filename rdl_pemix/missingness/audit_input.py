@@ -20,6 +20,8 @@ from rdl_pemix.sources.schema_file import ForeignKey, SchemaFile, key_columns
 
 @dataclass
 class AuditedTable:
+    """A table as a SQL relation, with its types, keys and time."""
+
     relation: str  # every row, with its time as one more column
     types: dict[str, str]
     primary_key: list[str]
@@ -33,6 +35,7 @@ class AuditedTable:
         return [column for column in self.types if column not in keys]
 
     def is_null(self, column: str) -> str:
+        """SQL for whether `column` of relation c is NULL or NaN."""
         cell = f"c.{quote(column)}"
         nan = f" OR isnan({cell})" if sql.is_float(self.types[column]) else ""
         return f"({cell} IS NULL{nan})"
@@ -40,6 +43,8 @@ class AuditedTable:
 
 @dataclass
 class AuditInput:
+    """The tables to audit, the workspace that holds them, and the validation and test cuts."""
+
     name: str
     space: Workspace
     tables: dict[str, AuditedTable]
@@ -56,6 +61,7 @@ class AuditInput:
 
 
 def moment(seconds: int) -> str:
+    """SQL for the timestamp that many `seconds` after 1970."""
     return f"make_timestamp({seconds * 10**6}::BIGINT)"
 
 
@@ -71,7 +77,8 @@ def from_dataset(dataset: Dataset, space: Workspace) -> AuditInput:
         keys = []
         for column, parent in spec.fkeys.items():
             require_known(parent, specs, "table", f"The foreign key {name}.{column}")
-            if not (target := specs[parent].pkey):
+            target = specs[parent].pkey
+            if not target:
                 raise InputError(f"{name}.{column} refers to {parent!r}, which has no pkey.")
             keys.append(ForeignKey(columns=[column], parent=parent, parent_columns=[target]))
         time = _time(f"{name}.{spec.time_col}", spec.time_col, types)
@@ -81,16 +88,6 @@ def from_dataset(dataset: Dataset, space: Workspace) -> AuditInput:
     dated = any(table.dated for table in tables.values())
     cuts = (dataset.val_time, dataset.test_time) if dated else None
     return AuditInput(dataset.manifest.name, space, tables, cuts, dated, dataset.access)
-
-
-def _time(where: str, column: str | None, types: dict[str, str]) -> str:
-    if column is None:
-        return "NULL::TIMESTAMP"
-    if types[column] == "VARCHAR":
-        return spellings.timestamp(quote(column), None)
-    if not sql.is_datetime(types[column]):
-        raise InputError(f"The time column {where} has type {types[column]}. Store a timestamp.")
-    return f"{quote(column)}::TIMESTAMP"
 
 
 def from_source(location: Any, space: Workspace, schema: SchemaFile) -> AuditInput:
@@ -113,3 +110,13 @@ def from_source(location: Any, space: Workspace, schema: SchemaFile) -> AuditInp
         )
     cuts = settle_split_dates(source, dated)
     return AuditInput(schema.name or source.name, space, tables, cuts, False, source.access)
+
+
+def _time(where: str, column: str | None, types: dict[str, str]) -> str:
+    if column is None:
+        return "NULL::TIMESTAMP"
+    if types[column] == "VARCHAR":
+        return spellings.timestamp(quote(column), None)
+    if not sql.is_datetime(types[column]):
+        raise InputError(f"The time column {where} has type {types[column]}. Store a timestamp.")
+    return f"{quote(column)}::TIMESTAMP"

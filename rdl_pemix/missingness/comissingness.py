@@ -10,14 +10,14 @@ _CLEAR_DEVIATIONS = 4  # an audit looks at many columns, so 95% would raise fals
 _CLEAR_RATIO = 1.05
 
 
-class CoMissingness(NamedTuple):
+class _CoMissingness(NamedTuple):
     ratio: float
     low: float  # the central 95% of the ratios of shuffled masks
     high: float
     clustered: bool
 
 
-def within_groups(sizes: np.ndarray, missing: np.ndarray) -> CoMissingness | None:
+def within_groups(sizes: np.ndarray, missing: np.ndarray) -> _CoMissingness | None:
     """The ratio on the graph that joins every two rows of a group.
 
     It is the share of edges with both ends missing, over the squared share of missing rows.
@@ -40,7 +40,7 @@ def within_groups(sizes: np.ndarray, missing: np.ndarray) -> CoMissingness | Non
     # Holes nearly everywhere leave little room above 1, so the margin shrinks with them.
     margin = (_CLEAR_RATIO - 1) * (1 - holes / rows)
     bar = max(chance.max(), chance.mean() + max(_CLEAR_DEVIATIONS * chance.std(), margin))
-    return CoMissingness(observed, float(low), float(high), bool(observed > bar))
+    return _CoMissingness(observed, float(low), float(high), bool(observed > bar))
 
 
 def on_graph(mask: np.ndarray, edges: np.ndarray, permutations: int = 999) -> dict[str, Any] | None:
@@ -49,7 +49,7 @@ def on_graph(mask: np.ndarray, edges: np.ndarray, permutations: int = 999) -> di
     The range is that of shuffling whole rows over the nodes. None if nothing is missing.
     """
     rates = mask.mean(0)
-    (sources, targets) = edges[:, edges[0] != edges[1]]
+    sources, targets = edges[:, edges[0] != edges[1]]
     if not (len(sources) and rates.any()):
         return None
     packed = np.packbits(np.pad(mask, ((0, 0), (0, -mask.shape[1] % 64))), axis=1)
@@ -58,14 +58,14 @@ def on_graph(mask: np.ndarray, edges: np.ndarray, permutations: int = 999) -> di
     def both_missing(nodes: np.ndarray) -> float:
         return np.bitwise_count(words[nodes[sources]] & words[nodes[targets]]).sum() / len(sources)
 
-    found = both_missing(np.arange(len(mask)))
+    observed = both_missing(np.arange(len(mask)))
     expected = rates @ rates
     outages = (rates == 1).sum()
     rng = np.random.default_rng(0)
     chance = [both_missing(rng.permutation(len(mask))) / expected for _ in range(permutations)]
     low, high = np.quantile(chance, [0.025, 0.975]).tolist()
-    partial = float((found - outages) / (expected - outages)) if expected > outages else None
-    return {"ratio": float(found / expected), "partial_ratio": partial, "low": low, "high": high}
+    partial = float((observed - outages) / (expected - outages)) if expected > outages else None
+    return {"ratio": float(observed / expected), "partial_ratio": partial, "low": low, "high": high}
 
 
 def observed_boundary(mask: np.ndarray, adjacency: sp.csr_array) -> np.ndarray:

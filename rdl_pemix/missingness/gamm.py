@@ -13,8 +13,12 @@ from scipy.special import expit
 from rdl_pemix.errors import InputError
 from rdl_pemix.missingness.neighbourhoods import Setting
 
-DRIVERS = {"a": ["attributes"], "s": ["structure"], "n": ["neighbours"]}
-DRIVERS["g"] = ["attributes", "structure", "neighbours"]
+DRIVERS = {
+    "a": ["attributes"],
+    "s": ["structure"],
+    "n": ["neighbours"],
+    "g": ["attributes", "structure", "neighbours"],
+}
 NEED_COMPLETE_COLUMNS = ("a-mar", "n-mar", "g-mar")
 
 
@@ -24,6 +28,7 @@ def complete_columns(columns: int, rate: float) -> int:
 
 
 def refuse_infeasible(rate: float, highest: float) -> None:
+    """Refuse a `rate` above the `highest` that a MAR mechanism can reach."""
     if rate > highest + 1e-12:
         raise InputError(
             f"A MAR mechanism keeps some columns complete, so it cannot reach a rate of {rate:g}. "
@@ -32,17 +37,22 @@ def refuse_infeasible(rate: float, highest: float) -> None:
 
 
 def check_feasible(mechanism: str, rates: Sequence[float], columns: int) -> None:
-    for rate in rates if mechanism in NEED_COMPLETE_COLUMNS else []:
+    """Refuse any of the `rates` that `mechanism` cannot reach with that many `columns`."""
+    if mechanism not in NEED_COMPLETE_COLUMNS:
+        return
+    for rate in rates:
         refuse_infeasible(rate, 1 - complete_columns(columns, rate) / columns)
 
 
 def mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
+    """A mask in which each cell vanishes with the chance `rate`."""
     return rng.random(setting.features.shape) < rate
 
 
 def gamm(
     drivers: Sequence[str], at_random: bool, setting: Setting, rate: float, rng: np.random.Generator
 ) -> np.ndarray:
+    """A mask whose chances follow the `drivers`: observed ones if `at_random`, else hidden ones."""
     nodes, columns = setting.features.shape
     maskable = np.ones(columns, bool)
     if at_random and drivers != ["structure"]:
@@ -75,7 +85,8 @@ def gamm(
     scores = setting.strength * np.asarray(score)
     # Only cells that still have a value count towards the rate.
     weights = (~np.isnan(setting.features) & maskable).astype(float)
-    weights = weights if scores.shape == weights.shape else weights.sum(1, keepdims=True)
+    if scores.shape != weights.shape:
+        weights = weights.sum(1, keepdims=True)
     chances = _calibrated(scores, weights, rate / maskable.mean())
     return (rng.random((nodes, columns)) < chances) & maskable
 

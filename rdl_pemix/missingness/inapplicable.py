@@ -20,7 +20,8 @@ _FEW_NUMBERS = 12
 _BINS = 32
 _NULL_INSIDE = 0.9  # the least NULL share of each value that a rule names
 _NULL_OUTSIDE = 0.7  # the most among the other rows
-_EXPLAINED, _EXPLAINED_BY_A_BOUND = 0.5, 0.8  # the least share of the NULLs that a rule covers
+_EXPLAINED = 0.5  # the least share of the NULLs that a rule covers
+_EXPLAINED_BY_A_BOUND = 0.8
 _CHANCE = 1e-6  # many columns and values are tried
 _PARENTS_A_VALUE = 10  # with fewer, a value only names the parents whose feed is down
 _COMMON_VALUES = 20
@@ -69,8 +70,9 @@ class Rule(Strict):
             side, bound = ("below", self.below) if self.above is None else ("above", self.above)
             return f"does not apply when {name} is {side} {bound:.10g}"
         shown = [repr(value) for value in self.values[:_VALUES_SHOWN]]
-        if more := len(self.values) - len(shown):
-            shown.append(f"{more} other value{'s' * (more > 1)}")
+        more = len(self.values) - len(shown)
+        if more:
+            shown.append(f"{more} other {'values' if more > 1 else 'value'}")
         choices = " or ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
         return f"does not apply {'unless' if self.unless else 'when'} {name} is {choices}"
 
@@ -92,7 +94,9 @@ def find_rules(
 
     NULLs that only mark a period of the rows' `times` are a late start or an outage, not a rule.
     """
-    binned = [bins for decider in deciders if nulls and (bins := _binned(decider))]
+    if not nulls:
+        return {}
+    binned = [bins for bins in map(_binned, deciders) if bins]
     if not binned:
         return {}
     # One product counts every column's NULLs under every value, so few pairs need a closer look.
@@ -103,17 +107,21 @@ def find_rules(
     rules = {}
     for j, (column, null) in enumerate(nulls.items()):
         share = np.bincount(owner, pure[:, j]) / np.bincount(owner, counts[:, j]).clip(1)
-        most = 0
+        most_explained = 0
         for bins in (binned[i] for i in np.flatnonzero(share >= _EXPLAINED)):
             itself = bins.decider.key is None and bins.decider.column == column
             if itself or not allowed(column, bins.decider):
                 continue
             for rule in [*_bounds(bins, null), *_value_sets(bins, null)]:
                 inside = rule.covers(bins.decider.aligned())
-                explained = (inside & null).sum() - 10 * (inside & ~null).sum() * bool(most)
-                if explained > most and _holds(rule, bins, inside, null, times):
+                explained = (inside & null).sum()
+                if (
+                    most_explained
+                ):  # to replace a rule, another pays for each value that contradicts it
+                    explained -= 10 * (inside & ~null).sum()
+                if explained > most_explained and _holds(rule, bins, inside, null, times):
                     rules[column] = rule
-                    most = max(explained, 1)
+                    most_explained = max(explained, 1)
     return rules
 
 
@@ -147,7 +155,10 @@ def _bare_rule(decider: Decider) -> Rule:
 
 
 def _bounds(bins: _Bins, null: np.ndarray) -> list[Rule]:
-    if bins.numbers is None or not len(seen := bins.numbers[~null & (bins.codes >= 0)]):
+    if bins.numbers is None:
+        return []
+    seen = bins.numbers[~null & (bins.codes >= 0)]
+    if not len(seen):
         return []
     ends = {"below": float(seen.min())}, {"above": float(seen.max())}
     return [_bare_rule(bins.decider).model_copy(update=end) for end in ends]
@@ -183,10 +194,8 @@ def _holds(
     outside = known & ~inside
     if not inside.any() or not outside.any() or null[outside].mean() > _NULL_OUTSIDE:
         return False
-    if (
-        null[inside].sum()
-        < (_EXPLAINED if rule.values else _EXPLAINED_BY_A_BOUND) * null[known].sum()
-    ):
+    least_share = _EXPLAINED if rule.values else _EXPLAINED_BY_A_BOUND
+    if null[inside].sum() < least_share * null[known].sum():
         return False
     # Rows of one parent lose their values together, so they count once.
     parents = bins.decider.rows
@@ -196,6 +205,5 @@ def _holds(
     if times is None:
         return True
     ranks = pd.Series(times[known]).rank().to_numpy() / known.sum()
-    return bool(
-        abs(ranks[inside[known]].mean() - ranks[outside[known]].mean()) < 0.48
-    )  # 0.5: apart
+    distance = abs(ranks[inside[known]].mean() - ranks[outside[known]].mean())
+    return bool(distance < 0.48)  # at 0.5, the two groups do not overlap in time

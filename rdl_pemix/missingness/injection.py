@@ -1,4 +1,8 @@
-"""Mechanisms and outages on a database. Keys, times and labels are never touched."""
+"""Missingness mechanisms on a database. Keys, times and labels are never touched.
+
+An injection removes cells from any row. An outage removes them from some time on, after a model
+was trained.
+"""
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -21,12 +25,12 @@ from rdl_pemix.missingness.neighbourhoods import ByGroups, Setting
 Masks = dict[str, dict[str, np.ndarray]]  # table, column, and the observed cells that vanish
 
 _NEED_LABELS = ("ld-mcar", "cd-mnar")
-
 _SPELLS = 24
 
 
 def parse_injection(text: str) -> tuple[str, float]:
-    """
+    """The mechanism and the rate in MECHANISM:RATE.
+
     >>> parse_injection("RT:0.5")
     ('rt', 0.5)
     """
@@ -35,34 +39,39 @@ def parse_injection(text: str) -> tuple[str, float]:
         number = float(rate)
     except ValueError:
         raise InputError(f"An injection is MECHANISM:RATE, like rt:0.5, not {text!r}.") from None
-    check_for_database(name, number)
+    _check_for_database(name, number)
     return name, number
 
 
-def check_for_database(mechanism: str, rate: float) -> None:
-    require_known(
-        mechanism, [m for m in MECHANISMS if m not in _NEED_LABELS], "mechanism for a database"
-    )
-    check_mechanism(mechanism, rate)
+def parse_outage(text: str) -> tuple[str, float]:
+    """A mechanism and its rate, as for an injection, or `columns` and their share.
+
+    >>> parse_outage("columns:0.5")
+    ('columns', 0.5)
+    """
+    name, _, rate = text.strip().lower().partition(":")
+    try:
+        if name == "columns":
+            return name, parse_injection(f"u-mcar:{rate}")[1]
+        return parse_injection(text)
+    except InputError as error:
+        raise InputError(f"The outage {text!r} is not columns:SHARE, and: {error}") from None
 
 
 def plan_injection(
     database: Database, mechanism: str, rate: float, hidden: Collection[tuple[str, str]]
 ) -> tuple[dict[str, list[str]], dict[str, int], int, int]:
     """Each table's columns and how many stay complete; all cells, and those that may vanish."""
-    check_for_database(mechanism, rate)
-    columns = {
-        name: names
-        for name, table in database.tables.items()
-        if len(table)
-        and (
-            names := [
-                c
-                for c in table.feature_columns
-                if c != table.spec.time_col and (name, c) not in hidden
-            ]
-        )
-    }
+    _check_for_database(mechanism, rate)
+    columns = {}
+    for name, table in database.tables.items():
+        names = [
+            column
+            for column in table.feature_columns
+            if column != table.spec.time_col and (name, column) not in hidden
+        ]
+        if len(table) and names:
+            columns[name] = names
     kept = dict.fromkeys(columns, 0)
     if mechanism in gamm.NEED_COMPLETE_COLUMNS:
         kept = {name: gamm.complete_columns(len(c), rate) for name, c in columns.items()}
@@ -84,7 +93,10 @@ def draw_masks(
     hops: int = 1,
     hidden: Collection[tuple[str, str]] = (),
 ) -> Masks:
-    """A task's `hidden` columns take no part, or the mask would give them away."""
+    """The cells that `mechanism` removes at `rate`, by table and column.
+
+    A task's `hidden` columns take no part, or the mask would give them away.
+    """
     rng = np.random.default_rng(seed)
     columns, kept, cells, open_cells = plan_injection(database, mechanism, rate, hidden)
     if mechanism == "rt":
@@ -99,13 +111,68 @@ def draw_masks(
         else:
             setting = _setting(database, table, names, rng, hops)
             setting = replace(setting, strength=strength, complete_columns=kept[name])
-            own_rate = min(1, rate * cells / max(open_cells, 1)) * (1 - kept[name] / len(names))
-            drawn = MECHANISMS[mechanism](setting, own_rate if kept[name] else rate, rng)
-        masks[name] = {c: drawn[:, j] & ~null_mask(table.column(c)) for j, c in enumerate(names)}
+            table_rate = min(1, rate * cells / max(open_cells, 1)) * (1 - kept[name] / len(names))
+            drawn = MECHANISMS[mechanism](setting, table_rate if kept[name] else rate, rng)
+        masks[name] = _of_observed(table, names, drawn)
+    return masks
+
+
+def draw_outage(
+    database: Database,
+    mechanism: str,
+    rate: float,
+    seed: int,
+    since: int,
+    hidden: Collection[tuple[str, str]],
+) -> Masks:
+    """The cells that vanish from the rows known from `since` on. `hidden` columns take no part."""
+    rng = np.random.default_rng(seed)
+    late = {name: table.known_from >= since for name, table in database.tables.items()}
+    if mechanism not in ("columns", "rt"):
+        drawn = draw_masks(database, mechanism, rate, seed, hidden=hidden)
+        return {
+            name: {column: mask & late[name] for column, mask in table_masks.items()}
+            for name, table_masks in drawn.items()
+        }
+    if mechanism == "rt":
+        graph = RowGraph(database)
+        outage = Outage(graph.adjacency, rng)
+    masks = {}
+    for name, columns in plan_injection(database, "u-mcar", rate, hidden)[0].items():
+        table = database.tables[name]
+        rows = np.flatnonzero(late[name])
+        lost = np.zeros((len(table), len(columns)), bool)
+        if mechanism == "columns":
+            lost[rows] = _some_columns(len(columns), rate, rng)
+        elif len(rows):
+            lost[rows] = outage.regions(graph.of(table)[rows], len(columns), rate)
+        masks[name] = _of_observed(table, columns, lost)
+    return masks
+
+
+def simulate_outages(database: Database, columns: dict[str, list[str]], cut: int) -> Masks:
+    """Outages to train on, among the rows known before `cut`.
+
+    Time is cut into spells. In each, a table loses some whole columns or scattered cells, at a
+    rate between 10% and 90%.
+    """
+    masks = {}
+    for place, (name, names) in enumerate(columns.items()):
+        table = database.tables[name]
+        rng = np.random.default_rng([0, place])
+        lost = np.zeros((len(table), len(names)), bool)
+        for rows in np.array_split(table.known_before(cut), _SPELLS):
+            rate = rng.uniform(0.1, 0.9)
+            if rng.random() < 0.5:
+                lost[rows] = _some_columns(len(names), rate, rng)
+            else:
+                lost[rows] = rng.random((len(rows), len(names))) < rate
+        masks[name] = _of_observed(table, names, lost)
     return masks
 
 
 def masked(database: Database, masks: Masks) -> Database:
+    """The `database` with NULL in the cells that `masks` mark."""
     tables = {name: table.without(masks.get(name, {})) for name, table in database.tables.items()}
     return Database(tables, database.links)
 
@@ -119,8 +186,14 @@ def shares_reached(database: Database, masks: Masks, dataset: Dataset) -> dict[s
         for column, mask in columns.items():
             counts[0] += np.bincount(period[mask], minlength=4)
             counts[1] += np.bincount(period[~null_mask(table.column(column))], minlength=4)
-    parts = {"all": counts.sum(1), **dict(zip(SPLITS, counts.T, strict=False))}
-    return {name: float(lost / had) if had else None for name, (lost, had) in parts.items()}
+    by_period = {"all": counts.sum(1), **dict(zip(SPLITS, counts.T, strict=False))}
+    return {name: float(lost / had) if had else None for name, (lost, had) in by_period.items()}
+
+
+def _check_for_database(mechanism: str, rate: float) -> None:
+    usable = [name for name in MECHANISMS if name not in _NEED_LABELS]
+    require_known(mechanism, usable, "mechanism for a database")
+    check_mechanism(mechanism, rate)
 
 
 def _setting(
@@ -139,8 +212,10 @@ def _setting(
     by_group = membership[order].tocsc()
     by_group.sort_indices()
     later = np.repeat(by_group.indptr[1:], np.diff(by_group.indptr)) - np.arange(by_group.nnz) - 1
-    hidden = np.bincount(order[by_group.indices], later, len(table))
-    return Setting(scores, ByGroups(membership, hops), hidden_degrees=hidden, keep_one=False)
+    hidden_degrees = np.bincount(order[by_group.indices], later, len(table))
+    return Setting(
+        scores, ByGroups(membership, hops), hidden_degrees=hidden_degrees, keep_one=False
+    )
 
 
 def _memberships(database: Database, table: Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -178,74 +253,6 @@ def _scores(table: Table, column: str, rng: np.random.Generator) -> np.ndarray:
     else:
         scores = random_values(to_strings(values, where))
     return np.where(null_mask(values), np.nan, scores)
-
-
-def parse_outage(text: str) -> tuple[str, float]:
-    """A mechanism and its rate, as for an injection, or `columns` and their share.
-
-    >>> parse_outage("columns:0.5")
-    ('columns', 0.5)
-    """
-    name, _, rate = text.strip().lower().partition(":")
-    try:
-        if name == "columns":
-            return name, parse_injection(f"u-mcar:{rate}")[1]
-        return parse_injection(text)
-    except InputError as error:
-        raise InputError(f"The outage {text!r} is not columns:SHARE, and: {error}") from None
-
-
-def draw_outage(
-    database: Database,
-    mechanism: str,
-    rate: float,
-    seed: int,
-    since: int,
-    hidden: Collection[tuple[str, str]],
-) -> Masks:
-    """The cells that vanish from the rows known from `since` on. `hidden` columns take no part."""
-    rng = np.random.default_rng(seed)
-    late = {name: table.known_from >= since for name, table in database.tables.items()}
-    if mechanism not in ("columns", "rt"):
-        drawn = draw_masks(database, mechanism, rate, seed, hidden=hidden)
-        return {n: {c: mask & late[n] for c, mask in own.items()} for n, own in drawn.items()}
-    if mechanism == "rt":
-        graph = RowGraph(database)
-        regions = Outage(graph.adjacency, rng)
-    masks = {}
-    for name, columns in plan_injection(database, "u-mcar", rate, hidden)[0].items():
-        table = database.tables[name]
-        rows = np.flatnonzero(late[name])
-        lost = np.zeros((len(table), len(columns)), bool)
-        if mechanism == "columns":
-            lost[rows] = _some_columns(len(columns), rate, rng)
-        elif len(rows):
-            lost[rows] = regions.regions(graph.of(table)[rows], len(columns), rate)
-        masks[name] = _of_observed(table, columns, lost)
-    return masks
-
-
-def simulate_outages(database: Database, columns: dict[str, list[str]], cut: int) -> Masks:
-    """Outages to train on, among the rows known before `cut`.
-
-    Time is cut into spells. In each, a table loses some whole columns or scattered cells, at a
-    rate between 10% and 90%.
-    """
-    masks = {}
-    for place, (name, own) in enumerate(columns.items()):
-        table = database.tables[name]
-        rng = np.random.default_rng([0, place])
-        lost = np.zeros((len(table), len(own)), bool)
-        for rows in np.array_split(table.known_before(cut), _SPELLS):
-            rate = rng.uniform(0.1, 0.9)
-            whole = rng.random() < 0.5
-            lost[rows] = (
-                _some_columns(len(own), rate, rng)
-                if whole
-                else rng.random((len(rows), len(own))) < rate
-            )
-        masks[name] = _of_observed(table, own, lost)
-    return masks
 
 
 def _some_columns(count: int, share: float, rng: np.random.Generator) -> np.ndarray:

@@ -47,9 +47,11 @@ class MaskedDataset:
         masks = draw_masks(self._original, mechanism, rate, seed, strength, hops)
         self._masked = masked(self._original, masks)
         self.mask = {name: pd.DataFrame(columns) for name, columns in masks.items()}
-        for name, mask in self.mask.items() if self._dataset.path is None else ():
-            if (ids := self._original.tables[name].ids) is not None:  # an import reorders rows
-                mask.index = ids.to_pandas().set_index(ids.column_names).index
+        if self._dataset.path is None:
+            for name, mask in self.mask.items():
+                ids = self._original.tables[name].ids
+                if ids is not None:  # an import reorders rows
+                    mask.index = ids.to_pandas().set_index(ids.column_names).index
         self.shares = shares_reached(self._original, masks, self._dataset)
 
     def get_db(self) -> RelBenchDatabase:

@@ -16,23 +16,27 @@ from rdl_pemix.sources.spellings import CLEAR_MARKERS, LIKELY_MARKERS
 
 _PERIODS = 40
 _PATTERNS = 5
-
 _MAX_PARENTS = 20_000
+_YEAR = 365 * DAY
 
+# Values that often stand for "unknown".
 _NUMBERS = ("-1", "-9", "-99", "-999", "-9999", "-99999", "999", "9999", "99999", "999999")
 _TEXTS = sorted(
     {*map(str.lower, CLEAR_MARKERS + LIKELY_MARKERS), "unknown", "missing", "-999", "-9999"}
 )
 _DATES = ("0001-01-01", "1753-01-01", "1899-12-30", "1900-01-01", "1970-01-01", "9999-12-31")
-_YEAR = 365 * 86_400
 
 
 def share(part: float, whole: float) -> float | None:
+    """`part` over `whole`, or None if that is zero."""
     return float(part / whole) if whole else None
 
 
 def count_nulls(subject: AuditInput, table: AuditedTable) -> dict[str, Any]:
-    """One scan, grouped by day and split. The rest is arithmetic on that small result."""
+    """The rows and NULLs of `table`: in all, by column, by split and over time.
+
+    It takes one scan, grouped by day and split. The rest is arithmetic on that small result.
+    """
     val, test = map(moment, subject.cuts or (0, 0))
     nulls = ", ".join(f"count_if({table.is_null(column)})" for column in table.types)
     groups = subject.space.arrow(
@@ -40,7 +44,7 @@ def count_nulls(subject: AuditInput, table: AuditedTable) -> dict[str, Any]:
             ({TIME} > {val})::INT + ({TIME} > {test})::INT, {subject.in_scope}, count(*), {nulls}
             FROM {table.relation} c GROUP BY 1, 2, 3"""
     )
-    grid = np.column_stack([part.cast("double").to_numpy() for part in groups.columns])
+    grid = np.column_stack([column.cast("double").to_numpy() for column in groups.columns])
     day = grid[:, 0]
     split = grid[:, 1]
     in_scope = grid[:, 2] > 0
@@ -53,7 +57,7 @@ def count_nulls(subject: AuditInput, table: AuditedTable) -> dict[str, Any]:
             "nulls": totals[i],
             "null_share": share(totals[i], rows),
             "all_nulls": int(counts[:, i + 1].sum()),
-            "by_split": {name: share(part[i + 1], part[0]) for name, part in by_split.items()},
+            "by_split": {name: share(sums[i + 1], sums[0]) for name, sums in by_split.items()},
         }
         for i, column in enumerate(table.types)
     }
@@ -63,7 +67,7 @@ def count_nulls(subject: AuditInput, table: AuditedTable) -> dict[str, Any]:
         "null_share": share(sum(totals), rows * len(totals)),
         "all_rows": int(counts[:, 0].sum()),
         "all_nulls": int(counts[:, 1:].sum()),
-        "rows_by_split": {name: int(part[0]) for name, part in by_split.items()},
+        "rows_by_split": {name: int(sums[0]) for name, sums in by_split.items()},
         "columns": columns,
         "timeline": _timeline(day[~np.isnan(day)], counts[~np.isnan(day)], list(table.types)),
     }
@@ -115,7 +119,7 @@ def null_patterns(
 
 def broken_keys(subject: AuditInput, table: AuditedTable) -> list[dict[str, Any]]:
     """For each foreign key of `table`, how many values are NULL and how many dangle."""
-    found = []
+    entries = []
     for key in table.foreign_keys:
         parent = subject.tables[key.parent].relation
         null = " OR ".join(table.is_null(column) for column in key.columns)
@@ -125,19 +129,24 @@ def broken_keys(subject: AuditInput, table: AuditedTable) -> list[dict[str, Any]
                 ON {join_condition(subject.space, table.relation, parent, key)}
                 WHERE {subject.in_scope}"""
         )
-        found.append(
+        entries.append(
             {"columns": key.columns, "parent": key.parent, "nulls": nulls, "dangling": dangling}
         )
-    return found
+    return entries
 
 
 def clustering(
     subject: AuditInput, table: AuditedTable, incomplete: list[str]
 ) -> list[dict[str, Any]]:
-    """The co-missingness of each `incomplete` column of `table`, for each of its foreign keys."""
+    """Whether rows that share a parent tend to miss the same column.
+
+    That is the co-missingness of each `incomplete` column of `table`, for each foreign key.
+    """
     columns = [column for column in incomplete if column in table.features]
-    found = []
-    for key in table.foreign_keys if columns else []:
+    if not columns:
+        return []
+    entries = []
+    for key in table.foreign_keys:
         names = ", ".join(f"c.{quote(column)}" for column in key.columns)
         null_key = " OR ".join(table.is_null(column) for column in key.columns)
         linked = f"FROM {table.relation} c WHERE {subject.in_scope} AND NOT ({null_key})"
@@ -153,13 +162,16 @@ def clustering(
         for column, counts in zip(columns, missing, strict=True):
             if measured := within_groups(sizes, counts):
                 about = {"column": column, "key": key.columns, "parent": key.parent}
-                found.append(about | measured._asdict() | {"sampled": stride > 1})
-    return found
+                entries.append(about | measured._asdict() | {"sampled": stride > 1})
+    return entries
 
 
 def disguised_nulls(subject: AuditInput, table: AuditedTable) -> list[dict[str, Any]]:
-    """Each suspect value of `table`, with its column and its number of rows."""
-    found: dict[str, list[dict[str, Any]]] = {column: [] for column in table.features}
+    """Each value that probably stands for "unknown", with its column and its number of rows.
+
+    Such values are listed, and never counted as NULL.
+    """
+    by_column: dict[str, list[dict[str, Any]]] = {column: [] for column in table.features}
     for columns in alike(table.features, table.types.get):
         kind = table.types[columns[0]]
         if kind == "VARCHAR":
@@ -183,11 +195,11 @@ def disguised_nulls(subject: AuditInput, table: AuditedTable) -> list[dict[str, 
         )
         usual = {k: (low, high) for k, value, _, low, high in groups if value is None}
         for k, value, rows, amount, _ in groups:
-            if value is not None and (
-                kind == "VARCHAR" or _stands_apart(kind, amount, *usual.get(k, (None, None)))
-            ):
-                found[columns[k]].append({"column": columns[k], "value": value, "rows": rows})
-    return [suspect for own in found.values() for suspect in own]
+            if value is None:
+                continue
+            if kind == "VARCHAR" or _stands_apart(kind, amount, *usual.get(k, (None, None))):
+                by_column[columns[k]].append({"column": columns[k], "value": value, "rows": rows})
+    return [suspect for suspects in by_column.values() for suspect in suspects]
 
 
 def _stands_apart(kind: str, value: float, low: float | None, high: float | None) -> bool:

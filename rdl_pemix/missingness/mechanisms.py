@@ -1,5 +1,9 @@
-"""The mechanisms by name: uniform ones, those of Ferrini et al. (2026), and Recursive
-Transmission (Chialà et al., section 3.2)."""
+"""The mechanisms by name. Each draws a [nodes, columns] mask from a `Setting`, at a given rate.
+
+The uniform ones look at neither the graph nor the data. Those of Ferrini et al. (2026) depend on
+the labels or on the hidden values. In Recursive Transmission (Chialà et al., section 3.2), each
+column loses one compact region. The mechanisms of GAMM are in `gamm`.
+"""
 
 from collections.abc import Callable
 from functools import cached_property, partial
@@ -15,99 +19,55 @@ from rdl_pemix.missingness import gamm
 from rdl_pemix.missingness.neighbourhoods import ByEdges, Setting, budget, spare_one_in_each_column
 
 
-def u_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
-    mask = rng.random(setting.features.shape) < rate
-    if setting.keep_one:
-        spare_one_in_each_column(mask, rng)
-    return mask
-
-
-def u_mcar_fixed(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
-    cells = setting.features.size
-    return rng.permutation(np.arange(cells) < budget(rate, cells)).reshape(setting.features.shape)
-
-
-def s_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
-    mask = np.zeros(setting.features.shape, bool)
-    groups = np.zeros(len(mask)) if setting.groups is None else setting.groups
-    for group in np.unique(groups):
-        rows = np.flatnonzero(groups == group)
-        mask[rng.choice(rows, round(rate * len(rows)), replace=False)] = True
-    return mask
-
-
-def ld_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
-    """Blanks the columns that say most about the labels."""
-    from sklearn.feature_selection import mutual_info_classif
-
-    features, labels = _labelled(setting, "ld-mcar")
-    information = mutual_info_classif(features, labels, random_state=int(rng.integers(2**31)))
-    mask = np.zeros(setting.features.shape, bool)
-    mask[:, np.argsort(-information, kind="stable")[: round(rate * len(information))]] = True
-    if setting.keep_one:
-        spare_one_in_each_column(mask.T, rng)
-    return mask
-
-
-def fd_mnar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
-    """Values from a column's 0.9 quantile upwards vanish more often."""
-    observed = ~np.isnan(setting.features)
-    top = np.nanquantile(np.where(observed.any(0), setting.features, 0), 0.9, axis=0)
-    flagged = setting.features >= top
-    mask = _favouring(flagged, flagged.sum(0) / observed.sum(0).clip(1), 0.95 / 0.65, rate, rng)
-    if setting.keep_one:
-        spare_one_in_each_column(mask, rng)
-    return mask
-
-
-def cd_mnar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
-    """The values by which a small tree recognises class 1 vanish twice as often."""
-    from sklearn.tree import DecisionTreeClassifier
-
-    features, labels = _labelled(setting, "cd-mnar")
-    tree = DecisionTreeClassifier(max_depth=2, random_state=0).fit(features, labels == 1)
-    features = _filled(setting.features)
-    rows, steps = tree.decision_path(features).nonzero()
-    tested = tree.tree_.feature[steps]
-    decisive = tree.predict(features)[rows] & (tested >= 0)  # a leaf tests no column
-    flagged = np.zeros(features.shape, bool)
-    flagged[rows[decisive], tested[decisive]] = True
-    if not flagged.any():
-        warn("cd-mnar finds no rule that recognises class 1, so its mask is uniform.")
-    return _favouring(flagged, flagged[~np.isnan(setting.features)].mean(), 2, rate, rng)
-
-
-def _favouring(
-    flagged: np.ndarray, share: np.ndarray, ratio: float, rate: float, rng: np.random.Generator
+def missing_mask(
+    mechanism: str,
+    x: Any,
+    edge_index: Any,
+    rate: float,
+    *,
+    seed: int = 0,
+    y: Any = None,
+    strength: float = 1.0,
+    hops: int = 1,
+    hidden_edges: Any = None,
 ) -> np.ndarray:
-    """Flagged cells vanish `ratio` times as often as others, or always, at an overall `rate`."""
-    high = np.minimum(1, ratio * rate / (1 - share + ratio * share))
-    # Where the flagged cells are used up, the others make up the rate.
-    low = (rate - share * high) / np.maximum(1 - share, 1e-12)
-    return rng.random(flagged.shape) < np.where(flagged, high, low)
+    """A boolean array like `x`, True where the mechanism removes a value.
+
+    `strength`, `hops` and `hidden_edges` apply to the mechanisms of GAMM.
+
+    >>> path = [[0, 1, 2], [1, 2, 3]]
+    >>> int(missing_mask("rt", np.ones((4, 3)), path, 0.5).sum())
+    6
+    """
+    features = np.asarray(x, dtype=float)
+    if features.ndim != 2 or not features.size:
+        raise InputError(f"x must have the shape [nodes, columns], not {list(features.shape)}.")
+    labels = None if y is None else np.asarray(y).ravel()
+    neighbours = ByEdges(from_edge_index(edge_index, len(features)), hops)
+    hidden_degrees = None
+    if hidden_edges is not None:
+        hidden_degrees = ByEdges(from_edge_index(hidden_edges, len(features)), hops).sizes()
+    setting = Setting(
+        features, neighbours, labels, hidden_degrees=hidden_degrees, strength=strength
+    )
+    return draw_mask(mechanism, setting, rate, seed)
 
 
-def _filled(features: np.ndarray) -> np.ndarray:
-    observed = ~np.isnan(features)
-    return np.where(observed, features, np.nansum(features, 0) / observed.sum(0).clip(1))
+def draw_mask(name: str, setting: Setting, rate: float, seed: int) -> np.ndarray:
+    """A boolean array like the `setting`'s features, True where the mechanism removes a value."""
+    check_mechanism(name, rate)
+    return MECHANISMS[name](setting, float(rate), np.random.default_rng(seed))
 
 
-def _labelled(setting: Setting, name: str) -> tuple[np.ndarray, np.ndarray]:
-    labels = setting.labels
-    if labels is None or len(labels) != len(setting.features) or labels.dtype.kind not in "biu":
-        raise InputError(f"{name} needs class labels for the nodes: one integer each.")
-    known = labels >= 0
-    return _filled(setting.features)[known], labels[known]
-
-
-def recursive_transmission(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
-    assert isinstance(setting.neighbours, ByEdges)
-    nodes, columns = setting.features.shape
-    return Outage(setting.neighbours.adjacency, rng).regions(np.arange(nodes), columns, rate)
+def check_mechanism(name: str, rate: float) -> None:
+    """Refuse an unknown mechanism, or a rate outside [0, 1]."""
+    require_known(name, MECHANISMS, "mechanism")
+    if not 0 <= rate <= 1:
+        raise InputError(f"A missing rate lies between 0 and 1, but one is {rate:g}.")
 
 
 class Outage:
-    """One source in each component of a graph, which all columns share."""
+    """Recursive Transmission, from one source in each component, which all columns share."""
 
     def __init__(self, graph: sp.csr_array, rng: np.random.Generator) -> None:
         self.graph = graph
@@ -146,61 +106,112 @@ def _apportion(total: int, sizes: np.ndarray, rng: np.random.Generator) -> np.nd
     return quotas
 
 
+def _recursive_transmission(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
+    assert isinstance(setting.neighbours, ByEdges)
+    nodes, columns = setting.features.shape
+    return Outage(setting.neighbours.adjacency, rng).regions(np.arange(nodes), columns, rate)
+
+
+def _u_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
+    """Each cell vanishes independently."""
+    mask = rng.random(setting.features.shape) < rate
+    if setting.keep_one:
+        spare_one_in_each_column(mask, rng)
+    return mask
+
+
+def _u_mcar_fixed(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
+    """Exactly ⌊rate * cells⌋ cells vanish, chosen uniformly."""
+    cells = setting.features.size
+    return rng.permutation(np.arange(cells) < budget(rate, cells)).reshape(setting.features.shape)
+
+
+def _s_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
+    """Whole rows vanish, at the same rate in each group."""
+    mask = np.zeros(setting.features.shape, bool)
+    groups = np.zeros(len(mask)) if setting.groups is None else setting.groups
+    for group in np.unique(groups):
+        rows = np.flatnonzero(groups == group)
+        mask[rng.choice(rows, round(rate * len(rows)), replace=False)] = True
+    return mask
+
+
+def _ld_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
+    """Blanks the columns that say most about the labels."""
+    from sklearn.feature_selection import mutual_info_classif
+
+    features, labels = _labelled(setting, "ld-mcar")
+    information = mutual_info_classif(features, labels, random_state=int(rng.integers(2**31)))
+    mask = np.zeros(setting.features.shape, bool)
+    mask[:, np.argsort(-information, kind="stable")[: round(rate * len(information))]] = True
+    if setting.keep_one:
+        spare_one_in_each_column(mask.T, rng)
+    return mask
+
+
+def _fd_mnar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
+    """Values from a column's 0.9 quantile upwards vanish more often."""
+    observed = ~np.isnan(setting.features)
+    top = np.nanquantile(np.where(observed.any(0), setting.features, 0), 0.9, axis=0)
+    flagged = setting.features >= top
+    mask = _favouring(flagged, flagged.sum(0) / observed.sum(0).clip(1), 0.95 / 0.65, rate, rng)
+    if setting.keep_one:
+        spare_one_in_each_column(mask, rng)
+    return mask
+
+
+def _cd_mnar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
+    """The values by which a small tree recognises class 1 vanish twice as often."""
+    from sklearn.tree import DecisionTreeClassifier
+
+    features, labels = _labelled(setting, "cd-mnar")
+    tree = DecisionTreeClassifier(max_depth=2, random_state=0).fit(features, labels == 1)
+    features = _mean_filled(setting.features)
+    rows, steps = tree.decision_path(features).nonzero()
+    tested = tree.tree_.feature[steps]
+    decisive = tree.predict(features)[rows] & (tested >= 0)  # a leaf tests no column
+    flagged = np.zeros(features.shape, bool)
+    flagged[rows[decisive], tested[decisive]] = True
+    if not flagged.any():
+        warn("cd-mnar finds no rule that recognises class 1, so its mask is uniform.")
+    return _favouring(flagged, flagged[~np.isnan(setting.features)].mean(), 2, rate, rng)
+
+
+def _favouring(
+    flagged: np.ndarray, share: np.ndarray, ratio: float, rate: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Flagged cells vanish `ratio` times as often as others, or always, at an overall `rate`."""
+    high = np.minimum(1, ratio * rate / (1 - share + ratio * share))
+    # Where the flagged cells are used up, the others make up the rate.
+    low = (rate - share * high) / np.maximum(1 - share, 1e-12)
+    return rng.random(flagged.shape) < np.where(flagged, high, low)
+
+
+def _mean_filled(features: np.ndarray) -> np.ndarray:
+    observed = ~np.isnan(features)
+    return np.where(observed, features, np.nansum(features, 0) / observed.sum(0).clip(1))
+
+
+def _labelled(setting: Setting, name: str) -> tuple[np.ndarray, np.ndarray]:
+    labels = setting.labels
+    if labels is None or len(labels) != len(setting.features) or labels.dtype.kind not in "biu":
+        raise InputError(f"{name} needs class labels for the nodes: one integer each.")
+    known = labels >= 0
+    return _mean_filled(setting.features)[known], labels[known]
+
+
 MECHANISMS: dict[str, Callable[[Setting, float, np.random.Generator], np.ndarray]] = {
-    "u-mcar": u_mcar,
-    "u-mcar-fixed": u_mcar_fixed,
-    "s-mcar": s_mcar,
-    "rt": recursive_transmission,
-    "ld-mcar": ld_mcar,
-    "fd-mnar": fd_mnar,
-    "cd-mnar": cd_mnar,
+    "u-mcar": _u_mcar,
+    "u-mcar-fixed": _u_mcar_fixed,
+    "s-mcar": _s_mcar,
+    "rt": _recursive_transmission,
+    "ld-mcar": _ld_mcar,
+    "fd-mnar": _fd_mnar,
+    "cd-mnar": _cd_mnar,
     "mcar": gamm.mcar,
     **{
-        f"{letter}-{sort}": partial(gamm.gamm, drivers, sort == "mar")
+        f"{letter}-{kind}": partial(gamm.gamm, drivers, kind == "mar")
         for letter, drivers in gamm.DRIVERS.items()
-        for sort in ("mar", "mnar")
+        for kind in ("mar", "mnar")
     },
 }
-
-
-def check_mechanism(name: str, rate: float) -> None:
-    require_known(name, MECHANISMS, "mechanism")
-    if not 0 <= rate <= 1:
-        raise InputError(f"A missing rate lies between 0 and 1, but one is {rate:g}.")
-
-
-def draw_mask(name: str, setting: Setting, rate: float, seed: int) -> np.ndarray:
-    check_mechanism(name, rate)
-    return MECHANISMS[name](setting, float(rate), np.random.default_rng(seed))
-
-
-def missing_mask(
-    mechanism: str,
-    x: Any,
-    edge_index: Any,
-    rate: float,
-    *,
-    seed: int = 0,
-    y: Any = None,
-    strength: float = 1.0,
-    hops: int = 1,
-    hidden_edges: Any = None,
-) -> np.ndarray:
-    """A boolean array like `x`, True where the mechanism removes a value.
-
-    `strength`, `hops` and `hidden_edges` apply to the mechanisms of GAMM.
-
-    >>> path = [[0, 1, 2], [1, 2, 3]]
-    >>> int(missing_mask("rt", np.ones((4, 3)), path, 0.5).sum())
-    6
-    """
-    features = np.asarray(x, dtype=float)
-    if features.ndim != 2 or not features.size:
-        raise InputError(f"x must have the shape [nodes, columns], not {list(features.shape)}.")
-    labels = None if y is None else np.asarray(y).ravel()
-    neighbours = ByEdges(from_edge_index(edge_index, len(features)), hops)
-    hidden = None
-    if hidden_edges is not None:
-        hidden = ByEdges(from_edge_index(hidden_edges, len(features)), hops).sizes()
-    setting = Setting(features, neighbours, labels, hidden_degrees=hidden, strength=strength)
-    return draw_mask(mechanism, setting, rate, seed)

@@ -13,10 +13,6 @@ from rdl_pemix.errors import InputError
 _CHUNK_NODES = 2000  # several hops can reach most of a graph
 
 
-def _ratio(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return sums / np.maximum(counts, 1)[:, None]
-
-
 @dataclass(frozen=True)
 class ByEdges:
     """The other nodes within `hops` edges."""
@@ -33,12 +29,11 @@ class ByEdges:
     def _reach(self) -> Iterator[sp.csr_array]:
         nodes = self.adjacency.shape[0]
         for start in range(0, nodes, _CHUNK_NODES):
-            reach = own = sp.eye_array(
-                min(_CHUNK_NODES, nodes - start), nodes, k=start, format="csr"
-            )
+            identity = sp.eye_array(min(_CHUNK_NODES, nodes - start), nodes, k=start, format="csr")
+            reach = identity
             for _ in range(self.hops):
                 reach = (reach + reach @ self.adjacency).sign()
-            yield reach - own
+            yield reach - identity
 
 
 @dataclass(frozen=True)
@@ -65,12 +60,14 @@ class ByGroups:
         return values
 
     def _sum(self, values: np.ndarray) -> np.ndarray:
-        own = self.membership.sum(axis=1)[:, None]
-        return self.membership @ (self.membership.T @ values) - own * values
+        group_counts = self.membership.sum(axis=1)[:, None]
+        return self.membership @ (self.membership.T @ values) - group_counts * values
 
 
 @dataclass(frozen=True)
 class Setting:
+    """The data that a mechanism draws its mask for, and its options."""
+
     features: np.ndarray  # [nodes, columns]; NaN where a value is already missing
     neighbours: ByEdges | ByGroups
     labels: np.ndarray | None = None  # a class for each node, or -1
@@ -95,5 +92,10 @@ def budget(rate: float, cells: int) -> int:
 
 
 def spare_one_in_each_column(mask: np.ndarray, rng: np.random.Generator) -> None:
+    """In place, give one random entry back to each column that `mask` would empty."""
     emptied = np.flatnonzero(mask.all(0))
     mask[rng.integers(len(mask), size=len(emptied)), emptied] = False
+
+
+def _ratio(sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return sums / np.maximum(counts, 1)[:, None]
