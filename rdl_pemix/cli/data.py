@@ -12,23 +12,24 @@ from rdl_pemix.report.datasets import print_import, print_task
 from rdl_pemix.report.filling import ImputationReport
 
 _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
-
-SchemaOption = Annotated[Path | None, typer.Option(help="A schema file, whole or in part.")]
-Encoding = Annotated[str | None, typer.Option(help="Of CSV files, such as cp1252. Default: utf-8.")]
-Decimal = Annotated[str | None, typer.Option(help="'.' or ',', where numbers leave it open.")]
-DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy, where dates leave it open.")]
-
 _NAMES = "TABLE.COLUMN,..."
+
+_SchemaOption = Annotated[Path | None, typer.Option(help="A schema file, whole or in part.")]
+_Encoding = Annotated[
+    str | None, typer.Option(help="Of CSV files, such as cp1252. Default: utf-8.")
+]
+_Decimal = Annotated[str | None, typer.Option(help="'.' or ',', where numbers leave it open.")]
+_DateOrder = Annotated[str | None, typer.Option(help="dmy or mdy, where dates leave it open.")]
 
 
 def audit(
     source: Annotated[str, typer.Argument(help=f"A RelBench data set, {_SOURCES}.")],
     task: Annotated[str | None, typer.Option(help="Relate NULLs to its training labels.")] = None,
     html: Annotated[Path | None, typer.Option(help="Also write a page with plots.")] = None,
-    schema: SchemaOption = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
+    schema: _SchemaOption = None,
+    encoding: _Encoding = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
@@ -47,10 +48,10 @@ def audit(
 def import_(
     source: Annotated[str, typer.Argument(help=f"One file, {_SOURCES}.")],
     out: Annotated[Path, typer.Option(help="The data set's folder.")],
-    schema: SchemaOption = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
+    schema: _SchemaOption = None,
+    encoding: _Encoding = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
     include: Annotated[
         list[str] | None,
         typer.Option(
@@ -122,9 +123,9 @@ def task(
         Path | None, typer.Option(help="Instead of --events: a file of ids, dates and labels.")
     ] = None,
     schema: Annotated[Path | None, typer.Option(help="A schema file for --labels.")] = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
+    encoding: _Encoding = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
     include: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="For --labels, as for `import`.")
     ] = None,
@@ -192,10 +193,10 @@ def impute(
     ] = False,
     draws: Annotated[int, typer.Option(min=0, help="Also write this many plausible copies.")] = 0,
     html: Annotated[Path | None, typer.Option(help="Also write a page with plots.")] = None,
-    schema: SchemaOption = None,
-    encoding: Encoding = None,
-    decimal: Decimal = None,
-    date_order: DateOrder = None,
+    schema: _SchemaOption = None,
+    encoding: _Encoding = None,
+    decimal: _Decimal = None,
+    date_order: _DateOrder = None,
     include: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="As for `import`. Repeatable.")
     ] = None,
@@ -222,7 +223,7 @@ def impute(
         progress=True,
     )
     options.show(record, as_json, lambda record: print(ImputationReport(record)))
-    typer.echo(f"Wrote {out}" + f" and {html}" * bool(html), err=True)
+    typer.echo(f"Wrote {out} and {html}" if html else f"Wrote {out}", err=True)
 
 
 def _split(lists: list[str]) -> list[str]:

@@ -43,5 +43,6 @@ def demo(
         ).to_dict()
     options.show(comparison, as_json, print_recoveries)
     if picture := outage_plot(comparison, "png"):
-        (file := (out or Path()) / _PICTURE).write_bytes(picture)
+        file = (out or Path()) / _PICTURE
+        file.write_bytes(picture)
         typer.echo(f"Drew this in {file}", err=True)

@@ -10,10 +10,10 @@ from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError
 from rdl_pemix.report.studies import print_plan, print_study
 
-DataFolder = Annotated[
+_DataFolder = Annotated[
     Path | None, typer.Option("--data", help="Where data sets are kept. Default: in the cache.")
 ]
-DownloadOption = Annotated[
+_DownloadOption = Annotated[
     bool, typer.Option("--download", help="Fetch a data set that is absent.")
 ]
 
@@ -47,8 +47,8 @@ def graph(
     standardise: Annotated[
         bool | None, typer.Option(help="A classification's features. Default: only from CSV.")
     ] = None,
-    data_folder: DataFolder = None,
-    download: DownloadOption = False,
+    data_folder: _DataFolder = None,
+    download: _DownloadOption = False,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Keep runs, tables and the plot here.")] = None,
@@ -83,15 +83,16 @@ def graph(
         progress=True,
     )
     options.show(result, as_json, print_study)
-    for method in result["experiments"][0]["methods"] if tune else []:
-        typer.echo(f"Chosen for {method['method']}: {method['settings']}", err=True)
+    if tune:
+        for method in result["experiments"][0]["methods"]:
+            typer.echo(f"Chosen for {method['method']}: {method['settings']}", err=True)
     options.end_study(result, out)
 
 
 def run(
     file: Annotated[Path, typer.Argument(help="A study file, such as tasks/pemix-table-1.yaml.")],
-    data_folder: DataFolder = None,
-    download: DownloadOption = False,
+    data_folder: _DataFolder = None,
+    download: _DownloadOption = False,
     jobs: options.Jobs = None,
     scheduler: options.Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Default: runs/NAME.")] = None,

@@ -45,7 +45,8 @@ def _robustness_curves(comparison: Mapping[str, Any]) -> Figure | None:
     """One panel for each mechanism, with one standard deviation over seeds shaded."""
     areas = comparison["areas"]
     score = comparison["score"]
-    if not (mechanisms := list(dict.fromkeys(row["mechanism"] for row in areas))):
+    mechanisms = list(dict.fromkeys(row["mechanism"] for row in areas))
+    if not mechanisms:
         return None
     summary = {(row["injection"], row["method"]): row for row in comparison["summary"]}
     lines = -(-len(mechanisms) // 3)
@@ -61,9 +62,8 @@ def _robustness_curves(comparison: Mapping[str, Any]) -> Figure | None:
                 summary.get((f"{mechanism}:{rate:g}", method)) or summary["none", method]
                 for rate in rates
             ]
-            mean, std = (
-                np.array([p[f"{score}_{s}"] or 0 for p in points]) for s in ("mean", "std")
-            )
+            mean = np.array([point[f"{score}_mean"] or 0 for point in points])
+            std = np.array([point[f"{score}_std"] or 0 for point in points])
             style = _style(method, comparison)
             axes.plot(
                 rates, mean, label=f"{_plain(method)} {row['area_mean']:.3f}", markersize=4, **style
@@ -81,18 +81,17 @@ def _robustness_curves(comparison: Mapping[str, Any]) -> Figure | None:
 
 def _outages(comparison: Mapping[str, Any]) -> Figure | None:
     """Each method's score under each outage, beside the baseline's without one."""
-    if not (found := comparison["recoveries"]):
+    recoveries = comparison["recoveries"]
+    if not recoveries:
         return None
     score = comparison["score"]
-    baseline = found[0]["baseline"]
+    baseline = recoveries[0]["baseline"]
     summary = {
         (row["injection"], row["method"]): row[f"{score}_mean"] for row in comparison["summary"]
     }
-    shares = {(row["injection"], row["method"]): row["won_back"] for row in found}
-    outages, methods = (
-        list(dict.fromkeys(row[n] for row in found)) for n in ("injection", "method")
-    )
-    methods = [baseline, *methods]
+    shares = {(row["injection"], row["method"]): row["won_back"] for row in recoveries}
+    outages = list(dict.fromkeys(row["injection"] for row in recoveries))
+    methods = [baseline, *dict.fromkeys(row["method"] for row in recoveries)]
     clean = summary["none", baseline]
     lines = -(-len(outages) // 3)
     figure = Figure(figsize=(9, lines * (1.1 + 0.38 * len(methods))), layout="constrained")
@@ -101,17 +100,14 @@ def _outages(comparison: Mapping[str, Any]) -> Figure | None:
         axes.set_visible(False)
     for axes, outage in zip(grid.flat, outages, strict=False):
         for place, method in enumerate(methods):
-            if (value := summary.get((outage, method))) is not None:
-                bar = axes.barh(
-                    place, value - clean, 0.62, clean, color=_style(method, comparison)["color"]
-                )
-                share = shares.get((outage, method))
-                axes.bar_label(
-                    bar,
-                    [f"{value:.3f}" + ("" if share is None else f" ({share:.0%})")],
-                    padding=3,
-                    fontsize=8,
-                )
+            value = summary.get((outage, method))
+            if value is None:
+                continue
+            colour = _style(method, comparison)["color"]
+            bar = axes.barh(place, value - clean, 0.62, clean, color=colour)
+            share = shares.get((outage, method))
+            label = f"{value:.3f}" if share is None else f"{value:.3f} ({share:.0%})"
+            axes.bar_label(bar, [label], padding=3, fontsize=8)
         axes.axvline(clean, color="black", linewidth=0.8)
         axes.set_yticks(range(len(methods)), list(map(_plain, methods)))
         axes.set(title=outage.removeprefix("outage "), ylim=(len(methods) - 0.4, -0.6))
@@ -127,8 +123,12 @@ def _outages(comparison: Mapping[str, Any]) -> Figure | None:
 
 def _intervals(comparison: Mapping[str, Any]) -> Figure | None:
     """A constant is left out: its gap would flatten the others."""
-    rows = [r for r in comparison["differences"] if r["low"] is not None]
-    if not (rows := [row for row in rows if row["method"] != "constant"]):
+    rows = [
+        row
+        for row in comparison["differences"]
+        if row["low"] is not None and row["method"] != "constant"
+    ]
+    if not rows:
         return None
     figure = Figure(figsize=(9, 0.9 + 0.2 * len(rows)), layout="constrained")
     axes = figure.subplots()
@@ -151,15 +151,14 @@ def _intervals(comparison: Mapping[str, Any]) -> Figure | None:
 
 def _plain(label: str) -> str:
     """Matplotlib reads dollars as maths, and drops from a legend what starts with an underscore."""
-    return label.replace("$", r"\$").replace("_", " _", label.startswith("_"))
+    escaped = label.replace("$", r"\$")
+    return f" {escaped}" if label.startswith("_") else escaped
 
 
 def _style(method: str, comparison: Mapping[str, Any]) -> dict[str, Any]:
     """A named method looks the same in every plot."""
-    others = list(
-        dict.fromkeys(r["method"] for r in comparison["summary"] if r["method"] not in _STYLES)
-    )
-    return _STYLES.get(method) or {
-        "color": _OTHERS[others.index(method) % len(_OTHERS)],
-        "marker": "v",
-    }
+    if method in _STYLES:
+        return _STYLES[method]
+    methods = dict.fromkeys(row["method"] for row in comparison["summary"])
+    others = [name for name in methods if name not in _STYLES]
+    return {"color": _OTHERS[others.index(method) % len(_OTHERS)], "marker": "v"}

@@ -12,6 +12,7 @@ _HEADERS = ("split", "from", "to", "labels", "entities", "balance")
 
 
 def print_import(record: dict[str, Any]) -> None:
+    """Print what `import_database` returned."""
     print_sections(import_sections(record))
 
 
@@ -23,7 +24,7 @@ def import_sections(record: dict[str, Any]) -> list[Section]:
         about = f"key: {'+'.join(table['primary_key']) or 'none'}; time: {time or 'none'}"
         links = [f"{'+'.join(key['columns'])} -> {key['parent']}" for key in table["foreign_keys"]]
         rows.append([name, f"{table['rows']:,}", "\n".join([about, *links])])
-    tables = Section("Keys and times", ["table", "rows", "keys and time"], rows)
+    sections = [Section("Keys and times", ["table", "rows", "keys and time"], rows)]
 
     grouped = defaultdict(list)
     for change in record["changes"]:
@@ -34,15 +35,19 @@ def import_sections(record: dict[str, Any]) -> list[Section]:
         places = [".".join(filter(None, (c["table"], c["column"]))) for c in changes]
         where = ", ".join(places) if len(places) <= 4 else f"{len(places)} places"
         rows.append([f"{sum(change['count'] for change in changes):,}", what, where])
-    changed = [Section("Changes", ["count", "change", "where (each is in import.json)"], rows)]
+    if rows:
+        headers = ["count", "change", "where (each is in import.json)"]
+        sections.append(Section("Changes", headers, rows))
+
     notes = []
-    if skipped := [f"{entry['name']} ({entry['what']})" for entry in record.get("skipped", ())]:
+    skipped = [f"{entry['name']} ({entry['what']})" for entry in record.get("skipped", ())]
+    if skipped:
         notes.append(f"Skipped: {listed(skipped)}.")
     if any(table["time"] or table["time_from"] for table in record["tables"].values()):
         val = record["val_timestamp"]
         test = record["test_timestamp"]
         notes.append(f"Validation from {val}, test from {test}.")
-    return [tables, *changed * bool(rows), Section("", notes=notes)]
+    return [*sections, Section("", notes=notes)]
 
 
 def print_task(task: Mapping[str, Any]) -> None:
@@ -53,6 +58,7 @@ def print_task(task: Mapping[str, Any]) -> None:
 
 
 def task_title(task: Mapping[str, Any]) -> str:
+    """The task's name and type."""
     return f"{task['name']}: {task['task_type'].replace('_', ' ')}"
 
 
@@ -63,8 +69,10 @@ def task_sections(task: Mapping[str, Any]) -> list[Section]:
         notes.append(f"The positive class is {task['classes'][1]!r}.")
     splits = [_row(name, split) for name, split in task["splits"].items()]
     periods = [_row(period["split"], period) for period in task["periods"]]
-    by_period = [Section("By period", _HEADERS, periods)] * (len(periods) > len(splits))
-    return [Section("", notes=notes), Section("By split", _HEADERS, splits), *by_period]
+    sections = [Section("", notes=notes), Section("By split", _HEADERS, splits)]
+    if len(periods) > len(splits):
+        sections.append(Section("By period", _HEADERS, periods))
+    return sections
 
 
 def _row(split: str, labels: Mapping[str, Any]) -> list[str]:

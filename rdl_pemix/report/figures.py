@@ -22,7 +22,9 @@ STYLE: Any = {
     "axes.spines.right": False,
 }
 WIDTH = 9
-BLUE, ORANGE, GREY = "#2b6ca3", "#d1651b", "#8a8f98"
+BLUE = "#2b6ca3"
+ORANGE = "#d1651b"
+GREY = "#8a8f98"
 
 
 def shortened(name: str, length: int = 44) -> str:
@@ -39,8 +41,9 @@ def picture(figure: Figure, form: str, dpi: int = _DPI) -> bytes:
     """The `figure` as "svg", "png" or "pdf"."""
     dpi = min(dpi, int(_MOST_PIXELS / figure.get_figheight()))
     undated = {"CreationDate" if form == "pdf" else "Date": None}
+    content = io.BytesIO()
     with matplotlib.rc_context({"pdf.fonttype": 42}):  # publishers refuse the default, Type 3
-        figure.savefig(content := io.BytesIO(), format=form, dpi=dpi, metadata=undated)
+        figure.savefig(content, format=form, dpi=dpi, metadata=undated)
     figure.set_layout_engine("none")  # laid out once, for all its forms
     return content.getvalue()
 

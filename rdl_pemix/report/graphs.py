@@ -9,62 +9,20 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _METRICS = {"mae": "MAE (lower is better)", "macro_f1": "macro-F1 (higher is better)"}
-_Table = tuple[str, list[str], list[list[str]]]
-
 _VERDICTS = ("harder", "same", "easier")
 
-
-def _title(experiment: dict[str, Any]) -> str:
-    return f"{experiment['data']}, {experiment['mechanism'] or 'native gaps'}"
-
-
-def _cell(spread: dict[str, Any], with_std: bool = True) -> str:
-    digits = 4 if spread["mean"] < 2 else 3 if spread["mean"] < 10 else 2
-    std = f" ± {spread['std']:.{digits}f}" if with_std and spread["std"] is not None else ""
-    return f"{spread['mean']:.{digits}f}{std}"
+_Table = tuple[str, list[str], list[list[str]]]  # title, headers and rows
 
 
 def curve_sections(result: dict[str, Any], most_rates: int) -> Iterator[_Table]:
-    yield from imputation_tables(result["imputations"])
+    """The tables of a study's `result`, with columns for at most `most_rates` missing rates."""
+    yield from _imputation_tables(result["imputations"])
     for experiment in result["experiments"]:
-        rates = experiment["rates"]
-        seeds = len(experiment["seeds"])
-        count = min(len(rates), most_rates)
-        shown = [round(i * (len(rates) - 1) / max(count - 1, 1)) for i in range(count)]
-        headers = [f"{rates[i]:.0%}" if experiment["mechanism"] else "test" for i in shown]
-        for score, metric in (("test", _METRICS[experiment["metric"]]), ("test_auroc", "AUROC")):
-            rows = [
-                [
-                    method["method"],
-                    *(_cell(method[score]["by_rate"][i], len(rates) == 1) for i in shown),
-                    *([_cell(method[score]["area"])] if len(rates) > 1 else []),
-                ]
-                for method in experiment["methods"]
-                if score in method
-            ]
-            if rows:
-                title = f"{_title(experiment)}: test {metric}, {seeds} seed{'s' * (seeds > 1)}"
-                whole = [f"area of {len(rates)} rates"] * (len(rates) > 1)
-                yield title, ["method", *headers, *whole], rows
+        yield from _score_tables(experiment, most_rates)
         if experiment["diagnostics"]:
             headers = ["injected", "missing", "ratio", "if partial", "95% of shuffles", "boundary"]
             title = f"{_title(experiment)}: co-missingness, and observed boundary per missing value"
             yield title, headers, [_diagnostic_row(row) for row in experiment["diagnostics"]]
-
-
-def _diagnostic_row(row: dict[str, Any]) -> list[str]:
-    def number(value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}"
-
-    ratio = row["co_missingness"] or dict.fromkeys(("ratio", "partial_ratio", "low", "high"))
-    return [
-        f"{row['rate']:.0%}",
-        f"{row['missing_share']:.2%}",
-        number(ratio["ratio"]),
-        number(ratio["partial_ratio"]),
-        f"{number(ratio['low'])} to {number(ratio['high'])}",
-        number(row["boundary_per_missing"]),
-    ]
 
 
 def with_curves(result: dict[str, Any]) -> list[dict[str, Any]]:
@@ -83,13 +41,13 @@ def curves_figure(result: dict[str, Any], curves: list[dict[str, Any]]) -> "Figu
         return None
     names = list(dict.fromkeys(m["method"] for e in with_curves(result) for m in e["methods"]))
     figure = Figure(figsize=(9, 4.6 * len(curves)), layout="constrained")
-    for axes, experiment in zip(
-        figure.subplots(len(curves), squeeze=False).flat, curves, strict=True
-    ):
+    panels = figure.subplots(len(curves), squeeze=False).flat
+    for axes, experiment in zip(panels, curves, strict=True):
         for method in experiment["methods"]:
             points = method["test"]["by_rate"]
             number = names.index(method["method"])
-            mean, std = (np.array([p[key] or 0 for p in points]) for key in ("mean", "std"))
+            mean = np.array([point["mean"] or 0 for point in points])
+            std = np.array([point["std"] or 0 for point in points])
             style: dict[str, Any] = {"color": f"C{number % 10}", "marker": "os^"[number // 10]}
             if method["method"] in ("pemix", "constant"):
                 dashed = method["method"] == "constant"
@@ -106,11 +64,49 @@ def curves_figure(result: dict[str, Any], curves: list[dict[str, Any]]) -> "Figu
     return figure
 
 
-def imputation_tables(
-    studies: list[dict[str, Any]],
-) -> Iterator[tuple[str, list[str], list[list[str]]]]:
+def _score_tables(experiment: dict[str, Any], most_rates: int) -> Iterator[_Table]:
+    """For each score, a row for each method: at evenly spread rates, then the area over all."""
+    rates = experiment["rates"]
+    count = min(len(rates), most_rates)
+    shown = [round(i * (len(rates) - 1) / max(count - 1, 1)) for i in range(count)]
+    headers = [f"{rates[i]:.0%}" if experiment["mechanism"] else "test" for i in shown]
+    if len(rates) > 1:
+        headers.append(f"area of {len(rates)} rates")
+    seeds = len(experiment["seeds"])
+    over_seeds = f"{seeds} seeds" if seeds > 1 else f"{seeds} seed"
+    for score, metric in (("test", _METRICS[experiment["metric"]]), ("test_auroc", "AUROC")):
+        rows = []
+        for method in experiment["methods"]:
+            if score not in method:
+                continue
+            cells = [_cell(method[score]["by_rate"][i], with_std=len(rates) == 1) for i in shown]
+            if len(rates) > 1:
+                cells.append(_cell(method[score]["area"]))
+            rows.append([method["method"], *cells])
+        if rows:
+            yield f"{_title(experiment)}: test {metric}, {over_seeds}", ["method", *headers], rows
+
+
+def _diagnostic_row(row: dict[str, Any]) -> list[str]:
+    def number(value: float | None) -> str:
+        return "-" if value is None else f"{value:.3f}"
+
+    ratio = row["co_missingness"] or dict.fromkeys(("ratio", "partial_ratio", "low", "high"))
+    return [
+        f"{row['rate']:.0%}",
+        f"{row['missing_share']:.2%}",
+        number(ratio["ratio"]),
+        number(ratio["partial_ratio"]),
+        f"{number(ratio['low'])} to {number(ratio['high'])}",
+        number(row["boundary_per_missing"]),
+    ]
+
+
+def _imputation_tables(studies: list[dict[str, Any]]) -> Iterator[_Table]:
     for study in studies:
-        for metric in ("mae", "rmse") if study["runs"] else ():
+        if not study["runs"]:
+            continue
+        for metric in ("mae", "rmse"):
             cells: dict[Any, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
             for run in study["runs"]:
                 cells[run["rate"], run["imputer"]][run["mechanism"]].append(run[metric])
@@ -133,3 +129,13 @@ def imputation_tables(
     if rows:
         title = "Mann-Whitney tests at 0.05 in which neighbour masks are harder / the same / easier"
         yield title, ["graph", "adjusted homophily", "n-mar to a-mar", "n-mnar to a-mnar"], rows
+
+
+def _title(experiment: dict[str, Any]) -> str:
+    return f"{experiment['data']}, {experiment['mechanism'] or 'native gaps'}"
+
+
+def _cell(spread: dict[str, Any], with_std: bool = True) -> str:
+    digits = 4 if spread["mean"] < 2 else 3 if spread["mean"] < 10 else 2
+    std = f" ± {spread['std']:.{digits}f}" if with_std and spread["std"] is not None else ""
+    return f"{spread['mean']:.{digits}f}{std}"

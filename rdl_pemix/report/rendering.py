@@ -53,14 +53,15 @@ def print_sections(sections: Iterable[Section], file: IO[str] | None = None) -> 
 
 def as_text(sections: Iterable[Section]) -> str:
     """What `print_sections` prints."""
-    print_sections(sections, text := io.StringIO())
+    text = io.StringIO()
+    print_sections(sections, text)
     return "\n".join(line.rstrip() for line in text.getvalue().rstrip().splitlines())
 
 
 def as_html(title: str, sections: Iterable[Section], whole_page: bool = False) -> str:
     """A whole page, or a fragment for a notebook, with its plots inside."""
     drawn = [(section, section.plot and _picture(section.plot)) for section in sections]
-    shown = [pair for pair in drawn if pair[1] or pair[0].rows or not pair[0].plot]
+    shown = [(section, svg) for section, svg in drawn if svg or section.rows or not section.plot]
     return render("page.html", title=title, sections=shown, whole_page=whole_page)
 
 
@@ -71,6 +72,44 @@ def render(template: str, **values: Any) -> str:
     loader = PackageLoader("rdl_pemix.report")
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     return environment.get_template(template).render(**values)
+
+
+def markdown(title: str, sections: Iterable[Section]) -> str:
+    """`sections` as a Markdown page under `title`."""
+
+    def text(words: str) -> str:
+        return re.sub(r"([\\`*<>\[\]|])", r"\\\1", printable(words)).replace("\n", " ")
+
+    blocks = [f"# {text(title)}"]
+    for heading, headers, rows, notes, _ in sections:
+        if heading:
+            blocks.append(f"## {text(heading)}")
+        if rows:
+            lines = (headers, ["---"] * len(headers), *rows)
+            blocks.append("\n".join(f"| {' | '.join(map(text, line))} |" for line in lines))
+        blocks += map(text, notes)
+    return "\n\n".join(blocks) + "\n"
+
+
+def latex_text(words: str) -> str:
+    """`words` with every character that LaTeX would act on spelt out."""
+    return printable(words).translate(str.maketrans(_LATEX))
+
+
+def latex(sections: Iterable[Section], first: Iterable[str] = ()) -> str:
+    """Tables for a document that loads booktabs, after the lines of LaTeX in `first`."""
+    lines = ["% Needs \\usepackage{booktabs}", *first]
+    for title, headers, rows, notes, _ in sections:
+        if not rows:
+            continue
+        head, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in (headers, *rows))
+        lines += [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{latex_text(title)}}}"]
+        lines += [rf"\begin{{tabular}}{{{'l' * len(headers)}}}", r"\toprule", head, r"\midrule"]
+        lines += [*body, r"\bottomrule", r"\end{tabular}"]
+        if notes:
+            lines.append(rf"\par\smallskip\footnotesize {latex_text(' '.join(notes))}")
+        lines += [r"\end{table}", ""]
+    return "\n".join(lines)
 
 
 def _console(file: IO[str] | None) -> Console:
@@ -86,43 +125,9 @@ def _picture(plot: Plot) -> str | None:
 
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")  # the browser draws the text, in its own fonts
-        if (figure := plot()) is None:
+        figure = plot()
+        if figure is None:
             return None
         svg = figure if isinstance(figure, str) else picture(figure, "svg").decode()
     # XML has no control characters: one in a name would blank its picture.
     return base64.b64encode(printable(svg).encode()).decode()
-
-
-def markdown(title: str, sections: Iterable[Section]) -> str:
-    """`sections` as a Markdown page under `title`."""
-
-    def text(words: str) -> str:
-        return re.sub(r"([\\`*<>\[\]|])", r"\\\1", printable(words)).replace("\n", " ")
-
-    blocks = [f"# {text(title)}"]
-    for heading, headers, rows, notes, _ in sections:
-        blocks += [f"## {text(heading)}"] * bool(heading)
-        if rows:
-            lines = (headers, ["---"] * len(headers), *rows)
-            blocks.append("\n".join(f"| {' | '.join(map(text, line))} |" for line in lines))
-        blocks += map(text, notes)
-    return "\n\n".join(blocks) + "\n"
-
-
-def latex_text(words: str) -> str:
-    """`words` with every character that LaTeX would act on spelt out."""
-    return printable(words).translate(str.maketrans(_LATEX))
-
-
-def latex(sections: Iterable[Section], first: Iterable[str] = ()) -> str:
-    """Tables for a document that loads booktabs, after the lines of LaTeX in `first`."""
-    text = latex_text
-    lines = ["% Needs \\usepackage{booktabs}", *first]
-    for title, headers, rows, notes, _ in (section for section in sections if section.rows):
-        head, *body = (" & ".join(map(text, row)) + r" \\" for row in (headers, *rows))
-        lines += [r"\begin{table}[ht]", r"\centering\small", rf"\caption{{{text(title)}}}"]
-        lines += [rf"\begin{{tabular}}{{{'l' * len(headers)}}}", r"\toprule", head, r"\midrule"]
-        lines += [*body, r"\bottomrule", r"\end{tabular}"]
-        lines += [rf"\par\smallskip\footnotesize {text(' '.join(notes))}"] * bool(notes)
-        lines += [r"\end{table}", ""]
-    return "\n".join(lines)

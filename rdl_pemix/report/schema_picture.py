@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import cycle, pairwise
 from statistics import fmean
 from typing import Any
 from unicodedata import east_asian_width
@@ -10,7 +10,10 @@ from unicodedata import east_asian_width
 from rdl_pemix.errors import printable
 from rdl_pemix.report.rendering import render
 
-_LINE, _LETTER, _PADDING = 19, 7.3, 9  # in pixels, for a monospaced font of 12
+# In pixels, for a monospaced font of 12.
+_LINE = 19
+_LETTER = 7.3
+_PADDING = 9
 _GAP = 56
 _LANE = 16
 _MARGIN = 34
@@ -31,10 +34,11 @@ class _Box:
 
     @property
     def height(self) -> float:
-        return len(self.lines) * _LINE + 6 * bool(self.lines)
+        return len(self.lines) * _LINE + 6 if self.lines else 0
 
     def level(self, line: int = 0) -> float:
-        return self.y + (line + 0.5) * _LINE * bool(self.lines)
+        """The y at which an arrow meets that `line`, or runs along a lane."""
+        return self.y + (line + 0.5) * _LINE if self.lines else self.y
 
 
 def schema_svg(record: Mapping[str, Any]) -> str:
@@ -53,14 +57,17 @@ def schema_svg(record: Mapping[str, Any]) -> str:
             stops = [boxes[name]]
             for depth in range(depths[name] - 1, depths[parent], -1):
                 if (parent, depth) not in lanes:
-                    columns[depth].append(lanes.setdefault((parent, depth), _Box()))
+                    lanes[parent, depth] = _Box()
+                    columns[depth].append(lanes[parent, depth])
                 stops.append(lanes[parent, depth])
             stops.append(boxes[parent])
-            for child, stop in pairwise(stops) if depths[parent] < depths[name] else ():
-                child.parents.append(stop)
+            if depths[parent] < depths[name]:
+                for child, stop in pairwise(stops):
+                    child.parents.append(stop)
             keys.append((parent, line, stops))
     width, height = _place(columns)
-    colours = dict(zip(dict.fromkeys(k[0] for k in keys), _COLOURS * len(tables), strict=False))
+    parents = dict.fromkeys(parent for parent, _, _ in keys)
+    colours = dict(zip(parents, cycle(_COLOURS)))
     return render(
         "schema.svg",
         boxes=boxes.values(),
@@ -92,7 +99,7 @@ def _box(name: str, table: Mapping[str, Any]) -> _Box:
         (f"time: {time or 'none'}", "fact"),
         *((f"{'+'.join(k['columns'])} → {k['parent']}", "link") for k in table["foreign_keys"]),
     ]
-    lines = [(printable(text), sort) for text, sort in lines]
+    lines = [(printable(text), css_class) for text, css_class in lines]
     letters = max(sum(1 + (east_asian_width(c) in "WF") for c in text) for text, _ in lines)
     return _Box(lines, dating, width=letters * _LETTER + 2 * _PADDING)
 
@@ -130,5 +137,6 @@ def _path(line: int, stops: list[_Box]) -> str:
         path += f" C{x - _GAP / 2} {y} {end + _GAP / 2} {level} {end} {level}"
         x = stop.x
         y = level
-        path += f" H{x}" * (stop is not parent)
+        if stop is not parent:
+            path += f" H{x}"
     return path

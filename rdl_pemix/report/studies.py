@@ -27,8 +27,24 @@ class StudyResult(Record):
         return [curves, *_sections(self, most_rates=5)]
 
 
+class StudyPlan(Record):
+    """What `run_study` returns with `plan`."""
+
+    def _title(self) -> str:
+        return self["title"]
+
+    def _sections(self) -> list[Section]:
+        return [_plan_section(self)]
+
+
 def print_study(result: dict[str, Any]) -> None:
+    """Print what `run_study` or `run_graph` returned."""
     print_sections(_sections(result, most_rates=5))
+
+
+def print_plan(plan: Mapping[str, Any]) -> None:
+    """Print what a study would download, and what it is estimated to take."""
+    print_sections([_plan_section(plan)])
 
 
 def study_files(result: dict[str, Any]) -> dict[str, str | bytes | None]:
@@ -50,34 +66,16 @@ def study_files(result: dict[str, Any]) -> dict[str, str | bytes | None]:
 
 
 def _sections(result: dict[str, Any], most_rates: int) -> list[Section]:
-    return [
-        *(Section(*table) for table in curve_sections(result, most_rates)),
-        *(
-            section
-            for one in result["comparisons"]
-            for section in illustrated(one | {"failures": []})
-        ),
-        *(section for board in result["boards"] for section in board_sections(board)),
-        Section("", notes=[f"Not run: {reason}" for reason in result["absent"].values()]),
-        *failure_sections(result["failures"]),
-    ]
+    sections = [Section(*table) for table in curve_sections(result, most_rates)]
+    for comparison in result["comparisons"]:
+        sections += illustrated(comparison | {"failures": []})
+    for board in result["boards"]:
+        sections += board_sections(board)
+    absent = Section("", notes=[f"Not run: {reason}" for reason in result["absent"].values()])
+    return [*sections, absent, *failure_sections(result["failures"])]
 
 
-class StudyPlan(Record):
-    """What `run_study` returns with `plan`."""
-
-    def _title(self) -> str:
-        return self["title"]
-
-    def _sections(self) -> list[Section]:
-        return [_section(self)]
-
-
-def print_plan(plan: Mapping[str, Any]) -> None:
-    print_sections([_section(plan)])
-
-
-def _section(plan: Mapping[str, Any]) -> Section:
+def _plan_section(plan: Mapping[str, Any]) -> Section:
     tasks = plan["tasks"]
     rows = [
         [
@@ -91,12 +89,15 @@ def _section(plan: Mapping[str, Any]) -> Section:
         for task in tasks
     ]
     timed = [task["seconds"] for task in tasks if task["seconds"]]
-    total = _span([sum(ends) for ends in zip(*timed, strict=True)], _SECONDS)
-    notes = [f"Time for the {len(timed)} of {len(tasks)} that have an estimate: {total}."]
-    if download := sum(task["download_bytes"] or 0 for task in tasks):
+    notes = []
+    if timed:
+        total = _span([sum(ends) for ends in zip(*timed, strict=True)], _SECONDS)
+        notes.append(f"Time for the {len(timed)} of {len(tasks)} that have an estimate: {total}.")
+    download = sum(task["download_bytes"] or 0 for task in tasks)
+    if download:
         notes.append(f"Known downloads: {_span([download], _BYTES)}, less what is in the cache.")
     headers = ["task", "download", "rows", "runs", "memory", "time"]
-    return Section("Plan: nothing has run", headers, rows, [*notes[not timed :], *plan["notes"]])
+    return Section("Plan: nothing has run", headers, rows, [*notes, *plan["notes"]])
 
 
 def _span(ends: Sequence[float | None] | None, units: Mapping[str, int]) -> str:
@@ -105,9 +106,11 @@ def _span(ends: Sequence[float | None] | None, units: Mapping[str, int]) -> str:
     >>> _span([130, 4000], _SECONDS), _span([3 * 2**30], _BYTES), _span(None, _BYTES)
     ('2.2 to 67 min', '3 GB', 'unknown')
     """
-    if not (known := [end for end in ends or () if end is not None]):
+    known = [end for end in ends or () if end is not None]
+    if not known:
         return _UNKNOWN
     fitting = [name for name, size in units.items() if size <= max(known[0], known[-1] / 100)]
     unit = fitting[-1] if fitting else next(iter(units))
-    numbers = dict.fromkeys(f"{float(f'{end / units[unit]:.2g}'):,g}" for end in known)
+    rounded = [float(f"{end / units[unit]:.2g}") for end in known]
+    numbers = dict.fromkeys(f"{number:,g}" for number in rounded)
     return f"{' to '.join(numbers)} {unit}"

@@ -27,7 +27,7 @@ def check_table_file(path: Path, overwrite: bool) -> None:
 def write_table_file(
     parts: Iterable["pd.DataFrame"], path: Path, overwrite: bool, access: Access
 ) -> None:
-    """The parts follow one another in one file, and only one is in memory at a time."""
+    """Write the `parts` one after another to one file. Only one is in memory at a time."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
@@ -39,16 +39,16 @@ def write_table_file(
     ):
         for number, part in enumerate(parts):
             if path.suffix.lower() == ".csv":
-                file.write(csv_text(part, header=not number).encode())
+                file.write(csv_text(part, header=number == 0).encode())
                 continue
             table = pa.Table.from_pandas(part, preserve_index=False)
-            if not number:
+            if number == 0:
                 writer = stack.enter_context(pq.ParquetWriter(file, table.schema))
             writer.write_table(table.cast(writer.schema))
 
 
 def csv_text(table: "pd.DataFrame", header: bool = True) -> str:
-    """Lists are written as JSON."""
+    """The `table` as CSV, with lists as JSON and no cell that a spreadsheet would run."""
     import pandas as pd
 
     columns = [_as_text(column) for _, column in table.items()]

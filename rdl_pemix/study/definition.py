@@ -10,22 +10,24 @@ from rdl_pemix.data.manifests import Strict
 from rdl_pemix.errors import InputError, listed
 
 PAPER_SEEDS = (1, 43, 15, 118, 222)
-PAPER_RATES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
+_PAPER_RATES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
 
 _DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
-MethodOptions = Annotated[
+_MethodOptions = Annotated[
     dict[str, dict[str, Any]],
     BeforeValidator(lambda v: {name: {} for name in v} if isinstance(v, list | tuple) else v),
 ]
-Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1), _DISTINCT]
+_Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**32)]], Field(min_length=1), _DISTINCT]
 
 
 class Experiment(Strict):
+    """Methods on one graph, over missing rates and seeds."""
+
     data: str
     mechanism: str | None = None  # without one, only the data's own gaps
-    rates: list[float] = Field(default=list(PAPER_RATES), min_length=1)
-    seeds: Seeds = list(PAPER_SEEDS)
-    methods: MethodOptions = {}
+    rates: list[float] = Field(default=list(_PAPER_RATES), min_length=1)
+    seeds: _Seeds = list(PAPER_SEEDS)
+    methods: _MethodOptions = {}
     settings: dict[str, Any] = {}  # for every method, unless its own entry differs
     tune: bool = False
     diagnose: bool = False
@@ -35,6 +37,8 @@ class Experiment(Strict):
 
 
 class Imputation(Strict):
+    """Imputers on one graph, over mechanisms and missing rates."""
+
     data: str
     imputers: Annotated[list[str], _DISTINCT]  # none, for the graph's homophily alone
     mechanisms: Annotated[list[str], _DISTINCT] = [
@@ -73,11 +77,15 @@ class Grid(_Training):
 
 
 class Board(_Training):
+    """One method on the tasks of one of RelBench's leaderboards."""
+
     board: Literal["classification", "regression", "recommendation"]
     method: str | dict[str, Any] | None = None  # by default, the preset's
 
 
 class Study(Strict):
+    """A whole study file."""
+
     format_version: Literal[1] = 1
     title: str
     experiments: list[Experiment] = []
@@ -88,18 +96,20 @@ class Study(Strict):
 
 def is_chosen(name: str, only: Collection[str]) -> bool:
     """Whether `only` is empty, or holds this DATASET/TASK or one of its halves."""
-    return not only or any(part in only for part in (name, *name.rsplit("/", 1)))
+    return not only or any(alias in only for alias in (name, *name.rsplit("/", 1)))
 
 
 def narrowed(study: Study, only: Sequence[str]) -> Study:
     """The `study` without what `only` leaves out. A board stays if any of its tasks is chosen."""
-    parts: dict[str, list[tuple[object, Sequence[str]]]] = {
-        "experiments": [(part, [part.data]) for part in study.experiments],
-        "imputations": [(part, [part.data]) for part in study.imputations],
-        "comparisons": [(part, [f"{part.dataset}/{part.task}"]) for part in study.comparisons],
-        "boards": [(part, LEADERBOARD_TASKS[part.board]) for part in study.boards],
+    by_field: dict[str, list[tuple[object, Sequence[str]]]] = {
+        "experiments": [(entry, [entry.data]) for entry in study.experiments],
+        "imputations": [(entry, [entry.data]) for entry in study.imputations],
+        "comparisons": [(entry, [f"{entry.dataset}/{entry.task}"]) for entry in study.comparisons],
+        "boards": [(entry, LEADERBOARD_TASKS[entry.board]) for entry in study.boards],
     }
-    known = dict.fromkeys(n for found in parts.values() for _, names in found for n in names)
+    known = dict.fromkeys(
+        name for entries in by_field.values() for _, names in entries for name in names
+    )
     for asked in only:
         if not any(is_chosen(name, [asked]) for name in known):
             raise InputError(
@@ -107,7 +117,7 @@ def narrowed(study: Study, only: Sequence[str]) -> Study:
                 f"{listed(known)}."
             )
     kept = {
-        field: [part for part, names in found if any(is_chosen(name, only) for name in names)]
-        for field, found in parts.items()
+        field: [entry for entry, names in entries if any(is_chosen(name, only) for name in names)]
+        for field, entries in by_field.items()
     }
     return study.model_copy(update=kept)

@@ -23,6 +23,7 @@ _KEEP_WORKERS = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
 
 
 def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
     return int(loky.cpu_count())
 
 
@@ -36,6 +37,7 @@ class Processes:
         self._pools: dict[int, Any] = {}  # one for each worker, so that a death names its job
 
     def run(self, jobs: Sequence[Job], versions: dict[str, str]) -> Finished:
+        """Each job with its outcome, as it finishes. One whose process dies is tried again."""
         threads = max(job.threads for job in jobs)
         count = min(self._count or self._affordable(threads), len(jobs))
         if count == 1:
@@ -47,7 +49,7 @@ class Processes:
         while waiting or running:
             while waiting and idle:
                 slot = idle.pop()
-                (job, attempt) = waiting.pop()
+                job, attempt = waiting.pop()
                 running[self._submit(slot, threads, job, versions)] = slot, job, attempt
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 slot, job, attempt = running.pop(future)
@@ -61,7 +63,8 @@ class Processes:
 
     def close(self) -> None:
         while self._pools:
-            self._pools.popitem()[1].shutdown(kill_workers=True)
+            _, pool = self._pools.popitem()
+            pool.shutdown(kill_workers=True)
 
     def _affordable(self, threads: int) -> int:
         """This process has read the data, and a worker is taken to need twice its memory."""
@@ -83,19 +86,9 @@ class Processes:
         return self._pools[slot].submit(carry_out, job, versions)
 
 
-def _start_worker(parent: int) -> None:
-    keep_freed_memory()
-
-    def watch() -> None:
-        """A killed study leaves no worker behind."""
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 class Cluster:
+    """The workers of the Dask scheduler at `address`."""
+
     def __init__(self, address: str) -> None:
         require_extra("distributed", "dask", "--scheduler")
         from distributed import Client
@@ -126,3 +119,15 @@ class Cluster:
 
     def close(self) -> None:
         self._client.close()
+
+
+def _start_worker(parent: int) -> None:
+    keep_freed_memory()
+
+    def watch() -> None:
+        """A killed study leaves no worker behind."""
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -1,4 +1,7 @@
-"""Finished runs, kept under the content of everything that decided them."""
+"""Finished runs, kept under the content of everything that decided them.
+
+`why_not_reused` says why a stored run cannot stand in for one that is asked for.
+"""
 
 import hashlib
 import json
@@ -27,7 +30,6 @@ _LIBRARIES = (
     "scikit-learn",
     "duckdb",
 )
-
 _IDENTITY = ("method", "imputer", "seed", "condition", "goal", "mechanism", "rate")
 _CAUSES = {
     "data": "the data set or the task has changed",
@@ -37,7 +39,7 @@ _REVISED = "this release has corrected the method or its features"
 
 
 def library_versions() -> dict[str, str]:
-    """Of the libraries that can change a result."""
+    """The versions of the libraries that can change a result."""
     return {name: version(name) for name in _LIBRARIES}
 
 
@@ -50,12 +52,8 @@ def check_store(folder: str | Path | None) -> None:
         raise InputError(f"{folder} exists and holds no study. Choose another output.")
 
 
-def _subject(content: dict[str, Any]) -> str:
-    return content["title"] if "title" in content else f"{content['dataset']} {content['task']}"
-
-
 class Store:
-    """In a folder, so that a study resumes; without one, in memory."""
+    """A study's runs and reports: in a folder, so that it resumes, or without one in memory."""
 
     def __init__(self, folder: str | Path | None) -> None:
         check_store(folder)
@@ -71,11 +69,12 @@ class Store:
             self.write(_MARKER, json.dumps({"format_version": _FORMAT_VERSION}))
 
     def key(self, inputs: dict[str, Any]) -> str:
+        """The hash that names a run: of its `inputs` and the libraries' versions."""
         content = json.dumps([_FORMAT_VERSION, inputs, self.versions], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:32]
 
     def get(self, inputs: dict[str, Any]) -> dict[str, Any] | None:
-        """A damaged record counts as absent, and its run is repeated."""
+        """The result stored for `inputs`, or None. A damaged record counts as absent."""
         key = self.key(inputs)
         if key not in self._known and self.folder:
             with suppress(OSError, ValueError, KeyError, TypeError):
@@ -95,6 +94,7 @@ class Store:
         return json.loads((Path(self.folder or "") / "runs" / f"{key}.json").read_bytes())
 
     def put(self, inputs: dict[str, Any], result: dict[str, Any]) -> None:
+        """Keep the `result` of the run with these `inputs`."""
         record = {"inputs": inputs, "versions": self.versions, "result": result}
         text = json.dumps({"format_version": _FORMAT_VERSION, **record})
         self.write(f"runs/{self.key(inputs)}.json", text)
@@ -105,21 +105,24 @@ class Store:
         study are not replaced: these then go to a folder of their own."""
         subject = _subject(content)
         prefix = ""
-        for name in _RECORDS if self.folder else ():
-            with suppress(OSError, ValueError):
-                there = _subject(json.loads((Path(self.folder or "") / name).read_bytes()))
-                if there != subject:
-                    prefix = "reports-" + re.sub(r"\W+", "-", subject) + "/"
+        if self.folder:
+            for name in _RECORDS:
+                with suppress(OSError, ValueError):
+                    occupant = _subject(json.loads((self.folder / name).read_bytes()))
+                    if occupant != subject:
+                        prefix = "reports-" + re.sub(r"\W+", "-", subject) + "/"
         if prefix:
-            warn(f"{self.folder} holds the reports of {there}, so these go to its {prefix}.")
+            warn(f"{self.folder} holds the reports of {occupant}, so these go to its {prefix}.")
         for name, text in {record: json.dumps(content, indent=1), **files}.items():
             self.write(prefix + name, text)
 
     def write(self, name: str, content: str | bytes | None) -> None:
         """None removes what an earlier study left under that name."""
-        if self.folder and content is None:
+        if not self.folder:
+            return
+        if content is None:
             (self.folder / name).unlink(missing_ok=True)
-        elif self.folder and content is not None:
+        else:
             with staged(self.folder / name, overwrite=True, access=self.access) as draft:
                 draft.write_bytes(content.encode() if isinstance(content, str) else content)
 
@@ -128,15 +131,19 @@ def why_not_reused(
     inputs: dict[str, Any], versions: dict[str, str], stored: Iterable[dict[str, Any]]
 ) -> str | None:
     """What differs from the nearest of the `stored` records, or None if none is of that run."""
-    earlier = (r for r in stored if all(r["inputs"].get(n) == inputs.get(n) for n in _IDENTITY))
     differences = [
-        [*_differences(r["inputs"], inputs), *_differences(r["versions"], versions)]
-        for r in earlier
+        [*_differences(record["inputs"], inputs), *_differences(record["versions"], versions)]
+        for record in stored
+        if all(record["inputs"].get(name) == inputs.get(name) for name in _IDENTITY)
     ]
     nearest: list[str] = min(differences, key=len, default=[])
     if _REVISED in nearest:  # another release may also have had other settings
         return _REVISED
     return "; ".join(nearest) or None
+
+
+def _subject(content: dict[str, Any]) -> str:
+    return content["title"] if "title" in content else f"{content['dataset']} {content['task']}"
 
 
 def _differences(then: dict[str, Any], now: dict[str, Any]) -> Iterable[str]:
