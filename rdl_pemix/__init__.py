@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from rdl_pemix.missingness.masked_dataset import inject
     from rdl_pemix.missingness.mechanisms import missing_mask
     from rdl_pemix.models.checking import check_predictor
-    from rdl_pemix.models.estimators.methods import RDL
     from rdl_pemix.models.estimators.protocol import Predictor
+    from rdl_pemix.models.estimators.rdl import RDL
     from rdl_pemix.models.examples import Examples
     from rdl_pemix.models.feature_table import features
     from rdl_pemix.models.model import Model, load
@@ -61,7 +61,7 @@ __all__ = [
 
 # Imported on first use, so that `import rdl_pemix` does not import torch.
 _MODULES = {
-    "RDL": "models.estimators.methods",
+    "RDL": "models.estimators.rdl",
     "Examples": "models.examples",
     "Predictor": "models.estimators.protocol",
     "check_predictor": "models.checking",

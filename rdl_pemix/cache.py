@@ -1,13 +1,13 @@
-"""Prepared results, kept between commands under their inputs' content, in a bounded folder."""
+"""Results that are computed once: in memory, or between commands in a bounded folder."""
 
 import hashlib
 import io
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -19,11 +19,24 @@ from rdl_pemix.memory import gigabytes_in
 from rdl_pemix.outputs import cache_folder, staged
 
 Content = Callable[[], Iterable[str | np.ndarray | pa.Array | pa.Table]]
+_Value = TypeVar("_Value")
 
 _USUAL_BYTES = 10 * 2**30
 _MOST_ENTRIES = 1000
 _WORTH_SECONDS = 0.1
 _LIBRARIES = ("duckdb", "numpy", "pyarrow", "scikit-learn", "scipy")
+
+
+class Memo:
+    """Values that are computed on first use. A key must hold all that decides its value."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        if key not in self._values:
+            self._values[key] = compute()
+        return self._values[key]
 
 
 def cached(what: str, content: Content, compute: Callable[[], pa.Table]) -> pa.Table:

@@ -5,8 +5,8 @@ from typing import Any, Literal, get_args
 
 from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt
 
-from rdl_pemix.data.manifests import Strict, validated
 from rdl_pemix.errors import require_known, warn
+from rdl_pemix.storage import Strict, validated
 
 # The five methods that are presets of RDL.
 ENCODER_OF = {
@@ -119,6 +119,12 @@ class Settings(
     InputSettings,
 ):
     """All groups under their flat names, as `--set` takes them and a model stores them."""
+
+    def preprocessing(self) -> dict[str, object]:
+        """Those that the harness acts on before an estimator is fitted."""
+        groups = OutputSettings, FillSettings, RunSettings
+        names = {name for group in groups for name in group.model_fields} - {"threads"}
+        return self.reading() | self.model_dump(include=names)
 
 
 PRESETS: dict[str, dict[str, Any]] = {

@@ -13,7 +13,6 @@ import yaml
 import rdl_pemix
 from rdl_pemix.models.estimators.methods import resolve
 from rdl_pemix.models.estimators.protocol import Resources
-from rdl_pemix.models.examples import inputs_of
 from rdl_pemix.models.network.tensors import Batch
 from rdl_pemix.models.splits import Splits
 from rdl_pemix.settings import ENCODER_OF, make_settings
@@ -171,17 +170,18 @@ class Prepared:
     def __init__(self, splits, settings):
         self.splits, self.task, self.labels = splits, splits.task, splits.labels
         self.train, self.val = splits.for_fit(settings)
-        self.inputs, self.database = inputs_of(self.train), splits.data.database
-        self.schema, self.cut = self.inputs.basis.schema, self.inputs.cut
+        self.database, self.preprocessor = splits.database, self.train.preprocessor
+        self.schema, self.cut = self.preprocessor.schema, self.preprocessor.cut
 
     def fitting(self, method, seed=0):
-        return resolve(method).fresh(Resources("cpu")).prepare(self.train)(seed)
+        estimator = resolve(method).for_run(self.preprocessor.settings, Resources("cpu"))
+        return estimator.prepare(self.train)(seed)
 
     def graph(self, method):
         return self.fitting(method).graphs[0]
 
     def batch(self):
-        return Batch.of(self.inputs)
+        return Batch.of(self.train)
 
 
 def prepare(folder, preset="default", column_types=None, task="buys", **settings):

@@ -9,8 +9,8 @@ import pytest
 
 import rdl_pemix
 from rdl_pemix import cache
+from rdl_pemix.context.engine import Context
 from rdl_pemix.data import laplacian, text
-from rdl_pemix.features.aggregates import Aggregator
 from tests.shop import make_shop, train_tiny
 
 
@@ -35,7 +35,7 @@ def is_computed(key, size=1000):
 def test_a_second_run_prepares_nothing_and_gives_the_same(shop_folder, monkeypatch, method):
     first = train_tiny(shop_folder, method).predict(shop_folder, split="test")
     with monkeypatch.context() as patch:
-        patch.setattr(Aggregator, "fill", None)
+        patch.setattr(Context, "_reduce", None)
         patch.setattr(text, "_word_codes", lambda *_: 1 / 0)
         patch.setattr(laplacian, "_solve_positions", None)
         again = train_tiny(shop_folder, method)

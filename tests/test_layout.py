@@ -3,18 +3,18 @@
 import ast
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
+
+import rdl_pemix
 
 PACKAGE = Path(__file__).parents[1] / "rdl_pemix"
 # A module may import only from its own stage and those before it.
 STAGES = """
-errors access allocator carry_over outputs memory mapped cache structure report database auditing
-mechanisms masking context imputing nn
-relational.settings relational.metrics relational.output relational.calibration
-relational.basis relational.inputs relational.baselines
-relational.graph relational.examples relational.network relational.predictors
-relational.model homogeneous study cli
+errors access outputs memory mapped cache storage settings data migrations.tasks sources tasks
+report datasets context missingness migrations.imputers imputing migrations.models nn models
+homogeneous study cli
 """.split()  # noqa: SIM905
 WITHOUT_TORCH = STAGES[: STAGES.index("nn")]
 
@@ -60,7 +60,9 @@ def test_no_modules_import_each_other_in_a_circle():
 
 
 def test_the_early_stages_import_no_torch():
-    assert not [row for row in imports() if row[1] in WITHOUT_TORCH and row[2].startswith("torch")]
+    """A task type's loss does, but only once a network trains."""
+    early = {row[0] for row in imports() if row[1] in WITHOUT_TORCH and row[2].startswith("torch")}
+    assert early == {"task_types.py"}
 
 
 def test_lightgbm_trains_predicts_and_compares_without_torch(shop_folder, tmp_path):
@@ -78,3 +80,13 @@ sys.exit("torch" in sys.modules)
 """
     subprocess.run([sys.executable, "-c", code, shop_folder], cwd=tmp_path, check=True)
     assert len((tmp_path / "found.csv").read_text().splitlines()) == 41
+
+
+def test_no_module_hides_a_public_name():
+    assert not {path.stem for path in PACKAGE.iterdir()} & set(rdl_pemix.__all__)
+
+
+def test_no_class_name_has_two_meanings():
+    trees = (ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py"))
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert [name for name, count in Counter(names).items() if count > 1] == []

@@ -240,7 +240,7 @@ def predict(
     loaded = open_model(model, method, settings, device)
     extras = Extras(probabilities, label, interval, population)
     opened = open_dataset(dataset)
-    parts = loaded._tables(opened, split, at, protocol, task, strict, extras)
+    parts = loaded.predict_in_chunks(opened, split, at, protocol, task, strict, extras)
     write_rows(parts, out, force, as_json, loaded._access | opened.access)
 
 

@@ -1,24 +1,29 @@
-"""Column statistics fitted before the validation cut, and the numbers that they make of cells."""
+"""A fitted column: its kind, its encoding as numbers, its profile, and the values it can hold."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from rdl_pemix.data.kinds import Kind, guess_kind, to_numbers, to_strings, to_tags
-from rdl_pemix.data.manifests import Strict
 from rdl_pemix.data.tables import Table
 from rdl_pemix.data.text import model_dimensions
 from rdl_pemix.data.times import ALWAYS, DAY, NEVER, is_text, null_mask, to_datetimes, to_seconds
-from rdl_pemix.data.visibility import is_visible
+from rdl_pemix.data.visibility import count_visible, is_visible
 from rdl_pemix.errors import check_limit, require_known, warn
 from rdl_pemix.settings import InputSettings
+from rdl_pemix.storage import Strict
 
 MAX_DEVIATIONS = 10.0
 SPREAD = " (spread of its fill)"  # ends the name of a column that a repair adds
 CALENDAR_FIELDS = ("year", "month", "day", "weekday", "hour", "minute", "second")
+USUAL_ROWS = 300  # the last before the cut, whose share of NULLs is the usual one
+FEWEST_ROWS = 20  # from which a change can be told
+_KNOTS = 32
+_MOST_DECIMALS = 8
+_SLACK = 1e-6  # of the last decimal, for errors of floating point
 _MAX_VOCABULARY = 10_000
 _WORDS_IN_A_NAME = 3
 _LONG_NUMBER = 1e7
@@ -27,8 +32,70 @@ _SAMPLED_RUNS = 100
 _RUN_ROWS = 1000
 
 
+class Profile(Strict):
+    """A column as it was in the rows before a cut, to tell when it has changed."""
+
+    rows: int = 0
+    null_share: float = 0.0  # in the last of those rows
+    knots: list[int] = []  # times up to the cut, which is the last
+    shares: list[float] = []  # of NULLs, in all rows known before each of those
+    novel: float = 1.0  # the share of late values that were unlike all before them
+    low: float = 0.0  # the usual range of a number's scores
+    high: float = 0.0
+
+
+class Domain(Strict):
+    """The values that could be true of a cell, for a column whose NULLs may be filled."""
+
+    refusal: str | None = None  # why none is filled in, unless the user asks for it
+    informative: bool = True  # it varies, and if it is a category, some values repeat
+    stored_as: Literal["text", "number", "boolean"] = "text"  # what a vocabulary spells
+    levels: list[float] = []  # a number's only values, if it is `listed`; else its range
+    listed: bool = False
+    decimals: int | None = None
+
+    def nearest(self, numbers: np.ndarray) -> np.ndarray:
+        """Within the observed range, and as coarse as the observed values are."""
+        levels = np.array(self.levels)
+        if self.listed:
+            return levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, numbers)]
+        rounded = numbers if self.decimals is None else numbers.round(self.decimals)
+        return rounded.clip(*levels) + 0.0  # which makes -0 into 0
+
+    def between(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The least and greatest such values between two bounds. They cross if there is none."""
+        levels = np.array(self.levels)
+        if self.listed:
+            above = np.append(levels, np.inf)[np.searchsorted(levels, low)]
+            below = np.append(-np.inf, levels)[np.searchsorted(levels, high, "right")]
+            return above, below
+        if self.decimals is not None:
+            unit = 10.0**self.decimals
+            low = np.ceil(low * unit - _SLACK) / unit + 0.0
+            high = np.floor(high * unit + _SLACK) / unit + 0.0
+        return np.maximum(low, levels[0]), np.minimum(high, levels[-1])
+
+    def least_step(self, numbers: np.ndarray) -> np.ndarray:
+        """How far a value must lie from each of `numbers` to differ from it, as it is stored."""
+        if self.precision is None:
+            return 1e-6 * np.abs(np.nan_to_num(numbers)) + 1e-30  # in 32 bits
+        return np.full(len(numbers), 1e3 * _SLACK / 10.0**self.precision)
+
+    def unbounded(self) -> "Domain":
+        """As precise, but with neither a range nor a list."""
+        return Domain(levels=[-np.inf, np.inf], decimals=self.precision)
+
+    @property
+    def precision(self) -> int | None:
+        """The decimals of its values, or None if they have many."""
+        return decimals_of(np.array(self.levels)) if self.listed else self.decimals
+
+
 class Column(Strict):
-    """One column's kind, with the statistics that this kind needs."""
+    """One column's kind, with the statistics that this kind needs.
+
+    A method's `where` names the column in messages.
+    """
 
     name: str
     kind: Kind
@@ -38,16 +105,63 @@ class Column(Strict):
     centre: float = 0.0
     knee: float | None = None
     incomplete: bool = False  # a number that was NULL somewhere
-    vocabulary: list[str] = []  # rare and unseen values share one further code
+    vocabulary: list[str] = []  # the commonest first; all other values share one further code
     first_year: int = 1970
     median_time: int = 0
     spread: bool = False  # no column of the database, but one that a repair adds
     late: bool = False  # some date came after its row was known
     dimensions: int = 0
+    profile: Profile = Profile()
+    domain: Domain = Domain()
 
     def name_of(self, code: int) -> str:
         """One of its categories, like "plan = basic"."""
         return f"{self.name} = {[*self.vocabulary, '(any rare value)'][code]}"
+
+    def encode(self, values: pa.Array, where: str) -> np.ndarray:
+        """In their own units: numbers, seconds or codes, with NaN for NULL."""
+        if values.null_count == len(values):
+            return np.full(len(values), np.nan)
+        if self.kind == "numerical":
+            return to_numbers(values, where)
+        if self.kind == "timestamp":
+            seconds = to_seconds(values, where)
+            return np.where(seconds == NEVER, np.nan, seconds)
+        codes = self.codes(values, where)
+        return np.where(codes < 0, np.nan, codes)
+
+    def scores(self, values: pa.Array, where: str) -> np.ndarray:
+        """As `encode`, in float32, but with numbers standardised and clipped."""
+        numbers = self.encode(values, where)
+        if self.kind == "numerical":
+            numbers = (_compress(numbers, self.centre, self.knee) - self.mean) / self.scale
+            numbers = numbers.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS)
+        return numbers.astype(np.float32)
+
+    def scores_in(self, table: Table, rows: np.ndarray | None = None) -> np.ndarray:
+        """The `scores` of all of its cells in a table, or of those in some rows."""
+        values = table.column(self.name)
+        return self.scores(
+            values if rows is None else values.take(rows), f"{table.name}.{self.name}"
+        )
+
+    def numbers_of(self, scores: np.ndarray) -> np.ndarray:
+        """The inverse of a number's `scores`."""
+        numbers = scores.astype(float) * self.scale + self.mean
+        return numbers if self.knee is None else self.centre + self.knee * np.sinh(numbers)
+
+    def codes(self, values: pa.Array, where: str) -> np.ndarray:
+        """Places in the vocabulary. Any other value gets the next one, and NULL gets -1."""
+        strings = to_strings(values, where)
+        codes = pc.index_in(strings, value_set=pa.array(self.vocabulary, pa.large_string()))
+        codes = pc.if_else(strings.is_null(), -1, codes.fill_null(len(self.vocabulary)))
+        return codes.to_numpy().astype(np.int64)
+
+    def date_fields(self, values: pa.Array, where: str) -> np.ndarray:
+        """[cells, 7] as `calendar` gives them, with -1 for NULL."""
+        seconds = to_seconds(values, where)
+        null = seconds == NEVER
+        return np.where(null[:, None], -1, calendar(np.where(null, 0, seconds)))
 
 
 def fit_columns(
@@ -55,6 +169,7 @@ def fit_columns(
 ) -> list[Column]:
     """Describe each feature column from the rows known before `cut`. `kinds` overrides guesses."""
     known = is_visible(table.known_from, cut)
+    oldest_first = table.known_before(cut)
     columns = []
     for name in table.feature_columns:
         where = f"{table.name}.{name}"
@@ -67,7 +182,10 @@ def fit_columns(
             dates[~is_visible(dates, cut if settings.hide_future_dates else NEVER)] = ALWAYS
             late = bool((dates > table.known_from[is_visible(table.known_from, cut)]).any())
         statistics = _statistics(kind, values, where, settings)
-        columns.append(Column(name=name, kind=kind, late=late, **statistics))
+        column = Column(name=name, kind=kind, late=late, **statistics)
+        if len(oldest_first) and kind != "ignore" and name != table.spec.time_col:
+            column.profile = _profile(table, column, oldest_first, cut)
+        columns.append(column)
     return columns
 
 
@@ -79,8 +197,9 @@ def _kind_and_values(
     if is_text(values.type) and known.sum() > _SAMPLED_RUNS * _RUN_ROWS:
         runs = np.array_split(np.flatnonzero(known & ~null_mask(values)), _SAMPLED_RUNS)
         sample = values.take(np.concatenate([run[:_RUN_ROWS] for run in runs]))
-        if (found := kind or _choose_kind(table, name, sample, settings)) in ("text", "ignore"):
-            return found, sample
+        sampled_kind = kind or _choose_kind(table, name, sample, settings)
+        if sampled_kind in ("text", "ignore"):
+            return sampled_kind, sample
     values = values.filter(known)
     return kind or _choose_kind(table, name, values, settings), values
 
@@ -103,8 +222,8 @@ def _statistics(
     if kind == "numerical":
         numbers = to_numbers(values, where)
         null = np.isnan(numbers)
-        found = _number_statistics(numbers[~null], settings.compress_tails)
-        return found | {"incomplete": bool(null.any())}
+        statistics = _number_statistics(numbers[~null], settings.compress_tails)
+        return statistics | {"incomplete": bool(null.any())}
     if kind == "categorical":
         return {"vocabulary": _vocabulary(to_strings(values, where), where)}
     if kind == "multicategorical":
@@ -143,11 +262,37 @@ def _compress(numbers: np.ndarray, centre: float, knee: float | None) -> np.ndar
 
 def _vocabulary(strings: pa.Array, where: str) -> list[str]:
     """Values seen twice or more, commonest first. The rest train the code of unseen values."""
-    counts = pa.Table.from_struct_array(strings.drop_null().value_counts())
+    counts = commonest_first(strings)
     check_limit("categories", len(counts), where)
-    counts = counts.filter(pc.field("counts") > 1)
-    ordered = counts.sort_by([("counts", "descending"), ("values", "ascending")])
-    return ordered["values"][:_MAX_VOCABULARY].to_pylist()
+    return counts.filter(pc.field("counts") > 1)["values"][:_MAX_VOCABULARY].to_pylist()
+
+
+def _profile(table: Table, column: Column, rows: np.ndarray, cut: int) -> Profile:
+    """`rows` are those known before `cut`, oldest first."""
+    has_scores = column.kind in ("numerical", "categorical")
+    scores = column.scores_in(table)[rows] if has_scores else np.empty(0)
+    nulls = np.isnan(scores) if has_scores else null_mask(table.column(column.name))[rows]
+    times = table.known_from[rows]
+    knots = np.append(np.unique(times[:: len(rows) // _KNOTS + 1]) + 1, cut)
+    profile = Profile(
+        rows=len(rows),
+        null_share=nulls[-USUAL_ROWS:].mean(),
+        knots=knots.tolist(),
+        shares=null_shares_before(times, nulls, knots).tolist(),
+    )
+    scores = scores[~np.isnan(scores)]
+    if len(scores) < FEWEST_ROWS:
+        return profile
+    # A year, or an id, leaves its past behind all the time. That is no drift.
+    older, newer = np.split(scores, [len(scores) * 2 // 3])
+    if column.kind == "numerical":
+        profile.low, profile.high = np.quantile(scores, [0.01, 0.99]).tolist()
+        low, high = np.quantile(older, [0.01, 0.99])
+        novel = (newer < low) | (newer > high)
+    else:
+        novel = ~np.isin(newer, older) | (newer == len(column.vocabulary))
+    profile.novel = float(novel.mean())
+    return profile
 
 
 def check_columns(table: Table, columns: list[Column]) -> None:
@@ -163,32 +308,26 @@ def check_columns(table: Table, columns: list[Column]) -> None:
             warn(f"{where} is infinite or beyond 3.4e38 in {lost:,} rows. They are read as NULL.")
 
 
-def number_scores(column: Column, values: pa.Array, where: str) -> np.ndarray:
-    """Standardised and clipped, with NaN for NULL."""
-    numbers = to_numbers(values, where)
-    scores = (_compress(numbers, column.centre, column.knee) - column.mean) / column.scale
-    return scores.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS).astype(np.float32)
+def flags(codes: np.ndarray, code: int) -> np.ndarray:
+    """1 where `codes` are that one, NaN where they are NaN, and 0 elsewhere."""
+    return np.where(np.isnan(codes), np.nan, codes == code)
 
 
-def numbers_of_scores(column: Column, scores: np.ndarray) -> np.ndarray:
-    """The inverse of `number_scores`."""
-    numbers = scores.astype(float) * column.scale + column.mean
-    return numbers if column.knee is None else column.centre + column.knee * np.sinh(numbers)
+def decimals_of(numbers: np.ndarray) -> int | None:
+    """The fewest with which all `numbers` can be written, or None if that takes many."""
+    return next((d for d in range(_MOST_DECIMALS + 1) if (numbers.round(d) == numbers).all()), None)
 
 
-def category_codes(column: Column, values: pa.Array, where: str) -> np.ndarray:
-    """Places in the vocabulary. Any other value gets the next one, and NULL gets -1."""
-    strings = to_strings(values, where)
-    codes = pc.index_in(strings, value_set=pa.array(column.vocabulary, pa.large_string()))
-    codes = pc.if_else(strings.is_null(), -1, codes.fill_null(len(column.vocabulary)))
-    return codes.to_numpy().astype(np.int64)
+def null_shares_before(times: np.ndarray, nulls: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The share of `nulls` among the rows before each knot. The rows' `times` are sorted."""
+    counts = count_visible(times, knots)
+    return np.append(0, nulls.cumsum())[counts] / counts.clip(1)
 
 
-def date_fields(column: Column, values: pa.Array, where: str) -> np.ndarray:
-    """[cells, 7] as `calendar` gives them, with -1 for NULL."""
-    seconds = to_seconds(values, where)
-    null = seconds == NEVER
-    return np.where(null[:, None], -1, calendar(np.where(null, 0, seconds)))
+def commonest_first(strings: pa.Array) -> pa.Table:
+    """The distinct `values` that are not NULL, with their `counts`."""
+    counts = pa.Table.from_struct_array(strings.drop_null().value_counts())
+    return counts.sort_by([("counts", "descending"), ("values", "ascending")])
 
 
 def calendar(seconds: np.ndarray) -> np.ndarray:

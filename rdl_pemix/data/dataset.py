@@ -17,7 +17,6 @@ from rdl_pemix.data.manifests import (
     MANIFEST,
     SPLITS,
     DatasetManifest,
-    Strict,
     TaskManifest,
     read_yaml,
     write_yaml,
@@ -25,6 +24,7 @@ from rdl_pemix.data.manifests import (
 from rdl_pemix.data.provenance import IMPUTATION_RECORD, Provenance, read_provenance
 from rdl_pemix.data.times import parse_moment
 from rdl_pemix.errors import InputError, check_limit, is_address, listed
+from rdl_pemix.storage import Strict
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,12 @@
 """Column kinds: a deterministic guess, and each kind's values in one clean form."""
 
-import re
 from typing import Literal, get_args
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rdl_pemix.data.names import is_code_name
 from rdl_pemix.data.times import PER_SECOND, is_moment, is_text, null_mask
 from rdl_pemix.errors import InputError
 
@@ -15,21 +15,8 @@ KINDS: tuple[Kind, ...] = get_args(Kind)
 
 _MAX_GUESSED_CATEGORIES = 1000
 _FEW_CATEGORIES = 20
-_CODE_WORDS = {"id", "code", "type", "status", "category", "zip"}
 _ISO_DATE = r"^\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d(:?\d\d)?)?)?$"
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
-
-
-def words(name: str) -> list[str]:
-    """
-    >>> words("OwnerUserID"), words("order no.")
-    (['owner', 'user', 'id'], ['order', 'no'])
-    """
-    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
-
-
-def is_code_name(name: str) -> bool:
-    return bool(_CODE_WORDS.intersection(words(name)[-1:]))
 
 
 def is_list(kind: pa.DataType) -> bool:

@@ -3,12 +3,13 @@
 from collections import Counter
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 import yaml
-from pydantic import BaseModel, ConfigDict, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveInt
 
-from rdl_pemix.errors import InputError, explain_invalid
+from rdl_pemix.errors import InputError
+from rdl_pemix.storage import Parsed, Strict, validated
 
 SPLITS = ("train", "val", "test")
 MANIFEST = "manifest.yaml"
@@ -16,18 +17,6 @@ IMPORT_RECORD = "import.json"
 INJECTION_RECORD = "injection.json"
 GIVEN_LABELS = "given-labels.parquet"  # in a task's folder, and named in its `extra_files`
 ORIGINAL = "__original"  # ends the name of a column that holds part of a row's original key
-
-TaskType = Literal[
-    "regression",
-    "binary_classification",
-    "multiclass_classification",
-    "multilabel_classification",
-    "recommendation",
-]
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
 
 
 class TableManifest(Strict):
@@ -61,7 +50,7 @@ class Forecast(Strict):
 class TaskManifest(Strict):
     name: str
     kind: Literal["forecast", "autocomplete", "external"]
-    task_type: TaskType
+    task_type: str  # one of `TASK_TYPES`
     description: str | None = None
     entity_table: str | None = None
     entity_col: str | None = None
@@ -93,9 +82,6 @@ class TaskManifest(Strict):
         return bool(self.sql) or self.kind == "autocomplete"
 
 
-Parsed = TypeVar("Parsed", bound=BaseModel)
-
-
 class _UniqueKeyLoader(yaml.SafeLoader):
     """PyYAML would keep the last of two equal keys, and drop the first silently."""
 
@@ -105,14 +91,6 @@ class _UniqueKeyLoader(yaml.SafeLoader):
             if count > 1:
                 raise ValueError(f"{key!r} is given {count} times in one place. Merge them.")
         return node
-
-
-def validated(form: type[Parsed], content: Any, where: str, strict: bool = True) -> Parsed:
-    """`content` as a `form`, or an InputError that starts with `where` and names each field."""
-    try:
-        return form.model_validate(content, extra="forbid" if strict else "ignore")
-    except ValidationError as error:
-        raise InputError(f"{where}: {explain_invalid(error)}.") from error
 
 
 def read_yaml(path: Path, form: type[Parsed], strict: bool = True) -> Parsed:

@@ -2,8 +2,6 @@
 
 import re
 
-from rdl_pemix.data.kinds import words
-
 _RUN_ON = re.compile(r"(.{2,}?)(datetime|timestamp|date|time|code|id)(\d*)")
 _WHOLE_WORDS = re.compile(
     r"(update|candidate|mandate|validate|paid|valid|void|grid|fluid|liquid|solid|acid|bid|rapid"
@@ -13,6 +11,17 @@ _WHOLE_WORDS = re.compile(
 BIRTHS = {"dob", "birth", "born", "birthday", "birthdate"}
 _CODE_WORDS = {"id", "uid", "code", "sku", "isbn", "zip", "version"}
 _CODE_ENDINGS = {"key", "no", "nr", "ref"}  # alone, NO may be a gas
+_CLASS_WORDS = {"id", "code", "type", "status", "category", "zip"}
+_KEY_WORDS = {"uid", "uuid", "guid", "key", "ssn", "phone", "passport", "email", "iban"}
+_SERIAL_WORDS = {"number", "num", "no", "nr", "ref", "serial"}
+
+
+def words(name: str) -> list[str]:
+    """
+    >>> words("OwnerUserID"), words("order no.")
+    (['owner', 'user', 'id'], ['order', 'no'])
+    """
+    return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
 
 
 def name_parts(name: str) -> list[str]:
@@ -33,6 +42,21 @@ def names_a_code(name: str) -> bool:
     if last == "id" and words(name)[-1] != "id" and not name.isupper():
         return False  # Madrid
     return last in _CODE_WORDS or (bool(first) and last in _CODE_ENDINGS)
+
+
+def is_code_name(name: str) -> bool:
+    """Whether a column's name says that its whole numbers are categories."""
+    return bool(_CLASS_WORDS.intersection(words(name)[-1:]))
+
+
+def names_a_key(name: str) -> bool:
+    """Whether a column's name says that each value belongs to one thing or person."""
+    last = "".join(name_parts(name)[-1:])
+    return last in _KEY_WORDS or (last == "id" and names_a_code(name))
+
+
+def names_a_serial(name: str) -> bool:
+    return bool(_SERIAL_WORDS.intersection(name_parts(name)[-1:]))
 
 
 def squash(name: str) -> str:

@@ -4,12 +4,14 @@ import copy
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
+from rdl_pemix.cache import Memo, digest
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.files import read_parquet, size_in_memory
 from rdl_pemix.data.laplacian import undirected
@@ -43,6 +45,14 @@ class Table:
     time: np.ndarray | None
     # When each row became known: its own time or, in a timeless table, one from its links.
     known_from: np.ndarray = field(init=False)
+    memo: Memo = field(init=False, default_factory=Memo)  # of what depends on this table alone
+
+    @classmethod
+    def of_times(cls, name: str, size: int, time: np.ndarray | None) -> "Table":
+        """Rows without keys or cells, which are known from their `time`."""
+        table = cls(name, pa.table({"": pa.nulls(size)}), TableManifest(), None, time)
+        table.known_from = np.zeros(size, np.int64) if time is None else time
+        return table
 
     def __len__(self) -> int:
         return int(self.data.num_rows)
@@ -71,11 +81,12 @@ class Table:
         """A copy with other cells in the same rows."""
         twin = copy.copy(self)
         twin.data = data
+        twin.memo = Memo()
         return twin
 
     def without(self, cells: Mapping[str, np.ndarray]) -> "Table":
         """A copy in which the marked cells of some columns are NULL."""
-        twin = copy.copy(self)
+        twin = self.holding(self.data)
         for name, mask in cells.items():
             # Chunk by chunk, since one array of plain text cannot pass 2 GiB.
             chunks = self.data[name].chunks
@@ -122,6 +133,20 @@ class Table:
 class Database:
     tables: dict[str, Table]
     links: list[Link]
+    memo: Memo = field(init=False, default_factory=Memo)  # so that runs can share their work
+
+    def link(self, child: str, column: str) -> Link:
+        return next(link for link in self.links if (link.child, link.column) == (child, column))
+
+    @cached_property
+    def digest(self) -> str:
+        """What tells this database from any other."""
+        parts: list[Any] = []
+        for name, table in self.tables.items():
+            parts += [name, table.spec.model_dump_json(), table.data, table.known_from]
+        for link in self.links:
+            parts += [link.child, link.column, link.parent, link.parent_rows]
+        return digest(parts)
 
     @property
     def is_dated(self) -> bool:

@@ -1,4 +1,4 @@
-"""What a question may see. The sampler, the aggregates, the candidates and the cells all ask here.
+"""The one rule of time: a query sees the rows that are known before its horizon.
 
 A row is known from its own time or, in a timeless table, from that of its links: see
 `Table.known_from`. The functions on times take NumPy arrays or tensors alike.
@@ -24,8 +24,13 @@ class Queries(NamedTuple):
 
 
 def ask(rows: np.ndarray, times: np.ndarray, until: int = NEVER) -> Queries:
-    """Questions that see the rows known before their own time, and none known after `until`."""
+    """Queries that see the rows known before their own time, and none known after `until`."""
     return Queries(rows, times, times.clip(max=until + 1))
+
+
+def at_any_time(rows: np.ndarray, times: np.ndarray) -> Queries:
+    """Queries whose horizon is infinite, so that they see every row."""
+    return Queries(rows, times, np.full(len(rows), NEVER + 1))
 
 
 def last_visible(horizons: Any) -> Any:
@@ -55,11 +60,11 @@ def visible_parents(parent: Table, rows: np.ndarray, horizons: np.ndarray) -> np
     return np.where(is_visible(np.append(parent.time, 0)[rows], horizons), rows, -1)
 
 
-def is_not_yet_created(entities: Table, asked: Queries, own_row: bool) -> np.ndarray:
+def is_not_yet_created(entities: Table, queries: Queries, own_row: bool) -> np.ndarray:
     """Whose own row may not be read. With `own_row`, one dated at the very time may."""
     if entities.time is None:
-        return np.zeros(len(asked.rows), bool)
-    return ~is_visible(entities.time[asked.rows], asked.times + own_row)
+        return np.zeros(len(queries.rows), bool)
+    return ~is_visible(entities.time[queries.rows], queries.times + own_row)
 
 
 def dates_known_from(table: Table, column: str) -> np.ndarray:

@@ -12,12 +12,13 @@ from relbench import base
 from relbench.load import RelBenchDataset
 
 from rdl_pemix.data.dataset import Dataset, Task
-from rdl_pemix.data.manifests import SPLITS, DatasetManifest, TableManifest, TaskManifest, validated
+from rdl_pemix.data.manifests import SPLITS, DatasetManifest, TableManifest, TaskManifest
 from rdl_pemix.data.tables import plain
 from rdl_pemix.data.times import DAY, NEVER, format_moment, parse_moment, to_seconds
 from rdl_pemix.errors import InputError, warn
 from rdl_pemix.sources.dating import SPLIT_QUANTILES
 from rdl_pemix.sources.frames import arrow_tables, write_table
+from rdl_pemix.storage import validated
 
 _ENTITY_FIELDS = ("entity_table", "entity_col", "target_col", "time_col")
 _RANKING_FIELDS = (

@@ -86,8 +86,9 @@ def _label_table(task: BoundTask, split: str) -> pd.DataFrame:
     used = task.worth_storing(split, labels)
     labels = labels.select(used)
     values = task.label_column(split)[0].filter(used).to_pandas()
-    if target.task_type in ("regression", "binary_classification") and not task.coding.classes:
-        values = labels.values.astype(float if target.task_type == "regression" else int)
+    plain = task.task_type.plain(labels.values)
+    if plain is not None and not task.coding.classes:
+        values = plain
     elif task.items is not None:
         items = _ids(task.items, target.target_col)
         names = items.iloc[:, 0].tolist() if items.shape[1] == 1 else items.to_dict("records")

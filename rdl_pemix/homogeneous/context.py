@@ -12,7 +12,7 @@ from rdl_pemix.imputing.imputer import hiding, screening
 from rdl_pemix.imputing.imputer.columns import describe
 from rdl_pemix.imputing.imputer.formulas import find_formulas
 from rdl_pemix.imputing.imputer.hiding import lose_like_gaps
-from rdl_pemix.imputing.imputer.numbers import Guide, NumberModel
+from rdl_pemix.imputing.imputer.numbers import FeatureHints, NumberModel
 
 _STEPS = 8
 
@@ -79,9 +79,9 @@ def learn(
     targets = y[parts.train[:_SAMPLE]]
     ranks = screening.as_targets(targets, False)[:, 0]
     strongest = screening.complementary(some, ranks, _MIXED_FEATURES)
-    guide = Guide((), strongest, find_formulas(some, targets))
-    model = NumberModel.fit(x, y, parts, guide, column.nearest_possible, gaps=x[:0])[0]
-    return lambda evidence: column.nearest_possible(model.centre(evidence.astype(float)))
+    hints = FeatureHints((), strongest, find_formulas(some, targets))
+    model = NumberModel.fit(x, y, parts, hints, column.domain.nearest, gaps=x[:0])[0]
+    return lambda evidence: column.domain.nearest(model.centre(evidence.astype(float)))
 
 
 def fill_nodes(x: np.ndarray, graph: sp.csr_array, seed: int) -> np.ndarray:

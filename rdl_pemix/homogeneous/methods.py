@@ -5,8 +5,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from rdl_pemix.data.manifests import Strict, validated
 from rdl_pemix.errors import require_known
+from rdl_pemix.storage import Strict, validated
 
 
 class GraphSettings(Strict):

@@ -1,5 +1,6 @@
 """`Imputer`: the imputer of `impute`, for DataFrames and scikit-learn pipelines."""
 
+import base64
 import copy
 import json
 from collections.abc import Collection, Mapping
@@ -14,7 +15,6 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from rdl_pemix.access import OPEN, Access
-from rdl_pemix.data.manifests import validated
 from rdl_pemix.data.provenance import FRAME_MARK, Provenance
 from rdl_pemix.data.tables import Database
 from rdl_pemix.data.times import NEVER
@@ -23,13 +23,15 @@ from rdl_pemix.imputing.copies import frames
 from rdl_pemix.imputing.copies.originals import declared_kinds
 from rdl_pemix.imputing.imputer.concealing import pseudonyms, renamed, revealed
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled
-from rdl_pemix.imputing.imputer.memory import Memory
+from rdl_pemix.imputing.imputer.encoding import Memory
+from rdl_pemix.imputing.imputer.evidence import is_adjacent
 from rdl_pemix.imputing.imputer.plan import Request, check_count, chosen
-from rdl_pemix.imputing.imputer.stored import Stored
 from rdl_pemix.imputing.record import make_record, uncertainty_table
+from rdl_pemix.migrations.imputers import from_format_1
 from rdl_pemix.outputs import staged
 from rdl_pemix.report.filling import ImputationReport
 from rdl_pemix.sources.schema_file import SchemaFile, SchemaLike, read_schema
+from rdl_pemix.storage import State, Stored, as_json, checksum, pack, read_arrays, unpack, validated
 
 Tables: TypeAlias = Mapping[str, pd.DataFrame] | pd.DataFrame | np.ndarray
 
@@ -124,26 +126,15 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         model = renamed(self.fitted_.model, self._pseudonyms)
         changes = {"model": model, "record": _renamed_record(self.fitted_.record, model)}
+        content, tensors = pack(self.fitted_.model_copy(update=changes).model_dump())
+        content["safetensors"] = base64.b64encode(tensors).decode()
         with staged(path, overwrite, access=self._access) as draft:
-            draft.write_text(self.fitted_.model_copy(update=changes).model_dump_json(), "utf-8")
+            draft.write_text(as_json(content), "utf-8")
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
         """The imputer that `save` wrote to `path`."""
-        try:
-            content = json.loads(Path(path).expanduser().read_bytes())
-            version = content["format_version"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise InputError(
-                f"{path} is not a whole imputer ({error}). Pass a file from `save`."
-            ) from error
-        if version not in (1, _FORMAT_VERSION):
-            raise InputError(
-                f"{path} has format {version}, and this release of rdl-pemix reads imputers of "
-                f"formats 1 and {_FORMAT_VERSION}. Pass a file from `save`, or upgrade rdl-pemix."
-            )
-        # Format 1 lacks only fields whose defaults make it fill as it did.
-        fitted = validated(_Fitted, content | {"format_version": _FORMAT_VERSION}, str(path))
+        fitted = validated(_Fitted, _read(path), str(path))
         return cls(**fitted.settings)._adopt(fitted, {}, Access.of([Path(path).expanduser()]))
 
     def __sklearn_tags__(self) -> Any:
@@ -192,7 +183,8 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             model=model,
         )
         if lone and any(
-            m.orders or any(f.step for f in m.features) for m in model.tables[_LONE].models.values()
+            m.orders or any(map(is_adjacent, m.features))
+            for m in model.tables[_LONE].models.values()
         ):
             fitted.memory = Memory.of(model.encode(database)[_LONE])
         filled, unfilled = model.fill(database, fitted.memory)
@@ -248,6 +240,28 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         if isinstance(X, Mapping):
             return copies
         return copies[_LONE] if isinstance(X, pd.DataFrame) else copies[_LONE].to_numpy(copy=True)
+
+
+def _read(path: str | Path) -> State:
+    """A saved imputer, in today's format whichever release wrote it."""
+    try:
+        content = json.loads(Path(path).expanduser().read_bytes())
+        version = content["format_version"]
+        if version == 1:
+            return from_format_1(content)
+        if version == _FORMAT_VERSION:
+            tensors = base64.b64decode(content.pop("safetensors"))
+            if content.pop("sha256") != checksum(tensors):
+                raise ValueError("its arrays are damaged")
+            return unpack(content, read_arrays(tensors))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is not a whole imputer ({error}). Pass a file from `save`."
+        ) from error
+    raise InputError(
+        f"{path} has format {version}, and this release of rdl-pemix reads imputers of "
+        f"formats 1 and {_FORMAT_VERSION}. Pass a file from `save`, or upgrade rdl-pemix."
+    )
 
 
 def _frames(X: Tables) -> dict[str, pd.DataFrame]:
@@ -321,7 +335,7 @@ def _renamed_record(record: dict[str, Any], model: DatabaseModel) -> dict[str, A
     for row in record["columns"]:
         (column,) = (c for c in model.tables[row["table"]].columns if c.name == row["column"])
         if shown := row["distribution"].get("labels"):
-            row["distribution"]["labels"] = column.labels[: len(shown)]
+            row["distribution"]["labels"] = column.vocabulary[: len(shown)]
     return record
 
 

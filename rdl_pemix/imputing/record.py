@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from rdl_pemix.data.columns import Column
 from rdl_pemix.data.provenance import FORMAT_VERSION
 from rdl_pemix.data.tables import Database, Table
 from rdl_pemix.data.times import null_mask
 from rdl_pemix.imputing.imputer.column_model import ColumnModel, Fills
-from rdl_pemix.imputing.imputer.columns import Column
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled, Unfilled
 from rdl_pemix.imputing.imputer.numbers import NumberModel
 from rdl_pemix.imputing.imputer.plan import ruled_out
@@ -70,15 +70,15 @@ def _distribution(column: Column, cells: np.ndarray, fills: np.ndarray) -> dict[
     """Counts of the observed and the filled values: between `edges`, or under `labels`."""
     both = {"observed": cells[~np.isnan(cells)], "filled": fills}
     if column.kind == "categorical":
-        shown = min(len(column.labels), _CATEGORIES)
+        shown = min(len(column.vocabulary), _CATEGORIES)
         counts = {
             n: np.bincount(v.clip(max=shown).astype(int), minlength=shown + 1)
             for n, v in both.items()
         }
-        return {"labels": column.labels[:shown]} | {n: c.tolist() for n, c in counts.items()}
+        return {"labels": column.vocabulary[:shown]} | {n: c.tolist() for n, c in counts.items()}
     low, high = np.quantile(np.concatenate(list(both.values())), [0.005, 0.995], method="nearest")
     edges = np.linspace(low, max(high, low + max(abs(low) * 1e-6, 1e-9)), _BINS + 1)
-    if column.decimals == 0 or (column.listed and not (column.levels % 1).any()):
+    if column.domain.precision == 0:
         width = np.ceil((high - low + 1) / _BINS)  # as many whole numbers in every bin
         edges = low - 0.5 + width * np.arange(np.ceil((high - low + 1) / width) + 1)
     counts = {n: np.histogram(v.clip(low, high), edges)[0] for n, v in both.items()}

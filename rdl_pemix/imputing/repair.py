@@ -1,144 +1,118 @@
 """A database with the cells that an outage took filled in, and its native NULLs left alone."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rdl_pemix.data.columns import SPREAD, Column, numbers_of_scores
+from rdl_pemix.context.schema import Schema, TableSpec
+from rdl_pemix.data.columns import SPREAD, Column
 from rdl_pemix.data.kinds import to_numbers, to_strings
 from rdl_pemix.data.tables import Database, Table
-from rdl_pemix.features.schema import Schema, TableSpec
-from rdl_pemix.features.variables import cell_codes
 from rdl_pemix.imputing.carry import CarryFiller
 from rdl_pemix.imputing.context_filler import ContextFiller
-from rdl_pemix.imputing.filler import Fill, Filler, Gap, Scope
-from rdl_pemix.imputing.native import NativeNulls
+from rdl_pemix.imputing.filler import Fill, Gap, Gaps, Scope
+from rdl_pemix.missingness.drift import outage_rates
 from rdl_pemix.missingness.injection import Masks
 from rdl_pemix.settings import FillSettings
+from rdl_pemix.storage import Stored
 from rdl_pemix.tasks.labels import Target
 
-_FILLERS: dict[str, type[ContextFiller] | type[CarryFiller]] = {
-    "context": ContextFiller,
-    "carry": CarryFiller,
-}
 _ROW_SPREAD = "(spread of fills)"
+_CERTAIN = 1e9  # a rate above 1 outweighs any chance of a native NULL
 
 
 class Repaired(NamedTuple):
-    database: Database
+    tables: dict[str, Table]  # those that differ
     rows: dict[tuple[str, str], np.ndarray]  # those that were filled, by table and column
 
 
-@dataclass(frozen=True, eq=False)
-class Repair:
-    scope: Scope
-    filler: Filler
-    natives: dict[str, dict[str, NativeNulls]]
+class Repair(Stored):
+    filler: ContextFiller | CarryFiller
 
     @classmethod
     def fit(
         cls, database: Database, schema: Schema, target: Target, cut: int, settings: FillSettings
     ) -> Self:
         """From the rows known before `cut`, of the columns that `schema` reads."""
-        scope = _scope(schema, target)
-        filler = _FILLERS[settings.fill].fit(database, scope, cut, settings)
-        natives: dict[str, dict[str, NativeNulls]] = {}
-        for name, columns in filler.columns().items():
-            table = database.tables[name]
-            own = (c for c in scope.columns[name] if c.name in columns)
-            natives[name] = {c.name: NativeNulls.fit(table, _nulls(table, c), cut) for c in own}
-        return cls(scope, filler, natives)
+        filler = ContextFiller if settings.fill == "context" else CarryFiller
+        return cls(filler=filler.fit(database, Scope.of(schema, target), cut, settings))
 
     def with_spreads(self, schema: Schema) -> Schema:
         """The schema with the spread of each fill for the encoders, and each row's mean spread for
         the aggregates. A spread is 0 where nothing was filled."""
         if not isinstance(self.filler, ContextFiller):
             return schema
-
-        def spreads(*names: str) -> list[Column]:
-            return [Column(name=name, kind="numerical", spread=True) for name in names]
-
-        tables = {
-            name: TableSpec(
-                dated=spec.dated,
-                columns=spec.columns + spreads(*map(_spread_name, self.natives.get(name, ()))),
-            )
-            for name, spec in schema.tables.items()
-        }
-        events = {
-            name: columns + spreads(_ROW_SPREAD) * (name in self.natives)
-            for name, columns in schema.event_columns.items()
-        }
+        tables = dict(schema.tables)
+        events = dict(schema.event_columns)
+        for name, fillable in self.filler.columns().items():
+            if name in tables:
+                spreads = [_spread_column(column + SPREAD) for column in fillable]
+                columns = tables[name].columns + spreads
+                tables[name] = TableSpec(dated=tables[name].dated, columns=columns)
+            if name in events:
+                events[name] = [*events[name], _spread_column(_ROW_SPREAD)]
         return schema.model_copy(update={"tables": tables, "event_columns": events})
 
-    def apply(self, database: Database, lost: Masks | None = None) -> Repaired:
+    def apply(
+        self, database: Database, schema: Schema, target: Target, lost: Masks | None = None
+    ) -> Repaired:
         """Fill what seems lost or, to train on a simulated outage, what is known to be `lost`."""
-        gaps: dict[str, dict[str, Gap]] = {}
-        for name, natives in self.natives.items():
-            table = database.tables[name]
-            for column in (c for c in self.scope.columns[name] if c.name in natives):
-                if lost is None:
-                    null = _nulls(table, column)
-                    horizons = self.scope.horizons(table)
-                    rates = natives[column.name].outage_rate(table, null, horizons)
-                else:  # a rate above 1 outweighs any chance of a native NULL
-                    rates = 1e9 * lost.get(name, {}).get(column.name, np.zeros(len(table)))
-                if rates.any():
-                    gaps.setdefault(name, {})[column.name] = Gap(rates, natives[column.name].usual)
-        fills = self.filler.fill(database, gaps)
-        tables = {n: self._filled(database.tables[n], fills.get(n, {})) for n in self.natives}
-        rows = {(n, c): fill.rows for n, own in fills.items() for c, fill in own.items()}
-        return Repaired(Database(database.tables | tables, database.links), rows)
-
-    def state(self) -> dict[str, Any]:
-        """Arrays and JSON values."""
-        natives = {
-            n: {c: v.model_dump() for c, v in own.items()} for n, own in self.natives.items()
+        scope = Scope.of(schema, target)
+        fillable = {
+            name: [column for column in scope.columns[name] if column.name in names]
+            for name, names in self.filler.columns().items()
         }
-        return {"natives": natives, **self.filler.state()}
-
-    @classmethod
-    def restore(cls, state: Mapping[str, Any], schema: Schema, target: Target, fill: str) -> Self:
-        scope = _scope(schema, target)
-        own = dict(state)
-        natives = {
-            name: {column: NativeNulls(**fields) for column, fields in columns.items()}
-            for name, columns in own.pop("natives").items()
+        gaps = {}
+        for name, columns in fillable.items():
+            if of_table := _gaps(database.tables[name], columns, scope, lost):
+                gaps[name] = of_table
+        fills = self.filler.fill(database, scope, gaps)
+        tables = {
+            name: _filled(database.tables[name], columns, fills.get(name, {}))
+            for name, columns in fillable.items()
+            if name in fills or _reads_spreads(schema, name)
         }
-        return cls(scope, _FILLERS[fill].restore(scope, own), natives)
-
-    def _filled(self, table: Table, fills: Mapping[str, Fill]) -> Table:
-        columns = dict(zip(table.data.column_names, table.data.columns, strict=True))
-        total = np.zeros(len(table), np.float32)
-        for column in (
-            c for c in self.scope.columns[table.name] if c.name in self.natives[table.name]
-        ):
-            spread = np.zeros(len(table), np.float32)
-            if fill := fills.get(column.name):
-                columns[column.name] = _with_fill(table, column, fill)
-                spread[fill.rows] = fill.spreads
-            columns[_spread_name(column.name)] = spread
-            total += spread / len(self.natives[table.name])
-        return table.holding(pa.table(columns | {_ROW_SPREAD: total}))
+        rows = {(name, column): fill.rows for name in fills for column, fill in fills[name].items()}
+        return Repaired(tables, rows)
 
 
-def _scope(schema: Schema, target: Target) -> Scope:
-    strict = [target.entity_table]
-    if target.autocomplete:
-        strict += [parent for child, _, parent in schema.links if child == target.entity_table]
-    return Scope({n: [c for c in own if not c.spread] for n, own in schema.columns.items()}, strict)
+def _spread_column(name: str) -> Column:
+    return Column(name=name, kind="numerical", spread=True)
 
 
-def _spread_name(column: str) -> str:
-    return column + SPREAD
+def _reads_spreads(schema: Schema, name: str) -> bool:
+    return any(column.spread for column in schema.columns[name])
 
 
-def _nulls(table: Table, column: Column) -> np.ndarray:
-    return np.isnan(cell_codes(table, column))
+def _gaps(table: Table, columns: list[Column], scope: Scope, lost: Masks | None) -> Gaps:
+    gaps = {}
+    for column in columns:
+        if lost is not None:
+            rates = _CERTAIN * lost.get(table.name, {}).get(column.name, np.zeros(0))
+        elif (null := np.isnan(column.scores_in(table))).any():
+            rates = outage_rates(column.profile, table, null, scope.horizons(table))
+        else:
+            continue
+        if rates.any():
+            gaps[column.name] = Gap(rates, column.profile.null_share)
+    return gaps
+
+
+def _filled(table: Table, columns: list[Column], fills: Mapping[str, Fill]) -> Table:
+    """With the `fills`, and with the spread of each of the fillable `columns`."""
+    data = dict(zip(table.data.column_names, table.data.columns, strict=True))
+    mean_spread = np.zeros(len(table), np.float32)
+    for column in columns:
+        spread = np.zeros(len(table), np.float32)
+        if fill := fills.get(column.name):
+            data[column.name] = _with_fill(table, column, fill)
+            spread[fill.rows] = fill.spreads
+        data[column.name + SPREAD] = spread
+        mean_spread += spread / len(columns)
+    return table.holding(pa.table(data | {_ROW_SPREAD: mean_spread}))
 
 
 def _with_fill(table: Table, column: Column, fill: Fill) -> pa.Array:
@@ -146,7 +120,7 @@ def _with_fill(table: Table, column: Column, fill: Fill) -> pa.Array:
     where = f"{table.name}.{column.name}"
     if column.kind == "numerical":
         numbers = to_numbers(values, where)
-        numbers[fill.rows] = numbers_of_scores(column, fill.values)
+        numbers[fill.rows] = column.numbers_of(fill.values)
         return pa.array(numbers, from_pandas=True)
     codes = np.full(len(table), -1)
     codes[fill.rows] = fill.values

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 from rdl_pemix.data import sql
-from rdl_pemix.data.kinds import is_code_name
+from rdl_pemix.data.names import is_code_name
 from rdl_pemix.data.sql import Workspace, quote
 from rdl_pemix.data.tables import plain
 from rdl_pemix.data.times import format_moment

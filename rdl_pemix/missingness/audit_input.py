@@ -11,7 +11,7 @@ from rdl_pemix.data.manifests import ORIGINAL
 from rdl_pemix.data.sql import Workspace, quote
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.sources import spellings
-from rdl_pemix.sources.dating import TIME, dated_views, is_dated, settle_split_dates
+from rdl_pemix.sources.dating import TIME, dated_views, settle_split_dates
 from rdl_pemix.sources.files import parquet_view
 from rdl_pemix.sources.proposal import linked_views, propose_types
 from rdl_pemix.sources.readers import open_source
@@ -106,7 +106,7 @@ def from_source(location: Any, space: Workspace, schema: SchemaFile) -> AuditInp
             table.primary_key,
             table.foreign_keys,
             table.time,
-            is_dated(table),
+            table.is_dated,
         )
     cuts = settle_split_dates(source, dated)
     return AuditInput(schema.name or source.name, space, tables, cuts, False, source.access)

@@ -10,9 +10,9 @@ import scipy.sparse as sp
 from scipy.special import bdtrc, chdtrc  # scipy.stats would take a second to import
 
 from rdl_pemix.data.kinds import is_number, to_numbers, to_strings
-from rdl_pemix.data.manifests import Strict
 from rdl_pemix.data.names import names_a_code
 from rdl_pemix.data.times import is_moment
+from rdl_pemix.storage import Strict
 
 SAMPLE_ROWS = 50_000
 MOST_VALUES = 200

@@ -13,8 +13,9 @@ import pyarrow as pa
 import scipy.sparse as sp
 
 from rdl_pemix.data.dataset import Dataset
-from rdl_pemix.data.kinds import is_code_name, is_list, is_number, to_numbers, to_strings, to_tags
+from rdl_pemix.data.kinds import is_list, is_number, to_numbers, to_strings, to_tags
 from rdl_pemix.data.manifests import SPLITS
+from rdl_pemix.data.names import is_code_name
 from rdl_pemix.data.tables import Database, RowGraph, Table
 from rdl_pemix.data.times import NEVER, is_moment, null_mask, to_seconds
 from rdl_pemix.errors import InputError, require_known

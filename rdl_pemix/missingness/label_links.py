@@ -14,7 +14,6 @@ from rdl_pemix.missingness.audit_input import AuditedTable, AuditInput
 from rdl_pemix.sources.dating import TIME
 from rdl_pemix.tasks.bound_task import BoundTask, follows_imports
 
-_MAX_CLASSES = 10
 _ROW = "__row__"
 
 
@@ -64,7 +63,7 @@ def _register_labels(subject: AuditInput, task: BoundTask) -> tuple[int, list[st
     """Make the relation `labels`, with numbers y0, y1, ... Returns its size, and their names."""
     labels = task.read("train")
     labels = labels.select(labels.known)
-    numbers = _as_numbers(task, labels.values)
+    numbers = task.task_type.as_numbers(labels.values, task.coding.classes)
     # A label without a time sees every row.
     times = labels.times if task.target.time_col else np.full(len(labels), 2**40)
     columns = {
@@ -74,24 +73,6 @@ def _register_labels(subject: AuditInput, task: BoundTask) -> tuple[int, list[st
     }
     subject.space.connection.register("labels", pa.table(columns))
     return len(labels), list(numbers)
-
-
-def _as_numbers(task: BoundTask, values: np.ndarray) -> dict[str | None, np.ndarray]:
-    """A label that is no number gives a 0 or 1 for each of its commonest classes, or its length."""
-    kind = task.target.task_type
-    classes = task.coding.classes
-    if kind == "recommendation":
-        return {"the number of items": np.array([len(items) for items in values])}
-    if kind == "regression" or (kind == "binary_classification" and not classes):
-        return {None: values}
-    if kind == "binary_classification":
-        return {repr(classes[-1]): values}
-    several = kind == "multilabel_classification"
-    sizes = values.sum(0) if several else np.bincount(values)
-    return {
-        repr(classes[code]): values[:, code] if several else values == code
-        for code in np.argsort(-sizes, kind="stable")[:_MAX_CLASSES]
-    }
 
 
 def _correlate(

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import minimize, nnls
 from scipy.special import expit, log_softmax, logit, softmax
 
-from rdl_pemix.data.manifests import Strict
-from rdl_pemix.tasks.task_types import Output
+from rdl_pemix.storage import Strict
+from rdl_pemix.tasks.task_types import TaskType
 
 _SUREST = 1e-7
 _STEEPEST = 6.0  # log slope
@@ -28,15 +28,15 @@ class Calibration(Strict):
     exclusive: bool
 
     @classmethod
-    def fit(cls, output: Output, labels: np.ndarray, found: np.ndarray) -> Self | None:
+    def fit(cls, task_type: TaskType, labels: np.ndarray, predictions: np.ndarray) -> Self | None:
         """None for a task without probabilities. Few labels change little."""
-        if not output.task_type.endswith("classification"):
+        if not task_type.probabilities:
             return None
         step = len(labels) // _MOST_ROWS + 1
         labels = labels[::step]
-        found = found[::step].reshape(-1, output.width)
-        if output.task_type == "multiclass_classification":
-            logs = np.log(found[labels >= 0].clip(_SUREST))
+        predictions = predictions[::step].reshape(-1, task_type.width)
+        if task_type.probabilities == "exclusive":
+            logs = np.log(predictions[labels >= 0].clip(_SUREST))
             truth = labels[labels >= 0, None]
 
             def loss(x: np.ndarray) -> float:
@@ -44,14 +44,14 @@ class Calibration(Strict):
                 return -chosen.sum() + _PRIOR_PRECISION * x @ x / 2
 
             return cls(slopes=np.exp(minimize(loss, [0.0]).x).tolist(), shifts=[], exclusive=True)
-        columns = zip(_logits(found).T, labels.reshape(found.shape).T, strict=True)
+        columns = zip(_logits(predictions).T, labels.reshape(predictions.shape).T, strict=True)
         slopes, shifts = np.array([_platt(*pair) for pair in columns]).T.tolist()
         return cls(slopes=slopes, shifts=shifts, exclusive=False)
 
-    def apply(self, found: np.ndarray) -> np.ndarray:
+    def apply(self, predictions: np.ndarray) -> np.ndarray:
         if self.exclusive:
-            return softmax(self.slopes[0] * np.log(found.clip(1e-300)), 1)
-        return expit(np.array(self.slopes) * _logits(found) + np.array(self.shifts))
+            return softmax(self.slopes[0] * np.log(predictions.clip(1e-300)), 1)
+        return expit(np.array(self.slopes) * _logits(predictions) + np.array(self.shifts))
 
 
 class ConformalIntervals(Strict):
@@ -69,21 +69,21 @@ class ConformalIntervals(Strict):
     labels: int | None = None  # of validation; format 2 did not record it
 
     @classmethod
-    def fit(cls, output: Output, labels: np.ndarray, found: np.ndarray) -> Self | None:
+    def fit(cls, task_type: TaskType, labels: np.ndarray, predictions: np.ndarray) -> Self | None:
         """None for any other type of task."""
-        if output.task_type != "regression":
+        if not task_type.is_number:
             return None
-        gaps = labels - found
-        above = found - found.min()
+        gaps = labels - predictions
+        above = predictions - predictions.min()
         base, slope = nnls(np.column_stack([np.ones(len(gaps)), above]), np.abs(gaps))[0]
         base = max(base, 0.1 * np.abs(gaps).mean(), 1e-12)
         shares = np.linspace(0, 1, min(_BINS, len(gaps) // _BIN_ROWS) + 1)[1:-1]
-        edges = _full_ranges(np.quantile(found, shares, method="lower"), found)
+        edges = _full_ranges(np.quantile(predictions, shares, method="lower"), predictions)
         scaled = gaps / (base + slope * above)
-        bins = np.searchsorted(edges, found)
+        bins = np.searchsorted(edges, predictions)
         return cls(
-            floor=0 if min(output.low, labels.min()) >= 0 else None,
-            lowest=found.min(),
+            floor=0 if min(task_type.low, labels.min()) >= 0 else None,
+            lowest=predictions.min(),
             size=(base, slope),
             edges=edges.tolist(),
             labels=len(labels),
@@ -97,14 +97,14 @@ class ConformalIntervals(Strict):
         """Whether there were enough labels for an interval of this `level`."""
         return self.labels is None or self.labels >= labels_for_interval(level)
 
-    def interval(self, found: np.ndarray, level: float) -> np.ndarray:
+    def interval(self, predictions: np.ndarray, level: float) -> np.ndarray:
         """[2, predictions] the ends between which a `level` share of validation's labels lay."""
         ends = [(1 - level) / 2, (1 + level) / 2]
-        by_bin = np.array([np.interp(ends, _LEVELS, own) for own in self.quantiles])
-        sizes = self.size[0] + self.size[1] * (found - self.lowest).clip(0)
-        low, high = found + sizes * by_bin[np.searchsorted(self.edges, found)].T
+        by_bin = np.array([np.interp(ends, _LEVELS, quantiles) for quantiles in self.quantiles])
+        sizes = self.size[0] + self.size[1] * (predictions - self.lowest).clip(0)
+        low, high = predictions + sizes * by_bin[np.searchsorted(self.edges, predictions)].T
         floor = -np.inf if self.floor is None else self.floor
-        return np.stack([np.minimum(low.clip(floor), found), np.maximum(high, found)])
+        return np.stack([np.minimum(low.clip(floor), predictions), np.maximum(high, predictions)])
 
 
 def labels_for_interval(level: float) -> int:

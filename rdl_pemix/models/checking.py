@@ -14,10 +14,9 @@ from rdl_pemix.data.times import DAY
 from rdl_pemix.data.visibility import ask
 from rdl_pemix.datasets.demo import write_demo
 from rdl_pemix.errors import DataWarning, require_known
-from rdl_pemix.features.derived import Derived
 from rdl_pemix.models.estimators.methods import MethodLike, resolve
 from rdl_pemix.models.estimators.protocol import Resources
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.splits import Splits
 from rdl_pemix.models.training import Trained, fit_method
 from rdl_pemix.outputs import scratch_folder
@@ -57,29 +56,29 @@ def check_predictor(
         (_, again) = fit()
         (_, blind) = fit(other_future=True)
         moment = splits.task.test_time
-        inputs = _at_two_times(splits, trained, moment)
-        found = trained.predict(inputs)
-        early = inputs.asked.times == moment
-        backwards = np.arange(len(inputs))[::-1]
-        changed = replace(inputs, source=Derived(_with_other_future(splits.data.database, moment)))
-        apart = [trained.predict(inputs.select(part)) for part in np.array_split(backwards, 5)]
+        examples = _at_two_times(splits, trained, moment)
+        predictions = trained.predict(examples)
+        early = examples.queries.times == moment
+        backwards = np.arange(len(examples))[::-1]
+        changed = replace(examples, source=_with_other_future(splits.database, moment))
+        apart = [trained.predict(examples.only(part)) for part in np.array_split(backwards, 5)]
         failures = {
             "One seed gave two results. Draw all random numbers from the seed that fit is given.": (
-                again.predict(inputs), found
+                again.predict(examples), predictions
             ),
             "It leaks: rows dated from the validation cut on changed what it learned.": (
-                blind.predict(inputs), again.predict(inputs)
+                blind.predict(examples), again.predict(examples)
             ),
             "It leaks: rows dated at or after an example's time changed its prediction. Read only "
             "rows whose time is below the example's horizon.": (
-                trained.predict(changed)[early], found[early]
+                trained.predict(changed)[early], predictions[early]
             ),
             "A prediction depends on the other examples in its batch, or on their order. Fit "
             "scalers and statistics in fit, and not in predict.": (
-                np.concatenate(apart), found[backwards]
+                np.concatenate(apart), predictions[backwards]
             ),
         }  # fmt: skip
-    scale = _TOLERANCE * np.abs(found).max()
+    scale = _TOLERANCE * np.abs(predictions).max()
     failed = [text for text, (a, b) in failures.items() if np.abs(a - b).max() > scale]
     if failed:
         # Without one result to a seed, two fits cannot be compared.
@@ -94,16 +93,16 @@ def _splits(folder: Path, task: str, other_future: bool) -> Splits:
     val = splits.labels["val"]
     splits.labels["val"] = val.select(val.times == cut)
     if other_future:
-        splits.data = Derived(_with_other_future(splits.data.database, cut))
+        splits.database = _with_other_future(splits.database, cut)
     return splits
 
 
-def _at_two_times(splits: Splits, trained: Trained, moment: int) -> Inputs:
+def _at_two_times(splits: Splits, trained: Trained, moment: int) -> Examples:
     """With later examples beside them, the earlier ones' future is within a method's reach."""
-    test = splits.inputs("test", trained.basis, "rolling")
-    rows = np.unique(test.asked.rows)
-    asked = ask(np.tile(rows, 2), np.repeat([moment, moment + 120 * DAY], len(rows)))
-    return replace(test, asked=asked, kept=False)
+    test = splits.examples("test", trained.preprocessor, "rolling")
+    rows = np.unique(test.queries.rows)
+    queries = ask(np.tile(rows, 2), np.repeat([moment, moment + 120 * DAY], len(rows)))
+    return replace(test, queries=queries, shared=False)
 
 
 def _with_other_future(database: Database, since: int) -> Database:

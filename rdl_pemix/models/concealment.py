@@ -1,28 +1,29 @@
 """A model's description without the values that may name a person, and with them again."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rdl_pemix.context.schema import Schema
 from rdl_pemix.data.columns import Column
 from rdl_pemix.data.kinds import is_list, to_strings, to_tags
 from rdl_pemix.data.personal import conceal, identifying, impersonal, is_digest, owners_of, reveal
 from rdl_pemix.data.tables import Database, Table
 from rdl_pemix.data.times import is_text
 from rdl_pemix.errors import warn
-from rdl_pemix.features.schema import Schema
 from rdl_pemix.models.spec import ModelSpec
 
 
 def concealed(spec: ModelSpec, database: Database) -> ModelSpec:
     """A copy of `spec` with digests for what may be personal in `database`, its training data."""
-    spec = spec.model_copy(deep=True)
-    for name, column in _with_vocabulary(spec.database):
+    spec = _copy(spec)
+    for name, column in _with_vocabulary(spec.preprocessor.schema):
         plain = impersonal(*_owned_texts(database, name, column.name))
         column.vocabulary = conceal(column.vocabulary, set(column.vocabulary) - plain)
-    classes = [name for name in spec.output.classes if isinstance(name, str)]
+    classes = [name for name in spec.task_type.classes if isinstance(name, str)]
     if source := _personal_source(database, classes):
         spec.class_source = source
         _rename_classes(spec, conceal(classes, set(classes)))
@@ -34,14 +35,14 @@ def revealed(spec: ModelSpec, database: Database) -> ModelSpec:
 
     A digest that is left matches no cell, just as its value would not.
     """
-    spec = spec.model_copy(deep=True)
-    for name, column in _with_vocabulary(spec.database):
+    spec = _copy(spec)
+    for name, column in _with_vocabulary(spec.preprocessor.schema):
         if any(map(is_digest, column.vocabulary)):
             _, texts = _texts(database.tables[name], column.name)
             column.vocabulary = reveal(column.vocabulary, texts)
     if spec.class_source:
         name, source = spec.class_source
-        classes = list(map(str, spec.output.classes))
+        classes = list(map(str, spec.task_type.classes))
         if name in database.tables and source in database.tables[name].data.column_names:
             classes = reveal(classes, _texts(database.tables[name], source)[1])
         if absent := sum(map(is_digest, classes)):
@@ -51,6 +52,13 @@ def revealed(spec: ModelSpec, database: Database) -> ModelSpec:
             )
         _rename_classes(spec, classes)
     return spec
+
+
+def _copy(spec: ModelSpec) -> ModelSpec:
+    """One whose vocabularies and classes may be changed."""
+    schema = spec.preprocessor.schema.model_copy(deep=True)
+    preprocessor = replace(spec.preprocessor, schema=schema, task_type=spec.task_type.model_copy())
+    return spec.model_copy(update={"preprocessor": preprocessor})
 
 
 def _with_vocabulary(schema: Schema) -> list[tuple[str, Column]]:
@@ -105,6 +113,6 @@ def _text_columns(database: Database) -> Iterator[tuple[str, str]]:
 
 
 def _rename_classes(spec: ModelSpec, classes: list[str]) -> None:
-    spec.output.classes = classes
-    if spec.database.label_query:
-        spec.database.label_query.coding.classes = classes
+    spec.task_type.classes = classes
+    if spec.preprocessor.schema.label_query:
+        spec.preprocessor.schema.label_query.coding.classes = classes

@@ -1,25 +1,27 @@
 """Predictions against their labels: overall and by group, beside the baselines, and whether they
 can be taken at their word."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata, t
 
-from rdl_pemix.data.tables import Table
+from rdl_pemix.context.engine import Cells, Context
+from rdl_pemix.context.events import WholeColumn
+from rdl_pemix.context.feature import Feature
+from rdl_pemix.context.lags import label_query
+from rdl_pemix.data.paths import KeyPath, child_steps
+from rdl_pemix.data.tables import Database
 from rdl_pemix.data.times import format_moment, null_mask
-from rdl_pemix.data.visibility import last_visible
 from rdl_pemix.errors import InputError, require_known, warn
-from rdl_pemix.features.history import Events, History
-from rdl_pemix.features.lags import label_query
 from rdl_pemix.models.baselines import baseline_predictions
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.model_input import ModelInput
 from rdl_pemix.models.spec import ModelSpec
 from rdl_pemix.tasks.labels import Labels
-from rdl_pemix.tasks.metrics import Metric, effective_sample_size, influence, score, sign
+from rdl_pemix.tasks.metrics import Metric
 
 _BINS = 10
 _BIN_ROWS = 20
@@ -31,153 +33,164 @@ _FEWEST_GROUPS = 5
 _Groups = Iterator[tuple[str, np.ndarray]]
 
 
-def reliability(spec: ModelSpec, labels: np.ndarray, found: np.ndarray) -> dict[str, Any]:
+def reliability(spec: ModelSpec, labels: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
     """Each measure that the type of task allows, as JSON values.
 
     A multiclass prediction counts as the probability of its likeliest class. The classes of a
     multilabel one are pooled.
     """
-    kind = spec.target.task_type
-    if kind == "recommendation":
+    claims = spec.task_type.claims(labels, predictions)
+    if claims is None:
         return {"calibration": [], "lift": [], "bias": None, "coverage": []}
-    if kind == "multiclass_classification":
-        labels = found.argmax(1) == labels
-        found = found.max(1)
-    labels = labels.astype(float).ravel()
-    found = found.ravel()
+    labels, predictions = claims
     coverage = []
-    for level in filter(spec.errors.supports, _LEVELS) if spec.errors else ():
-        assert spec.errors is not None
-        low, high = spec.errors.interval(found, level)
+    for level in filter(spec.intervals.supports, _LEVELS) if spec.intervals else ():
+        assert spec.intervals is not None
+        low, high = spec.intervals.interval(predictions, level)
         covered = ((labels >= low) & (labels <= high)).mean()
         coverage.append({"level": level, "covered": covered, "width": (high - low).mean()})
-    ranks = not kind.startswith("multi") and labels.min() >= 0 and labels.any()
+    ranks = not spec.task_type.is_vector and labels.min() >= 0 and labels.any()
     return {
-        "calibration": _calibration(labels, found),
-        "lift": _lift(labels, found) if ranks else [],
-        "bias": {"predicted": found.mean(), "observed": labels.mean()},
+        "calibration": _calibration(labels, predictions),
+        "lift": _lift(labels, predictions) if ranks else [],
+        "bias": {"predicted": predictions.mean(), "observed": labels.mean()},
         "coverage": coverage,
     }
 
 
-def _calibration(labels: np.ndarray, found: np.ndarray) -> list[dict[str, float]]:
+def _calibration(labels: np.ndarray, predictions: np.ndarray) -> list[dict[str, float]]:
     """Bins of about equal size. Equal predictions share one."""
-    count = np.clip(len(found) // _BIN_ROWS, 1, _BINS)
-    bins = (rankdata(found, "min") - 1) * count // len(found)
+    count = np.clip(len(predictions) // _BIN_ROWS, 1, _BINS)
+    bins = (rankdata(predictions, "min") - 1) * count // len(predictions)
     return [
-        {"rows": int(own.sum()), "predicted": found[own].mean(), "observed": labels[own].mean()}
-        for own in (bins == number for number in np.unique(bins))
+        {
+            "rows": int(in_bin.sum()),
+            "predicted": predictions[in_bin].mean(),
+            "observed": labels[in_bin].mean(),
+        }
+        for in_bin in (bins == number for number in np.unique(bins))
     ]
 
 
-def _lift(labels: np.ndarray, found: np.ndarray) -> list[dict[str, float]]:
+def _lift(labels: np.ndarray, predictions: np.ndarray) -> list[dict[str, float]]:
     """The share of the labels' total that the highest predictions hold, with ties split evenly."""
-    _, tie, sizes = np.unique(-found, return_inverse=True, return_counts=True)
+    _, tie, sizes = np.unique(-predictions, return_inverse=True, return_counts=True)
     rows, held = (np.cumsum([0, *v]) / v.sum() for v in (sizes, np.bincount(tie, labels)))
-    shares = [share for share in _TOP_SHARES if share * len(found) >= 1]
+    shares = [share for share in _TOP_SHARES if share * len(predictions) >= 1]
     return [
         {"top": share, "captured": part, "lift": part / share}
         for share, part in zip(shares, np.interp(shares, rows, held).tolist(), strict=True)
     ]
 
 
-def labelled(
-    questioner: ModelInput, split: str | None, protocol: str
-) -> tuple[str, Inputs, Labels]:
+def labelled(data: ModelInput, split: str | None, protocol: str) -> tuple[str, Examples, Labels]:
     """The rows of a split that have a label. By default the `new` ones or, if none, the test's."""
     require_known(split or "new", ("train", "val", "test", "new"), "split")
-    if split in (None, "new") and (labels := questioner.new_labels()).known.any():
-        questioner.task.refuse_leaks()
+    if split in (None, "new") and (labels := data.new_labels()).known.any():
+        data.task.refuse_leaks()
         split = "new"
-        inputs = questioner.inputs(labels.rows, labels.times, protocol)
+        examples = data.examples(labels.rows, labels.times, protocol)
     elif split == "new":
-        end = questioner.spec.data_until
+        end = data.spec.data_until
         raise InputError(
             f"No label has come true since {format_moment(end)}, where the model's data ended. "
             "A forecast's label needs a whole window of newer rows."
-            if end and questioner.spec.target.time_col
+            if end and data.spec.target.time_col
             else "This model does not record where its data ended. Choose --split test."
         )
     else:
-        inputs, labels = questioner.of_split(split := split or "test", protocol)
+        examples, labels = data.of_split(split := split or "test", protocol)
     if not labels.known.any():
         raise InputError(f"The {split} split has no labels. Choose --split val.")
-    return split, inputs.select(labels.known), labels.select(labels.known)
+    return split, examples.only(labels.known), labels.select(labels.known)
 
 
 def evaluate(
-    questioner: ModelInput,
+    data: ModelInput,
     split: str,
-    inputs: Inputs,
+    examples: Examples,
     labels: Labels,
-    predict: Callable[[Inputs], np.ndarray],
+    predict: Callable[[Examples], np.ndarray],
 ) -> dict[str, Any]:
     """The content of an evaluation, as JSON values."""
-    spec = questioner.spec
-    task = questioner.task
-    metric = inputs.basis.output.criterion
-    train = _labels_learned_from(questioner)
+    spec = data.spec
+    task = data.task
+    metric = examples.preprocessor.task_type.criterion
+    train = _labels_learned_from(data)
     warn_if_learned(spec, split, labels)
-    query = spec.database.label_query or label_query(task, train)
-    found = predict(inputs)
-    rules = baseline_predictions(inputs, query, train)
+    query = spec.preprocessor.schema.label_query or label_query(task, train)
+    predictions = predict(examples)
+    rules = baseline_predictions(examples, query, train)
 
     def scored(part: np.ndarray | slice) -> dict[str, Any]:
-        own = labels.select(part)
-        baselines = {name: score(metric, own, values[part]) for name, values in rules.items()}
-        return {"rows": len(own), **_estimate(metric, own, found[part]), "baselines": baselines}
+        some = labels.select(part)
+        baselines = {name: metric.score(some, values[part]) for name, values in rules.items()}
+        return {
+            "rows": len(some),
+            **_estimate(metric, some, predictions[part]),
+            "baselines": baselines,
+        }
 
     def by(groups: _Groups) -> list[dict[str, Any]]:
         return [{"group": name, **scored(part)} for name, part in groups if part.any()]
 
     known = np.isin(labels.rows, train.rows)
     return {
-        "dataset": questioner.dataset.manifest.name,
+        "dataset": data.dataset.manifest.name,
         "task": task.manifest.name,
         "method": spec.method,
         "split": split,
-        "metric": metric,
+        "metric": metric.name,
         **scored(slice(None)),
-        "gains": {name: _gain(metric, labels, found, rule) for name, rule in rules.items()},
+        "gains": {name: _gain(metric, labels, predictions, rule) for name, rule in rules.items()},
         "by_period": by(_periods(labels.times)) if spec.target.time_col else [],
-        "by_nulls": by(_by_null_share(null_shares(inputs))),
+        "by_nulls": by(_by_null_share(null_shares(examples))),
         "by_novelty": by(iter([("known", known), ("new", ~known)])),
-        **reliability(spec, labels.values, found),
+        **reliability(spec, labels.values, predictions),
     }
 
 
-def null_shares(inputs: Inputs) -> np.ndarray:
-    """For each question, the share of NULLs in the entity's row and in the rows that referred to
+class _NullCounts(Cells):
+    """Each row's NULLs, among some `columns` of each table."""
+
+    def __init__(self, database: Database, columns: dict[str, list[str]]) -> None:
+        self._tables = database.tables
+        self._columns = columns
+
+    def columns(self, features: Sequence[Feature]) -> list[WholeColumn]:
+        table = self._tables[features[0].table]
+        masks = (null_mask(table.column(name)) for name in self._columns[table.name])
+        return [WholeColumn(sum(masks, np.zeros(len(table))))]
+
+
+def null_shares(examples: Examples) -> np.ndarray:
+    """For each example, the share of NULLs in the entity's row and in the rows that referred to
     it by then, among the columns that the model reads."""
-    database = inputs.source.database
-    entity = inputs.basis.target.entity_table
-    asked = inputs.asked
-    target = inputs.basis.target
-
-    def counted(table: Table) -> tuple[np.ndarray, int]:
-        kinds = inputs.basis.schema.kinds.get(table.name, {})
-        names = [name for name, kind in kinds.items() if kind != "ignore"]
-        if target.autocomplete and table.name == entity:
-            names = [name for name in names if name != target.target_col]
-        return sum((null_mask(table.column(n)) for n in names), np.zeros(len(table))), len(names)
-
-    nulls, width = counted(database.tables[entity])
-    nulls = nulls[asked.rows]
-    cells = np.full(len(inputs), width)
-    for link in (link for link in database.links if link.parent == entity):
-        child = database.tables[link.child]
-        own, width = counted(child)
-        history = History(Events(link.parent_rows, child.known_from, own[:, None]), asked.rows)
-        totals = history.until(asked.rows, last_visible(asked.horizons))
-        nulls = nulls + totals.sums[:, 0]
-        cells = cells + totals.count * width
+    database = examples.source
+    target = examples.preprocessor.target
+    kinds = examples.preprocessor.schema.kinds
+    columns = {
+        table: [name for name, kind in kinds.get(table, {}).items() if kind != "ignore"]
+        for table in database.tables
+    }
+    row = KeyPath(target.entity_table)
+    if target.autocomplete:
+        columns[row.end] = [name for name in columns[row.end] if name != target.target_col]
+    context = Context(database, _NullCounts(database, columns))
+    (nulls,) = context.read([Feature(row, "nulls")], examples.queries).T
+    cells = np.full(len(examples), float(len(columns[row.end])))
+    for path in map(row.then, child_steps(database, row.end)):
+        features = [Feature(path, "nulls", "sum"), Feature(path, None, "count")]
+        their_nulls, count = context.read(features, examples.queries).T
+        nulls += np.nan_to_num(their_nulls)
+        cells += count * len(columns[path.end])
     return nulls / cells.clip(1)
 
 
-def _labels_learned_from(questioner: ModelInput) -> Labels:
+def _labels_learned_from(data: ModelInput) -> Labels:
     """As far as this data set has them: a newer import has later split dates."""
-    task = questioner.task
-    last = questioner.spec.last_label
+    task = data.task
+    last = data.spec.last_label
     labels = task.read("train")
     if last is not None and task.target.time_col:
         every = labels.followed_by(task.read("val")).followed_by(task.read("test"))
@@ -189,7 +202,7 @@ def count_learned(spec: ModelSpec, split: str, labels: Labels) -> int:
     """How many of a split's `labels` are of a period that the model learned from."""
     if spec.last_label is not None and spec.target.time_col:
         return int((labels.times <= spec.last_label).sum())
-    refitted = split == "val" and spec.settings.refit
+    refitted = split == "val" and spec.preprocessor.settings.refit
     final = spec.result and spec.result.final
     return len(labels) if split == "train" or refitted or final else 0
 
@@ -204,30 +217,34 @@ def warn_if_learned(spec: ModelSpec, split: str, labels: Labels) -> None:
 
 def _margin(metric: Metric, labels: Labels, pulls: Callable[[], np.ndarray]) -> float | None:
     """Half of a 95% interval over samples of entities."""
-    if (groups := effective_sample_size(metric, labels)) < _FEWEST_GROUPS:
+    if (groups := metric.effective_sample_size(labels)) < _FEWEST_GROUPS:
         return None
     return float(
         t.isf(0.025, groups - 1) * np.linalg.norm(pulls()) * (groups / (groups - 1)) ** 0.5
     )
 
 
-def _estimate(metric: Metric, labels: Labels, found: np.ndarray) -> dict[str, float | None]:
-    value = score(metric, labels, found)
-    margin = _margin(metric, labels, lambda: influence(metric, labels, found))
+def _estimate(metric: Metric, labels: Labels, predictions: np.ndarray) -> dict[str, float | None]:
+    value = metric.score(labels, predictions)
+    margin = _margin(metric, labels, lambda: metric.influence(labels, predictions))
     if value is None or margin is None:
         return {"score": value, "low": None, "high": None}
-    most = np.inf if sign(metric) < 0 else 1.0
+    most = np.inf if metric.sign < 0 else 1.0
     return {"score": value, "low": max(value - margin, 0.0), "high": min(value + margin, most)}
 
 
-def _gain(metric: Metric, labels: Labels, ours: np.ndarray, rule: np.ndarray) -> dict[str, Any]:
+def _gain(
+    metric: Metric, labels: Labels, predictions: np.ndarray, rule: np.ndarray
+) -> dict[str, Any]:
     """How much better than a rule, on the same rows. Above 0 is better, whatever the metric."""
-    own = score(metric, labels, ours)
-    theirs = score(metric, labels, rule)
-    gain = None if own is None or theirs is None else sign(metric) * (own - theirs)
-    margin = _margin(
-        metric, labels, lambda: influence(metric, labels, ours) - influence(metric, labels, rule)
-    )
+    score = metric.score(labels, predictions)
+    baseline = metric.score(labels, rule)
+    gain = None if score is None or baseline is None else metric.sign * (score - baseline)
+
+    def pulls() -> np.ndarray:
+        return metric.influence(labels, predictions) - metric.influence(labels, rule)
+
+    margin = _margin(metric, labels, pulls)
     if gain is None or margin is None:
         return {"gain": gain, "low": None, "high": None, "verdict": "too few to tell"}
     verdict = "no clear difference" if abs(gain) <= margin else "better" if gain > 0 else "worse"
@@ -248,15 +265,15 @@ def _by_null_share(shares: np.ndarray) -> _Groups:
         thirds = np.searchsorted(np.quantile(some, [1 / 3, 2 / 3]), shares)
         parts = [(thirds == third) & (shares > 0) for third in np.unique(thirds[shares > 0])]
         ranges = [(shares[part].min(), shares[part].max()) for part in parts]
-        digits = _telling_digits({0.0, *(low for low, _ in ranges)})
+        digits = _distinguishing_digits({0.0, *(low for low, _ in ranges)})
         for part, ends in zip(parts, ranges, strict=True):
             yield " to ".join(dict.fromkeys(f"{end:.{digits}%}" for end in ends)), part
 
 
-def _telling_digits(shares: set[float]) -> int:
+def _distinguishing_digits(shares: set[float]) -> int:
     """The fewest decimals, from one, at which all `shares` differ as percentages.
 
-    >>> _telling_digits({0, 0.25}), _telling_digits({0, 0.0001, 0.00012})
+    >>> _distinguishing_digits({0, 0.25}), _distinguishing_digits({0, 0.0001, 0.00012})
     (1, 3)
     """
     return next(n for n in count(1) if len({f"{share:.{n}%}" for share in shares}) == len(shares))

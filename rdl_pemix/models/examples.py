@@ -1,71 +1,109 @@
-"""The examples that a method is fitted on, or predicts for."""
+"""The examples that an estimator is fitted on or predicts for, and their features."""
 
+import copy
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from itertools import chain, count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from rdl_pemix.data.columns import Column
+from rdl_pemix.cache import Memo, cached_array, digest
+from rdl_pemix.context.aggregates import MAX_VALUES
+from rdl_pemix.context.candidates import Candidates, in_time_order
+from rdl_pemix.context.cells import ScoredCells
+from rdl_pemix.context.engine import Context
+from rdl_pemix.context.feature import Feature
+from rdl_pemix.context.lags import (
+    LabelHistory,
+    Lagged,
+    lag_values,
+    lagged,
+    repaired_history,
+    season_values,
+    window_starts,
+    with_past_labels,
+)
+from rdl_pemix.context.schema import LabelQuery
+from rdl_pemix.data.columns import flags
+from rdl_pemix.data.tables import Database
 from rdl_pemix.data.times import to_datetimes
+from rdl_pemix.data.visibility import Queries, is_not_yet_created
 from rdl_pemix.errors import InputError
-from rdl_pemix.features.cells import Place, coded_columns, places_around
-from rdl_pemix.features.schema import Feature
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.mapped import new_array
+from rdl_pemix.missingness.injection import masked, simulate_outages
+from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.tasks.labels import Labels
 
 if TYPE_CHECKING:
     from torch_geometric.data import HeteroData
 
+_Value = TypeVar("_Value")
+FilledRows = dict[tuple[str, str], np.ndarray]  # by table and column
+
+_CHUNK = 200_000
+_RECOMMENDATION_CHUNK = 30_000
+_KEPT_CELLS = 20_000  # examples; with text, each takes several kilobytes
 _INDICATORS = 20
 
 
+@dataclass(eq=False, repr=False)
 class Examples:
     """Rows of the task's entity table, each at a time. The harness makes them for a method.
 
     `len` counts them, and a slice, a mask or an array of places selects some.
     """
 
-    def __init__(self, inputs: Inputs, labels: np.ndarray | None = None) -> None:
-        self._inputs = inputs
-        self._labels = labels
+    preprocessor: Preprocessor
+    source: Database  # as it is, before any repair
+    queries: Queries
+    past: Labels | None = None  # labels that may be read once their window has closed
+    values: np.ndarray | None = None  # the labels, if these are to be fitted on
+    staleness: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))  # see `drawn`
+    shared: bool = False  # whether other runs will ask the same, so that features are kept
+    simulated: bool = False  # whether the database is seen under simulated outages
+    _memo: Memo = field(init=False, default_factory=Memo)
+    _whole: tuple["Examples", np.ndarray | slice] | None = field(init=False, default=None)
 
     def __len__(self) -> int:
-        return len(self._inputs)
+        return len(self.queries.rows)
 
-    def __getitem__(self, index: Any) -> "Examples":
-        places = np.atleast_1d(np.arange(len(self))[index])
-        labels = None if self._labels is None else self._labels[places]
-        return Examples(self._inputs.select(places), labels)
+    def __getitem__(self, index: Any) -> Self:
+        places = index if isinstance(index, slice) else np.atleast_1d(np.arange(len(self))[index])
+        some = self.only(places)
+        some._whole = self, places
+        return some
 
     def __repr__(self) -> str:
-        return f"<{len(self):,} Examples of {self._inputs.basis.target.entity_table}>"
+        return f"<{len(self):,} Examples of {self.preprocessor.target.entity_table}>"
 
     @property
     def labels(self) -> np.ndarray | None:
         """For `fit`, each example's number, 0 or 1, place among `classes`, 0/1 vector over
         `classes`, or array of item rows. None in `predict`."""
-        return None if self._labels is None else self._labels.copy()
+        return None if self.values is None else self.values.copy()
 
     @property
     def task_type(self) -> str:
         """RelBench's name for it, such as "regression" or "binary_classification"."""
-        return self._inputs.basis.target.task_type
+        return self.preprocessor.target.task_type
 
     @property
     def classes(self) -> list[Any]:
         """The names of a multiclass or multilabel task's classes, in the order of predictions."""
-        return list(self._inputs.basis.output.classes)
+        return list(self.preprocessor.task_type.classes)
 
     @property
     def rows(self) -> np.ndarray:
         """Each example's row number in the entity table."""
-        return self._inputs.asked.rows.copy()
+        return self.queries.rows.copy()
 
     @property
     def times(self) -> np.ndarray:
         """Each example's time, as datetime64 in UTC."""
-        return to_datetimes(self._inputs.asked.times)
+        return to_datetimes(self.queries.times)
 
     def features(self) -> pd.DataFrame:
         """One row of named numbers for each example, as of its time, with NaN for NULL.
@@ -73,26 +111,22 @@ class Examples:
         They are the window aggregates, then the cells of the entity and its parents. Numbers are
         standardised, and each of a column's 20 commonest categories is a 0/1 column.
         """
-        inputs = self._inputs
-        basis = self._inputs.basis
-        places = places_around(basis.schema, basis.target.entity_table)
-        coded = [column for place in places for column in coded_columns(basis.schema, place)]
-        values = np.concatenate([inputs.aggregates(), inputs.cells()], 1)
-        return _named(values, [*basis.aggregates, *basis.cells], coded)
+        preprocessor = self.preprocessor
+        return self._named(self.matrix(), preprocessor.example_features, preprocessor.name_of)
 
     def candidates(self) -> pd.DataFrame:
         """For a recommendation, the features of each example's candidate items.
 
         The index holds the example's place and the item's row number.
         """
-        basis = self._inputs.basis
-        if not basis.target.item_table:
+        preprocessor = self.preprocessor
+        if not preprocessor.target.item_table:
             raise InputError("Only a recommendation's examples have candidates.")
-        items, pairs = self._inputs.candidates()
-        owners, values = self._inputs.pairs(items, pairs)
-        coded = coded_columns(basis.schema, Place(basis.target.item_table))
+        items, pairs = self.candidate_items()
+        owners, values = self.pair_matrix(items, pairs)
+        features = preprocessor.candidate_features
         index = pd.MultiIndex.from_arrays([owners, items[items >= 0]], names=["example", "item"])
-        return _named(values, [*basis.pairs, *basis.item_cells], coded).set_axis(index)
+        return self._named(values, features, preprocessor.item_name_of).set_axis(index)
 
     def graph(self) -> "HeteroData":
         """The database as PyG's `HeteroData`, up to the last of the examples' horizons.
@@ -104,37 +138,277 @@ class Examples:
         """
         from rdl_pemix.models.network.hetero import hetero_data
 
-        return hetero_data(self._inputs)
+        return hetero_data(self.database, self.preprocessor, self.queries)
 
+    # Other examples
 
-def unpack(examples: Examples) -> tuple[Inputs, Labels]:
-    """The inputs and labels of examples that were given to `fit`, for our own methods."""
-    inputs = examples._inputs
-    values = examples._labels
-    if values is None:
-        raise InputError("These examples have no labels, so nothing can be fitted on them.")
-    return inputs, Labels(*inputs.asked[:2], values, np.ones(len(values), bool))
+    def only(self, index: np.ndarray | slice) -> Self:
+        """Some of them. Unlike a selection by [], they compute no features of the others."""
+        values = None if self.values is None else self.values[index]
+        return replace(self, queries=self.queries.select(index), values=values, shared=False)
 
+    def but(self, **changes: Any) -> Self:
+        """A copy that shares the features of these, so the `changes` must not bear on those."""
+        twin = copy.copy(self)
+        vars(twin).update(changes)
+        return twin
 
-def inputs_of(examples: Examples) -> Inputs:
-    """What our own methods read of any examples."""
-    return examples._inputs
+    @property
+    def chunk_size(self) -> int:
+        """How many are worked on at once."""
+        return _RECOMMENDATION_CHUNK if self.preprocessor.target.item_table else _CHUNK
 
+    def chunks(self) -> Iterator[Self]:
+        if len(self) <= self.chunk_size:
+            yield self
+            return
+        for start in range(0, len(self), self.chunk_size):
+            yield self[start : start + self.chunk_size]
 
-def _named(values: np.ndarray, features: list[Feature], coded: list[Column | None]) -> pd.DataFrame:
-    """`coded` describes the last of the features."""
-    names = []
-    parts = [np.empty(len(values), np.float32)]
-    coded = [None] * (len(features) - len(coded)) + coded
-    for feature, column, cells in zip(features, coded, values.T, strict=True):
-        if column is None:
-            names.append(feature.name)
-            parts.append(cells)
-            continue
-        for code in range(min(max(len(column.vocabulary), 1), _INDICATORS)):
-            names.append(feature.name.removesuffix(column.name) + column.name_of(code))
-            parts.append(np.where(np.isnan(cells), cells, cells == code))
-    return pd.DataFrame(np.stack(parts, 1)[:, 1:].astype(np.float64), columns=distinct(names))
+    def drawn(self, draw: int, size: int) -> Self:
+        """At most `size` of them. Each sees a database as stale as one of `staleness`, so that
+        training can imitate the frozen protocol."""
+        rng = np.random.default_rng(draw)
+        is_all = size >= len(self)
+        index = (
+            np.arange(len(self)) if is_all else np.sort(rng.choice(len(self), size, replace=False))
+        )
+        if not self.staleness.any() and (is_all or self.shared):
+            return self if is_all else self[index]
+        some = self.only(index)
+        rows, times, _ = some.queries
+        queries = Queries(rows, times, times - rng.choice(self.staleness, len(index)))
+        return replace(some, queries=queries, shared=self.shared and (is_all or not draw))
+
+    def under_outages(self) -> list[Self]:
+        """These training examples under simulated outages, or nothing if the settings want none."""
+        return [replace(self, simulated=True)] if self.preprocessor.settings.outage_share else []
+
+    def unrepaired(self) -> "Examples":
+        """The same queries about the database as it is."""
+        preprocessor = replace(self.preprocessor, repair=None)
+        return Examples(preprocessor, self.source, self.queries, self.past)
+
+    def labelled(self) -> Labels:
+        """Those of examples that were given to `fit`."""
+        if self.values is None:
+            raise InputError("These examples have no labels, so nothing can be fitted on them.")
+        return Labels(self.queries.rows, self.queries.times, self.values, np.ones(len(self), bool))
+
+    # The database, as estimators read it
+
+    @property
+    def database(self) -> Database:
+        """Repaired, if the preprocessor has a repair."""
+        return self._repaired()[0] or self.source
+
+    def filled_rows(self) -> FilledRows:
+        """Those in which the repair filled a cell."""
+        return self._repaired()[1]
+
+    def _repaired(self) -> tuple[Database | None, FilledRows]:
+        preprocessor = self.preprocessor
+        repair = preprocessor.repair
+        if repair is None and not self.simulated:
+            return None, {}
+        # What is kept holds the repair, so that no other can take its id.
+        key = "repaired", id(repair), preprocessor.key, self.simulated and preprocessor.cut
+        return self.source.memo.get(key, lambda: (repair, self._repair()))[1]
+
+    def _repair(self) -> tuple[Database | None, FilledRows]:
+        preprocessor = self.preprocessor
+        database = self.source
+        lost = None
+        if self.simulated:
+            columns = {
+                name: [
+                    c
+                    for c in kinds
+                    if kinds[c] != "ignore" and c != database.tables[name].spec.time_col
+                ]
+                for name, kinds in preprocessor.schema.kinds.items()
+            }
+            lost = simulate_outages(database, columns, preprocessor.cut)
+            database = masked(database, lost)
+        if preprocessor.repair is None:
+            return database, {}
+        tables, rows = preprocessor.repair.apply(
+            database, preprocessor.schema, preprocessor.target, lost
+        )
+        if not tables and lost is None:
+            return None, {}
+        return Database(database.tables | tables, database.links), rows
+
+    # Features as arrays, each computed once
+
+    @property
+    def not_yet_created(self) -> np.ndarray:
+        """Where the entity's own row is dated too late to be read."""
+        target = self.preprocessor.target
+        own_row = self.preprocessor.settings.own_row or target.autocomplete
+        return is_not_yet_created(self.source.tables[target.entity_table], self.queries, own_row)
+
+    def matrix(self) -> np.ndarray:
+        """[examples, `Preprocessor.example_features`], with categories as codes."""
+        return np.concatenate([self.history(), self.cells()], 1)
+
+    def history(self) -> np.ndarray:
+        """[examples, features] float16: the aggregates, the season and the lagged labels."""
+        if self._whole:
+            whole, places = self._whole
+            return whole.history()[places]
+        return self._once("history", self._history)
+
+    def cells(self) -> np.ndarray:
+        """[examples, `Preprocessor.cells`]."""
+        rows = np.where(self.not_yet_created, -1, self.queries.rows)
+        read = partial(self._read_cells, self.preprocessor.cells, self.queries._replace(rows=rows))
+        return self._once("cells", read) if len(self) <= _KEPT_CELLS else read()
+
+    def candidate_items(self) -> tuple[np.ndarray, np.ndarray]:
+        """[examples, candidates] item rows padded with -1, and their `Preprocessor.pairs`."""
+        if not self.preprocessor.target.item_table:
+            return np.empty((len(self), 0), np.int64), np.empty((len(self), 0, 0), np.float16)
+        return self._once("candidates", self._candidate_items)
+
+    def pair_matrix(self, items: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For each real one of `candidate_items`: its example's place, and its pair features and
+        item cells."""
+        is_real = items >= 0
+        owners = np.nonzero(is_real)[0]
+        queries = self.queries.select(owners)._replace(rows=items[is_real])
+        cells = self._read_cells(self.preprocessor.item_cells, queries)
+        return owners, np.concatenate([pairs[is_real], cells], 1)
+
+    def lagged(self, query: LabelQuery) -> Lagged:
+        """The labels of earlier windows, in their own units."""
+        starts = window_starts(self.queries, self.preprocessor.schema.window)
+        history = self.label_history(query)
+        return lagged(history, self.queries.rows, starts, self.preprocessor.task_type)
+
+    def label_history(self, query: LabelQuery) -> LabelHistory:
+        """Of the database as estimators read it, so that an outage takes lagged labels too."""
+        database = self.database
+        target = self.preprocessor.target
+        make = partial(LabelHistory, database, query, target)
+        if self.preprocessor.repair and database is not self.source:
+            make = partial(repaired_history, self.source, database, query, target)
+        return database.memo.get(("label history", query.model_dump_json()), make)
+
+    def _once(self, name: str, compute: Callable[[], _Value]) -> _Value:
+        if self.shared:
+            return self.database.memo.get((name, self._key), compute)
+        return self._memo.get(name, compute)
+
+    @cached_property
+    def _key(self) -> Hashable:
+        return (
+            self.preprocessor.key,
+            digest(self.queries),
+            0 if self.past is None else len(self.past),
+        )
+
+    def _history(self) -> np.ndarray:
+        preprocessor = self.preprocessor
+        shape = len(self), preprocessor.history_width
+        past = self._past_labels()
+        label_cells = None
+        if past is not None and not preprocessor.target.item_table:
+            task_type = preprocessor.task_type
+            label_cells = task_type.as_features(task_type.vectors(past.values))[:, :MAX_VALUES]
+
+        def content() -> Iterator[str | np.ndarray]:
+            yield from (self.source.digest, self.database.digest, preprocessor.key, *self.queries)
+            yield str(preprocessor.repair is None)
+            if past is not None and label_cells is not None:
+                yield from (past.rows, past.times, label_cells)
+
+        def compute() -> np.ndarray:
+            out = new_array(shape, np.float16)
+            aggregates, others = np.split(out, [len(preprocessor.aggregates)], 1)
+            database = self.database
+            cells = ScoredCells(
+                database, preprocessor.schema.event_columns, past_labels=label_cells
+            )
+            own_parents = preprocessor.target.autocomplete
+            if past is not None and label_cells is not None:
+                database = with_past_labels(database, preprocessor.schema, past, own_parents)
+            context = Context(database, cells, own_parents=own_parents)
+            context.read(preprocessor.aggregates, self.queries, aggregates)
+            for start in range(0, len(self), _CHUNK):
+                chunk = slice(start, start + _CHUNK)
+                others[chunk] = self.only(chunk)._season_and_lags()
+            return out
+
+        if self.shared and preprocessor.history_width:
+            return cached_array("aggregates", content, shape, compute)
+        return compute()
+
+    def _season_and_lags(self) -> np.ndarray:
+        preprocessor = self.preprocessor
+        task_type = preprocessor.task_type
+        parts = [np.empty((len(self), 0))]
+        if preprocessor.season:
+            parts.append(season_values(self.queries.times, preprocessor.schema.window))
+        if preprocessor.lags:
+            assert preprocessor.schema.label_query is not None
+            past = self.lagged(preprocessor.schema.label_query)
+            scaled = task_type.as_features(past.own)
+            year = task_type.as_features(past.everyone[:, -1])
+            parts.append(lag_values(past, scaled, year, task_type.is_number))
+        return np.concatenate(parts, 1)
+
+    def _read_cells(self, features: list[Feature], queries: Queries) -> np.ndarray:
+        preprocessor = self.preprocessor
+        schema = preprocessor.schema
+        text_model = preprocessor.settings.text_model
+        cells = ScoredCells(self.database, schema.columns, schema.hides_future_dates, text_model)
+        context = Context(self.database, cells, own_parents=preprocessor.target.autocomplete)
+        out = np.empty((len(queries.rows), len(features)), np.float32)
+        return context.read(features, queries, out)
+
+    def _candidate_items(self) -> tuple[np.ndarray, np.ndarray]:
+        schema = self.preprocessor.schema
+        target = self.preprocessor.target
+        assert target.item_table is not None
+        make = partial(Candidates, self.database, schema, target.entity_table, target.item_table)
+        candidates = self.database.memo.get(("candidates", self.preprocessor.key), make)
+        met = None
+        if (past := self._past_labels()) is not None:
+            sizes = [len(items) for items in past.values]
+            entities = np.repeat(past.rows, sizes)
+            met = in_time_order(entities, np.concatenate(past.values), np.repeat(past.times, sizes))
+        return candidates.compute(self.queries, met, schema.candidates)
+
+    def _past_labels(self) -> Labels | None:
+        """Those that are read, each dated when its window closed."""
+        if not self.preprocessor.schema.past_labels:
+            return None
+        assert self.past is not None
+        delay = 0 if self.preprocessor.target.autocomplete else self.preprocessor.schema.window
+        past = self.past.select(self.past.known)
+        return replace(past, times=past.times + delay)
+
+    def _named(
+        self,
+        values: np.ndarray,
+        features: Sequence[Feature | str],
+        name_of: Callable[[Feature | str], str],
+    ) -> pd.DataFrame:
+        """With a 0/1 column for each of a category's commonest values."""
+        names = []
+        columns = []
+        for feature, cells in zip(features, values.T, strict=True):
+            column = self.preprocessor.column_of(feature)
+            if isinstance(feature, str) or not column or not self.preprocessor.holds_codes(feature):
+                names.append(name_of(feature))
+                columns.append(cells)
+                continue
+            for code in range(min(max(len(column.vocabulary), 1), _INDICATORS)):
+                names.append(name_of(feature._replace(part=code)))
+                columns.append(flags(cells, code))
+        table = np.reshape(np.array(columns, np.float64), (len(columns), len(values))).T
+        return pd.DataFrame(table, columns=distinct(names))
 
 
 def distinct(names: list[str]) -> list[str]:

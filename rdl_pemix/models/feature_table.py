@@ -10,7 +10,7 @@ from rdl_pemix.data.manifests import SPLITS
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError
 from rdl_pemix.models.estimators.trees import Trees
-from rdl_pemix.models.examples import Examples, distinct, inputs_of
+from rdl_pemix.models.examples import distinct
 from rdl_pemix.models.model_input import ModelInput
 from rdl_pemix.models.prediction_table import key_columns, label_column
 from rdl_pemix.models.splits import Splits
@@ -53,16 +53,16 @@ def feature_tables(
     dataset, task = open_together(dataset, task)
     splits = Splits(dataset, task, column_types)
     trees = Trees()
-    train = inputs_of(splits.for_fit(trees.settings_under("default", settings or {}))[0])
-    questioner = ModelInput(spec_of(splits, trees, train), train.basis.repair, dataset, task)
+    train, _ = splits.for_fit(trees.settings_under("default", settings or {}))
+    data = ModelInput(spec_of(splits, trees, train), dataset, task)
     for name in [split] if split or at is not None else SPLITS:
-        inputs, labels = questioner.of_split(name) if name else (questioner.at(at), None)
-        for number, part in enumerate(inputs.chunks()):
-            places = slice(number * inputs.chunk, (number + 1) * inputs.chunk)
-            columns = key_columns(questioner.database, questioner.spec, part.asked)
+        examples, labels = data.of_split(name) if name else (data.at(at), None)
+        for number, part in enumerate(examples.chunks()):
+            places = slice(number * examples.chunk_size, (number + 1) * examples.chunk_size)
+            columns = key_columns(data.database, data.spec, part.queries)
             if labels is not None:
-                own = label_column(questioner.database, questioner.spec, labels.select(places))
-                columns += [pd.Series(name, own.index, name="split"), own]
-            numbers = Examples(part).features().rename(columns=lambda n: n.translate(_PORTABLE))
+                truth = label_column(data.database, data.spec, labels.select(places))
+                columns += [pd.Series(name, truth.index, name="split"), truth]
+            numbers = part.features().rename(columns=lambda n: n.translate(_PORTABLE))
             table = pd.concat([*columns, numbers], axis=1)
             yield table.set_axis(distinct(list(table)), axis=1)

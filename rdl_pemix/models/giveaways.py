@@ -3,11 +3,8 @@
 import numpy as np
 
 from rdl_pemix.errors import warn
-from rdl_pemix.models.examples import Examples, unpack
-from rdl_pemix.models.inputs import Inputs
-from rdl_pemix.report.scores import METRIC_NAMES
-from rdl_pemix.tasks.labels import Labels
-from rdl_pemix.tasks.metrics import METRICS, score
+from rdl_pemix.models.examples import Examples
+from rdl_pemix.tasks.task_types import TaskType
 
 _ROWS = 4000
 _FEWEST_ROWS = 30
@@ -19,62 +16,63 @@ _SHOWN = 3
 def warn_of_giveaways(train: Examples, val: Examples) -> None:
     """Name each column of which one feature, as a look-up table made from training, leaves hardly
     any error on validation."""
-    if not train.task_type.startswith(("binary", "regression", "multiclass")):
+    preprocessor = train.preprocessor
+    task_type = preprocessor.task_type
+    metric = task_type.metric
+    if not (task_type.is_number or task_type.has_one_class):
         return
-    (x, labels), (unseen, truth) = (_sample(*unpack(part)) for part in (train, val))
-    basis = unpack(train)[0].basis
-    metric = METRICS[train.task_type]
+    # The aggregates of all examples are computed, for the estimator to use as well.
+    train, val = (
+        some[np.linspace(0, len(some) - 1, min(len(some), _ROWS)).astype(int)]
+        for some in (train, val)
+    )
+    known = train.matrix()
+    unseen = val.matrix()
+    labels = train.labelled().values
+    truth = val.labelled()
 
-    def judged(known: np.ndarray, asked: np.ndarray) -> tuple[float, float]:
-        """The score of predicting by bin, and its distance from a perfect one."""
-        if metric == "accuracy":
-            table = _class_counts(known, labels.values, basis.output.width)
-        else:
-            table = _by_bin(known, labels.values, metric == "mae")
-        value = score(metric, truth, table[asked])
-        return (
-            (np.nan, np.nan) if value is None else (value, value if metric == "mae" else 1 - value)
-        )
+    def score_by(known_bins: np.ndarray, unseen_bins: np.ndarray) -> float:
+        score = metric.score(truth, _look_up_table(known_bins, labels, task_type)[unseen_bins])
+        return np.nan if score is None else score
 
-    error = judged(np.zeros(len(x), int), np.zeros(len(unseen), int))[1]
-    if len(truth) < _FEWEST_ROWS or not error > 0:
+    constant_error = metric.error(score_by(np.zeros(len(train), int), np.zeros(len(val), int)))
+    if len(val) < _FEWEST_ROWS or not constant_error > 0:
         return
-    found: dict[str, tuple[float, float, str]] = {}
-    for feature, own, other in zip([*basis.aggregates, *basis.cells], x.T, unseen.T, strict=True):
-        if feature.column and ": text vector" not in feature.name:
-            value, left = judged(*_binned(own, other))
-            if left < _LEFT * error:
-                name = f"{feature.table}.{feature.column}"
-                found[name] = min(found.get(name, (np.inf, 0, "")), (left, value, feature.name))
-    for name in sorted(found, key=found.__getitem__)[:_SHOWN]:
+    giveaways = []
+    for j, feature in enumerate(preprocessor.example_features):
+        column = preprocessor.column_of(feature)
+        if isinstance(feature, str) or column is None or column.kind == "text":
+            continue
+        score = score_by(*_binned(known[:, j], unseen[:, j]))
+        if metric.error(score) < _LEFT * constant_error:
+            name = f"{feature.table}.{column.name}"
+            giveaways.append((metric.error(score), score, preprocessor.name_of(feature), name))
+    best: dict[str, tuple[str, float]] = {}
+    for _, score, feature_name, name in sorted(giveaways):
+        best.setdefault(name, (feature_name, score))
+    for name, (feature_name, score) in list(best.items())[:_SHOWN]:
         warn(
-            f"{name} nearly gives the label away: by itself, {found[name][2]!r} reaches "
-            f"{METRIC_NAMES[metric]} {found[name][1]:.3f} on validation. If it is filled in or "
+            f"{name} nearly gives the label away: by itself, {feature_name!r} reaches "
+            f"{metric.title} {score:.3f} on validation. If it is filled in or "
             f"changed after the prediction's time, that is a leak: use --column-type {name}=ignore."
         )
 
 
-def _sample(inputs: Inputs, labels: Labels) -> tuple[np.ndarray, Labels]:
-    places = np.linspace(0, len(inputs) - 1, min(len(inputs), _ROWS)).astype(int)
-    sample = inputs.part(places)  # all aggregates are computed, for the method to use as well
-    return np.concatenate([sample.aggregates(), sample.cells()], 1), labels.select(places)
-
-
-def _binned(known: np.ndarray, asked: np.ndarray) -> list[np.ndarray]:
+def _binned(known: np.ndarray, unseen: np.ndarray) -> list[np.ndarray]:
     """Bins of about equal size, with one of their own for NaN."""
-    there = np.sort(known[~np.isnan(known)])
-    edges = np.unique(there[:: len(there) // _BINS + 1])
-    return [np.where(np.isnan(v), _BINS + 1, np.searchsorted(edges, v)) for v in (known, asked)]
+    observed = np.sort(known[~np.isnan(known)])
+    edges = np.unique(observed[:: len(observed) // _BINS + 1])
+    return [np.where(np.isnan(v), _BINS + 1, np.searchsorted(edges, v)) for v in (known, unseen)]
 
 
-def _by_bin(bins: np.ndarray, labels: np.ndarray, median: bool) -> np.ndarray:
+def _look_up_table(bins: np.ndarray, labels: np.ndarray, task_type: TaskType) -> np.ndarray:
+    """A prediction for each bin: the median, the mean, or the counts of the classes."""
     counts = np.bincount(bins, minlength=_BINS + 2)
-    if not median:
+    if task_type.is_number:
+        middles = (counts.cumsum() - (counts + 1) // 2).clip(max=len(labels) - 1)
+        return np.where(counts, labels[np.lexsort((labels, bins))][middles], np.median(labels))
+    if not task_type.is_vector:
         return (np.bincount(bins, labels, _BINS + 2) + labels.mean()) / (counts + 1)
-    middles = (counts.cumsum() - (counts + 1) // 2).clip(max=len(labels) - 1)
-    return np.where(counts, labels[np.lexsort((labels, bins))][middles], np.median(labels))
-
-
-def _class_counts(bins: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
-    counts = np.bincount(bins * classes + labels, minlength=(_BINS + 2) * classes)
-    return counts.reshape(-1, classes) + np.bincount(labels, minlength=classes) / len(labels)
+    classes = task_type.width
+    pairs = np.bincount(bins * classes + labels, minlength=(_BINS + 2) * classes)
+    return pairs.reshape(-1, classes) + np.bincount(labels, minlength=classes) / len(labels)

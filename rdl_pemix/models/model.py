@@ -1,6 +1,6 @@
 """A trained model: its predictions, and its files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -12,23 +12,18 @@ from rdl_pemix.access import Access
 from rdl_pemix.data.dataset import Task
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike
 from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.imputing.repair import Repair
 from rdl_pemix.models import evaluation, explanation
 from rdl_pemix.models.estimators.methods import NAMES, MethodLike, resolve_again
-from rdl_pemix.models.estimators.protocol import Method, Resources, State
+from rdl_pemix.models.estimators.protocol import Estimator, Resources, predict
 from rdl_pemix.models.examples import Examples
-from rdl_pemix.models.files import read_model, write_model
+from rdl_pemix.models.files import StoredModel, read_model, write_model
 from rdl_pemix.models.guard import guard
-from rdl_pemix.models.inputs import Inputs
 from rdl_pemix.models.model_input import ModelInput, in_population, warn_of_idle
 from rdl_pemix.models.prediction_table import Extras, label_column, prediction_table
 from rdl_pemix.models.spec import ModelSpec, Result
 from rdl_pemix.report.models import Evaluation, Explanation
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.scores import run_html
-
-_REPAIR = "repair/"
-_FIRST_FIT = "first fit/"
 
 
 class Model:
@@ -37,15 +32,13 @@ class Model:
     def __init__(
         self,
         spec: ModelSpec,
-        method: Method,
-        repair: Repair | None,
+        estimator: Estimator,
         access: Access,
         task: Task | None,
         first_fit: "Model | None" = None,
     ) -> None:
         self._spec = spec
-        self._method = method
-        self._repair = repair
+        self._estimator = estimator
         self._access = access  # to the data that it was trained on
         self._task = task  # with its labels, if it has no folder to find them in
         self._first_fit = first_fit
@@ -64,9 +57,7 @@ class Model:
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder of safetensors and JSON. Ids and personal values are in it as digests."""
-        first_fit = self._first_fit._spec if self._first_fit else None
-        spec = self._spec.model_copy(update={"first_fit": first_fit})
-        write_model(path, overwrite, spec, self._state(), self._access)
+        write_model(path, overwrite, self._stored(), self._access)
 
     def predict(
         self,
@@ -95,7 +86,7 @@ class Model:
         `population` can `flag` the entities that the task is about, or keep `only` those.
         """
         extras = Extras(probabilities, label, interval, population)
-        parts = self._tables(dataset, split, at, protocol, task, strict, extras)
+        parts = self.predict_in_chunks(dataset, split, at, protocol, task, strict, extras)
         return pd.concat(parts, ignore_index=True)
 
     def evaluate(
@@ -112,13 +103,13 @@ class Model:
         data ended. The default is "new" if there are any, and otherwise "test". On labels that a
         final model has learned, the scores are those of its first fit.
         """
-        questioner = self._questioner(dataset, task)
-        split, inputs, labels = evaluation.labelled(questioner, split, protocol)
+        data = self._input(dataset, task)
+        split, examples, labels = evaluation.labelled(data, split, protocol)
         if self._first_fit and evaluation.count_learned(self._spec, split, labels):
             return self._first_fit.evaluate(dataset, split=split, protocol=protocol, task=task)
-        guard(questioner.spec, inputs, strict=False)
-        content = evaluation.evaluate(questioner, split, inputs, labels, self._predict)
-        return Evaluation(content, self._access | questioner.task.access)
+        guard(data.spec, examples, strict=False)
+        content = evaluation.evaluate(data, split, examples, labels, self._predict)
+        return Evaluation(content, self._access | data.task.access)
 
     def explain(
         self,
@@ -134,24 +125,19 @@ class Model:
         For an `entity`, given as an id or a list of ids, also the reasons for what `predict` gives
         it `at` that time.
         """
-        questioner = self._questioner(dataset, task)
-        usual, chosen = explanation.questions(questioner, entity, at)
-        found = explanation.explain(questioner, usual, chosen, self._predict, Progress(progress))
-        return Explanation(found, self._access | questioner.dataset.access)
+        data = self._input(dataset, task)
+        usual, chosen = explanation.examples_to_explain(data, entity, at)
+        content = explanation.explain(data, usual, chosen, self._predict, Progress(progress))
+        return Explanation(content, self._access | data.dataset.access)
 
-    def _questioner(self, dataset: DatasetLike, task: TaskLike | None) -> ModelInput:
-        return ModelInput(self._spec, self._repair, dataset, task or self._task)
+    def _input(self, dataset: DatasetLike, task: TaskLike | None) -> ModelInput:
+        return ModelInput(self._spec, dataset, task or self._task)
 
-    def _state(self) -> State:
-        repair = self._repair.state() if self._repair else {}
-        first_fit = self._first_fit._state() if self._first_fit else {}
-        return (
-            self._method.state()
-            | {_REPAIR + name: value for name, value in repair.items()}
-            | {_FIRST_FIT + name: value for name, value in first_fit.items()}
-        )
+    def _stored(self) -> StoredModel:
+        first_fit = self._first_fit._stored() if self._first_fit else None
+        return StoredModel.of(self._spec, self._estimator.get_state(), first_fit)
 
-    def _tables(
+    def predict_in_chunks(
         self,
         dataset: DatasetLike,
         split: str | None,
@@ -161,48 +147,47 @@ class Model:
         strict: bool,
         extras: Extras,
     ) -> Iterator[pd.DataFrame]:
-        """The predictions, a chunk at a time."""
+        """For the command line, which writes the table of `predict` without holding all of it."""
         if split is not None and at is not None:
             raise InputError("Give a split or a time to predict at, not both.")
         extras.check(self._spec, split)
-        questioner = self._questioner(dataset, task)
-        spec = questioner.spec
+        data = self._input(dataset, task)
+        spec = data.spec
         if split is not None:
-            inputs, labels = questioner.of_split(split, protocol)
+            examples, labels = data.of_split(split, protocol)
             if self._first_fit and evaluation.count_learned(spec, split, labels):
-                yield from self._first_fit._tables(
+                yield from self._first_fit.predict_in_chunks(
                     dataset, split, at, protocol, task, strict, extras
                 )
                 return
             if split != "train":
                 evaluation.warn_if_learned(spec, split, labels)
-            inside = np.ones(len(inputs), bool)
+            inside = np.ones(len(examples), bool)
         else:
-            inputs = questioner.at(at, protocol)
-            inside = in_population(questioner.whole, spec, inputs.asked)
+            examples = data.at(at, protocol)
+            inside = in_population(data.whole, spec, examples.queries)
         if extras.population == "all":
-            warn_of_idle(spec, inputs.asked, inside)
+            warn_of_idle(spec, examples.queries, inside)
         elif extras.population == "only":
             if not inside.any():
                 raise InputError(f"No row of {spec.target.entity_table} is active at that time.")
-            inputs = inputs.select(inside)
-        guard(spec, inputs, strict)
-        database = questioner.database
-        for number, part in enumerate(inputs.chunks()):
-            own = slice(number * inputs.chunk, (number + 1) * inputs.chunk)
-            columns = [prediction_table(database, spec, part.asked, self._predict(part), extras)]
+            examples = examples.only(inside)
+        guard(spec, examples, strict)
+        database = data.database
+        for number, part in enumerate(examples.chunks()):
+            places = slice(number * examples.chunk_size, (number + 1) * examples.chunk_size)
+            columns = [prediction_table(database, spec, part.queries, self._predict(part), extras)]
             if extras.label:
-                truth = label_column(database, spec, labels.select(own))
+                truth = label_column(database, spec, labels.select(places))
                 columns.append(truth.rename(f"{truth.name}_true"))
             if extras.population == "flag":
-                columns.append(pd.Series(inside[own], name="in_population"))
+                columns.append(pd.Series(inside[places], name="in_population"))
             yield pd.concat(columns, axis=1)
 
-    def _predict(self, inputs: Inputs) -> np.ndarray:
-        found = np.concatenate([self._method.predict(Examples(part)) for part in inputs.chunks()])
-        if not np.isfinite(found).all():
-            raise InputError("The model predicts NaN, so it is damaged. Copy or train it again.")
-        return self._spec.calibration.apply(found) if self._spec.calibration else found
+    def _predict(self, examples: Examples) -> np.ndarray:
+        predictions = predict(self._estimator, examples)
+        calibration = self._spec.calibration
+        return calibration.apply(predictions) if calibration else predictions
 
 
 def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = None) -> Model:
@@ -211,24 +196,24 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
     Loading runs no code from the folder or named in it. So if the model was trained with a class
     of your own, pass that `method` again, as you passed it to `train`.
     """
-    spec, state = read_model(path)
-    access = Access.of(Path(path).expanduser().glob("model.*"))
-    if method is None and (
-        own := [name for name in _code_names(spec.method, spec.options) if ":" in name]
-    ):
-        raise InputError(
-            f"{path} was trained with {' and '.join(own)}, and loading a model imports no code by "
-            "itself. Name the method again: --method, or method= in Python."
-        )
+    stored = read_model(path)
+    trained_with = _code_names(stored.method, stored.options)
     if method is None:
-        require_known(spec.method, NAMES, "method", str(path))
-    template = resolve_again(spec.method if method is None else method, spec.options)
+        if users := [name for name in trained_with if ":" in name]:
+            raise InputError(
+                f"{path} was trained with {' and '.join(users)}, and loading a model imports no "
+                "code by itself. Name the method again: --method, or method= in Python."
+            )
+        require_known(stored.method, NAMES, "method", str(path))
+    template = resolve_again(stored.method if method is None else method, stored.options)
+    given = _code_names(template.name, template.options)
     try:
-        then = _code_names(spec.method, spec.options)
-        now = _code_names(template.name, template.options)
-        if list(map(_bare, then)) != list(map(_bare, now)):
-            raise ValueError(f"it is of {' with '.join(then)}, not of {' with '.join(now)}")
-        return _restored(spec, state, template, device, access)
+        if list(map(_bare, trained_with)) != list(map(_bare, given)):
+            raise ValueError(
+                f"it is of {' with '.join(trained_with)}, not of {' with '.join(given)}"
+            )
+        access = Access.of(Path(path).expanduser().glob("model.*"))
+        return _restored(stored, template, Resources(device), access)
     except InputError:
         raise
     except (KeyError, ValueError) as error:
@@ -236,29 +221,18 @@ def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = 
 
 
 def _restored(
-    spec: ModelSpec, state: State, template: Method, device: str, access: Access
+    stored: StoredModel, template: Estimator, resources: Resources, access: Access
 ) -> Model:
-    """The inverse of `Model._state`. Raises KeyError or ValueError for another method's."""
+    """The inverse of `Model._stored`. Raises KeyError or ValueError for another method's."""
+    estimator = template.for_run(stored.preprocessor.settings, resources)
+    estimator.set_state(stored.state, stored.preprocessor)
     first_fit = None
-    if spec.first_fit:
-        first_fit = _restored(spec.first_fit, _taken(state, _FIRST_FIT), template, device, access)
-    repair = None
-    if (fill := spec.settings.fill) != "none":
-        repair = Repair.restore(_taken(state, _REPAIR), spec.database, spec.target, fill)
-    method = template.fresh(Resources(device))
-    method.restore(state, spec.basis)
-    return Model(
-        spec.model_copy(update={"first_fit": None}), method, repair, access, None, first_fit
-    )
+    if stored.first_fit:
+        first_fit = _restored(stored.first_fit, template, resources, access)
+    return Model(stored.spec(), estimator, access, None, first_fit)
 
 
-def _taken(state: State, prefix: str) -> State:
-    """Removes the entries under `prefix` from `state`, and returns them without it."""
-    names = [name for name in state if name.startswith(prefix)]
-    return {name.removeprefix(prefix): state.pop(name) for name in names}
-
-
-def _code_names(method: str, options: dict[str, Any]) -> list[str]:
+def _code_names(method: str, options: Mapping[str, Any]) -> list[str]:
     """A user's class or, for one of ours, its name and those of its parts."""
     return [method] if ":" in method else [method, *map(str, options.values())]
 

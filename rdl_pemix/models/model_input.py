@@ -1,12 +1,12 @@
 """A data set as a saved model's input: whom to predict for, when, and with which past labels."""
 
 from contextlib import suppress
-from dataclasses import replace
 from datetime import date
 from functools import cached_property
 
 import numpy as np
 
+from rdl_pemix.context.planning import check_database, readable
 from rdl_pemix.data.dataset import Task
 from rdl_pemix.data.manifests import SPLITS, TaskManifest
 from rdl_pemix.data.provenance import refuse_leaks
@@ -15,12 +15,9 @@ from rdl_pemix.data.times import DAY, NEVER, format_moment, null_mask, parse_mom
 from rdl_pemix.data.visibility import Queries, ask, is_visible
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_dataset, open_together
 from rdl_pemix.errors import InputError, listed, require_known, warn
-from rdl_pemix.features.derived import Derived
-from rdl_pemix.features.planning import check_database, readable
-from rdl_pemix.imputing.repair import Repair
 from rdl_pemix.migrations.tasks import corrected
 from rdl_pemix.models.concealment import revealed
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.spec import ModelSpec
 from rdl_pemix.settings import PROTOCOLS
 from rdl_pemix.tasks.bound_task import BoundTask
@@ -109,7 +106,7 @@ def _next_time(database: Database, spec: ModelSpec, label_time: int, written_at:
     if not (tables := _event_tables(database, spec)):
         return database.now()
     dates = np.concatenate([_dates(table) for table in tables])
-    step = int(np.gcd.reduce(np.append(dates - label_time, spec.database.window)))
+    step = int(np.gcd.reduce(np.append(dates - label_time, spec.preprocessor.schema.window)))
     if (entities := database.tables[spec.target.entity_table]).time is not None:
         dates = np.concatenate([dates, _dates(entities)])  # so that each of them is answered for
     happened = dates[dates <= written_at + DAY]
@@ -140,26 +137,26 @@ def _check_moment(database: Database, spec: ModelSpec, moment: int) -> None:
         names = listed([t.name for t in tables])
         if not is_visible(dates, moment).any():
             warn(f"{when} is before the first row of {names}, so no prediction sees an event.")
-        elif moment - dates.max() > max(spec.database.window, DAY):
+        elif moment - dates.max() > max(spec.preprocessor.schema.window, DAY):
             warn(
                 f"The last row of {names} is of {format_moment(dates.max())}, so at {when} every "
                 "entity seems to have gone quiet."
             )
 
 
-def in_population(database: Database, spec: ModelSpec, asked: Queries) -> np.ndarray:
+def in_population(database: Database, spec: ModelSpec, queries: Queries) -> np.ndarray:
     """Whether the task would label each of some open rows, as far as that is known beforehand."""
     if spec.activity is None:
-        return np.ones(len(asked.rows), bool)
-    return active_rows(spec.activity, database, int(asked.times[0]))[asked.rows]
+        return np.ones(len(queries.rows), bool)
+    return active_rows(spec.activity, database, int(queries.times[0]))[queries.rows]
 
 
-def warn_of_idle(spec: ModelSpec, asked: Queries, inside: np.ndarray) -> None:
+def warn_of_idle(spec: ModelSpec, queries: Queries, inside: np.ndarray) -> None:
     """`inside` is `in_population`."""
     if spec.activity and (idle := (~inside).sum()):
         warn(
             f"{idle:,} of the {len(inside):,} rows of {spec.target.entity_table} were not active "
-            f"in the {spec.activity.days} days before {format_moment(asked.times[0])}. The model "
+            f"in the {spec.activity.days} days before {format_moment(queries.times[0])}. The model "
             "was trained and scored on active ones only, so disregard their predictions. "
             "`predict --population` can flag them or leave them out."
         )
@@ -174,7 +171,6 @@ class ModelInput:
     def __init__(
         self,
         spec: ModelSpec,
-        repair: Repair | None,
         dataset: DatasetLike,
         task: TaskLike | None = None,
     ) -> None:
@@ -185,16 +181,12 @@ class ModelInput:
         else:
             self.dataset, self._given_task = open_together(dataset, task)
         self.whole = read_for_model(self.dataset)
-        self.database = readable(self.whole, target, spec.database.hidden_keys)
-        check_database(self.database, spec.database)
+        self.database = readable(self.whole, target, spec.preprocessor.schema.hidden_keys)
+        check_database(self.database, spec.preprocessor.schema)
         for name in filter(None, (target.entity_table, target.item_table)):
             if self.database.tables[name].ids is None and not target.autocomplete:
                 raise InputError(f"The entity table {name!r} has no pkey.")
-        self._data = Derived(self.database)
         self.spec = revealed(spec, self.whole)
-        if repair:  # it reads and writes categories by name
-            repair = Repair.restore(repair.state(), self.spec.database, target, spec.settings.fill)
-        self._basis = replace(self.spec.basis, repair=repair)
 
     @cached_property
     def task(self) -> BoundTask:
@@ -205,12 +197,15 @@ class ModelInput:
                 f"The model predicts {spec.target}, but {task.location} defines {task.target}."
             )
         sql = corrected(task.manifest).sql or ""
-        if task.window != spec.database.window or (spec.sql or sql).split() != sql.split():
+        if (
+            task.window != spec.preprocessor.schema.window
+            or (spec.sql or sql).split() != sql.split()
+        ):
             warn(
                 f"The task in {task.location} has another window or other SQL than the one that "
                 "the model was trained on. Its labels may answer another question."
             )
-        task.coding = Coding(classes=spec.output.classes, multi_hot=task.coding.multi_hot)
+        task.coding = Coding(classes=spec.task_type.classes, multi_hot=task.coding.multi_hot)
         task.warn_if_stale(task.read("val"))
         return task
 
@@ -237,22 +232,22 @@ class ModelInput:
                 return stored
         return Task(definition, {})
 
-    def of_split(self, split: str, protocol: str = "rolling") -> tuple[Inputs, Labels]:
+    def of_split(self, split: str, protocol: str = "rolling") -> tuple[Examples, Labels]:
         """The rows of the task's table, in its order."""
         require_known(split, SPLITS, "split")
         self.task.refuse_leaks()
         labels = self.task.labels(split)
-        return self.inputs(labels.rows, labels.times, protocol, split), labels
+        return self.examples(labels.rows, labels.times, protocol, split), labels
 
-    def at(self, at: str | date | None, protocol: str = "rolling") -> Inputs:
+    def at(self, at: str | date | None, protocol: str = "rolling") -> Examples:
         """All entities that exist at a time or, to autocomplete, the rows whose cell is NULL."""
         label_time = self.spec.label_time or self.dataset.val_time
         rows, times = open_rows(self.whole, self.spec, at, label_time, self.dataset.written_at)
         if at is not None and self.whole.is_dated and times.max() < self.whole.now():
             refuse_leaks(self.dataset.provenance, int(times.max()), ())
-        return self.inputs(rows, times, protocol)
+        return self.examples(rows, times, protocol)
 
-    def about(self, rows: np.ndarray, at: str | date | None) -> Inputs:
+    def about(self, rows: np.ndarray, at: str | date | None) -> Examples:
         """Some entities, at the times that `at` would ask about them."""
         entities = self.whole.tables[self.spec.target.entity_table]
         if self.spec.target.autocomplete:
@@ -261,10 +256,10 @@ class ModelInput:
             times = np.full(len(rows), self.whole.now())
             times = times if entities.time is None else entities.time[rows]
         else:
-            times = np.full(len(rows), self.at(at).asked.times[0])
+            times = np.full(len(rows), self.at(at).queries.times[0])
         if entities.time is not None and ((entities.time[rows] > times) | (times == NEVER)).any():
             raise InputError(f"That row of {entities.name} does not exist yet at that time.")
-        return self.inputs(rows, times, "rolling")
+        return self.examples(rows, times, "rolling")
 
     def new_labels(self) -> Labels:
         """Those that have come true since the end of the data that the model was trained on."""
@@ -282,19 +277,19 @@ class ModelInput:
         labels = task.read("train").followed_by(labels)
         return labels.select(labels.known & (labels.times > spec.data_until))
 
-    def inputs(
+    def examples(
         self, rows: np.ndarray, times: np.ndarray, protocol: str, split: str | None = None
-    ) -> Inputs:
+    ) -> Examples:
         require_known(protocol, PROTOCOLS, "protocol")
         until = NEVER
         past = None
         if protocol == "frozen" and self.spec.target.time_col:
             until = self.dataset.val_time if split == "val" else self.dataset.test_time
-        asked = ask(rows, times, until)
-        if self.spec.database.past_labels:
-            last = int(asked.horizons.max())
+        queries = ask(rows, times, until)
+        if self.spec.preprocessor.schema.past_labels:
+            last = int(queries.horizons.max())
             past = labels_before_split(self.task, split) if split else labels_until(self.task, last)
-        return Inputs(self._data, self._basis, asked, past)
+        return Examples(self.spec.preprocessor, self.database, queries, past)
 
 
 def _question(manifest: TaskManifest) -> tuple[object, ...]:

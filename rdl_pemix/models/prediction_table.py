@@ -1,5 +1,6 @@
 """Predictions under the user's own ids and class names."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ class Extras(NamedTuple):
 
     def check(self, spec: ModelSpec, split: str | None) -> None:
         require_known(self.population, ("all", "flag", "only"), "population")
-        if self.probabilities and not spec.output.classes:
+        if self.probabilities and not spec.task_type.classes:
             raise InputError("--probabilities is for tasks with named classes.")
         if self.label and split is None:
             raise InputError("--label needs --split: only the task's own rows have labels.")
@@ -35,84 +36,65 @@ class Extras(NamedTuple):
             )
         if self.interval is None:
             return
-        if spec.target.task_type != "regression":
+        if not spec.task_type.is_number:
             raise InputError("--interval is for regression tasks.")
         if not 0 < self.interval <= 0.99:
             raise InputError(
                 f"--interval is a share of at most 0.99, such as 0.9, not {self.interval:g}."
             )
-        if spec.errors is None:
+        if spec.intervals is None:
             raise InputError("This model is older than --interval. Train it again.")
-        if not spec.errors.supports(self.interval):
+        if not spec.intervals.supports(self.interval):
             raise InputError(
                 f"An interval of {self.interval:g} needs {labels_for_interval(self.interval)} "
-                f"validation labels, and this model had {spec.errors.labels}. Ask for a lower "
+                f"validation labels, and this model had {spec.intervals.labels}. Ask for a lower "
                 "level, or train with a longer validation period."
             )
 
 
 def prediction_table(
-    database: Database, spec: ModelSpec, asked: Queries, found: np.ndarray, extras: Extras
+    database: Database, spec: ModelSpec, queries: Queries, predictions: np.ndarray, extras: Extras
 ) -> pd.DataFrame:
-    """The entity's id, the time, and what was `found`, in a method's form, for each question."""
+    """The entity's id, the time, and the prediction, for each query."""
     name = spec.target.target_col
-    classes = spec.output.classes
+    classes = spec.task_type.classes
     columns = [
-        *key_columns(database, spec, asked),
-        pd.Series(as_written(database, spec, found), name=name),
+        *key_columns(database, spec, queries),
+        pd.Series(as_written(database, spec, predictions), name=name),
     ]
-    if classes and found.ndim == 1:
-        columns.append(pd.Series(found, name=f"p({classes[-1]})"))
+    if classes and predictions.ndim == 1:
+        columns.append(pd.Series(predictions, name=f"p({classes[-1]})"))
     elif extras.probabilities:
-        columns.append(pd.DataFrame(found, columns=[f"p({own})" for own in classes]))
-    if extras.interval and spec.errors:
-        ends = spec.errors.interval(found, extras.interval).T
+        columns.append(pd.DataFrame(predictions, columns=[f"p({label})" for label in classes]))
+    if extras.interval and spec.intervals:
+        ends = spec.intervals.interval(predictions, extras.interval).T
         columns.append(pd.DataFrame(ends, columns=[f"{name}_low", f"{name}_high"]))
     return pd.concat(columns, axis=1)
 
 
-def key_columns(database: Database, spec: ModelSpec, asked: Queries) -> list[Any]:
+def key_columns(database: Database, spec: ModelSpec, queries: Queries) -> list[Any]:
     """The entity's id, in one column or more, and the time."""
     target = spec.target
-    times = pd.Series(to_datetimes(asked.times), name=target.time_col or "time")
+    times = pd.Series(to_datetimes(queries.times), name=target.time_col or "time")
     if target.time_col is None:
         times[:] = pd.NaT
-    return [_ids(database.tables[target.entity_table], asked.rows, target.entity_col), times]
+    return [_ids(database.tables[target.entity_table], queries.rows, target.entity_col), times]
 
 
-def as_written(database: Database, spec: ModelSpec, found: np.ndarray) -> list[Any]:
-    """Predictions with the ids of items and the names of classes."""
-    classes = spec.output.classes
-    if spec.target.item_table:
-        return _item_lists(database, spec, found[found >= 0], (found >= 0).sum(1))
-    if spec.target.task_type == "multiclass_classification":
-        return [classes[code] for code in found.argmax(1)]
-    if classes and found.ndim == 1:  # a two-valued column is filled with one of its values
-        return [classes[int(chance > 0.5)] for chance in found]
-    return found.tolist()
+def as_written(database: Database, spec: ModelSpec, predictions: np.ndarray) -> list[Any]:
+    """With the ids of items and the names of classes."""
+    return spec.task_type.write(predictions, partial(_item_ids, database, spec))
 
 
 def label_column(database: Database, spec: ModelSpec, labels: Labels) -> pd.Series:
     """In the form of `as_written`. NULL where a label is withheld, or its class is unknown."""
-    values = labels.values
-    classes = spec.output.classes
-    written: list[Any]
-    if spec.target.item_table:
-        written = _item_lists(database, spec, np.concatenate(values), list(map(len, values)))
-    elif values.ndim == 2:
-        written = values.astype(int).tolist()
-    elif classes:
-        written = [classes[int(code)] if code >= 0 else None for code in values]
-    else:
-        written = values.tolist()
+    written = spec.task_type.write_labels(labels.values, partial(_item_ids, database, spec))
     return pd.Series(written, name=spec.target.target_col).where(labels.known)
 
 
-def _item_lists(database: Database, spec: ModelSpec, rows: np.ndarray, sizes: Any) -> list[Any]:
+def _item_ids(database: Database, spec: ModelSpec, rows: np.ndarray) -> list[Any]:
     keys = _ids(database.tables[spec.target.item_table or ""], rows, spec.target.target_col)
-    names = keys.iloc[:, 0].tolist() if keys.shape[1] == 1 else keys.to_dict("records")
-    ends = np.cumsum(sizes)
-    return [names[start:end] for start, end in zip([0, *ends], ends, strict=False)]
+    return keys.iloc[:, 0].tolist() if keys.shape[1] == 1 else keys.to_dict("records")
 
 
 def _ids(table: Table, rows: np.ndarray, name: str) -> pd.DataFrame:

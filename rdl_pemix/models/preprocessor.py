@@ -1,80 +1,165 @@
-"""What the harness fits before any method does, and every example is then read through."""
+"""What is fitted before any estimator is, and every example is then read through."""
 
-import hashlib
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
-from rdl_pemix.features.aggregates import aggregate_features
-from rdl_pemix.features.candidates import pair_features
-from rdl_pemix.features.cells import Place, cell_features, places_around
-from rdl_pemix.features.lags import lag_features, season_features
-from rdl_pemix.features.ranges import range_features
-from rdl_pemix.features.schema import Feature, Schema
+from rdl_pemix.cache import digest
+from rdl_pemix.context.aggregates import describe, plan_aggregates
+from rdl_pemix.context.candidates import pair_names
+from rdl_pemix.context.cells import cell_features, paths_around
+from rdl_pemix.context.feature import PAST_LABELS, Feature
+from rdl_pemix.context.lags import lag_names, season_names
+from rdl_pemix.context.schema import Schema, path_name
+from rdl_pemix.data.columns import CALENDAR_FIELDS, Column
+from rdl_pemix.data.paths import KeyPath
+from rdl_pemix.data.tables import Database
 from rdl_pemix.imputing.repair import Repair
-from rdl_pemix.settings import Settings
+from rdl_pemix.settings import FillSettings, Settings
 from rdl_pemix.tasks.labels import Target
-from rdl_pemix.tasks.task_types import Output
+from rdl_pemix.tasks.task_types import StoredTaskType, TaskType
 
 # Raise it with any change to what all methods read or to how they are scored, so that stored runs
-# are redone. A change to one method raises its `Method.revision`.
+# are redone. A change to one estimator raises its own `revision`.
 FEATURES_REVISION = 1
 
 
 @dataclass(frozen=True)
 class Preprocessor:
-    settings: Settings
+    """A model's columns, features, label encoding and repair. It is saved with the model.
+
+    An example's features come in this order: `aggregates`, `season`, `lags`, `cells` and, for each
+    candidate item of a recommendation, `pairs` and `item_cells`.
+    """
+
+    settings: Settings  # of the whole run
     target: Target
     schema: Schema
-    output: Output
+    task_type: StoredTaskType
+    aggregates: list[Feature]
     repair: Repair | None = None
+    cut: int = 0  # only rows known before it are fitted on
+
+    @classmethod
+    def fit(
+        cls,
+        database: Database,
+        schema: Schema,
+        target: Target,
+        task_type: TaskType,
+        cut: int,
+        settings: Settings,
+    ) -> Self:
+        """`schema` and `task_type` are fitted already, on the rows and labels before `cut`."""
+        repair = None
+        if settings.fill != "none":
+            how = settings.model_dump_json(include=set(FillSettings.model_fields))
+            repair = database.memo.get(
+                ("repair", cut, how, *settings.reading().values()),
+                lambda: Repair.fit(database, schema, target, cut, settings),
+            )
+            if settings.outage_share:  # otherwise training meets no spread to learn from
+                schema = repair.with_spreads(schema)
+        aggregates = plan_aggregates(schema, len(task_type.feature_names()))
+        return cls(settings, target, schema, task_type, aggregates, repair, cut)
 
     @cached_property
     def key(self) -> str:
-        """Equal for two bases that give the same features."""
-        labels = self.output.model_dump_json(include={"prior", "spread"})
-        reading = self.settings.model_dump_json(include={"text_model", "own_row"})
-        content = f"{self.schema.model_dump_json()} {labels} {reading}"
-        return hashlib.sha256(content.encode()).hexdigest()
+        """Equal for two that give the same features of one database."""
+        parts = [self.schema, self.target]
+        return digest(
+            [
+                *(part.model_dump_json() for part in parts),
+                self.task_type.model_dump_json(include={"prior", "spread"}),
+                self.settings.model_dump_json(include={"text_model", "own_row"}),
+                repr(self.aggregates),
+            ]
+        )
 
     @cached_property
-    def aggregates(self) -> list[Feature]:
-        """Window aggregates and, after them, any task features."""
-        schema = self.schema
-        labels = self.output.scaled_names()
-        features = aggregate_features(schema, labels)
-        if schema.task_features:
-            features += range_features(schema)
-            features += season_features(schema.window) if self.is_forecast else []
-        if self.reads_lags:
-            features += lag_features(schema.window, labels, self.target.task_type == "regression")
-        return features
+    def season(self) -> list[str]:
+        is_forecast = self.target.time_col and not self.target.autocomplete
+        return season_names(self.schema.window) if self.schema.task_features and is_forecast else []
 
-    @property
-    def is_forecast(self) -> bool:
-        return bool(self.target.time_col) and not self.target.autocomplete
-
-    @property
-    def reads_lags(self) -> bool:
+    @cached_property
+    def lags(self) -> list[str]:
         """A recommender has the same in its pairs."""
-        return self.schema.label_query is not None and not self.target.item_table
+        if self.schema.label_query is None or self.target.item_table:
+            return []
+        task_type = self.task_type
+        return lag_names(self.schema.window, task_type.feature_names(), task_type.is_number)
+
+    @property
+    def history_width(self) -> int:
+        """Of `Examples.history`."""
+        return len(self.aggregates) + len(self.season) + len(self.lags)
 
     @cached_property
     def cells(self) -> list[Feature]:
         """Of the entity and its parents."""
-        places = places_around(self.schema, self.target.entity_table)
-        return [feature for place in places for feature in cell_features(self.schema, place)]
+        paths = paths_around(self.schema, self.target.entity_table)
+        return [feature for path in paths for feature in cell_features(self.schema, path)]
 
     @cached_property
-    def pairs(self) -> list[Feature]:
-        """Of an entity and a candidate item."""
-        item = self.target.item_table
-        return pair_features(self.schema, item) if item else []
+    def pairs(self) -> list[str]:
+        return pair_names(self.schema) if self.target.item_table else []
 
     @cached_property
     def item_cells(self) -> list[Feature]:
         item = self.target.item_table
-        return cell_features(self.schema, Place(item), "item") if item else []
+        return cell_features(self.schema, KeyPath(item)) if item else []
+
+    @cached_property
+    def features(self) -> list[Feature | str]:
+        """All of them. Those that are not read from a column or a table are just names."""
+        return [*self.example_features, *self.candidate_features]
 
     @property
-    def features(self) -> list[Feature]:
-        return [*self.aggregates, *self.cells, *self.pairs, *self.item_cells]
+    def example_features(self) -> list[Feature | str]:
+        return [*self.aggregates, *self.season, *self.lags, *self.cells]
+
+    @property
+    def candidate_features(self) -> list[Feature | str]:
+        return [*self.pairs, *self.item_cells]
+
+    def column_of(self, feature: Feature | str) -> Column | None:
+        """The one that a feature reads, if any."""
+        return (
+            None if isinstance(feature, str) else self._columns.get((feature.table, feature.column))
+        )
+
+    def holds_codes(self, feature: Feature | str) -> bool:
+        """Whether its values are places in its column's vocabulary."""
+        if isinstance(feature, str) or feature.reduction != "value":
+            return False
+        return self._columns[feature.table, feature.column].kind == "categorical"
+
+    def name_of(self, feature: Feature | str) -> str:
+        """Such as "orders.amount: mean, all time". A category with a `part` is named by it."""
+        if isinstance(feature, str):
+            return feature
+        way = path_name(feature.path, self.schema.links)
+        if feature.table == PAST_LABELS and feature.part is not None:
+            return f"{way}{self.task_type.feature_names()[feature.part]}: {describe(feature)}"
+        column = self.column_of(feature)
+        if column is None:
+            return f"{way}: {describe(feature)}"
+        cell = column.name
+        if feature.part is not None and column.kind == "categorical":
+            cell = column.name_of(feature.part)
+        elif feature.part is not None and column.kind == "timestamp":
+            cell += f": {CALENDAR_FIELDS[feature.part]}"
+        elif feature.part is not None:
+            cell += f": text vector {feature.part}"
+        if feature.path.leads_to_many:
+            return f"{way}.{cell}: {describe(feature)}"
+        return " > ".join(filter(None, [way, f"{feature.table}.{cell}"]))
+
+    def item_name_of(self, feature: Feature | str) -> str:
+        """As `name_of`, for one of `candidate_features`."""
+        return feature if isinstance(feature, str) else f"item > {self.name_of(feature)}"
+
+    @cached_property
+    def _columns(self) -> dict[tuple[str, str | None], Column]:
+        tables = [*self.schema.event_columns.items(), *self.schema.columns.items()]
+        return {(table, column.name): column for table, columns in tables for column in columns}

@@ -1,6 +1,5 @@
-"""What a model reads of one source: made typical or taken away, and put in words."""
+"""What a model reads of one thing: made typical or taken away, and put in words."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,22 +11,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from rdl_pemix.context.aggregates import WINDOWS
+from rdl_pemix.context.engine import Context
+from rdl_pemix.context.feature import PAST_LABELS, Feature, Window, span_name
+from rdl_pemix.context.lags import LabelHistory, Lagged
+from rdl_pemix.context.schema import LabelQuery, path_name
 from rdl_pemix.data.columns import Column
 from rdl_pemix.data.kinds import to_numbers
+from rdl_pemix.data.paths import KeyPath, Step, steps_from, walks
 from rdl_pemix.data.tables import Database, Table
 from rdl_pemix.data.times import NEVER, format_moment, null_mask, to_seconds
-from rdl_pemix.data.visibility import dates_known_from, is_visible, parent_horizons
-from rdl_pemix.features.aggregates import span_name
-from rdl_pemix.features.derived import Derived
-from rdl_pemix.features.lags import LabelHistory, Lagged
-from rdl_pemix.features.schema import LabelQuery
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.data.visibility import dates_known_from, is_visible
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.report.scores import format_number
 
 _LATEST = 10
 _HOPS = 3
 _LONGEST = 40
-_TIMING = re.compile(r": log (count, all time|days since the latest|count, last .*)$")
 
 
 class Cause(NamedTuple):
@@ -39,48 +39,44 @@ class Cause(NamedTuple):
     column: str | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Altered(Inputs):
+@dataclass(eq=False, repr=False)
+class Altered(Examples):
     """Changes come after any repair, and leave the lagged labels alone unless `anonymous`."""
 
-    changed: Derived | None = None
-    fixed: Mapping[int, float] = field(default_factory=dict)  # values of some aggregates
+    changed: Database | None = None
+    fixed: Mapping[int, float] = field(default_factory=dict)  # values of some of `history`
     anonymous: bool = False  # everyone's earlier labels stand in for the entity's
 
-    @cached_property
-    def data(self) -> Derived:
-        return self.changed or self._plain.data
-
     @property
-    def _plain(self) -> Inputs:
-        return Inputs(self.source, self.basis, self.asked, self.past)
+    def database(self) -> Database:
+        return self.changed or super().database
 
     def label_history(self, query: LabelQuery) -> LabelHistory:
-        return self._plain.label_history(query)
+        return Examples(self.preprocessor, self.source, self.queries).label_history(query)
 
-    def lagged(self, query: LabelQuery, windows: list[int] | slice = slice(None)) -> Lagged:
-        past = super().lagged(query, windows)
+    def lagged(self, query: LabelQuery) -> Lagged:
+        past = super().lagged(query)
         return past._replace(own=past.everyone) if self.anonymous else past
 
-    def aggregates(self, lose_columns: bool = False) -> np.ndarray:
-        values = super().aggregates(lose_columns).copy()
+    def history(self) -> np.ndarray:
+        values = super().history().copy()
         values[:, list(self.fixed)] = list(self.fixed.values())
         return values
 
 
 class Alterations:
-    """What is typical is taken from the `usual` questions, and the rows known by their time."""
+    """What is typical is taken from the `usual` examples, and the rows known by their time."""
 
-    def __init__(self, usual: Inputs) -> None:
+    def __init__(self, usual: Examples) -> None:
         self._usual = usual
-        self._data = usual.data
-        self._horizon = int(usual.asked.horizons.max())
+        self._database = usual.database
+        self._horizon = int(usual.queries.horizons.max())
         self._columns = {
-            name: {c.name: c for c in own if c.kind != "ignore" and not c.spread}
-            for name, own in usual.basis.schema.columns.items()
+            name: {c.name: c for c in columns if c.kind != "ignore" and not c.spread}
+            for name, columns in usual.preprocessor.schema.columns.items()
         }
 
-    def sources(self) -> Iterator[Cause]:
+    def causes(self) -> Iterator[Cause]:
         for table, columns in self._columns.items():
             yield Cause("table", table)
             yield from (Cause("column", table, name) for name in columns)
@@ -88,47 +84,50 @@ class Alterations:
 
     @cached_property
     def places(self) -> dict[Cause, list[int]]:
-        """Of the aggregates that come from no column."""
-        found: dict[Cause, list[int]] = {}
-        for place, feature in enumerate(self._usual.basis.aggregates):
-            if feature.column is None:
-                source = Cause("timing", feature.table)
-                if feature.table is None:
-                    source = Cause("season" if feature.name.startswith("time of") else "labels")
-                found.setdefault(source, []).append(place)
-        return found
+        """Of the features in `Examples.history` that come from no column."""
+        preprocessor = self._usual.preprocessor
+        causes = [
+            *map(_cause_of, preprocessor.aggregates),
+            *[Cause("season")] * len(preprocessor.season),
+            *[Cause("labels")] * len(preprocessor.lags),
+        ]
+        places: dict[Cause, list[int]] = {}
+        for place, cause in enumerate(causes):
+            if cause.kind != "column":
+                places.setdefault(cause, []).append(place)
+        return places
 
     @cached_property
-    def typical_aggregates(self) -> np.ndarray:
-        """Each one's median, or NaN where most questions have none."""
-        values = np.sort(self._usual.aggregates().astype(float), 0)
+    def typical_history(self) -> np.ndarray:
+        """Each one's median, or NaN where most examples have none."""
+        values = np.sort(self._usual.history().astype(float), 0)
         there = (~np.isnan(values)).sum(0)
         return np.where(2 * there >= len(values), values[there // 2, range(len(there))], np.nan)
 
     def typical(self, table: str, column: str) -> Any:
-        own = self._data.database.tables[table]
+        source = self._database.tables[table]
         row = self._typical_row(table, column)
-        return None if row is None else own.column(column)[row].as_py()
+        return None if row is None else source.column(column)[row].as_py()
 
-    def apply(self, source: Cause, inputs: Inputs) -> Altered:
-        same = inputs.source, inputs.basis, inputs.asked, inputs.past
-        if source in self.places:
-            fixed = {place: self.typical_aggregates[place] for place in self.places[source]}
-            return Altered(*same, fixed=fixed, anonymous=source.kind == "labels")
-        assert source.table is not None
-        tables = dict(self._data.database.tables)
-        links = self._data.database.links
-        if source.column or source.table == inputs.basis.target.entity_table:
-            names = [source.column] if source.column else list(self._columns[source.table])
-            tables[source.table] = self._made_typical(tables[source.table], names)
+    def apply(self, cause: Cause, examples: Examples) -> Altered:
+        same = examples.preprocessor, examples.source, examples.queries, examples.past
+        if cause in self.places:
+            fixed = {place: self.typical_history[place] for place in self.places[cause]}
+            return Altered(*same, fixed=fixed, anonymous=cause.kind == "labels")
+        assert cause.table is not None
+        tables = dict(self._database.tables)
+        links = self._database.links
+        if cause.column or cause.table == examples.preprocessor.target.entity_table:
+            names = [cause.column] if cause.column else list(self._columns[cause.table])
+            tables[cause.table] = self._made_typical(tables[cause.table], names)
         else:
             links = [
                 replace(link, parent_rows=np.full_like(link.parent_rows, -1))
-                if source.table in (link.child, link.parent)
+                if cause.table in (link.child, link.parent)
                 else link
                 for link in links
             ]
-        return Altered(*same, changed=Derived(Database(tables, links), like=self._data))
+        return Altered(*same, changed=Database(tables, links))
 
     def _made_typical(self, table: Table, names: list[str]) -> Table:
         data = table.data
@@ -139,10 +138,16 @@ class Alterations:
         return table.holding(data)
 
     def _typical_row(self, table: str, name: str) -> int | None:
-        own = self._data.database.tables[table]
-        rows = own.known_before(self._horizon)
-        place = _typical_place(self._columns[table][name], own.column(name).take(rows))
+        source = self._database.tables[table]
+        rows = source.known_before(self._horizon)
+        place = _typical_place(self._columns[table][name], source.column(name).take(rows))
         return None if place is None else int(rows[place])
+
+
+def _cause_of(aggregate: Feature) -> Cause:
+    if aggregate.table == PAST_LABELS:
+        return Cause("labels")
+    return Cause("column" if aggregate.column else "timing", aggregate.table, aggregate.column)
 
 
 def _typical_place(column: Column, values: pa.Array) -> int | None:
@@ -160,28 +165,28 @@ def _typical_place(column: Column, values: pa.Array) -> int | None:
     return int(there[order[len(order) // 2]]) if len(order) else None
 
 
-def in_words(source: Cause, one: Inputs, alterations: Alterations) -> str:
+def in_words(cause: Cause, one: Examples, alterations: Alterations) -> str:
     """Such as "orders.rating was last 1, averages 2.1 over its last 10 rows (typical: 4)"."""
-    if source.kind == "season":
-        return f"The date is {format_moment(one.asked.times[0])}"
-    if source.kind == "labels":
+    if cause.kind == "season":
+        return f"The date is {format_moment(one.queries.times[0])}"
+    if cause.kind == "labels":
         return _labels(one)
-    if source.kind == "timing":
-        return _timing(source, one, alterations)
-    assert source.table and source.column
-    typical = _shown(alterations.typical(source.table, source.column))
-    name = f"{source.table}.{source.column}"
-    cells = _cells(source, one)
+    if cause.kind == "timing":
+        return _timing(cause, one, alterations)
+    assert cause.table and cause.column
+    typical = _shown(alterations.typical(cause.table, cause.column))
+    name = f"{cause.table}.{cause.column}"
+    cells = _cells(cause, one)
     if cells == f"is {typical}":
         return f"{name} of its neighbours; its own is the typical {typical}"
     return f"{name} {cells} (typical: {typical})"
 
 
-def _cells(source: Cause, one: Inputs) -> str:
-    table = one.source.database.tables[source.table or ""]
-    name = source.column or ""
+def _cells(cause: Cause, one: Examples) -> str:
+    table = one.source.tables[cause.table or ""]
+    name = cause.column or ""
     rows = _related_rows(one, table.name)
-    kind = one.basis.schema.kinds[table.name][name]
+    kind = one.preprocessor.schema.kinds[table.name][name]
     if not len(rows):
         return "is read in rows of others"
     rows = rows[np.argsort(table.known_from[rows], kind="stable")][-_LATEST:]
@@ -189,14 +194,14 @@ def _cells(source: Cause, one: Inputs) -> str:
     values = cells.to_pylist()
     if kind == "numerical":
         values = [None if np.isnan(v) else v for v in to_numbers(cells, name).tolist()]
-    elif kind == "timestamp" and one.basis.schema.hides_future_dates:
-        seen = is_visible(dates_known_from(table, name)[rows], one.asked.horizons[0])
+    elif kind == "timestamp" and one.preprocessor.schema.hides_future_dates:
+        seen = is_visible(dates_known_from(table, name)[rows], one.queries.horizons[0])
         values = [value if visible else None for value, visible in zip(values, seen, strict=True)]
     if len(values) == 1:
         return f"is {_shown(values[0])}"
     there = [v for v in values if v is not None]
     span = f"its last {len(values)} rows"
-    nulls = f", and is NULL in {len(values) - len(there)}" * (len(there) < len(values))
+    nulls = f", and is NULL in {len(values) - len(there)}" if len(there) < len(values) else ""
     if not there:
         return f"is NULL in {span}"
     if kind == "numerical":
@@ -207,68 +212,63 @@ def _cells(source: Cause, one: Inputs) -> str:
     return f"was last {_shown(there[-1])}"
 
 
-def _related_rows(one: Inputs, wanted: str) -> np.ndarray:
+def _related_rows(one: Examples, table: str) -> np.ndarray:
     """The visible rows of a table that are fewest links away from the entity."""
-    database = one.source.database
-    target = one.basis.target
-    (rows, times, horizons) = one.asked
-    reached = {target.entity_table: rows}
-    for hop in range(_HOPS):
-        found: dict[str, np.ndarray] = {}
-        for link in database.links:
-            if link.child in reached and link.parent not in reached:
-                name = link.parent
-                new = link.parent_rows[reached[link.child]]
-                limit = horizons if hop else parent_horizons(times, horizons, target.autocomplete)
-                dates = database.tables[name].time
-            elif link.parent in reached and link.child not in reached:
-                name = link.child
-                limit = horizons
-                new = np.flatnonzero(np.isin(link.parent_rows, reached[link.parent]))
-                dates = database.tables[name].known_from
-            else:
-                continue
-            new = new[new >= 0]
-            new = new if dates is None else new[is_visible(dates[new], limit[0])]
-            found[name] = np.union1d(found.get(name, new), new)
-        reached |= found
-    return reached.get(wanted, rows[:0])
+    database = one.source
+    target = one.preprocessor.target
+    if table == target.entity_table:
+        return one.queries.rows
+
+    def onward(path: KeyPath) -> list[Step]:
+        visited = {path.start, *(step.table for step in path.steps)}
+        return [step for step in steps_from(database, path.end) if step.table not in visited]
+
+    context = Context(database, own_parents=target.autocomplete)
+    for hops in range(1, _HOPS + 1):
+        paths = [p for p in walks(KeyPath(target.entity_table), hops, onward) if p.end == table]
+        if paths:
+            return np.unique(np.concatenate([context.chains(p, one.queries)[-1] for p in paths]))
+    return one.queries.rows[:0]
 
 
-def _timing(source: Cause, one: Inputs, alterations: Alterations) -> str:
-    """From the first route to the table, which is the shortest."""
-    features = one.basis.aggregates
-    places = alterations.places[source]
-    shown = [(p, found) for p in places if (found := _TIMING.search(features[p].name))][:5]
-    own, typical = np.expm1([one.aggregates()[0].astype(float), alterations.typical_aggregates])
-    (ever, way), _, (recent, span), _, (latest, _) = shown
-    name = way.string[: way.start()]
+def _timing(cause: Cause, one: Examples, alterations: Alterations) -> str:
+    """From the first path to the table, which is the shortest."""
+    preprocessor = one.preprocessor
+    features = preprocessor.aggregates
+    path = features[alterations.places[cause][0]].path
+    window = Window(preprocessor.schema.window * WINDOWS[1])
+    ever = features.index(Feature(path, None, "log count"))
+    recent = features.index(Feature(path, None, "log count", window))
+    latest = features.index(Feature(path, None, "recency"))
+    seen, typical = np.expm1([one.history()[0].astype(float), alterations.typical_history])
+    name = path_name(path, preprocessor.schema.links)
 
     def both(place: int) -> str:
         usual = "none" if np.isnan(typical[place]) else f"{typical[place]:,.0f}"
-        return f"{own[place]:,.0f} (typical: {usual})"
+        return f"{seen[place]:,.0f} (typical: {usual})"
 
-    if not own[ever]:
+    if not seen[ever]:
         return f"{name} has no row of it yet (typical: {typical[ever]:,.0f})"
     return (
-        f"{name}: days since the latest row {both(latest)}; rows in the "
-        f"{span[1].removeprefix('count, ')} {both(recent)}; in all {both(ever)}"
+        f"{name}: days since the latest row {both(latest)}; rows in the {window} {both(recent)}; "
+        f"in all {both(ever)}"
     )
 
 
-def _labels(one: Inputs) -> str:
-    query = one.basis.schema.label_query
-    basis = one.basis
-    if query is None or basis.output.width > 1 or basis.target.item_table:
+def _labels(one: Examples) -> str:
+    query = one.preprocessor.schema.label_query
+    preprocessor = one.preprocessor
+    if query is None or preprocessor.task_type.width > 1 or preprocessor.target.item_table:
         return "Its earlier labels"
-    past = one.unrepaired.lagged(query)
-    own, common = (
+    past = one.unrepaired().lagged(query)
+    its, common = (
         ["absent" if np.isnan(v) else _shown(v) for v in part[0, [0, 1, 2, -1], 0]] for part in past
     )
+    span = span_name(preprocessor.schema.window)
     return (
-        f"Its labels for the last three windows of {span_name(basis.schema.window)}, latest first, "
-        f"were {', '.join(own[:3])} (everyone's: {', '.join(common[:3])}), and a year before "
-        f"{own[3]} ({common[3]})"
+        f"Its labels for the last three windows of {span}, latest first, "
+        f"were {', '.join(its[:3])} (everyone's: {', '.join(common[:3])}), and a year before "
+        f"{its[3]} ({common[3]})"
     )
 
 

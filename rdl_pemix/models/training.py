@@ -1,5 +1,6 @@
-"""One run: fitting a method, and only then its test scores."""
+"""One run: fitting an estimator, and only then its test scores."""
 
+import copy
 import resource
 import sys
 import time
@@ -11,82 +12,98 @@ from rdl_pemix.data.times import format_moment
 from rdl_pemix.errors import warn
 from rdl_pemix.memory import require_memory
 from rdl_pemix.migrations.tasks import corrected
-from rdl_pemix.missingness.drift import longest_pauses, watch_columns
+from rdl_pemix.missingness.drift import longest_pauses
 from rdl_pemix.models.baselines import baseline_predictions
 from rdl_pemix.models.calibration import Calibration, ConformalIntervals
 from rdl_pemix.models.concealment import concealed
-from rdl_pemix.models.estimators.protocol import Method, Resources
-from rdl_pemix.models.examples import Examples, inputs_of, unpack
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.models.estimators.protocol import Curve, Estimator, Resources, predict
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.model import Model
 from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.models.spec import ModelSpec, Result
 from rdl_pemix.models.splits import Splits
-from rdl_pemix.report.scores import METRIC_NAMES, baseline_name
+from rdl_pemix.report.scores import baseline_name
 from rdl_pemix.settings import PROTOCOLS, Settings, changed_settings
-from rdl_pemix.tasks.metrics import Curve, score, sign
+from rdl_pemix.tasks.metrics import MAE
 from rdl_pemix.tasks.population import activity_of, label_tables
 
 
 @dataclass
 class Trained:
-    """A fitted method that has seen no test label."""
+    """A fitted estimator that has seen no test label."""
 
-    method: Method
-    basis: Preprocessor
+    estimator: Estimator
+    train: Examples  # what it last learned from
     seed: int
-    val: float
     curve: Curve
     prepare_s: float
-    by_criterion: float = 0.0  # the validation score that choices go by
-    calibration: Calibration | None = None
-    errors: ConformalIntervals | None = None
+    val: float
+    by_criterion: float  # the validation score that choices go by
+    calibration: Calibration | None
+    intervals: ConformalIntervals | None
 
-    def predict(self, inputs: Inputs) -> np.ndarray:
-        found = np.concatenate([self.method.predict(Examples(part)) for part in inputs.chunks()])
-        return self.calibration.apply(found) if self.calibration else found
+    @property
+    def preprocessor(self) -> Preprocessor:
+        return self.train.preprocessor
+
+    def predict(self, examples: Examples) -> np.ndarray:
+        predictions = predict(self.estimator, examples)
+        return self.calibration.apply(predictions) if self.calibration else predictions
 
 
-def require_room(method: Method, train: Examples) -> None:
-    """Refuse a fit for which memory would run out."""
-    needs = method.memory(inputs_of(train))
-    require_memory(f"The method {method.name}", needs, "Change that, or free some memory.")
+def prepare(splits: Splits, template: Estimator, settings: Settings) -> tuple[Examples, Examples]:
+    """The training and validation examples of a run. Refuses one for which memory would run out."""
+    train, val = splits.for_fit(settings)
+    needs = template.for_run(settings, Resources("cpu")).memory(train)
+    require_memory(f"The method {template.name}", needs, "Change that, or free some memory.")
+    return train, val
 
 
 def fit_method(
-    splits: Splits, template: Method, settings: Settings, seed: int, resources: Resources
+    splits: Splits,
+    template: Estimator,
+    settings: Settings,
+    seed: int,
+    resources: Resources,
+    examples: tuple[Examples, Examples] | None = None,
 ) -> Trained:
-    """Fit a fresh copy of `template`, and score it on validation before any refit."""
-    method = template.fresh(resources)
+    """Fit a copy of `template`, and score it on validation before any refit.
+
+    `examples` are those of `prepare`, if it has been called.
+    """
+    estimator = template.for_run(settings, resources)
     started = time.perf_counter()
-    train, val = splits.for_fit(settings)
-    require_room(template, train)
+    train, val = examples or prepare(splits, template, settings)
     ready = time.perf_counter()
-    method.fit(train, val, seed)
-    seconds = time.perf_counter() - ready
-    (inputs, labels) = unpack(val)
-    prepare_s = splits.seconds + ready - started + method.prepare_s
-    trained = Trained(method, inputs.basis, seed, 0, method.curve, prepare_s)
-    found = trained.predict(inputs)
-    output = inputs.basis.output
-    trained.val = score(splits.metric, labels, found) or 0.0
-    trained.by_criterion = score(output.criterion, labels, found) or 0.0
-    trained.errors = ConformalIntervals.fit(output, labels.values, found)
+    estimator.fit(train, val, seed)
+    fit_s = time.perf_counter() - ready
+
+    task_type = train.preprocessor.task_type
+    labels = val.labelled()
+    predictions = predict(estimator, val)
+    score = task_type.metric.score(labels, predictions) or 0.0
+    calibration = None
     if settings.calibrate:
-        trained.calibration = Calibration.fit(output, labels.values, found)
-    if not trained.curve.scores:
-        trained.curve = Curve([trained.val], [seconds])
-    if settings.refit:
-        train, val = splits.for_fit(settings, until="test")
-        method.refit(train, val, seed)
-        trained.basis = inputs_of(train).basis
-    return trained
+        calibration = Calibration.fit(task_type, labels.values, predictions)
+    trained = Trained(
+        estimator=estimator,
+        train=train,
+        seed=seed,
+        curve=estimator.curve or Curve([score], [fit_s]),
+        prepare_s=splits.seconds + ready - started + estimator.prepare_s,
+        val=score,
+        by_criterion=task_type.criterion.score(labels, predictions) or 0.0,
+        calibration=calibration,
+        intervals=ConformalIntervals.fit(task_type, labels.values, predictions),
+    )
+    return _refitted(trained, *splits.for_fit(settings, "test")) if settings.refit else trained
 
 
 def score_on_validation(splits: Splits, trained: Trained) -> float:
-    """Of a fitted method on other data, as after an outage."""
-    inputs = splits.inputs("val", trained.basis, trained.basis.settings.protocol)
-    return score(splits.metric, splits.labels["val"], trained.predict(inputs)) or 0.0
+    """Of a fitted estimator on other data, as after an outage."""
+    preprocessor = trained.preprocessor
+    examples = splits.examples("val", preprocessor, preprocessor.settings.protocol)
+    return splits.metric.score(splits.labels["val"], trained.predict(examples)) or 0.0
 
 
 def score_on_test(
@@ -95,130 +112,127 @@ def score_on_test(
     """The run's result, and its test predictions under each protocol."""
     task = splits.task
     test = splits.labels["test"]
-    basis = trained.basis
-    method = trained.method
-    rolling = {split: splits.inputs(split, basis, "rolling") for split in splits.labels}
+    preprocessor = trained.preprocessor
+    estimator = trained.estimator
+    rolling = {split: splits.examples(split, preprocessor, "rolling") for split in splits.labels}
     predictions = dict.fromkeys(PROTOCOLS, trained.predict(rolling["test"]))
     if test.times.max() > task.test_time + 1:
-        predictions["frozen"] = trained.predict(splits.inputs("test", basis, "frozen"))
-    scores = {f"test_{p}": score(splits.metric, test, predictions[p]) for p in PROTOCOLS}
+        predictions["frozen"] = trained.predict(splits.examples("test", preprocessor, "frozen"))
+    scores = {f"test_{p}": splits.metric.score(test, predictions[p]) for p in PROTOCOLS}
+    changed = changed_settings(preprocessor.settings, preset, estimator.defaults)
     result = Result(
         dataset=task.dataset.manifest.name,
         task=task.manifest.name,
-        method=method.name,
+        method=estimator.name,
         preset=preset,
         seed=trained.seed,
-        metric=splits.metric,
-        protocol=basis.settings.protocol,
+        metric=splits.metric.name,
+        protocol=preprocessor.settings.protocol,
         val=trained.val,
         test_frozen=scores["test_frozen"],
         test_rolling=scores["test_rolling"],
-        nmae=_nmae(splits, {"val": trained.val, **scores}) if splits.metric == "mae" else None,
-        settings=changed_settings(basis.settings, preset, method.defaults) | method.plain_options,
+        nmae=_nmae(splits, {"val": trained.val, **scores}) if splits.metric == MAE else None,
+        settings=changed | estimator.plain_options,
         best_epoch=trained.curve.best + 1,
         val_by_epoch=trained.curve.scores,
         prepare_s=round(trained.prepare_s, 2),
         train_epoch_s=round(float(np.median(trained.curve.seconds)), 3),
         peak_rss_mb=_peak_rss_mb(),
-        column_types={name: dict(kinds) for name, kinds in basis.schema.kinds.items()},
+        column_types={name: dict(kinds) for name, kinds in preprocessor.schema.kinds.items()},
         injection=splits.injection,
         injected_share=splits.injected_share,
         timeless=task.target.time_col is None,
-        **method.details(rolling),
+        **estimator.details(rolling),
     )
     return result, predictions
 
 
 def model_of(splits: Splits, trained: Trained, preset: str, final: bool = False) -> Model:
-    """The fitted method with its scores, and with all that it needs to predict elsewhere.
+    """The fitted estimator with its scores, and with all that it needs to predict elsewhere.
 
     Once it is scored, a `final` one learns again from all labels up to the end of the data. It
     keeps the first fit, to answer for the splits that it has then learned.
     """
-    result = score_on_test(splits, trained, preset)[0]
-    settings = trained.basis.settings
-    result.baselines = _baseline_scores(splits, trained.basis)
-    _warn_if_beaten(splits, trained)
-    train, _ = splits.for_fit(settings, "test" if settings.refit else "val")
-    scored = _model(splits, trained, inputs_of(train), result)
+    result, _ = score_on_test(splits, trained, preset)
+    result.baselines = _score_baselines(splits, trained)
+    scored = _model(splits, trained, result)
     if not final:
         return scored
-    train, val = splits.for_fit(settings, "end")
-    refitted = replace(trained, method=trained.method.snapshot())
-    refitted.method.refit(train, val, trained.seed)
-    last_label = format_moment(inputs_of(train).asked.times.max())
-    result = result.model_copy(update={"final": last_label})
-    return _model(splits, refitted, inputs_of(train), result, scored)
+    refitted = _refitted(trained, *splits.for_fit(trained.preprocessor.settings, "end"))
+    last_label = format_moment(refitted.train.queries.times.max())
+    return _model(splits, refitted, result.model_copy(update={"final": last_label}), scored)
 
 
-def _model(
-    splits: Splits, trained: Trained, inputs: Inputs, result: Result, first_fit: Model | None = None
-) -> Model:
-    """The model of a method that was last fitted on `inputs`."""
-    spec = spec_of(splits, trained.method, inputs)
-    spec.watches = watch_columns(splits.data.database, spec.database, inputs.cut)
-    spec.pauses = longest_pauses(splits.data.database, spec.database, inputs.cut)
-    spec.calibration = trained.calibration
-    spec.errors = trained.errors
-    spec.result = result
-    held = None if splits.task.unbound.path else splits.task.unbound
-    spec = concealed(spec, splits.task.database)
-    return Model(spec, trained.method, inputs.basis.repair, splits.task.access, held, first_fit)
-
-
-def spec_of(splits: Splits, method: Method, train: Inputs) -> ModelSpec:
+def spec_of(splits: Splits, estimator: Estimator, train: Examples) -> ModelSpec:
     """What a model needs in order to ask another data set what `train` asks this one."""
     task = splits.task
-    basis = train.basis
+    preprocessor = train.preprocessor
     return ModelSpec(
-        method=method.name,
-        options=method.plain_options,
-        settings=basis.settings,
+        method=estimator.name,
+        options=estimator.plain_options,
+        preprocessor=preprocessor,
         task=task.dataset.reference_to(task.unbound),
         definition=task.manifest,
         split_times=(task.dataset.val_time, task.dataset.test_time),
-        target=basis.target,
-        database=basis.schema,
-        output=basis.output,
         label_time=int(splits.labels["val"].times[0]),
         label_tables=label_tables(task.manifest, task.database),
         activity=activity_of(task.manifest, task.database),
         entity_where=task.manifest.entity_where,
         sql=corrected(task.manifest).sql,
+        pauses=longest_pauses(splits.database, preprocessor.schema, preprocessor.cut),
         data_until=task.data_end,
-        last_label=int(train.asked.times.max()),
+        last_label=int(train.queries.times.max()),
     )
 
 
-def _baseline_scores(splits: Splits, basis: Preprocessor) -> dict[str, dict[str, float | None]]:
+def _refitted(trained: Trained, train: Examples, val: Examples) -> Trained:
+    estimator = copy.copy(trained.estimator)
+    estimator.refit(train, val, trained.seed)
+    return replace(trained, estimator=estimator, train=train)
+
+
+def _model(
+    splits: Splits, trained: Trained, result: Result, first_fit: Model | None = None
+) -> Model:
+    task = splits.task
+    spec = spec_of(splits, trained.estimator, trained.train)
+    spec.calibration = trained.calibration
+    spec.intervals = trained.intervals
+    spec.result = result
+    held = None if task.unbound.path else task.unbound
+    return Model(concealed(spec, task.database), trained.estimator, task.access, held, first_fit)
+
+
+def _score_baselines(splits: Splits, trained: Trained) -> dict[str, dict[str, float | None]]:
+    """Of the rules that apply on validation. Warns if one of them is better there."""
+    preprocessor = trained.preprocessor
     scores: dict[str, dict[str, float | None]] = {}
     for key, split, protocol in (
-        ("val", "val", basis.settings.protocol),
+        ("val", "val", preprocessor.settings.protocol),
         ("test_frozen", "test", "frozen"),
         ("test_rolling", "test", "rolling"),
     ):
-        inputs = splits.inputs(split, basis, protocol)
-        labels = splits.labels[split]
-        found = baseline_predictions(inputs, splits.label_query, splits.labels["train"])
-        for name in list(scores) or found:  # those that apply on validation
-            values = found.get(name, found["constant"])
-            scores.setdefault(name, {})[key] = score(splits.metric, labels, values)
+        examples = splits.examples(split, preprocessor, protocol)
+        rules = baseline_predictions(examples, splits.label_query, splits.labels["train"])
+        if split == "val":
+            _warn_if_beaten(splits, trained, rules)
+        for name in list(scores) or rules:
+            predictions = rules.get(name, rules["constant"])
+            scores.setdefault(name, {})[key] = splits.metric.score(
+                splits.labels[split], predictions
+            )
     return scores
 
 
-def _warn_if_beaten(splits: Splits, trained: Trained) -> None:
-    basis = trained.basis
-    own = trained.by_criterion
-    metric = trained.basis.output.criterion
-    inputs = splits.inputs("val", basis, basis.settings.protocol)
-    direction = sign(metric)
-    rules = baseline_predictions(inputs, splits.label_query, splits.labels["train"])
-    scores = {name: score(metric, splits.labels["val"], rules[name]) or 0.0 for name in rules}
-    best = max(scores, key=lambda name: direction * scores[name])
-    if direction * (own - scores[best]) <= 0 and trained.method.name != "constant":
+def _warn_if_beaten(splits: Splits, trained: Trained, rules: dict[str, np.ndarray]) -> None:
+    metric = trained.preprocessor.task_type.criterion
+    scores = {name: metric.score(splits.labels["val"], rules[name]) or 0.0 for name in rules}
+    best = max(scores, key=lambda name: metric.sign * scores[name])
+    lead = metric.sign * (trained.by_criterion - scores[best])
+    if lead <= 0 and trained.estimator.name != "constant":
         warn(
             f"The model does not beat the baseline {baseline_name(best)!r} on validation: "
-            f"{METRIC_NAMES[metric]} {own:.3f} against {scores[best]:.3f}. Prefer "
+            f"{metric.title} {trained.by_criterion:.3f} against {scores[best]:.3f}. Prefer "
             "that rule, or give the model more labels or better columns."
         )
 

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from rdl_pemix.report.figures import picture
-from rdl_pemix.report.scores import METRICS, shown_scores
+from rdl_pemix.report.scores import shown_scores
+from rdl_pemix.tasks.task_types import metric_named
 
 _STYLES: dict[str, dict[str, Any]] = {
     "rdl-stock": {"color": "#999999", "marker": "x"},
@@ -75,7 +76,7 @@ def _robustness_curves(comparison: Mapping[str, Any]) -> Figure | None:
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.2), "ncols": 2}
         axes.legend(title="Area", frameon=False, fontsize=8, title_fontsize=8, **place)
     name = shown_scores(comparison["runs"]).get(score, "test")
-    grid[0, 0].set_ylabel(f"{METRICS[comparison['metric']]}\n({name})")
+    grid[0, 0].set_ylabel(f"{metric_named(comparison['metric']).heading}\n({name})")
     return figure
 
 
@@ -114,7 +115,7 @@ def _outages(comparison: Mapping[str, Any]) -> Figure | None:
         axes.margins(x=0.6)
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(
-        f"{METRICS[comparison['metric']]}. The line is {_plain(baseline)} without an "
+        f"{metric_named(comparison['metric']).heading}. The line is {_plain(baseline)} without an "
         "outage; in brackets is the share of its loss won back.",
         fontsize=9,
     )
@@ -141,7 +142,7 @@ def _intervals(comparison: Mapping[str, Any]) -> Figure | None:
         labels.append(_plain(f"{condition}{row['method']} minus {row['baseline']}"))
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(rows)), labels, fontsize=8)
-    name = METRICS[comparison["metric"]]
+    name = metric_named(comparison["metric"]).heading
     axes.set(
         ylim=(len(rows) - 0.3, -0.7), xlabel=f"Difference in {name} (grey: no clear difference)"
     )

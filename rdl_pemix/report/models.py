@@ -1,20 +1,14 @@
-"""What `Model.evaluate` and `Model.explain` return, with their plots."""
+"""What `Model.evaluate` and `Model.explain` return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from rdl_pemix.report.figures import BLUE, GREY, ORANGE, new_figure, shortened
 from rdl_pemix.report.report import Report
-from rdl_pemix.report.scores import METRICS, baseline_name, format_number, format_score
+from rdl_pemix.report.scores import baseline_name, format_number, format_score
 from rdl_pemix.report.section import Plot, Section, deferred
-
-_Rows = Sequence[Mapping[str, Any]]
-_RULES = {"constant": (GREY, "s"), "last_window": (ORANGE, "^"), "year_before": ("#009e73", "v")}
+from rdl_pemix.tasks.task_types import TASK_TYPES, metric_named
 
 _GROUPINGS = {
     "by_period": ("By period", "period", ""),
@@ -34,63 +28,6 @@ _NAMES = {
     "labels": "the entity's earlier labels",
     "season": "the time of year, week or day",
 }
-_MOVES = {"recommendation": "share of the list replaced", "regression": "mean change"}
-
-
-def scores(groups: _Rows, metric: str) -> Figure:
-    """The model's score in each group, with its interval, beside the baselines'."""
-    figure = new_figure(1 + 0.3 * len(groups))
-    places = np.arange(len(groups))
-    axes = figure.subplots()
-    value, low, high = (
-        np.array([g[key] for g in groups], float) for key in ("score", "low", "high")
-    )
-    axes.hlines(places, low, high, color=BLUE)
-    axes.plot(value, places, "o", color=BLUE, label="model", zorder=3)
-    for rule in groups[0]["baselines"]:
-        values = [g["baselines"][rule] for g in groups]
-        (colour, marker) = _RULES[rule]
-        own = np.array(values, float)
-        axes.plot(own, places, marker, color=colour, markersize=5, label=baseline_name(rule))
-    axes.set_yticks(places, [group["group"] for group in groups])
-    axes.set(xlabel=METRICS[metric], ylim=(len(groups) - 0.5, -0.5))
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
-    return figure
-
-
-def calibration(bins: _Rows) -> Figure:
-    """Mean label against mean prediction."""
-    axes = (figure := new_figure(3.2)).subplots()
-    predicted, observed = ([row[key] for row in bins] for key in ("predicted", "observed"))
-    ends = [min(predicted + observed), max(predicted + observed)]
-    axes.plot(ends, ends, ":", color=GREY, label="calibrated")
-    axes.plot(predicted, observed, "o-", color=BLUE, label="model")
-    axes.set(xlabel="Mean prediction", ylabel="Mean label")
-    axes.legend(frameon=False)
-    return figure
-
-
-def lift(rows: _Rows) -> Figure:
-    """The share of the labels' total against the share of the rows, from the highest prediction."""
-    axes = (figure := new_figure(3.2)).subplots()
-    axes.plot([0, 1], [0, 1], ":", color=GREY, label="chance")
-    points = ([0, *(row[key] for row in rows)] for key in ("top", "captured"))
-    axes.plot(*points, "o-", color=BLUE, label="model")
-    axes.set(xlabel="Rows, from the highest prediction", ylabel="Share of the labels' total")
-    for axis in axes.xaxis, axes.yaxis:
-        axis.set_major_formatter(PercentFormatter(1))
-    axes.legend(frameon=False)
-    return figure
-
-
-def bars(named: Sequence[tuple[str, float]]) -> Figure:
-    """One bar for each name, in orange if it is below 0."""
-    axes = (figure := new_figure(0.6 + 0.24 * len(named))).subplots()
-    names, sizes = zip(*named, strict=True)
-    axes.barh(range(len(named)), sizes, color=[ORANGE if size < 0 else BLUE for size in sizes])
-    axes.set_yticks(range(len(named)), [shortened(name) for name in names])
-    axes.set(xlabel="Change in the prediction", ylim=(len(named) - 0.4, -0.6))
-    return figure
 
 
 class Evaluation(Report):
@@ -156,7 +93,7 @@ def _overall(content: Mapping[str, Any]) -> Section:
     note = "Intervals are over samples of entities, and leave out the luck of the training seed."
     if content["split"] == "val":
         note += " The model's choices were made on validation, so these scores are a little kind."
-    return Section(METRICS[content["metric"]], headers, rows, [note])
+    return Section(metric_named(content["metric"]).heading, headers, rows, [note])
 
 
 def _calibration(content: Mapping[str, Any]) -> Section:
@@ -221,7 +158,7 @@ class Explanation(Report):
     def _sections(self) -> list[Section]:
         content = self._content
         sections = [_entity(entity) for entity in content["entities"]]
-        measure = _MOVES.get(content["task_type"], "mean change in probability")
+        measure = TASK_TYPES[content["task_type"]].move_words
         notes = {
             "columns": f"Each was set to its typical value, for {content['rows']:,} predictions. "
             "This shows what the model uses, and not what causes the label. Columns that say the "

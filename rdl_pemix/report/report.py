@@ -5,8 +5,6 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from rdl_pemix.access import OPEN, Access
 from rdl_pemix.outputs import check_page, staged
 from rdl_pemix.report.rendering import as_html, as_text
@@ -53,8 +51,3 @@ class Report(Shown):
 
 class Record(Shown, dict[str, Any]):
     """A result that is a dict."""
-
-
-# PyYAML takes no subclass for a dict, and users' scripts save these results.
-for _dumper in (yaml.SafeDumper, yaml.Dumper):
-    _dumper.add_multi_representer(Record, yaml.SafeDumper.represent_dict)

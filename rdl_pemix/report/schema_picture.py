@@ -1,10 +1,10 @@
-"""An imported schema as SVG: a box for each table, and an arrow from each key to its parent."""
+"""A schema as SVG: a box for each table, and an arrow from each key to its parent."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, pairwise
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import east_asian_width
 
 from rdl_pemix.errors import printable
@@ -26,7 +26,7 @@ class _Box:
     """A table or, without lines, a lane in which arrows pass between the tables of a column."""
 
     lines: list[tuple[str, str]] = field(default_factory=list)  # each with its CSS class
-    dating: str = ""
+    shade: str = ""
     parents: list["_Box"] = field(default_factory=list)  # in the column to its left
     x: float = 0
     y: float = 0
@@ -41,9 +41,31 @@ class _Box:
         return self.y + (line + 0.5) * _LINE if self.lines else self.y
 
 
+class DrawnTable(NamedTuple):
+    rows: int
+    facts: list[str]
+    foreign_keys: Sequence[Mapping[str, Any]]  # each with its `columns` and its `parent`
+    shade: str  # of its heading: blue, orange or grey
+
+
 def schema_svg(record: Mapping[str, Any]) -> str:
-    """The picture of the `record` of an import. Parents stand to the left of their children."""
-    tables = record["tables"]
+    """The picture of the `record` of an import."""
+    tables = {}
+    for name, table in record["tables"].items():
+        time = table["time"] or (table["time_from"] and f"from {table['time_from']}")
+        facts = [f"key: {'+'.join(table['primary_key']) or 'none'}", f"time: {time or 'none'}"]
+        shade = "blue" if table["time"] else "orange" if time else "grey"
+        tables[name] = DrawnTable(table["rows"], facts, table["foreign_keys"], shade)
+    legend = {
+        "blue": "has its own time",
+        "orange": "takes its parent's time",
+        "grey": "has no time",
+    }
+    return draw_tables(tables, legend)
+
+
+def draw_tables(tables: Mapping[str, DrawnTable], legend: Mapping[str, str]) -> str:
+    """SVG in which parents stand to the left of their children. `legend` explains each shade."""
     depths = _depths(tables)
     boxes = {name: _box(name, table) for name, table in tables.items()}
     columns = [
@@ -52,7 +74,7 @@ def schema_svg(record: Mapping[str, Any]) -> str:
     lanes: dict[tuple[str, int], _Box] = {}
     keys = []
     for name, table in tables.items():
-        for line, key in enumerate(table["foreign_keys"], 3):
+        for line, key in enumerate(table.foreign_keys, 1 + len(table.facts)):
             parent = key["parent"]
             stops = [boxes[name]]
             for depth in range(depths[name] - 1, depths[parent], -1):
@@ -72,6 +94,7 @@ def schema_svg(record: Mapping[str, Any]) -> str:
         "schema.svg",
         boxes=boxes.values(),
         arrows=[(_path(line, stops), colours[parent], stops[-1]) for parent, line, stops in keys],
+        legend=legend,
         width=max(width, _LEAST_WIDTH),
         height=height,
         line=_LINE,
@@ -80,28 +103,25 @@ def schema_svg(record: Mapping[str, Any]) -> str:
     )
 
 
-def _depths(tables: Mapping[str, Any]) -> dict[str, int]:
+def _depths(tables: Mapping[str, DrawnTable]) -> dict[str, int]:
     """The longest chain of parents above each table. A key that closes a circle is not followed."""
     depths: dict[str, int] = {}
-    waiting = {n: {k["parent"] for k in t["foreign_keys"]} - {n} for n, t in tables.items()}
+    waiting = {n: {k["parent"] for k in t.foreign_keys} - {n} for n, t in tables.items()}
     while waiting:
         name = min(waiting, key=lambda n: len(waiting[n] - depths.keys()))
         depths[name] = max((depths[p] + 1 for p in waiting.pop(name) if p in depths), default=0)
     return depths
 
 
-def _box(name: str, table: Mapping[str, Any]) -> _Box:
-    dating = "own" if table["time"] else "inherited" if table["time_from"] else "timeless"
-    time = table["time"] or (table["time_from"] and f"from {table['time_from']}")
+def _box(name: str, table: DrawnTable) -> _Box:
     lines = [
-        (f"{name} ({table['rows']:,})", "name"),
-        (f"key: {'+'.join(table['primary_key']) or 'none'}", "fact"),
-        (f"time: {time or 'none'}", "fact"),
-        *((f"{'+'.join(k['columns'])} → {k['parent']}", "link") for k in table["foreign_keys"]),
+        (f"{name} ({table.rows:,})", "name"),
+        *((fact, "fact") for fact in table.facts),
+        *((f"{'+'.join(k['columns'])} → {k['parent']}", "link") for k in table.foreign_keys),
     ]
     lines = [(printable(text), css_class) for text, css_class in lines]
     letters = max(sum(1 + (east_asian_width(c) in "WF") for c in text) for text, _ in lines)
-    return _Box(lines, dating, width=letters * _LETTER + 2 * _PADDING)
+    return _Box(lines, table.shade, width=letters * _LETTER + 2 * _PADDING)
 
 
 def _place(columns: list[list[_Box]]) -> tuple[float, float]:

@@ -5,15 +5,8 @@ from typing import Any
 
 from rdl_pemix.report.rendering import as_html, print_sections
 from rdl_pemix.report.section import Section
+from rdl_pemix.tasks.task_types import metric_named
 
-METRICS = {
-    "roc_auc": "AUROC, higher is better",
-    "mae": "MAE, lower is better",
-    "rmse": "RMSE, lower is better",
-    "map": "MAP, higher is better",
-    "accuracy": "accuracy, higher is better",
-}
-METRIC_NAMES = {metric: words.partition(",")[0] for metric, words in METRICS.items()}
 SCORES = {"val": "validation", "test_frozen": "test, frozen", "test_rolling": "test, rolling"}
 _PROTOCOLS = {
     "frozen": "Frozen sees the database as of the test cut.",
@@ -129,7 +122,8 @@ def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
 
 
 def run_title(run: Mapping[str, Any]) -> str:
-    return f"{run['dataset']}, {run['task']}: {METRICS[run['metric']]}; {run['preset']} preset"
+    heading = metric_named(run["metric"]).heading
+    return f"{run['dataset']}, {run['task']}: {heading}; {run['preset']} preset"
 
 
 def format_settings(settings: Mapping[str, Any]) -> str:

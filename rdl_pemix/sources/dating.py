@@ -93,11 +93,6 @@ def settle_split_dates(source: Source, views: Mapping[str, str]) -> tuple[int, i
     return val, test
 
 
-def is_dated(schema: TableSchema) -> bool:
-    """Whether a table has a time, in a column or from a parent."""
-    return schema.is_dated
-
-
 def time_key(name: str, schema: TableSchema) -> ForeignKey:
     """The foreign key that the `time_from` of the table `name` refers to."""
     if schema.time:

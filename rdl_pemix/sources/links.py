@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from rdl_pemix.data import sql
-from rdl_pemix.data.kinds import words
-from rdl_pemix.data.names import name_parts, names_a_code, squash, stems
+from rdl_pemix.data.names import name_parts, names_a_code, squash, stems, words
 from rdl_pemix.data.sql import Workspace, alike, literal, literals, quote, stacked
 from rdl_pemix.errors import listed, warn
 from rdl_pemix.sources.schema_file import ForeignKey, key_columns

@@ -6,8 +6,7 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from rdl_pemix.data.kinds import is_code_name
-from rdl_pemix.data.names import name_parts, names_a_code
+from rdl_pemix.data.names import is_code_name, name_parts, names_a_code
 from rdl_pemix.data.sql import quote, workspace
 from rdl_pemix.errors import InputError, listed
 from rdl_pemix.sources.column_types import check_conversions, propose_column_types, typed_view

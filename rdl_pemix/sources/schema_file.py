@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, TypeAlias
 import yaml
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
-from rdl_pemix.data.manifests import Strict, read_yaml, validated
+from rdl_pemix.data.manifests import read_yaml
+from rdl_pemix.storage import Strict, validated
 
 ColumnType = Literal[
     "integer", "number", "boolean", "timestamp", "string", "category", "text", "tags"

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from rdl_pemix.data.kinds import is_code_name
-from rdl_pemix.data.names import name_parts
+from rdl_pemix.data.names import is_code_name, name_parts
 from rdl_pemix.data.sql import Workspace, alike, literal, literals, quote, stacked
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.sources import spellings

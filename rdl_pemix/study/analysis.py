@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.stats import t
 
-from rdl_pemix.tasks.metrics import sign
+from rdl_pemix.study.grid import area, mean_and_std
+from rdl_pemix.tasks.task_types import metric_named
 
 ERROR_RATE = 0.05
 _FEWEST_GROUPS = 5
@@ -133,8 +134,8 @@ def analyse(
     baseline = baseline or (_BASELINE if _BASELINE in methods or not methods else methods[0])
     # The area under one outage says nothing new, and would widen every other interval.
     told = {k: v for k, v in areas.items() if "outage " not in k[0] or len(rates[k[0]]) > 2}
-    differences = _differences(cells | told, sign(metric), telling, baseline)
-    for row in differences if metric != "mae" else ():
+    differences = _differences(cells | told, metric_named(metric).sign, telling, baseline)
+    for row in differences if metric_named(metric).sign > 0 else ():
         if row["low"] is not None:
             limit = widest.get(row["injection"], 1.0)
             row["low"], row["high"] = max(row["low"], -limit), min(row["high"], limit)
@@ -144,11 +145,11 @@ def analyse(
         "summary": [_summary(*key, runs) for key, runs in groups.items()],
         "areas": [
             {"mechanism": name.removeprefix("area of "), "rates": rates[name], "method": method}
-            | _spread("area", [value for value, _ in by_seed.values()])
+            | mean_and_std([value for value, _ in by_seed.values()], "area_")
             for (name, method), by_seed in areas.items()
         ],
         "differences": differences,
-        "recoveries": recoveries(cells, baseline, sign(metric), telling),
+        "recoveries": recoveries(cells, baseline, metric_named(metric).sign, telling),
         "runs": [{k: v for k, v in r.items() if k != "influence"} for r in records],
     }
 
@@ -156,21 +157,14 @@ def analyse(
 def _summary(injection: str, method: str, runs: list[dict[str, Any]]) -> dict[str, Any]:
     row = {"injection": injection, "method": method, "seeds": len(runs)}
     for score in _SCORES:
-        row |= _spread(score, [run[score] for run in runs if run[score] is not None])
+        row |= mean_and_std([run[score] for run in runs if run[score] is not None], f"{score}_")
     return row | {"train_epoch_s": float(np.median([run["train_epoch_s"] for run in runs]))}
-
-
-def _spread(name: str, values: list[float]) -> dict[str, float | None]:
-    return {
-        f"{name}_mean": float(np.mean(values)) if values else None,
-        f"{name}_std": float(np.std(values, ddof=1)) if len(values) > 1 else None,
-    }
 
 
 def _areas(
     cells: dict[tuple[str, str], _BySeed],
 ) -> tuple[dict[tuple[str, str], _BySeed], dict[str, list[float]]]:
-    """Trapezoidal and not normalised. The data as they are count as each mechanism's rate 0."""
+    """The data as they are count as each mechanism's rate 0."""
     conditions = list(dict.fromkeys(condition for condition, _ in cells))
     curves: dict[str, dict[float, str]] = {}
     for condition in (c for c in conditions if c != "none"):
@@ -185,8 +179,8 @@ def _areas(
             if seeds := [seed for seed in points[0] if all(seed in point for point in points)]:
                 areas[name, method] = {
                     seed: (
-                        float(np.trapezoid([point[seed][0] for point in points], x)),
-                        np.asarray(np.trapezoid([point[seed][1] for point in points], x, axis=0)),
+                        float(area(x, [point[seed][0] for point in points])),
+                        area(x, [point[seed][1] for point in points]),
                     )
                     for seed in seeds
                 }

@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from rdl_pemix.data.manifests import validated
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.missingness.injection import parse_injection, parse_outage
@@ -19,13 +18,14 @@ from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.report import Report
 from rdl_pemix.report.section import Section
 from rdl_pemix.settings import changed_settings, given_settings
+from rdl_pemix.storage import validated
 from rdl_pemix.study import tuning
 from rdl_pemix.study.analysis import analyse
 from rdl_pemix.study.definition import Grid
+from rdl_pemix.study.grid import run_grid
 from rdl_pemix.study.relational_runs import Goal, Injection, Run, TaskReference, jobs_for
 from rdl_pemix.study.runner import Runner
 from rdl_pemix.study.store import check_store
-from rdl_pemix.tasks.metrics import effective_sample_size
 
 _FORMAT_VERSION = 1
 
@@ -169,33 +169,38 @@ class Plan:
         self._names = {"dataset": task.dataset.manifest.name, "task": task.manifest.name}
         self._metric = splits.metric
         self._unsearchable = tuning.unsearchable(task)
-        self._groups = effective_sample_size(splits.metric, splits.labels["test"])
+        self._groups = splits.metric.effective_sample_size(splits.labels["test"])
 
     def run(self, runner: Runner, goal: Goal = "test") -> dict[str, Any]:
         """The content of a `Comparison`."""
         runner.store.access |= self._access
         grid = self._grid
         known = len(runner.failures)
+        cells = list(product(self._conditions, self._entries))
         planned = [
-            (self._run(label, condition, goal), [*entry.fixed, *self._unsearchable])
-            for condition, (label, entry) in product(self._conditions, self._entries.items())
+            (self._run(label, condition, goal), [*self._entries[label].fixed, *self._unsearchable])
+            for condition, label in cells
         ]
-        cells = tuning.tune(planned, grid.tune, self._metric, runner)
-        runs = [replace(cell, seed=seed) for cell in cells for seed in range(grid.seeds)]
-        # Runs that share a mask follow one another, and share its preparation.
-        queue = sorted(runs, key=lambda run: (self._conditions.index(run.condition), run.seed))
+        tuned = dict(zip(cells, tuning.tune(planned, grid.tune, self._metric, runner), strict=True))
         task = self._names["task"]
-        by_run = dict(zip(queue, runner.results([r.job() for r in queue], task, task), strict=True))
-        done = [(record, run) for run in runs if (record := by_run[run])]
-        records = [_as_asked(record, run) for record, run in done]
+        runs = run_grid(
+            runner,
+            {"condition": self._conditions, "seed": range(grid.seeds), "label": self._entries},
+            lambda condition, seed, label: replace(tuned[condition, label], seed=seed).job(),
+            task,
+            task,
+        )
+        runs.sort(key=lambda run: cells.index((run["condition"], run["label"])))
+        asked = [tuned[run.pop("condition"), run.pop("label")] for run in runs]
+        records = list(map(_as_asked, runs, asked))
         for place in range(len(self._outages)):
-            records += [_as_asked(record["outages"][place], run) for record, run in done]
+            records += map(_as_asked, (run["outages"][place] for run in runs), asked)
         protocols = {entry.settings.protocol for entry in self._entries.values()}
         score = f"test_{grid.score or max(protocols)}"  # rolling, if any was trained for that
         return {
             "format_version": _FORMAT_VERSION,
             **self._names,
-            "metric": self._metric,
+            "metric": self._metric.name,
             "preset": grid.preset,
             "tune": grid.tune,
             **analyse(records, score, self._groups, grid.baseline),

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, PositiveInt
 from relbench.submit import LEADERBOARD_TASKS
 
-from rdl_pemix.data.manifests import Strict
 from rdl_pemix.errors import InputError, listed
+from rdl_pemix.storage import Strict
 
 PAPER_SEEDS = (1, 43, 15, 118, 222)
 _PAPER_RATES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)

@@ -1,5 +1,7 @@
 """The parts of a study that are on single graphs: experiments, and GAMM's imputation benchmark."""
 
+from collections import Counter
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -24,12 +26,12 @@ from rdl_pemix.homogeneous.imputation_benchmark import (
 from rdl_pemix.homogeneous.methods import METHODS, GraphSettings, make_settings, search_space
 from rdl_pemix.homogeneous.problems import ClassificationProblem, ForecastProblem, make_problem
 from rdl_pemix.homogeneous.training import run_method
-from rdl_pemix.missingness import gamm
 from rdl_pemix.missingness.comissingness import observed_boundary, on_graph
 from rdl_pemix.missingness.gamm import check_feasible
 from rdl_pemix.missingness.mechanisms import check_mechanism
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.study.definition import Experiment, Imputation, Study
+from rdl_pemix.study.grid import area, mean_and_std, run_grid
 from rdl_pemix.study.jobs import Job, recent
 from rdl_pemix.study.runner import Runner
 
@@ -38,11 +40,6 @@ _TUNING_SEED = 2026
 _CONTRASTS = (("n-mar", "a-mar"), ("n-mnar", "a-mnar"))
 _LEVEL = 0.05
 _FEWEST_REPEATS = 4  # with fewer, no outcome reaches that level
-
-
-def area(rates: list[float], scores: np.ndarray) -> np.ndarray:
-    """Trapezoidal, along the first axis, and not normalised. One rate gives its score."""
-    return np.asarray(scores[0] if len(rates) == 1 else np.trapezoid(scores, rates, axis=0))
 
 
 class Curves:
@@ -58,13 +55,14 @@ class Curves:
         experiment = self.experiment
         title = f"{experiment.data}, {experiment.mechanism or 'native gaps'}"
         settings = {name: self._settings(name, title) for name in experiment.methods}
-        grid = list(product(self.rates, self.seeds, settings))
-        jobs = [self._job(name, settings[name], rate, seed) for rate, seed, name in grid]
-        found = list(zip(grid, self.runner.results(jobs, title), strict=True))
-        runs = [
-            {"method": m, "rate": r, "seed": s, **result} for (r, s, m), result in found if result
-        ]
-        broken = {name for (_, _, name), result in found if not result}
+        runs = run_grid(
+            self.runner,
+            {"rate": self.rates, "seed": self.seeds, "method": settings},
+            lambda rate, seed, method: self._job(method, settings[method], rate, seed),
+            title,
+        )
+        counts = Counter(run["method"] for run in runs)
+        whole = [name for name in settings if counts[name] == len(self.rates) * len(self.seeds)]
         self.runner.progress.say(f"{title}: {len(runs)} runs done")
         return {
             "data": experiment.data,
@@ -73,7 +71,7 @@ class Curves:
             "rates": self.rates,
             "seeds": self.seeds,
             "diagnostics": [self._diagnose(rate) for rate in self.rates if experiment.diagnose],
-            "methods": [self._summarise(n, settings[n], runs) for n in settings if n not in broken],
+            "methods": [self._summarise(n, settings[n], runs) for n in whole],
             "runs": runs,
         }
 
@@ -98,9 +96,14 @@ class Curves:
         if not self.experiment.tune:
             return make_settings(name, given)
         candidates = list(dict.fromkeys(make_settings(name, c | given) for c in search_space(name)))
-        jobs = [self._job(name, c, rate, _TUNING_SEED) for rate in self.rates for c in candidates]
-        found = self.runner.results(jobs, f"{title}: tuning {name}")
-        scores = np.reshape([r["val"] if r else np.nan for r in found], (len(self.rates), -1))
+        runs = run_grid(
+            self.runner,
+            {"rate": self.rates, "candidate": candidates},
+            lambda rate, candidate: self._job(name, candidate, rate, _TUNING_SEED),
+            f"{title}: tuning {name}",
+        )
+        val = {(run["rate"], run["candidate"]): run["val"] for run in runs}
+        scores = [[val.get((rate, c), np.nan) for c in candidates] for rate in self.rates]
         areas = np.nan_to_num(self.kind.sign * area(self.rates, scores), nan=-np.inf)
         return candidates[int(areas.argmax())]
 
@@ -112,8 +115,8 @@ class Curves:
         for score in ("val", "test", "test_auroc"):
             if own[0].get(score) is not None:
                 grid = np.reshape([run[score] for run in own], (len(self.rates), len(self.seeds)))
-                whole = _spread(area(self.rates, grid)) if len(self.rates) > 1 else None
-                summary[score] = {"by_rate": [_spread(row) for row in grid], "area": whole}
+                whole = mean_and_std(area(self.rates, grid)) if len(self.rates) > 1 else None
+                summary[score] = {"by_rate": [mean_and_std(row) for row in grid], "area": whole}
         return summary
 
     def _diagnose(self, rate: float) -> dict[str, Any]:
@@ -142,13 +145,6 @@ def _compute(
     return run_method(problem, name, settings, seed)
 
 
-def _spread(scores: np.ndarray) -> dict[str, float | None]:
-    return {
-        "mean": float(scores.mean()),
-        "std": float(scores.std(ddof=1)) if len(scores) > 1 else None,
-    }
-
-
 class Imputations:
     """Making one refuses whatever could not run, before any time is spent."""
 
@@ -160,27 +156,25 @@ class Imputations:
         for imputer in plan.imputers:
             check_fits(imputer, self.data, plan.data)
         for mechanism in plan.mechanisms:
-            gamm.check_feasible(mechanism, plan.rates, data.values.shape[1])
+            check_feasible(mechanism, plan.rates, data.values.shape[1])
 
     def run(self, runner: Runner) -> dict[str, Any]:
         plan = self.plan
         title = f"{self.plan.data}, imputation"
         fixed = plan.model_dump(include={"strength", "hops", "steps"})
         fixed["data"] = self.data.fingerprint
-        grid = product(plan.mechanisms, plan.rates, range(plan.repeats), plan.imputers)
-        cells: list[dict[str, Any]] = [
-            dict(zip(("mechanism", "rate", "seed", "imputer"), c, strict=True)) for c in grid
-        ]
-        jobs = [
-            Job(
-                "{0} {imputer} {mechanism}:{rate:g} seed {seed}".format(plan.data, **cell),
-                fixed | cell,
-                partial(_score, self.data, plan, **cell),
-            )
-            for cell in cells
-        ]
-        found = zip(cells, runner.results(jobs, title), strict=True)
-        runs = [cell | result for cell, result in found if result]
+
+        def job_of(**cell: Any) -> Job:
+            words = "{0} {imputer} {mechanism}:{rate:g} seed {seed}".format(plan.data, **cell)
+            return Job(words, fixed | cell, partial(_score, self.data, plan, **cell))
+
+        factors: dict[str, Iterable[Any]] = {
+            "mechanism": plan.mechanisms,
+            "rate": plan.rates,
+            "seed": range(plan.repeats),
+            "imputer": plan.imputers,
+        }
+        runs = run_grid(runner, factors, job_of, title)
         runner.progress.say(f"{title}: {len(runs)} runs done")
         return {
             "data": plan.data,

@@ -11,14 +11,13 @@ from rdl_pemix.data.files import fingerprint
 from rdl_pemix.data.manifests import MANIFEST
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError
-from rdl_pemix.models.estimators.protocol import Method, Resources
+from rdl_pemix.models.estimators.protocol import Estimator, Resources
 from rdl_pemix.models.preprocessor import FEATURES_REVISION
 from rdl_pemix.models.splits import Splits
 from rdl_pemix.models.training import Trained, fit_method, score_on_test, score_on_validation
 from rdl_pemix.settings import Settings
 from rdl_pemix.study.jobs import Job, recent
 from rdl_pemix.study.submission import prediction_file
-from rdl_pemix.tasks.metrics import influence
 
 Injection = tuple[str, float] | None  # a mechanism and its rate
 Goal = Literal["validate", "test", "submit"]  # the first touches no test row
@@ -65,7 +64,7 @@ def _fingerprint(dataset: Dataset, task: Task) -> str:
 @dataclass(frozen=True)
 class Run:
     problem: TaskReference
-    method: Method
+    method: Estimator
     preset: str
     settings: Settings
     seed: int
@@ -125,13 +124,12 @@ def _record(run: Run, splits: Splits, trained: Trained) -> dict[str, Any]:
     result, predictions = score_on_test(splits, trained, run.preset)
     record = result.model_dump(mode="json")
     record["influence"] = {
-        f"test_{protocol}": influence(result.metric, splits.labels["test"], found).tolist()
-        for protocol, found in predictions.items()
+        f"test_{protocol}": splits.metric.influence(splits.labels["test"], predicted).tolist()
+        for protocol, predicted in predictions.items()
         if record[f"test_{protocol}"] is not None
     }
     if run.goal == "submit":
-        found = predictions[run.settings.protocol]
-        record["file"] = prediction_file(splits, found)
-        unborn = splits.inputs("test", trained.basis, "rolling").unborn
-        record["unread_entities"] = int(unborn.sum())
+        record["file"] = prediction_file(splits, predictions[run.settings.protocol])
+        unread = splits.examples("test", trained.preprocessor, "rolling").not_yet_created
+        record["unread_entities"] = int(unread.sum())
     return record

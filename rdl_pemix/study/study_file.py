@@ -4,13 +4,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from rdl_pemix.data.manifests import MANIFEST, read_yaml, validated
+from rdl_pemix.data.manifests import MANIFEST, read_yaml
 from rdl_pemix.errors import InputError
 from rdl_pemix.homogeneous.graphs import AbsentData
 from rdl_pemix.models.network.devices import choose_device
 from rdl_pemix.outputs import cache_folder
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.studies import StudyPlan, StudyResult, study_files
+from rdl_pemix.storage import validated
 from rdl_pemix.study.boards import board_grids, run_board
 from rdl_pemix.study.comparison import Plan, check_grid
 from rdl_pemix.study.definition import PAPER_SEEDS, Experiment, Grid, Study, is_chosen, narrowed
@@ -67,7 +68,6 @@ def run_graph(
 def run_study(
     file: str | Path,
     *,
-    data: str | Path | None = None,
     data_folder: str | Path | None = None,
     download: bool = False,
     out: str | Path | None = None,
@@ -80,19 +80,16 @@ def run_study(
 ) -> dict[str, Any]:
     """Run a study file. What needs data that are not here is listed under `absent`.
 
-    `data` is the folder of data sets, as `--data` is. `data_folder` is another name for it.
+    `data_folder` is the folder of data sets, as `--data` is.
     `only` keeps the parts named DATASET/TASK, DATASET or TASK. With `plan` nothing is run or
     written, and the result lists each task's download, and its estimated memory and time.
     """
-    if data and data_folder:
-        raise InputError("Give data or data_folder, not both.")
     study = read_yaml(Path(file).expanduser(), Study)
     only = [only] if isinstance(only, str) else only
-    data = data or data_folder
     study = narrowed(study, only)
     if plan:
-        return _plan(study, _data_root(data, download), only)
-    return _execute(study, data, download, out, device, jobs, scheduler, progress, only=only)
+        return _plan(study, _data_root(data_folder, download), only)
+    return _execute(study, data_folder, download, out, device, jobs, scheduler, progress, only=only)
 
 
 def _plan(study: Study, root: Path, only: Sequence[str]) -> StudyPlan:

@@ -12,7 +12,7 @@ from rdl_pemix.models.estimators.protocol import Resources
 from rdl_pemix.models.giveaways import warn_of_giveaways
 from rdl_pemix.models.model import Model
 from rdl_pemix.models.splits import Splits
-from rdl_pemix.models.training import fit_method, model_of, require_room
+from rdl_pemix.models.training import fit_method, model_of, prepare
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.settings import given_settings
 from rdl_pemix.study import tuning
@@ -81,10 +81,10 @@ def train(
         folder = store.folder and store.folder / store.key(best.job().inputs | {"team": processes})
     resources = Resources(place, display, f"{template.name} seed {seed}", folder, rank, processes)
     with display.bar("Computing features"), splits.preparing():
-        examples = splits.for_fit(chosen)
-        require_room(template, examples[0])
+        examples = prepare(splits, template, chosen)
         warn_of_giveaways(*examples)
-    return model_of(splits, fit_method(splits, template, chosen, seed, resources), preset, final)
+    trained = fit_method(splits, template, chosen, seed, resources, examples)
+    return model_of(splits, trained, preset, final)
 
 
 def launched_processes() -> tuple[int, int]:

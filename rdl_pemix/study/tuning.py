@@ -8,7 +8,7 @@ from rdl_pemix.errors import InputError, require_extra
 from rdl_pemix.study.relational_runs import Run
 from rdl_pemix.study.runner import Runner
 from rdl_pemix.tasks.bound_task import BoundTask
-from rdl_pemix.tasks.metrics import sign
+from rdl_pemix.tasks.metrics import Metric
 
 _SEED = 2026  # of the search and of its runs, apart from the seeds that are then scored
 _ROUND = 4  # trials asked for at once, whatever the number of workers
@@ -29,7 +29,7 @@ def unsearchable(task: BoundTask) -> list[str]:
 
 
 def tune(
-    runs: Sequence[tuple[Run, Collection[str]]], trials: int, metric: str, runner: Runner
+    runs: Sequence[tuple[Run, Collection[str]]], trials: int, metric: Metric, runner: Runner
 ) -> list[Run]:
     """Each run with the best choices found, apart from the names that come with it as fixed.
 
@@ -38,13 +38,15 @@ def tune(
     """
     if not trials:
         return [run for run, _ in runs]
-    searches = [_Search(run, fixed, sign(metric)) for run, fixed in runs]
+    searches = [_Search(run, fixed, metric.sign) for run, fixed in runs]
     for done in range(0, trials, _ROUND):
         numbers = range(done, min(done + _ROUND, trials))
         asked = [(search, search.ask(n)) for search in searches if search.space for n in numbers]
         jobs = [search.trial_run(changes).job() for search, (_, changes) in asked]
-        found = runner.results(jobs, f"Tuning, trials {done + 1} to {numbers[-1] + 1} of {trials}")
-        for (search, (trial, changes)), result in zip(asked, found, strict=True):
+        results = runner.results(
+            jobs, f"Tuning, trials {done + 1} to {numbers[-1] + 1} of {trials}"
+        )
+        for (search, (trial, changes)), result in zip(asked, results, strict=True):
             search.tell(trial, changes, result["val"] if result else None)
     return [search.varied(search.best) for search in searches]
 

@@ -12,17 +12,19 @@ import pyarrow.compute as pc
 from rdl_pemix.access import Access
 from rdl_pemix.data.dataset import Dataset, Task
 from rdl_pemix.data.files import content_of, read_parquet
-from rdl_pemix.data.manifests import GIVEN_LABELS, IMPORT_RECORD, TaskManifest, validated
+from rdl_pemix.data.manifests import GIVEN_LABELS, IMPORT_RECORD, TaskManifest
 from rdl_pemix.data.provenance import refuse_leaks
 from rdl_pemix.data.tables import Database, plain
 from rdl_pemix.data.times import ALWAYS, DAY, NEVER, format_moment, null_mask, to_seconds
 from rdl_pemix.errors import InputError, listed, require_known, warn
 from rdl_pemix.migrations.tasks import corrected, forecast_of, unguarded_sum
+from rdl_pemix.storage import validated
 from rdl_pemix.tasks.autocomplete import CLASSES_FILE, ROW_NUMBER, autocomplete_table
 from rdl_pemix.tasks.given_labels import given_split
 from rdl_pemix.tasks.label_sql import label_times, run_label_sql, window_seconds
-from rdl_pemix.tasks.labels import Coding, Labels, Target, fit_coding, read_values
+from rdl_pemix.tasks.labels import Coding, Labels, Target
 from rdl_pemix.tasks.population import event_tables, label_tables
+from rdl_pemix.tasks.task_types import TASK_TYPES, Recommendation, task_type_of
 
 _RECOMMENDATION_FIELDS = {
     "entity_table": "src_entity_table",
@@ -40,7 +42,8 @@ def checked_target(task: TaskManifest, database: Database) -> Target:
     tables = database.tables
     where = f"The manifest of task {task.name!r}"
     names = {name: name for name in ("entity_table", "entity_col", "time_col", "target_col")}
-    if task.task_type == "recommendation":
+    require_known(task.task_type, TASK_TYPES, "task type", where)
+    if issubclass(TASK_TYPES[task.task_type], Recommendation):
         names |= _RECOMMENDATION_FIELDS
     fields = {name: getattr(task, theirs) for name, theirs in names.items()}
     optional = {"entity_col", "time_col"} if task.kind == "autocomplete" else set()
@@ -151,6 +154,7 @@ class BoundTask:
         self.manifest = task.manifest
         self.target = checked_target(self.manifest, database)
         self.entities = database.tables[self.target.entity_table]
+        self.task_type = task_type_of(self.target)
         self.items = database.tables.get(self.target.item_table or "")
         self.val_time = dataset.val_time
         self.test_time = dataset.test_time
@@ -191,7 +195,7 @@ class BoundTask:
 
     @cached_property
     def coding(self) -> Coding:
-        return fit_coding(self.target, *self.label_column("train"))
+        return self.task_type.coding(self.target, *self.label_column("train"))
 
     def label_column(self, split: str) -> tuple[pa.Array, str]:
         """The split's labels as they were written, and a name for messages."""
@@ -224,8 +228,9 @@ class BoundTask:
         return np.arange(first, max(first, self.data_end - self.window + 1), self.window)
 
     def trainable(self, labels: Labels) -> np.ndarray:
-        unseen = self.target.task_type == "multiclass_classification" and labels.values < 0
-        return labels.known & ~(self._unborn(labels) | unseen)
+        return (
+            labels.known & self.task_type.learnable(labels.values) & ~self._not_yet_created(labels)
+        )
 
     def worth_storing(self, split: str, labels: Labels) -> np.ndarray:
         """Which of the `labels` of a `split` go into its file."""
@@ -240,9 +245,9 @@ class BoundTask:
         if not labels.known.all() and (split != "test" or labels.known.any()):
             lost = (~labels.known).sum()
             warn(f"{where}: {lost:,} labels are NULL, empty or not finite, and are left out.")
-        if unborn := self._unborn(labels).sum():
+        if early := self._not_yet_created(labels).sum():
             fate = "are left out" if split == "train" else "get a constant prediction"
-            warn(f"{where}: {unborn:,} rows predate their entity's own row, and {fate}.")
+            warn(f"{where}: {early:,} rows predate their entity's own row, and {fate}.")
         if not self.dataset.hub_name:
             warn_of_false_zeros(self.unbound, self.database, labels.times, where)
         if split != "train":
@@ -254,7 +259,7 @@ class BoundTask:
             )
         return labels.select(self.trainable(labels))
 
-    def _unborn(self, labels: Labels) -> np.ndarray:
+    def _not_yet_created(self, labels: Labels) -> np.ndarray:
         born = self.entities.time
         return np.zeros(len(labels), bool) if born is None else born[labels.rows] > labels.times
 
@@ -292,7 +297,7 @@ class BoundTask:
         if self.coding.classes and CLASSES_FILE not in self.unbound.files:
             return  # another writer may have numbered the classes in its own way
         cells = self.entities.column(self.target.target_col).take(stored.rows)
-        found = read_values(self.target, self.coding, cells, None, self.target.target_col)
+        found = self.task_type.read(cells, self.coding, None, self.target.target_col)
         fresh = Labels(stored.rows, stored.times, *found)
         if not agree(*(x.select(fresh.known & stored.known) for x in (fresh, stored))):
             warn(
@@ -375,7 +380,7 @@ class BoundTask:
         if self.entities.time is not None:
             order = order[self.entities.time[rows[order]] <= cut]
         if self.items is not None and self.items.time is not None:
-            every, _ = read_values(self.target, Coding(), column, self.items, named)
+            every, _ = self.task_type.read(column, Coding(), self.items, named)
             lists = [found[self.items.time[found] <= cut] for found in every]
             offsets = np.cumsum([0, *map(len, lists)])
             assert self.items.keys is not None
@@ -404,7 +409,7 @@ class BoundTask:
 
     def _parse(self, table: pa.Table, where: str, column: pa.Array, named: str) -> Labels:
         seeds = self._seeds(table, where)
-        return Labels(*seeds, *read_values(self.target, self.coding, column, self.items, named))
+        return Labels(*seeds, *self.task_type.read(column, self.coding, self.items, named))
 
 
 def _column(table: pa.Table, name: str, where: str) -> tuple[pa.Array, str]:

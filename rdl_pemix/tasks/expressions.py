@@ -10,11 +10,12 @@ import duckdb
 import pyarrow as pa
 
 from rdl_pemix.data.manifests import ORIGINAL
+from rdl_pemix.data.paths import KeyPath, parent_steps, walks
 from rdl_pemix.data.sql import sql_name
 from rdl_pemix.data.tables import MAX_HOPS, Database, Table
 from rdl_pemix.errors import InputError, listed
 
-Route = tuple[str, ...]  # the foreign keys that lead from a row to an ancestor
+KeyChain = tuple[str, ...]  # the foreign keys that lead from a row to an ancestor
 
 Node = dict[str, Any]
 
@@ -31,11 +32,10 @@ _UNREPEATABLE = re.compile(
 )
 
 
-def routes(database: Database, table: str, hops: int = MAX_HOPS) -> Iterator[tuple[Route, str]]:
-    """Each chain of up to `hops` foreign keys from `table`, and the table at which it ends."""
-    for column, parent in database.tables[table].spec.fkeys.items() if hops else ():
-        yield (column,), parent
-        yield from (((column, *rest), end) for rest, end in routes(database, parent, hops - 1))
+def ancestors_of(database: Database, table: str) -> dict[KeyChain, str]:
+    """The table at the end of each chain of up to MAX_HOPS foreign keys from `table`."""
+    paths = walks(KeyPath(table), MAX_HOPS, lambda path: parent_steps(database, path.end))
+    return {tuple(step.key for step in path.steps): path.end for path in paths}
 
 
 class Cell(NamedTuple):
@@ -50,8 +50,8 @@ class Ancestors:
     def __init__(self, database: Database, table: str) -> None:
         self.database = database
         self.table = database.tables[table]
-        self._ends: dict[Route, str] = {(): table, **dict(routes(database, table))}
-        self._aliases: dict[Route, str] = {(): "j0"}
+        self._ends: dict[KeyChain, str] = {(): table} | ancestors_of(database, table)
+        self._aliases: dict[KeyChain, str] = {(): "j0"}
         self.joins = ""
         self.links: list[tuple[str, str]] = []  # the table and foreign key of each join
 
@@ -59,47 +59,47 @@ class Ancestors:
         """The column that is named COLUMN, TABLE.COLUMN or KEY.COLUMN, given as its `parts`."""
         *qualifier, name = parts
         among = self._named(qualifier) if qualifier else list(self._ends)
-        found = [route for route in among if _spelt(name, self._end(route))]
+        found = [chain for chain in among if _spelt(name, self._end(chain))]
         if not found:
             known = dict.fromkeys(
-                ".".join([self._ends[route]] * bool(route) + [column])
-                for route in sorted(among or self._ends, key=len)
-                for column in _columns(self._end(route))
+                ".".join([self._ends[chain]] * bool(chain) + [column])
+                for chain in sorted(among or self._ends, key=len)
+                for column in _columns(self._end(chain))
             )
             raise InputError(
                 f"{option}: there is no column {'.'.join(parts)!r} in {self.table.name} or its "
                 f"parents. Text goes in single quotes. Choose from: {listed(known)}."
             )
-        route = _nearest(found, ".".join(parts), f".{name}", option)
-        return self._cell(route, _spelt(name, self._end(route)) or name, option)
+        chain = _nearest(found, ".".join(parts), f".{name}", option)
+        return self._cell(chain, _spelt(name, self._end(chain)) or name, option)
 
     def key(self, name: str, option: str) -> tuple[Table, str]:
         """The ancestor that `name` stands for, as a table or as keys, and the SQL of its key."""
-        found = [route for route in self._named([name]) + self._named(name.split(".")) if route]
+        found = [chain for chain in self._named([name]) + self._named(name.split(".")) if chain]
         if not found:
-            known = dict.fromkeys(end for route, end in self._ends.items() if route)
+            known = dict.fromkeys(end for chain, end in self._ends.items() if chain)
             raise InputError(
                 f"{option}: {self.table.name} refers to no table {name!r}. Choose from: "
                 f"{listed(known)}."
             )
-        route = _nearest(list(dict.fromkeys(found)), name, "", option)
-        return self._end(route), f"{self._alias(route)}.{sql_name(self._key_of(route))}"
+        chain = _nearest(list(dict.fromkeys(found)), name, "", option)
+        return self._end(chain), f"{self._alias(chain)}.{sql_name(self._key_of(chain))}"
 
-    def _end(self, route: Route) -> Table:
-        return self.database.tables[self._ends[route]]
+    def _end(self, chain: KeyChain) -> Table:
+        return self.database.tables[self._ends[chain]]
 
-    def _key_of(self, route: Route) -> str:
-        return self._end(route).spec.pkey or ""
+    def _key_of(self, chain: KeyChain) -> str:
+        return self._end(chain).spec.pkey or ""
 
-    def _named(self, qualifier: Sequence[str]) -> list[Route]:
+    def _named(self, qualifier: Sequence[str]) -> list[KeyChain]:
         words = [word.lower() for word in qualifier]
-        by_keys = [route for route in self._ends if list(map(str.lower, route)) == words]
-        by_table = [route for route, end in self._ends.items() if end.lower() == ".".join(words)]
+        by_keys = [chain for chain in self._ends if list(map(str.lower, chain)) == words]
+        by_table = [chain for chain, end in self._ends.items() if end.lower() == ".".join(words)]
         return by_keys or by_table
 
-    def _cell(self, route: Route, column: str, option: str) -> Cell:
+    def _cell(self, chain: KeyChain, column: str, option: str) -> Cell:
         """An import replaces keys by row numbers, but a user means the ids of the source."""
-        table = self._end(route)
+        table = self._end(chain)
         if column + ORIGINAL in table.data.column_names:
             column += ORIGINAL
         elif parent := self.database.tables.get(table.spec.fkeys.get(column, "")):
@@ -110,25 +110,25 @@ class Ancestors:
                     f"{parent.name} instead."
                 )
             if ids:
-                route = (*route, column)
+                chain = (*chain, column)
                 table = parent
                 column = ids[0]
-                self._ends[route] = parent.name
-        sql = f"{self._alias(route)}.{sql_name(column)}"
+                self._ends[chain] = parent.name
+        sql = f"{self._alias(chain)}.{sql_name(column)}"
         if pa.types.is_floating(table.data.schema.field(column).type):
             sql = f"nullif({sql}, 'NaN')"
         return Cell(table, column, sql)
 
-    def _alias(self, route: Route) -> str:
-        if route not in self._aliases:
-            child = self._alias(route[:-1])
-            alias = self._aliases[route] = f"p{len(self._aliases)}"
-            self.links.append((self._ends[route[:-1]], route[-1]))
+    def _alias(self, chain: KeyChain) -> str:
+        if chain not in self._aliases:
+            child = self._alias(chain[:-1])
+            alias = self._aliases[chain] = f"p{len(self._aliases)}"
+            self.links.append((self._ends[chain[:-1]], chain[-1]))
             self.joins += (
-                f"\n  LEFT JOIN {sql_name(self._ends[route])} {alias} "
-                f"ON {alias}.{sql_name(self._key_of(route))} = {child}.{sql_name(route[-1])}"
+                f"\n  LEFT JOIN {sql_name(self._ends[chain])} {alias} "
+                f"ON {alias}.{sql_name(self._key_of(chain))} = {child}.{sql_name(chain[-1])}"
             )
-        return self._aliases[route]
+        return self._aliases[chain]
 
 
 def _columns(table: Table) -> list[str]:
@@ -139,10 +139,10 @@ def _spelt(name: str, table: Table) -> str | None:
     return next((column for column in _columns(table) if column.lower() == name.lower()), None)
 
 
-def _nearest(found: list[Route], name: str, ending: str, option: str) -> Route:
-    nearest = [route for route in found if len(route) == min(map(len, found))]
+def _nearest(found: list[KeyChain], name: str, ending: str, option: str) -> KeyChain:
+    nearest = [chain for chain in found if len(chain) == min(map(len, found))]
     if len(nearest) > 1:
-        spellings = listed([".".join(route) + ending for route in nearest])
+        spellings = listed([".".join(chain) + ending for chain in nearest])
         raise InputError(
             f"{option}: {name} can be reached in several ways. Write one: {spellings}."
         )

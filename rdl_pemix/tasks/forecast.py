@@ -9,14 +9,14 @@ import numpy as np
 
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.kinds import is_number
-from rdl_pemix.data.manifests import Forecast, TaskManifest, TaskType
+from rdl_pemix.data.manifests import Forecast, TaskManifest
 from rdl_pemix.data.sql import sql_name
 from rdl_pemix.data.tables import MAX_HOPS, Database, Table
 from rdl_pemix.data.times import DAY, NEVER, format_moment, is_moment, null_mask
 from rdl_pemix.errors import InputError, listed, require_known, warn
 from rdl_pemix.migrations.tasks import KNOWN_SUM, RECORDED_TIMES, sql_digest
 from rdl_pemix.tasks.conditions import Condition, keys_query, outcomes, read_condition
-from rdl_pemix.tasks.expressions import Ancestors, Route, routes
+from rdl_pemix.tasks.expressions import Ancestors, KeyChain, ancestors_of
 
 _OF_A_COLUMN = {"sum": "sum", "mean": "mean", "min": "lowest value", "max": "highest value"}
 _PREDICTIONS = ("any", "none", "count", *_OF_A_COLUMN, "items")
@@ -87,7 +87,7 @@ class ForecastSpec:
         return self.top_k or _USUAL_TOP_K
 
     @property
-    def task_type(self) -> TaskType:
+    def task_type(self) -> str:
         if self.items:
             return "recommendation"
         yes_or_no = self.bound or self.predict in ("any", "none")
@@ -131,8 +131,8 @@ def forecast_manifest(
         raise InputError(
             f"{events.name} has no time. Give it one in the schema file, and import again."
         )
-    route = _route_to_entity(database, events.name, entities.name, question.via)
-    joins, owner, links = _joins(database, events.name, route)
+    chain = _chain_to_entity(database, events.name, entities.name, question.via)
+    joins, owner, links = _joins(database, events.name, chain)
     assert entities.spec.pkey is not None
     window = question.days * DAY
     windows = _training_windows(dataset, events, window)
@@ -185,7 +185,7 @@ GROUP BY s.timestamp, s.entity
         entity_where=list(question.entity_where),
         forecast=Forecast(
             events=events.name,
-            keys=list(route),
+            keys=list(chain),
             active_days=question.active_days,
             times={table.name: table.spec.time_col for table in (events, entities)},
             links=[*links, *event.links, *entity.links],
@@ -383,10 +383,12 @@ def _amount(events: Table, column: str | None) -> str:
     return f"nullif(j0.{sql_name(column)}::DOUBLE, 'NaN')"
 
 
-def _route_to_entity(database: Database, events: str, entity: str, via: str | None) -> Route:
+def _chain_to_entity(database: Database, events: str, entity: str, via: str | None) -> KeyChain:
     """The shortest chain of foreign keys from the events to the entity."""
     candidates = [
-        route for route, end in routes(database, events) if end == entity and via in (None, *route)
+        chain
+        for chain, end in ancestors_of(database, events).items()
+        if end == entity and via in (None, *chain)
     ]
     if not candidates:
         through = f" through {via!r}" if via else ""
@@ -395,16 +397,18 @@ def _route_to_entity(database: Database, events: str, entity: str, via: str | No
             " Add the missing one to foreign_keys in the schema file, and import again."
         )
     fewest_hops = min(map(len, candidates))
-    shortest = [route for route in candidates if len(route) == fewest_hops]
+    shortest = [chain for chain in candidates if len(chain) == fewest_hops]
     if len(shortest) > 1:
-        ways = listed([" > ".join(route) for route in shortest])
+        ways = listed([" > ".join(chain) for chain in shortest])
         raise InputError(f"{events} reaches {entity} in several ways: {ways}. Pick one with --via.")
     return shortest[0]
 
 
-def _joins(database: Database, events: str, route: Route) -> tuple[str, str, list[tuple[str, str]]]:
-    """The FROM clause along a `route`, the entity's key in it, and the keys that it joins."""
-    *steps, last = route
+def _joins(
+    database: Database, events: str, chain: KeyChain
+) -> tuple[str, str, list[tuple[str, str]]]:
+    """The FROM clause along a `chain`, the entity's key in it, and the keys that it joins."""
+    *steps, last = chain
     links = []
     joins = f"{sql_name(events)} j0"
     table = database.tables[events]

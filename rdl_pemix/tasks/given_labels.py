@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from rdl_pemix.data.dataset import Dataset, Task
 from rdl_pemix.data.files import read_parquet
 from rdl_pemix.data.kinds import guess_kind, is_list, to_numbers, to_strings
-from rdl_pemix.data.manifests import GIVEN_LABELS, SPLITS, TaskManifest, TaskType
+from rdl_pemix.data.manifests import GIVEN_LABELS, SPLITS, TaskManifest
 from rdl_pemix.data.tables import Database, Table, plain
 from rdl_pemix.data.times import (
     NEVER,
@@ -180,7 +180,7 @@ def _ids_as_text(table: pa.Table, key: list[str]) -> pa.Array:
     return pc.binary_join_element_wise(*texts, pa.scalar("\0", pa.large_string()))
 
 
-def _task_type(name: str, values: pa.Array) -> TaskType:
+def _task_type(name: str, values: pa.Array) -> str:
     if null_mask(values).all():
         raise InputError(f"{_WHERE}: the column {name} holds no label.")
     if is_list(values.type):

@@ -18,21 +18,14 @@ from rdl_pemix.migrations.tasks import corrected
 from rdl_pemix.tasks.autocomplete import CLASSES_FILE
 from rdl_pemix.tasks.bound_task import BoundTask
 from rdl_pemix.tasks.labels import Classes, Labels, Target, class_codes, sorted_classes
+from rdl_pemix.tasks.task_types import task_type_of
 
 _MOST_PERIODS = {"train": 6, "val": 3, "test": 3}
 
 
 def describe(labels: Labels, target: Target) -> dict[str, Any]:
     """The count, the dates and the balance of some `labels`."""
-    values = labels.values
-    if target.task_type == "regression":
-        balance = {"mean": values.mean(), "sd": values.std(), "zero_share": (values == 0).mean()}
-    elif target.task_type == "multiclass_classification":
-        balance = {"commonest_share": np.bincount(values + 1).max() / len(values)}
-    elif target.task_type == "recommendation":
-        balance = {"items": np.mean([len(items) for items in values])}
-    else:
-        balance = {"positive_share": values.mean()}
+    balance = task_type_of(target).balance(labels.values)
     return {
         "rows": len(labels),
         "entities": len(np.unique(labels.rows)),
@@ -88,7 +81,7 @@ def write_labels(dataset: Dataset, database: Database, draft: Path) -> dict[str,
     classes: Classes = list[str]()
     for split in SPLITS:
         task.labels(split)  # for its checks
-    if target.autocomplete and target.task_type.startswith(("binary", "multiclass")):
+    if target.autocomplete and task.task_type.has_one_class:
         classes = sorted_classes(task.entities.column(target.target_col), target.target_col)
         (draft / CLASSES_FILE).write_text(json.dumps(classes))
 
@@ -104,9 +97,8 @@ def write_labels(dataset: Dataset, database: Database, draft: Path) -> dict[str,
             raise InputError(f"The {split} split would have no label. Check the split dates.")
         if classes:
             column = pa.array(class_codes(column, classes, target.target_col), pa.int64())
-        elif target.task_type in ("regression", "binary_classification"):
-            column = pa.array(labels.values)
-            column = column if target.task_type == "regression" else column.cast(pa.int64())
+        elif (plain := task.task_type.plain(labels.values)) is not None:
+            column = pa.array(plain)
         columns = {}
         if target.time_col:  # in nanoseconds, as stock RelBench assumes
             columns[target.time_col] = pa.array(to_datetimes(labels.times)).cast(pa.timestamp("ns"))

@@ -1,4 +1,4 @@
-"""What a task predicts, and its label column in one form for each type of task."""
+"""What a task predicts, its labels, and label columns as arrays."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 from pydantic import PositiveInt
 
 from rdl_pemix.data.kinds import is_list, is_number, to_numbers, to_strings
-from rdl_pemix.data.manifests import Strict, TaskType
 from rdl_pemix.data.tables import Table
 from rdl_pemix.data.times import null_mask
 from rdl_pemix.errors import InputError, check_limit
+from rdl_pemix.storage import Strict
 
 Classes = list[bool] | list[int] | list[float] | list[str]
 
@@ -20,7 +20,7 @@ Classes = list[bool] | list[int] | list[float] | list[str]
 class Target(Strict):
     """What is predicted, for which table, and under which column names."""
 
-    task_type: TaskType
+    task_type: str  # one of `TASK_TYPES`
     autocomplete: bool = False
     entity_table: str
     entity_col: str
@@ -83,48 +83,15 @@ def class_codes(values: pa.Array, classes: Classes, where: str) -> np.ndarray:
     return pc.index_in(to_strings(values, where), value_set=names).fill_null(-1).to_numpy()
 
 
-def fit_coding(target: Target, column: pa.Array, where: str) -> Coding:
-    """The classes of the training labels in `column`, for a `target` that has any."""
-    if target.task_type == "multilabel_classification":
-        cells = _lists(column, where).drop_null()
-        lengths = pc.list_value_length(cells).unique()
-        entries = cells.flatten()
-        flags = is_number(entries.type) or pa.types.is_boolean(entries.type)
-        if flags and len(lengths) == 1 and np.isin(to_numbers(entries, where), (0, 1)).all():
-            return Coding(classes=list(range(lengths[0].as_py())), multi_hot=True)
-        return Coding(classes=sorted_classes(entries, where))
-    named = target.autocomplete and target.task_type == "binary_classification"
-    if not (named or target.task_type == "multiclass_classification"):
-        return Coding()
-    classes = sorted_classes(column, where)
-    if named and len(classes) > 2:
-        raise InputError(f"{where} has {len(classes)} values, but a binary task has two.")
-    return Coding(classes=classes)
-
-
-def read_values(
-    target: Target, coding: Coding, column: pa.Array, items: Table | None, where: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """A label column as the `values` and `known` of `Labels`."""
-    known = ~null_mask(column)
-    if items is not None:
-        lists = _item_lists(column, items, where)
-        return lists, np.array([len(found) > 0 for found in lists], bool)
-    if target.task_type == "multilabel_classification":
-        return _flags(column, coding, where), known
-    if target.task_type == "multiclass_classification":
-        return class_codes(column, coding.classes, where).astype(np.int64), known
-    if coding.classes:
-        values = np.where(known, class_codes(column, coding.classes, where), np.nan)
-    else:
-        values = to_numbers(column, where)
-    known = ~np.isnan(values)
-    odd = np.flatnonzero(known & (values != 0) & (values != 1))
-    if target.task_type == "binary_classification" and len(odd):
-        allowed = " or ".join(map(repr, coding.classes or (0, 1)))
-        found = column[int(odd[0])].as_py()
-        raise InputError(f"{where}: a binary label is {allowed}, but one is {found!r}.")
-    return values, known
+def multilabel_coding(column: pa.Array, where: str) -> Coding:
+    """The classes of training labels that are lists: of names, or of a 0 or 1 for each class."""
+    cells = _lists(column, where).drop_null()
+    lengths = pc.list_value_length(cells).unique()
+    entries = cells.flatten()
+    may_be_flags = is_number(entries.type) or pa.types.is_boolean(entries.type)
+    if may_be_flags and len(lengths) == 1 and np.isin(to_numbers(entries, where), (0, 1)).all():
+        return Coding(classes=list(range(lengths[0].as_py())), multi_hot=True)
+    return Coding(classes=sorted_classes(entries, where))
 
 
 def _lists(column: pa.Array, where: str) -> pa.Array:
@@ -142,7 +109,8 @@ def _entries(column: pa.Array, where: str) -> tuple[np.ndarray, pa.Array]:
     return pc.list_value_length(lists).fill_null(0).to_numpy(), lists.flatten()
 
 
-def _flags(column: pa.Array, coding: Coding, where: str) -> np.ndarray:
+def class_flags(column: pa.Array, coding: Coding, where: str) -> np.ndarray:
+    """[labels, classes] of a column of lists."""
     lengths, entries = _entries(column, where)
     flags = np.zeros((len(column), len(coding.classes)), bool)
     if not coding.multi_hot:
@@ -159,7 +127,8 @@ def _flags(column: pa.Array, coding: Coding, where: str) -> np.ndarray:
     return flags
 
 
-def _item_lists(column: pa.Array, items: Table, where: str) -> np.ndarray:
+def item_lists(column: pa.Array, items: Table, where: str) -> np.ndarray:
+    """For each list of keys in `column`, an array of distinct rows of `items`."""
     lengths, entries = _entries(column, where)
     rows = items.rows_of(entries, where)
     if len(absent := np.flatnonzero((rows < 0) & ~null_mask(entries))):
@@ -169,6 +138,6 @@ def _item_lists(column: pa.Array, items: Table, where: str) -> np.ndarray:
         )
     lists = np.empty(len(column), object)
     for i, end in enumerate(lengths.cumsum()):
-        found = rows[end - lengths[i] : end]
-        lists[i] = np.unique(found[found >= 0])
+        listed = rows[end - lengths[i] : end]
+        lists[i] = np.unique(listed[listed >= 0])
     return lists

@@ -3,11 +3,12 @@
 import numpy as np
 from pydantic import PositiveInt
 
-from rdl_pemix.data.manifests import Strict, TaskManifest
+from rdl_pemix.data.manifests import TaskManifest
 from rdl_pemix.data.tables import Database, Table
 from rdl_pemix.data.times import DAY, NEVER
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.migrations.tasks import forecast_of
+from rdl_pemix.storage import Strict
 from rdl_pemix.tasks.label_sql import tables_read
 
 _WHERE = "The task's --active-days"

@@ -24,7 +24,9 @@ LEFT_OPERAND = {"mm": 0, "bmm": 0, "addmm": 1, "_linear_pointwise": 0}
 
 
 def epoch_runner(train, method):
-    fitting = resolve(method).fresh(Resources("cpu")).prepare(train)(0)
+    fitting = (
+        resolve(method).for_run(train.preprocessor.settings, Resources("cpu")).prepare(train)(0)
+    )
     return lambda epoch: fitting._epoch(fitting.network, epoch, lambda: None)
 
 

@@ -113,7 +113,7 @@ class Case:
                 c: column
                 for c in table.feature_columns
                 if (column := describe(c, table.column(c), kinds[name].get(c), c))
-                and column.informative
+                and column.domain.informative
             }
             for name, table in self.whole.tables.items()
         }
@@ -121,7 +121,7 @@ class Case:
             name: {
                 c: m
                 for c, m in masks.items()
-                if c in self.columns[name] and not self.columns[name][c].refusal
+                if c in self.columns[name] and not self.columns[name][c].domain.refusal
             }
             for name, masks in draw_masks(self.whole, mechanism, RATE, seed).items()
         }
@@ -185,7 +185,7 @@ class Case:
                 column, fills = self.columns[name][c], filled.get(name, {}).get(c, seen[c])[mask]
                 if column.kind == "numerical":
                     gap = (
-                        column.nearest_possible(fills.fillna(seen[c].median()).to_numpy())
+                        column.domain.nearest(fills.fillna(seen[c].median()).to_numpy())
                         - truth[c][mask]
                     )
                 else:

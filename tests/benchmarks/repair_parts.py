@@ -11,7 +11,6 @@ import numpy as np
 
 from rdl_pemix.models.estimators.methods import resolve
 from rdl_pemix.models.estimators.protocol import Resources
-from rdl_pemix.models.examples import inputs_of
 from rdl_pemix.models.splits import Splits
 from rdl_pemix.models.training import fit_method, score_on_validation
 
@@ -24,6 +23,10 @@ PARTS = {
     "No correlation": DIAGONAL,
     "Neither": DIAGONAL | {"fill_context": False},
 }
+
+
+def with_repair(fit, repair):
+    return replace(fit, train=fit.train.but(preprocessor=replace(fit.preprocessor, repair=repair)))
 
 
 def main():
@@ -43,13 +46,13 @@ def main():
             time.process_time(),
             settings.model_copy(update={"fill": "context"} | changes),
         )
-        repairs[name] = inputs_of(splits.for_fit(own)[0]).basis.repair
+        repairs[name] = splits.for_fit(own)[0].preprocessor.repair
         print(f"{name}: fitted in {time.process_time() - started:.1f} CPU seconds")
     for mechanism, rate in OUTAGES:
         scores = []
         for mask in range(args.masks):
             after, fit = splits.after_outage(mechanism, rate, 100 + mask), fits[mask % len(fits)]
-            twins = (replace(fit, basis=replace(fit.basis, repair=r)) for r in repairs.values())
+            twins = (with_repair(fit, r) for r in repairs.values())
             scores.append([fit.val, *(score_on_validation(after, t) for t in (fit, *twins))])
         whole, lost, *repaired = np.mean(scores, 0)
         shares = (

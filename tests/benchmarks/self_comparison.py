@@ -15,7 +15,6 @@ from rdl_pemix.settings import make_settings
 from rdl_pemix.study.analysis import analyse
 from rdl_pemix.study.relational_runs import Run, TaskReference
 from rdl_pemix.study.runner import Runner
-from rdl_pemix.tasks.metrics import effective_sample_size
 
 
 def alarm_rate(records, groups, methods, seeds, trials):
@@ -49,7 +48,7 @@ def main():
             runs = [Run(problem, method, "default", settings, s) for s in range(args.runs)]
             records = runner.results([run.job() for run in runs], task)
             splits = problem.splits()
-            groups = effective_sample_size(splits.metric, splits.labels["test"])
+            groups = splits.metric.effective_sample_size(splits.labels["test"])
             rates = [alarm_rate(records, groups, *design, args.trials) for design in designs]
             print(f"| {task} |", " | ".join(f"{rate:.1%}" for rate in rates), "|", flush=True)
 

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from rdl_pemix.context.candidates import Candidates
+from rdl_pemix.context.cells import ScoredCells
+from rdl_pemix.context.engine import Context
+from rdl_pemix.data.paths import KeyPath, Step
 from rdl_pemix.data.times import DAY
 from rdl_pemix.data.visibility import Queries
-from rdl_pemix.features.aggregates import Aggregator, aggregate_features
-from rdl_pemix.features.candidates import Candidates
-from rdl_pemix.features.schema import Route
 from tests.shop import days, prepare, train_tiny
 from tests.shop_tasks import shop_with
 
@@ -41,17 +42,18 @@ def expected(events, time, spans, column):
 def test_counts_ages_and_means_equal_a_direct_computation(shop, shop_folder, partner):
     ignored = dict.fromkeys(["orders.channel", "orders.paid"], "ignore")
     prepared = prepare(shop_folder, column_types=ignored, compress_tails=False)
-    route = Route(latest=None, parent=None, events=("orders", "user"))
+    path = KeyPath("users", (Step("all", "orders", (), ("user",)),))
     if partner:
-        route = Route(latest=("orders", "user"), parent="product", events=("orders", "product"))
-    assert route in prepared.schema.routes
-    schema = prepared.schema.model_copy(update={"routes": [route]})
-    amount = next(c for c in schema.event_columns["orders"] if c.name == "amount")
+        latest, product = (
+            Step("nearest", "orders", (), ("user",)),
+            Step("parent", "products", ("product",)),
+        )
+        path = KeyPath("users", (latest, product, Step("all", "orders", (), ("product",))))
+    features = [f for f in prepared.preprocessor.aggregates if f.path == path]
+    amount = next(c for c in prepared.schema.event_columns["orders"] if c.name == "amount")
 
-    found = np.empty((len(questions().rows), len(aggregate_features(schema, []))), np.float16)
-    Aggregator(prepared.database, schema, prepared.task.target).fill(
-        found, questions(), None, False
-    )
+    cells = ScoredCells(prepared.database, prepared.schema.event_columns)
+    found = Context(prepared.database, cells).read(features, questions())
 
     orders = shop.tables["orders"].fillna({"user": -1, "product": -1})
     for row, (user, time, horizon) in zip(found, moments(questions()), strict=True):
@@ -76,7 +78,7 @@ def test_candidates_hold_a_users_own_items_with_their_counts(tmp_path):
     shop = shop_with("recommendation")
     prepared = prepare(shop.write(tmp_path))
     schema = prepared.schema.model_copy(update={"item_paths": prepared.schema.item_paths[1:2]})
-    assert [step.target for step in schema.item_paths[0]] == ["orders", "products"]
+    assert [step.table for step in schema.item_paths[0].steps] == ["orders", "products"]
 
     items, pairs = Candidates(prepared.database, schema, "users", "products").compute(
         questions(), None, 45

@@ -166,7 +166,7 @@ def test_awkward_columns_train_to_finite_weights(tmp_path, shop, method):
 
     model = train_tiny(shop.write(tmp_path), method)
 
-    assert all(weight.isfinite().all() for weight in model._method.networks.parameters())
+    assert all(weight.isfinite().all() for weight in model._estimator.networks.parameters())
     assert set(model.result.column_types["users"]) >= {"uuid", "empty null", "empty double"}
 
 

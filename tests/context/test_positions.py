@@ -3,10 +3,10 @@ import pandas as pd
 import pyarrow as pa
 import torch
 
+from rdl_pemix.context.positions import fit_positions, place_rows
 from rdl_pemix.data.manifests import TableManifest
 from rdl_pemix.data.personal import digests
 from rdl_pemix.data.tables import join_tables
-from rdl_pemix.features.positions import fit_positions, place_rows
 from rdl_pemix.models.network.sampler import Sampler
 from rdl_pemix.models.network.tensors import Positions
 from tests.shop import days
@@ -39,7 +39,7 @@ def registry(reverse=False):
 
 
 def test_a_large_database_solves_its_latest_rows_and_their_ancestors(monkeypatch):
-    monkeypatch.setattr("rdl_pemix.features.positions._SOLVED_ROWS", 32)  # those of the last 8 days
+    monkeypatch.setattr("rdl_pemix.context.positions._SOLVED_ROWS", 32)  # those of the last 8 days
     database = registry()
     fitted = fit_positions(database, CUT, 3)
     solved = {name: {bytes(key).decode() for key in own.keys} for name, own in fitted.items()}

@@ -10,7 +10,6 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import relbench
-import yaml
 from relbench.base import Dataset
 
 import rdl_pemix
@@ -45,7 +44,7 @@ def test_dataframes_give_the_predictions_that_their_files_give(frames, tmp_path,
     rdl_pemix.define_task("data", "churn", **CHURN)
     on_disk = rdl_pemix.train("data", "churn", **TREES).predict("data")
     pd.testing.assert_frame_equal(found, on_disk)
-    assert yaml.safe_load(yaml.safe_dump(task)) == json.loads(json.dumps(task)) == task
+    assert json.loads(json.dumps(task)) == task
     assert "will it have no row" in task._repr_html_() and "AUROC" in model._repr_html_()
 
 

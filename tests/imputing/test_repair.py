@@ -1,10 +1,11 @@
 """An outage is filled, native NULLs are not, and no fill comes from its row's future."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
-from rdl_pemix.features.surroundings import Source, read_source
 from rdl_pemix.missingness.injection import draw_outage, masked
 from tests.shop import VAL, days, make_shop, prepare
 
@@ -29,7 +30,7 @@ def couriers(tmp_path_factory):
 
 def repaired(prepared, **lost):
     database = masked(prepared.database, {"orders": {c: np.asarray(m) for c, m in lost.items()}})
-    return prepared.inputs.basis.repair.apply(database).database.tables["orders"].data.to_pandas()
+    return replace(prepared.train, source=database).database.tables["orders"].data.to_pandas()
 
 
 @pytest.mark.parametrize("fill", ["context", "carry"])
@@ -91,23 +92,6 @@ def test_carry_takes_the_users_last_observed_value(couriers):
         orders[lost][["placed", "user"]], earlier, on="placed", by="user", allow_exact_matches=False
     )
     np.testing.assert_allclose(found.amount[lost], expected.amount, rtol=1e-5)
-
-
-@pytest.mark.parametrize("moments", [1, 3])
-def test_earlier_siblings_equal_a_direct_computation(shop, shop_folder, moments):
-    database, orders = prepare(shop_folder).database, shop.tables["orders"].fillna({"user": -1})
-    source, rows = (
-        Source(table="orders", keys=[("user", "user")], moments=moments),
-        orders.id.to_numpy(),
-    )
-    horizons = database.tables["orders"].time + 1
-    found = read_source(database, "orders", source, orders[["amount"]].to_numpy(), rows, horizons)
-    for order, (mean,) in zip(orders.itertuples(), found, strict=True):
-        earlier = orders[
-            (orders.user == order.user) & (orders.placed < order.placed) & (order.user >= 0)
-        ]
-        latest = earlier[earlier.placed.isin(earlier.placed.unique()[-moments:])]
-        np.testing.assert_allclose(mean, latest.amount.mean(), atol=1e-3)
 
 
 @pytest.mark.parametrize("fill", ["context", "carry"])

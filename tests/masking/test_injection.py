@@ -134,7 +134,7 @@ def test_a_saved_copy_has_the_labels_of_the_unmasked_data(shop, tmp_path):
 def test_training_refits_statistics_without_the_removed_values(shop, shop_folder):
     plain = prepare(shop_folder, "paper")
     injected, orders = (
-        Prepared(plain.splits.injected("a-mnar", 0.5, seed=2), plain.inputs.basis.settings),
+        Prepared(plain.splits.injected("a-mnar", 0.5, seed=2), plain.preprocessor.settings),
         shop.tables["orders"],
     )
     mask = rdl_pemix.inject(shop_folder, "a-mnar", 0.5, seed=2).mask["orders"].amount

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from rdl_pemix import RDL, check_predictor
-from rdl_pemix.features import planning
+from rdl_pemix.context import planning
 
 
 class CountsOrders:

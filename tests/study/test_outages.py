@@ -30,7 +30,7 @@ def test_each_score_is_that_of_predict_on_the_broken_database(
 
     broken = shop.write(tmp_path / "broken")
     for name, table in (
-        Splits(shop_folder, "buys").after_outage("u-mcar", 0.7, 0).data.database.tables.items()
+        Splits(shop_folder, "buys").after_outage("u-mcar", 0.7, 0).database.tables.items()
     ):
         pq.write_table(table.data, broken / "db" / f"{name}.parquet")
     for method in ("rdl", "context-pemix"):

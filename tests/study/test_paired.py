@@ -6,14 +6,14 @@ from scipy.stats import mannwhitneyu, ttest_rel
 
 from rdl_pemix.study.analysis import PairedScores, analyse, difference
 from rdl_pemix.tasks.labels import Labels
-from rdl_pemix.tasks.metrics import effective_sample_size, influence, score
+from rdl_pemix.tasks.metrics import AUROC, MAE
 
 
 def labels_of(entities, values):
     return Labels(entities, entities, values, np.ones(len(values), bool))
 
 
-@pytest.mark.parametrize("metric", ["roc_auc", "mae"])
+@pytest.mark.parametrize("metric", [AUROC, MAE])
 def test_influence_gives_the_spread_of_a_bootstrap_over_entities(metric):
     rng = np.random.default_rng(0)
     entities = np.repeat(np.arange(150), 6)
@@ -21,8 +21,8 @@ def test_influence_gives_the_spread_of_a_bootstrap_over_entities(metric):
     values = (signal + rng.normal(0, 0.3, 900) > 0).astype(float)
     predictions = signal + rng.normal(size=150)[entities]
     draws = (np.add.outer(6 * rng.integers(150, size=150), range(6)).ravel() for _ in range(500))
-    scores = [score(metric, labels_of(entities[d], values[d]), predictions[d]) for d in draws]
-    pulls = influence(metric, labels_of(entities, values), predictions)
+    scores = [metric.score(labels_of(entities[d], values[d]), predictions[d]) for d in draws]
+    pulls = metric.influence(labels_of(entities, values), predictions)
     assert np.sqrt((pulls**2).sum()) == pytest.approx(np.std(scores), rel=0.1)
 
 
@@ -85,13 +85,13 @@ def test_few_positives_keep_the_error_rate(positives):
         pair = []
         for predictions in labels.values + rng.normal(size=(2, 300)):
             area = mannwhitneyu(*np.split(predictions, [positives]), method="asymptotic")[0]
-            pulls = influence("roc_auc", labels, predictions)
+            pulls = AUROC.influence(labels, predictions)
             pair.append(
                 PairedScores(
                     np.full(3, area / positives / (300 - positives)), np.tile(pulls, (3, 1))
                 )
             )
-        found = difference(*pair, 1, 1, effective_sample_size("roc_auc", labels))
+        found = difference(*pair, 1, 1, AUROC.effective_sample_size(labels))
         alarms += found["verdict"] in ("better", "worse")
     assert alarms <= 22  # 5% of 300, and two standard errors
 

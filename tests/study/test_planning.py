@@ -62,7 +62,7 @@ def test_only_keeps_other_files_and_the_validator_rejects_a_damaged_one(tmp_path
     file = study_file(tmp_path, boards=[{"board": "regression", "method": "constant"}])
 
     def run(only):
-        return rdl_pemix.run_study(file, data=tmp_path, out=tmp_path / "out", only=only)
+        return rdl_pemix.run_study(file, data_folder=tmp_path, out=tmp_path / "out", only=only)
 
     assert run("rel-hm")["boards"][0]["missing"]["rel-f1/driver-position"] == "left out by --only"
     (board,) = (result := run("driver-position"))["boards"]

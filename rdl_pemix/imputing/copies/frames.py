@@ -137,7 +137,7 @@ def _values(series: pd.Series, stored: pa.Array, fills: Fills) -> list[Any]:
         if is_number(stored.type) and patch.donors.min() >= 0:
             return patch.values(stored).to_pylist()
         return pa.array(spelt).to_pylist()
-    parse = _PARSERS[fills.column.stored_as]
+    parse = _PARSERS[fills.column.domain.stored_as]
     copied = series.iloc[patch.donors].tolist()
     return [
         cell if np.isnan(number) else parse(label)

@@ -37,7 +37,7 @@ class Patch(NamedTuple):
         firsts = np.append(firsts[known], -1)
         nearest = np.searchsorted(levels[1:] / 2 + levels[:-1] / 2, fills.values)
         numbers = np.where(levels[nearest] == fills.values, np.nan, fills.values)
-        return cls(fills.rows, firsts[nearest], numbers, fills.column.decimals, mark or ".")
+        return cls(fills.rows, firsts[nearest], numbers, fills.column.domain.decimals, mark or ".")
 
     def without(self, rows: np.ndarray) -> Self:
         """The fills of all other rows."""

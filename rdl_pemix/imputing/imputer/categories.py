@@ -13,8 +13,8 @@ from scipy.special import expit, logit
 from rdl_pemix.imputing.imputer.hiding import Parts
 from rdl_pemix.imputing.imputer.learners import BoostedTrees, RankMixture, clearly_better
 from rdl_pemix.imputing.imputer.neighbours import Neighbours
-from rdl_pemix.imputing.imputer.numbers import Guide
-from rdl_pemix.imputing.imputer.stored import Array, Stored
+from rdl_pemix.imputing.imputer.numbers import FeatureHints
+from rdl_pemix.storage import Array, Stored
 
 _CANDIDATES = 5
 _ROUNDS = 150
@@ -51,7 +51,7 @@ class CategoryModel(Stored):
 
     @classmethod
     def fit(
-        cls, cells: Predictors, y: np.ndarray, parts: Parts, guide: Guide, codes: int
+        cls, cells: Predictors, y: np.ndarray, parts: Parts, hints: FeatureHints, codes: int
     ) -> tuple[Self, Chances]:
         """Fit on `cells` whose values `y` are below `codes`, or equal to it if they are too rare.
 
@@ -64,8 +64,8 @@ class CategoryModel(Stored):
             check = (cells.select(choose), y[choose])
             options = [
                 plain,
-                plain._with_mixture(*own, guide),
-                plain._with_trees(*own, guide, check),
+                plain._with_mixture(*own, hints),
+                plain._with_trees(*own, hints, check),
             ]
             wrong = [1.0 * (m.estimate(check[0]).codes[:, 0] != check[1]) for m in options]
             best = 1 if wrong[1].mean() < wrong[2].mean() else 2
@@ -80,7 +80,7 @@ class CategoryModel(Stored):
         model.calibration = _calibration(found.chances[:, 0], found.codes[:, 0] == y[held])
         scored = model.estimate(cells.select(score))
         if model.trees and len(y) < _REFIT_BELOW:
-            model = model._with_trees(cells, y, guide, None)
+            model = model._with_trees(cells, y, hints, None)
         return model, scored
 
     def estimate(self, cells: Predictors) -> Chances:
@@ -124,16 +124,16 @@ class CategoryModel(Stored):
         shares = self.shares[self._commonest()]
         return np.sqrt(shares * (1 - shares)).clip(0.01)
 
-    def _with_mixture(self, cells: Predictors, y: np.ndarray, guide: Guide) -> Self:
+    def _with_mixture(self, cells: Predictors, y: np.ndarray, hints: FeatureHints) -> Self:
         flags = (y[:, None] == self._commonest()) - self.shares[self._commonest()]
-        mixture = RankMixture.fit(cells.x, flags / self._deviations(), guide.strongest)
+        mixture = RankMixture.fit(cells.x, flags / self._deviations(), hints.strongest)
         return self.model_copy(update={"method": "mixture", "mixture": mixture})
 
     def _with_trees(
         self,
         cells: Predictors,
         y: np.ndarray,
-        guide: Guide,
+        hints: FeatureHints,
         check: tuple[Predictors, np.ndarray] | None,
     ) -> Self:
         def task(cells: Predictors, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -143,7 +143,7 @@ class CategoryModel(Stored):
         trees = BoostedTrees.fit(
             task(cells, y),
             task(*check) if check else None,
-            [*guide.categorical, cells.x.shape[1]],
+            [*hints.categorical, cells.x.shape[1]],
             self.trees.rounds if self.trees else _ROUNDS,
             objective="binary",
             learning_rate=0.2,

@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from rdl_pemix.context.feature import Feature
+from rdl_pemix.data.columns import Column
 from rdl_pemix.imputing.imputer import hiding, screening
 from rdl_pemix.imputing.imputer.categories import EVEN_CHANCE, CategoryModel, Chances, Predictors
 from rdl_pemix.imputing.imputer.column_model import ColumnModel, FillScores, as_numbers
-from rdl_pemix.imputing.imputer.columns import Column
-from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Feature
+from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, is_adjacent, is_own
 from rdl_pemix.imputing.imputer.formulas import find_formulas
 from rdl_pemix.imputing.imputer.neighbours import (
     WIDTH,
@@ -20,11 +21,11 @@ from rdl_pemix.imputing.imputer.neighbours import (
     copied_category,
     neighbours_of,
 )
-from rdl_pemix.imputing.imputer.numbers import Guide, NumberModel
+from rdl_pemix.imputing.imputer.numbers import FeatureHints, NumberModel
 
 _MOST_TRAINED = {"numerical": 20_000, "categorical": 10_000}
 _SAMPLE = 1500  # cells on which the evidence is picked
-_ECHO = 0.2  # the least share of cells that a feature must repeat, to be offered as a candidate
+_COPIED = 0.2  # the least share of cells that a feature must repeat, to be offered as a candidate
 _OWN_FEATURES = 16
 _FEATURES = 28
 _LATE_FEATURES = 8
@@ -41,7 +42,7 @@ class ColumnFitter:
 
     def __init__(
         self,
-        lines: Orderings,
+        orderings: Orderings,
         column: Column,
         observed: np.ndarray,
         gaps: np.ndarray,
@@ -50,11 +51,11 @@ class ColumnFitter:
         selective: bool,
     ) -> None:
         self.least_chance = EVEN_CHANCE if selective else 0
-        self.lines = lines
-        self.evidence = lines.evidence
+        self.orderings = orderings
+        self.evidence = orderings.evidence
         self.column = column
         self.rng = rng
-        self.values = self.evidence.sheet.cells[column.name]
+        self.values = self.evidence.table.cells[column.name]
         self.categorical = column.kind == "categorical"
         self.gaps = rng.permutation(gaps)[:_SAMPLE]
         blocks, in_runs = self._blocks(observed)
@@ -63,39 +64,44 @@ class ColumnFitter:
         ends = np.cumsum([len(part) for part in parts])
         self.parts = hiding.Parts(*np.split(np.arange(ends[-1]), ends[:-1]))
         self.sample = self.rows[self.parts.train[:_SAMPLE]]
-        self.luck = np.zeros(len(self.values))
-        self.luck[observed] = rng.random(len(self.values))[blocks]
+        self.tie_break = np.zeros(len(self.values))
+        self.tie_break[observed] = rng.random(len(self.values))[blocks]
         # As many blocks are hidden whole as real NULLs come in runs.
         self.blocks = np.full(len(self.values), -1) if in_runs else None
         if self.blocks is not None:
-            self.blocks[observed] = np.where(self.luck[observed] > 1 - in_runs, blocks, -1)
+            self.blocks[observed] = np.where(self.tie_break[observed] > 1 - in_runs, blocks, -1)
 
     def fit(self, offered: Sequence[Feature] | None) -> ColumnModel:
         """A model on the best of the `offered` features. None gives the median or mode."""
-        features, orders, guide = self._pick(offered) if offered is not None else ([], [], Guide())
+        features, orders, hints = (
+            self._pick(offered) if offered is not None else ([], [], FeatureHints())
+        )
         windows = [self._window(order, self.rows, WIDTH) for order in orders]
         x = self._read(features, self.rows)
         y = self.values[self.rows]
-        echoes = self._echoes(features, x[self.parts.train], y[self.parts.train])
-        cells = Predictors(x, [self._echo(features[j], x[:, j]) for j in echoes] + windows)
+        copies = self._copies(features, x[self.parts.train], y[self.parts.train])
+        cells = Predictors(x, [self._copy(features[j], x[:, j]) for j in copies] + windows)
         model: NumberModel | CategoryModel
         if self.categorical:
-            model, chances = CategoryModel.fit(cells, y, self.parts, guide, len(self.column.labels))
+            model, chances = CategoryModel.fit(
+                cells, y, self.parts, hints, len(self.column.vocabulary)
+            )
             scores = self._score_categories(chances, y[self.parts.train], y[self.parts.score])
         else:
             near = [
-                neighbours_of(self.lines.line(order), self.values, self.gaps) for order in orders
+                neighbours_of(self.orderings.laid_out(order), self.values, self.gaps)
+                for order in orders
             ]
             gaps = as_numbers(Predictors(self.evidence.read(features, self.gaps), near))
-            possible = self.column.nearest_possible
-            model, found = NumberModel.fit(as_numbers(cells), y, self.parts, guide, possible, gaps)
+            possible = self.column.domain.nearest
+            model, found = NumberModel.fit(as_numbers(cells), y, self.parts, hints, possible, gaps)
             scores = self._score_numbers(model, found, y[self.parts.train], y[self.parts.score])
         if model.method in ("median", "mode"):
             features = []
             orders = []
-            echoes = []
+            copies = []
         return ColumnModel(
-            features=features, orders=orders, echoes=echoes, model=model, scores=scores
+            features=features, orders=orders, copies=copies, model=model, scores=scores
         )
 
     def _score_categories(
@@ -104,7 +110,7 @@ class ColumnFitter:
         sure = estimates.chances[:, 0] >= self.least_chance
         if not sure.any():
             return FillScores()
-        mode = np.bincount(known.astype(int))[: len(self.column.labels)].argmax()
+        mode = np.bincount(known.astype(int))[: len(self.column.vocabulary)].argmax()
         return FillScores(
             scored_cells=sure.sum(),
             error=(estimates.codes[:, 0] != truth)[sure].mean(),
@@ -116,7 +122,7 @@ class ColumnFitter:
     ) -> FillScores:
         if not len(truth):
             return FillScores()
-        median = self.column.nearest_possible(np.median(known, keepdims=True))
+        median = self.column.domain.nearest(np.median(known, keepdims=True))
         mean = partial(np.average, weights=model.weights(truth))
         return FillScores(
             scored_cells=len(truth),
@@ -127,11 +133,11 @@ class ColumnFitter:
         )
 
     def _blocks(self, observed: np.ndarray) -> tuple[np.ndarray, float]:
-        orders = self.lines.orders([], [])[: MOST_KEYS + 1] if len(self.gaps) else []
+        orders = self.orderings.orders([], [])[: MOST_KEYS + 1] if len(self.gaps) else []
         some = self.rng.permutation(observed)[:_SAMPLE]
         steps = (
             (line, self._steps(line, some), self._steps(line, self.gaps))
-            for line in map(self.lines.line, orders)
+            for line in map(self.orderings.laid_out, orders)
         )
         return hiding.blocks_like_gaps(observed, steps)
 
@@ -145,24 +151,26 @@ class ColumnFitter:
         return hiding.lose_like_gaps(x, gaps, self.rng)
 
     def _window(self, order: Ordering, rows: np.ndarray, width: int) -> Neighbours:
-        line = self.lines.line(order)
+        line = self.orderings.laid_out(order)
         ours = self._steps(line, rows, self.blocks)
         theirs = self._steps(line, self.gaps)
-        reach = hiding.reach_like_gaps(ours, theirs, self.luck[rows])
+        reach = hiding.reach_like_gaps(ours, theirs, self.tie_break[rows])
         return neighbours_of(line, self.values, rows, reach, width, self.blocks)
 
-    def _echo(self, feature: Feature, x: np.ndarray) -> Neighbours:
-        return copied_category(self.evidence, feature, self.column.labels, x)
+    def _copy(self, feature: Feature, x: np.ndarray) -> Neighbours:
+        return copied_category(self.evidence, feature, self.column.vocabulary, x)
 
-    def _echoes(self, features: Sequence[Feature], x: np.ndarray, y: np.ndarray) -> list[int]:
+    def _copies(self, features: Sequence[Feature], x: np.ndarray, y: np.ndarray) -> list[int]:
         """The few features that most often hold the column's own category."""
         coded = [
             j for j, f in enumerate(features) if self.categorical and self.evidence.is_category(f)
         ]
-        same = {j: (self._echo(features[j], x[:, j]).values[:, 0, 0] == y).mean() for j in coded}
-        return sorted((j for j in coded if same[j] > _ECHO), key=lambda j: -same[j])[:2]
+        same = {j: (self._copy(features[j], x[:, j]).values[:, 0, 0] == y).mean() for j in coded}
+        return sorted((j for j in coded if same[j] > _COPIED), key=lambda j: -same[j])[:2]
 
-    def _pick(self, offered: Sequence[Feature]) -> tuple[list[Feature], list[Ordering], Guide]:
+    def _pick(
+        self, offered: Sequence[Feature]
+    ) -> tuple[list[Feature], list[Ordering], FeatureHints]:
         """The features and orders to read, judged on a sample of the training cells."""
         x = self._read(offered, self.sample)
         y = self.values[self.sample]
@@ -171,13 +179,13 @@ class ColumnFitter:
         coded = np.array([self.evidence.is_category(feature) for feature in offered], bool)
         ranked = _distinct(x, np.argsort(-merits, kind="stable").tolist())
         orders = self._pick_orders(offered, ranked, coded, merits)
-        own = [j for j in ranked if offered[j].route.sort == "own" and not offered[j].step]
+        own = [j for j in ranked if is_own(offered[j])]
         kept = list(dict.fromkeys(own[:_OWN_FEATURES] + ranked))[:_FEATURES]
         if self.categorical:
-            kept = list(dict.fromkeys(kept + self._echoes(offered, x, y)))
+            kept = list(dict.fromkeys(kept + self._copies(offered, x, y)))
             strongest = np.argsort(-merits[kept], kind="stable")[:_MIXED_FEATURES].tolist()
-            guide = Guide(np.flatnonzero(coded[kept]).tolist(), strongest)
-            return [offered[j] for j in kept], orders, guide
+            hints = FeatureHints(np.flatnonzero(coded[kept]).tolist(), strongest)
+            return [offered[j] for j in kept], orders, hints
 
         x = as_numbers(Predictors(x, [self._window(order, self.sample, WIDTH) for order in orders]))
         summaries = list(range(len(offered), x.shape[1]))
@@ -198,22 +206,24 @@ class ColumnFitter:
         for formula in formulas:
             formula.terms = [places[j] for j in formula.terms]
         strongest = screening.complementary(x[:, kept + summaries], targets[:, 0], _MIXED_FEATURES)
-        guide = Guide(np.flatnonzero(coded[kept]).tolist(), strongest, formulas)
-        return [offered[j] for j in kept], orders, guide
+        hints = FeatureHints(np.flatnonzero(coded[kept]).tolist(), strongest, formulas)
+        return [offered[j] for j in kept], orders, hints
 
     def _pick_orders(
         self, offered: Sequence[Feature], ranked: list[int], coded: np.ndarray, merits: np.ndarray
     ) -> list[Ordering]:
-        plain = [j for j in ranked if offered[j].column and not offered[j].step]
-        own = [offered[j] for j in plain if coded[j] and offered[j].route.sort == "own"]
-        others = [offered[j] for j in plain if coded[j] and offered[j].route.sort != "own"]
+        plain = [j for j in ranked if offered[j].column and not is_adjacent(offered[j])]
+        own = [offered[j] for j in plain if coded[j] and is_own(offered[j])]
+        others = [offered[j] for j in plain if coded[j] and not is_own(offered[j])]
         numbers = [offered[j] for j in plain if not coded[j] and merits[j] > 0.02]
-        tried = self.lines.orders([*own[:2], *others[:1], *own[2:], *others[1:]], numbers)
+        tried = self.orderings.orders([*own[:2], *others[:1], *own[2:], *others[1:]], numbers)
         # Bins say little of a category with many labels, such as a name, so each gets a try.
-        columns = self.evidence.sheet.columns
+        columns = self.evidence.table.columns
         if tried:
             tried += [
-                Ordering(alike=(f,)) for f in own[3:9] if len(columns[f.column or ""].labels) > 12
+                Ordering(alike=(f,))
+                for f in own[3:9]
+                if len(columns[f.column or ""].vocabulary) > 12
             ]
         if not tried:
             return []

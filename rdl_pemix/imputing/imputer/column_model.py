@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rdl_pemix.context.feature import Feature
+from rdl_pemix.data.columns import Column
 from rdl_pemix.imputing.imputer.categories import CategoryModel, Predictors
-from rdl_pemix.imputing.imputer.columns import Column
-from rdl_pemix.imputing.imputer.evidence import Feature
 from rdl_pemix.imputing.imputer.neighbours import (
     Ordering,
     Orderings,
@@ -15,8 +15,8 @@ from rdl_pemix.imputing.imputer.neighbours import (
     summarise,
 )
 from rdl_pemix.imputing.imputer.numbers import NumberModel
-from rdl_pemix.imputing.imputer.stored import Stored
 from rdl_pemix.imputing.imputer.support import Support
+from rdl_pemix.storage import Stored
 
 _CHUNK_ROWS = 50_000
 _CLEARLY = 1.28  # standard errors of a coin's tosses
@@ -40,7 +40,7 @@ class Fills(NamedTuple):
         """The numbers, or the labels as text."""
         if self.column.kind == "numerical":
             return self.values
-        return np.array(self.column.labels, object)[self.values.astype(int)]
+        return np.array(self.column.vocabulary, object)[self.values.astype(int)]
 
 
 class FillScores(Stored):
@@ -59,7 +59,7 @@ class FillScores(Stored):
 class ColumnModel(Stored):
     features: list[Feature]
     orders: list[Ordering]
-    echoes: list[int] = []  # places of the features that often hold the very category
+    copies: list[int] = []  # places of the features that often hold the very category
     model: NumberModel | CategoryModel
     scores: FillScores
     support: Support = Support()
@@ -78,25 +78,33 @@ class ColumnModel(Stored):
         return self.features + sorting
 
     def fill(
-        self, lines: Orderings, column: Column, rows: np.ndarray, rng: np.random.Generator | None
+        self,
+        orderings: Orderings,
+        column: Column,
+        rows: np.ndarray,
+        rng: np.random.Generator | None,
     ) -> Fills:
         """The best estimates for `rows` or, with `rng`, values drawn from their distributions."""
         chunks = np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS)
-        found = np.hstack([self._fill(lines, column, chunk, rng) for chunk in chunks])
+        found = np.hstack([self._fill(orderings, column, chunk, rng) for chunk in chunks])
         return Fills(column, rows, *found)
 
     def _fill(
-        self, lines: Orderings, column: Column, rows: np.ndarray, rng: np.random.Generator | None
+        self,
+        orderings: Orderings,
+        column: Column,
+        rows: np.ndarray,
+        rng: np.random.Generator | None,
     ) -> np.ndarray:
-        values = lines.evidence.sheet.lent(column.name)
+        values = orderings.evidence.table.lent(column.name)
         model = self.model
-        windows = [neighbours_of(lines.line(order), values, rows) for order in self.orders]
-        x = lines.evidence.read(self.features, rows)
-        echoes = [
-            copied_category(lines.evidence, self.features[j], column.labels, x[:, j])
-            for j in self.echoes
+        windows = [neighbours_of(orderings.laid_out(order), values, rows) for order in self.orders]
+        x = orderings.evidence.read(self.features, rows)
+        copies = [
+            copied_category(orderings.evidence, self.features[j], column.vocabulary, x[:, j])
+            for j in self.copies
         ]
-        cells = Predictors(x, echoes + windows)
+        cells = Predictors(x, copies + windows)
         if isinstance(model, CategoryModel):
             found = model.estimate(cells)
             none = np.full(len(rows), np.nan)
@@ -104,13 +112,13 @@ class ColumnModel(Stored):
             return np.stack([codes, none, none, 1 - found.chances[:, 0]])
         estimates = model.estimate(as_numbers(cells))
         centre, scale = estimates
-        best = column.nearest_possible(centre)
+        best = column.domain.nearest(centre)
         # Moved inwards to values that can occur, which loses no coverage, but never past `best`.
-        low, high = column.possible_between(*model.interval(estimates))
+        low, high = column.domain.between(*model.interval(estimates))
         low = np.minimum(low, best)
         high = np.maximum(high, best)
         if rng:
-            best = column.nearest_possible(centre + scale * rng.choice(model.residuals, len(rows)))
+            best = column.domain.nearest(centre + scale * rng.choice(model.residuals, len(rows)))
         return np.stack([best, low, high, scale * model.deviation])
 
 

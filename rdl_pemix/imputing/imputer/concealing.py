@@ -16,6 +16,7 @@ from rdl_pemix.data.personal import (
     reveal,
 )
 from rdl_pemix.data.tables import Database
+from rdl_pemix.imputing.imputer.columns import is_identifier
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel
 
 
@@ -26,17 +27,17 @@ def pseudonyms(model: DatabaseModel, database: Database) -> dict[str, str]:
     """
     secret = set[str]()
     needed = set[str]()
-    sheets = model.encode(database)
+    encoded = model.encode(database)
     for name, fitted in model.tables.items():
-        keys = [sheets[name].cells[c.name] for c in fitted.columns if c.is_identifier]
+        keys = [encoded[name].cells[c.name] for c in fitted.columns if is_identifier(c)]
         owners = [*owners_of(database, name), *(np.nan_to_num(k, nan=-1).astype(int) for k in keys)]
-        for column in (column for column in fitted.columns if column.labels):
+        for column in (column for column in fitted.columns if column.vocabulary):
             cells = to_strings(database.tables[name].column(column.name), column.name)
             if column.name in fitted.models:
                 personal = identifying(cells, owners) | like_names(cells)
-                needed |= set(column.labels) - personal
+                needed |= set(column.vocabulary) - personal
             else:
-                personal = set(column.labels) - impersonal(cells, owners)
+                personal = set(column.vocabulary) - impersonal(cells, owners)
             secret |= personal
     labels = sorted(secret - needed)
     return dict(zip(labels, conceal(labels, secret), strict=True))
@@ -51,7 +52,7 @@ def revealed(model: DatabaseModel, database: Database) -> DatabaseModel:
         to_strings(database.tables[name].column(column.name), column.name).unique()
         for name, fitted in model.tables.items()
         for column in fitted.columns
-        if column.labels and column.name in database.tables[name].data.column_names
+        if column.vocabulary and column.name in database.tables[name].data.column_names
     ]
     labels = reveal(concealed, pa.concat_arrays([pa.array([], pa.large_string()), *cells]))
     return renamed(model, dict(zip(concealed, labels, strict=True)))
@@ -67,5 +68,5 @@ def renamed(model: DatabaseModel, names: Mapping[str, str]) -> DatabaseModel:
 
 def _labels(model: DatabaseModel) -> Iterator[list[str]]:
     for fitted in model.tables.values():
-        yield from (column.labels for column in fitted.columns)
+        yield from (column.vocabulary for column in fitted.columns)
         yield from (rule.values for rule in fitted.rules.values())

@@ -1,12 +1,14 @@
 """The models of all of a database's columns, fitted together and applied to its tables."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
+from rdl_pemix.context.feature import Feature
+from rdl_pemix.data.columns import Column
 from rdl_pemix.data.personal import is_digest
 from rdl_pemix.data.provenance import Provenance
 from rdl_pemix.data.tables import Database
@@ -15,16 +17,15 @@ from rdl_pemix.imputing.imputer import plan
 from rdl_pemix.imputing.imputer.categories import EVEN_CHANCE
 from rdl_pemix.imputing.imputer.column_fitting import ColumnFitter
 from rdl_pemix.imputing.imputer.column_model import ColumnModel, Fills
-from rdl_pemix.imputing.imputer.columns import Column, describe
-from rdl_pemix.imputing.imputer.evidence import Evidence
+from rdl_pemix.imputing.imputer.columns import describe
+from rdl_pemix.imputing.imputer.encoding import EncodedTable, Memory, encode
+from rdl_pemix.imputing.imputer.evidence import Evidence, is_adjacent, is_parent
 from rdl_pemix.imputing.imputer.inequalities import Inequality, find_inequalities, keep_inequalities
-from rdl_pemix.imputing.imputer.memory import Memory
 from rdl_pemix.imputing.imputer.neighbours import Orderings
 from rdl_pemix.imputing.imputer.screening import passed_over
-from rdl_pemix.imputing.imputer.sheets import EncodedTable, encode
-from rdl_pemix.imputing.imputer.stored import Stored
 from rdl_pemix.imputing.imputer.support import Support
 from rdl_pemix.missingness.inapplicable import Rule
+from rdl_pemix.storage import Stored
 
 Filled = dict[str, dict[str, Fills]]  # by table and column
 
@@ -84,10 +85,10 @@ class DatabaseModel(Stored):
         )
         if request.past_only and database.is_dated:
             fitted.learnt_before = format_moment(min(request.cut, database.now()))
-        sheets = fitted.encode(database)
+        encoded = fitted.encode(database)
         for name, rows in known.items():
-            lines = fitted._lines(sheets, name)
-            for column in fitted._fit_table(database, lines, rows, request, complete):
+            orderings = fitted._orderings(encoded, name)
+            for column in fitted._fit_table(database, orderings, rows, request, complete):
                 advance(f"{name}.{column}")
         return fitted
 
@@ -102,18 +103,18 @@ class DatabaseModel(Stored):
 
         With the `memory` of a lone table, a row's neighbours are the remembered rows alone.
         """
-        sheets = self.encode(database)
+        encoded = self.encode(database)
         filled: Filled = {}
         unfilled = []
         for name in self.tables:
-            sheet, places = _with_neighbours(sheets[name], memory)
-            lines = self._lines(sheets | {name: sheet}, name)
+            table, places = _with_neighbours(encoded[name], memory)
+            orderings = self._orderings(encoded | {name: table}, name)
             best = {}
             for column, rows in self._gaps(database, name):
-                fills, reasons = self._fill_column(lines, column, rows, places)
+                fills, reasons = self._fill_column(orderings, column, rows, places)
                 unfilled += [Unfilled(name, column.name, n, why) for why, n in reasons.items()]
                 best[column.name] = fills
-            kept = self._in_order(name, sheets[name], best)
+            kept = self._in_order(name, encoded[name], best)
             for column_name, fills in best.items():
                 lost = len(fills.rows) - len(kept[column_name].rows)
                 unfilled.append(Unfilled(name, column_name, lost, _OUT_OF_ORDER))
@@ -129,29 +130,29 @@ class DatabaseModel(Stored):
         memory: Memory | None = None,
     ) -> Filled:
         """Plausible values for the cells that are `filled`, as the `number`th draw of a `seed`."""
-        sheets = self.encode(database)
+        encoded = self.encode(database)
         drawn: Filled = {}
         for name, model in self.tables.items():
             # Each draw is evidence for the table's later ones, so a row's values fit each other.
-            sheet, places = _with_neighbours(sheets[name], memory)
-            sheet = replace(sheet, cells=dict(sheet.cells))
-            lines = self._lines(sheets | {name: sheet}, name)
+            table, places = _with_neighbours(encoded[name], memory)
+            table = replace(table, cells=dict(table.cells))
+            orderings = self._orderings(encoded | {name: table}, name)
             draws = {}
             for title, best in filled[name].items():
                 rng = _generator(seed, name, title, str(number))
-                fills = model.models[title].fill(lines, best.column, places[best.rows], rng)
+                fills = model.models[title].fill(orderings, best.column, places[best.rows], rng)
                 values = np.where(_is_concealed(fills), best.values, fills.values)
-                sheet.cells[title] = sheet.cells[title].copy()
-                sheet.cells[title][fills.rows] = values
+                table.cells[title] = table.cells[title].copy()
+                table.cells[title][fills.rows] = values
                 draws[title] = fills._replace(rows=best.rows, values=values)
-            kept = self._in_order(name, sheets[name], draws)
+            kept = self._in_order(name, encoded[name], draws)
             drawn[name] = {title: kept[title] for title in draws if len(kept[title].rows)}
         return drawn
 
     def provenance(self, filled: Filled) -> Provenance | None:
         """What the `filled` cells were made from, if there are any."""
         models = [self.tables[name].models[column] for name in filled for column in filled[name]]
-        read = {(f.route.table, f.column) for model in models for f in model.evidence()}
+        read = {(f.table, f.column) for model in models for f in model.evidence()}
         if not models:
             return None
         return Provenance(
@@ -164,20 +165,20 @@ class DatabaseModel(Stored):
     def _fit_table(
         self,
         database: Database,
-        lines: Orderings,
+        orderings: Orderings,
         rows: np.ndarray,
         request: plan.Request,
         complete: str,
     ) -> Iterator[str]:
         """Learn from some `rows` of one table, and yield each column's name once it has a model."""
-        name = lines.evidence.name
-        sheet = lines.evidence.sheet
+        name = orderings.evidence.name
+        table = orderings.evidence.table
         model = self.tables[name]
         wanted = [column for column in model.columns if column.name not in model.skipped]
         model.rules = plan.rules_of(database, name, [c.name for c in wanted], rows, request)
-        features = lines.evidence.features()
+        features = orderings.evidence.features()
         shown = [c.name for c in model.columns if not request.is_secret((name, c.name))]
-        weak = passed_over(sheet, shown, rows)
+        weak = passed_over(table, shown, rows)
         gaps_by_column = {}
         for column in wanted:
             target = name, column.name
@@ -185,48 +186,50 @@ class DatabaseModel(Stored):
             if not null.any() and complete == "none":
                 continue
             offered = [
-                f
-                for f in features
-                if f.route.sort != "own" or f.column not in weak.get(column.name, ())
-                if (source := (f.route.table, f.column or "")) != target or f.route.sort == "parent"
-                if request.may_inform(source, target)
+                feature
+                for feature in features
+                if _may_inform(feature, target, weak.get(column.name, ()), request)
             ]
             rule = model.rules.get(column.name)
             gaps = null & ~plan.ruled_out(database, name, rule, request.past_only)
             in_full = gaps.any() or complete == "full" or request.columns is not None
-            observed = rows[~np.isnan(sheet.cells[column.name][rows])]
+            observed = rows[~np.isnan(table.cells[column.name][rows])]
             to_fill = rows[gaps[rows]]
             support = Support()
             if request.selective and gaps.any():
                 rng = _generator(request.seed, *target, "support")
                 ruled_out = int(null[rows].sum()) - len(to_fill)
-                support = Support.fit(lines, column, offered, observed, to_fill, ruled_out, rng)
-            to_fill = to_fill[support.covers(lines, to_fill)]
+                support = Support.fit(orderings, column, offered, observed, to_fill, ruled_out, rng)
+            to_fill = to_fill[support.covers(orderings, to_fill)]
             gaps_by_column[column.name] = len(to_fill)
             rng = _generator(request.seed, *target)
-            supported = support.covers(lines, observed)
-            fitter = ColumnFitter(lines, column, observed, to_fill, rng, supported, self.selective)
-            in_vain = complete == "none" and not support.covers(lines, np.flatnonzero(gaps)).any()
+            supported = support.covers(orderings, observed)
+            fitter = ColumnFitter(
+                orderings, column, observed, to_fill, rng, supported, self.selective
+            )
+            in_vain = (
+                complete == "none" and not support.covers(orderings, np.flatnonzero(gaps)).any()
+            )
             fitted = fitter.fit(offered if in_full and not in_vain else None)
             model.models[column.name] = fitted.model_copy(update={"support": support})
             if not in_full:
                 model.unlearnt.append(column.name)
             yield column.name
         if request.selective:
-            self._mark_optional(name, sheet, rows, gaps_by_column)
+            self._mark_optional(name, table, rows, gaps_by_column)
 
         def allowed(a: str, b: str) -> bool:
             return all(request.may_inform((name, x), (name, y)) for x, y in ((a, b), (b, a)))
 
-        model.inequalities = find_inequalities(sheet, rows, model.models, allowed)
+        model.inequalities = find_inequalities(table, rows, model.models, allowed)
 
     def _mark_optional(
-        self, name: str, sheet: EncodedTable, rows: np.ndarray, gaps: Mapping[str, int]
+        self, name: str, table: EncodedTable, rows: np.ndarray, gaps: Mapping[str, int]
     ) -> None:
         """A column that is mostly NULL, and that nothing predicts, is likely an optional one, such
         as a coupon. So is any that is NULL in the same `rows`, such as its discount."""
         models = self.tables[name].models
-        nulls = {column: np.isnan(sheet.cells[column][rows]) for column in models}
+        nulls = {column: np.isnan(table.cells[column][rows]) for column in models}
         patterns = {
             null.tobytes()
             for column, null in nulls.items()
@@ -237,16 +240,16 @@ class DatabaseModel(Stored):
             models[column].support.optional = null.tobytes() in patterns
 
     def _fill_column(
-        self, lines: Orderings, column: Column, rows: np.ndarray, places: np.ndarray
+        self, orderings: Orderings, column: Column, rows: np.ndarray, places: np.ndarray
     ) -> tuple[Fills, dict[str, int]]:
         """The fills of those `rows` that can be known, and the others' count by reason."""
-        model = self.tables[lines.evidence.name].models[column.name]
+        model = self.tables[orderings.evidence.name].models[column.name]
         reasons = {}
         left = np.zeros(len(rows), bool)
-        for reason, mask in model.support.unsupported(lines, places[rows]).items():
+        for reason, mask in model.support.unsupported(orderings, places[rows]).items():
             reasons[reason] = int((mask & ~left).sum())
             left |= mask
-        fills = model.fill(lines, column, places[rows[~left]], None)._replace(rows=rows[~left])
+        fills = model.fill(orderings, column, places[rows[~left]], None)._replace(rows=rows[~left])
         if self.selective and column.kind == "categorical":
             wrong = (1 - fills.uncertainty < EVEN_CHANCE) | (not model.is_mostly_right())
             reasons[_LIKELY_WRONG] = int(wrong.sum())
@@ -256,12 +259,12 @@ class DatabaseModel(Stored):
         return fills.select(~concealed), reasons
 
     def _in_order(
-        self, name: str, sheet: EncodedTable, filled: dict[str, Fills]
+        self, name: str, table: EncodedTable, filled: dict[str, Fills]
     ) -> dict[str, Fills]:
         model = self.tables[name]
         surest_first = sorted(filled, key=lambda column: model.models[column].scores.mae or 0)
         ranked = {column: filled[column] for column in surest_first}
-        return keep_inequalities(model.inequalities, sheet, ranked, force=not self.selective)
+        return keep_inequalities(model.inequalities, table, ranked, force=not self.selective)
 
     def _gaps(self, database: Database, name: str) -> Iterator[tuple[Column, np.ndarray]]:
         model = self.tables[name]
@@ -271,16 +274,27 @@ class DatabaseModel(Stored):
             if len(rows := np.flatnonzero(null & ~left)):
                 yield column, rows
 
-    def _lines(self, sheets: Mapping[str, EncodedTable], name: str) -> Orderings:
-        return Orderings(Evidence(sheets, name, self.past_only), self.in_order)
+    def _orderings(self, encoded: Mapping[str, EncodedTable], name: str) -> Orderings:
+        return Orderings(Evidence(encoded, name, self.past_only), self.in_order)
 
 
-def _with_neighbours(sheet: EncodedTable, memory: Memory | None) -> tuple[EncodedTable, np.ndarray]:
-    return memory.around(sheet) if memory else (sheet, np.arange(sheet.size))
+def _may_inform(
+    feature: Feature, target: plan.Name, weak: Collection[str], request: plan.Request
+) -> bool:
+    """`weak` are columns of the target's own table that say too little about it."""
+    source = feature.table, feature.column or ""
+    if source == target and not is_parent(feature.path):
+        return False
+    is_of_its_table = len(feature.path.steps) == is_adjacent(feature)
+    return request.may_inform(source, target) and not (is_of_its_table and feature.column in weak)
+
+
+def _with_neighbours(table: EncodedTable, memory: Memory | None) -> tuple[EncodedTable, np.ndarray]:
+    return memory.around(table) if memory else (table, np.arange(table.size))
 
 
 def _is_concealed(fills: Fills) -> np.ndarray:
-    concealed = [place for place, label in enumerate(fills.column.labels) if is_digest(label)]
+    concealed = [place for place, label in enumerate(fills.column.vocabulary) if is_digest(label)]
     return np.isin(fills.values, concealed)
 
 

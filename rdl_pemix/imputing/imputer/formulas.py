@@ -5,7 +5,7 @@ Trees cannot copy or add numbers, so they start from the best formula that a row
 
 import numpy as np
 
-from rdl_pemix.imputing.imputer.stored import Stored
+from rdl_pemix.storage import Stored
 
 _MOST_TERMS = 4
 _SEARCHES = 3

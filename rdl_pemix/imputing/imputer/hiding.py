@@ -48,7 +48,7 @@ def split_cells(blocks: np.ndarray, most_trained: int, rng: np.random.Generator)
 
 
 def blocks_like_gaps(
-    rows: np.ndarray, lines: Iterable[tuple[OrderedRows, np.ndarray, np.ndarray]]
+    rows: np.ndarray, orderings: Iterable[tuple[OrderedRows, np.ndarray, np.ndarray]]
 ) -> tuple[np.ndarray, float]:
     """A block for each of the observed `rows`, as long as the runs in which real NULLs come, and
     the share of the NULLs that come so. A run may be all the rows of one parent.
@@ -57,7 +57,7 @@ def blocks_like_gaps(
     """
     blocks = rows
     most = 0.0
-    for line, *steps in lines:
+    for line, *steps in orderings:
         ours, theirs = (part.min(1).clip(max=len(line.rows)) for part in steps)
         usual = np.quantile(ours, 0.75)
         far = theirs[theirs > usual]
@@ -87,10 +87,12 @@ def lose_like_gaps(x: np.ndarray, gaps: np.ndarray, rng: np.random.Generator) ->
     return np.where(lost, np.nan, x)
 
 
-def reach_like_gaps(ours: np.ndarray, theirs: np.ndarray, luck: np.ndarray) -> np.ndarray | None:
+def reach_like_gaps(
+    ours: np.ndarray, theirs: np.ndarray, tie_break: np.ndarray
+) -> np.ndarray | None:
     """How far observed cells must look for neighbours to find them as far away as real gaps do.
 
-    `ours` and `theirs` are [cells, 2] steps to the nearest observed cells. `luck` breaks ties,
+    `ours` and `theirs` are [cells, 2] steps to the nearest observed cells. `tie_break` breaks ties,
     alike on both sides and in every order. None if the gaps are no lonelier.
     """
     if not len(theirs):
@@ -101,7 +103,7 @@ def reach_like_gaps(ours: np.ndarray, theirs: np.ndarray, luck: np.ndarray) -> n
     reach = np.empty(ours.shape)
     for side in (0, 1):
         matched = np.sort(theirs[:, side])[np.arange(len(ours)) * len(theirs) // len(ours)]
-        reach[np.lexsort((luck, ours[:, side])), side] = matched
+        reach[np.lexsort((tie_break, ours[:, side])), side] = matched
     return reach
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from rdl_pemix.imputing.imputer.column_model import Fills
-from rdl_pemix.imputing.imputer.sheets import EncodedTable
+from rdl_pemix.imputing.imputer.encoding import EncodedTable
 
 _FEWEST_ROWS = 20  # with both cells, or the order may hold by chance
 _SCREENED_ROWS = 200
@@ -19,7 +19,7 @@ class Inequality(NamedTuple):
 
 
 def find_inequalities(
-    sheet: EncodedTable,
+    table: EncodedTable,
     rows: np.ndarray,
     filled: Collection[str],
     allowed: Callable[[str, str], bool],
@@ -28,20 +28,22 @@ def find_inequalities(
 
     `allowed` says whether two columns may inform each other.
     """
-    columns = [c for c in sheet.columns.values() if c.kind == "numerical" and len(c.levels) > 1]
+    columns = [
+        c for c in table.columns.values() if c.kind == "numerical" and len(c.domain.levels) > 1
+    ]
     if not columns:
         return []
     some = rows[:: 1 + len(rows) // _SCREENED_ROWS]
-    sample = np.stack([sheet.cells[column.name][some] for column in columns])
+    sample = np.stack([table.cells[column.name][some] for column in columns])
     inequalities = []
     for smaller, cells in zip(columns, sample, strict=True):
         for larger in (columns[j] for j in np.flatnonzero(~(cells > sample).any(1))):
             names = smaller.name, larger.name
-            if smaller is larger or smaller.levels[-1] < larger.levels[0]:
+            if smaller is larger or smaller.domain.levels[-1] < larger.domain.levels[0]:
                 continue
             if not any(name in filled for name in names) or not allowed(*names):
                 continue
-            gaps = sheet.cells[larger.name][rows] - sheet.cells[smaller.name][rows]
+            gaps = table.cells[larger.name][rows] - table.cells[smaller.name][rows]
             gaps = gaps[~np.isnan(gaps)]
             if len(gaps) >= _FEWEST_ROWS and gaps.min() >= 0:
                 inequalities.append(Inequality(*names, strict=bool(gaps.min() > 0)))
@@ -50,7 +52,7 @@ def find_inequalities(
 
 def keep_inequalities(
     inequalities: Sequence[Inequality],
-    sheet: EncodedTable,
+    table: EncodedTable,
     filled: Mapping[str, Fills],
     force: bool,
 ) -> dict[str, Fills]:
@@ -61,8 +63,8 @@ def keep_inequalities(
     """
     named = {name for inequality in inequalities for name in inequality[:2]}
     bounded = [name for name in filled if name in named]
-    floors = {name: sheet.cells[name].copy() for name in named}
-    ceilings = {name: sheet.cells[name].copy() for name in named}
+    floors = {name: table.cells[name].copy() for name in named}
+    ceilings = {name: table.cells[name].copy() for name in named}
     # An observed cell also bounds a fill by way of another fill.
     for name in 2 * bounded:
         rows = filled[name].rows
@@ -73,9 +75,9 @@ def keep_inequalities(
     for name in bounded:
         fills = filled[name]
         floor, ceiling = _bounds(inequalities, floors, ceilings, fills)
-        low, high = fills.column.possible_between(floor, ceiling)
+        low, high = fills.column.domain.between(floor, ceiling)
         if force:
-            beyond = fills.column.unbounded().possible_between(floor, ceiling)
+            beyond = fills.column.domain.unbounded().between(floor, ceiling)
             low, high = np.where(low <= high, (low, high), beyond)
         # The interval is not narrowed, since another fill may be what is wrong.
         values = fills.values.clip(low, high)
@@ -100,8 +102,12 @@ def _bounds(
     for smaller, larger, strict in inequalities:
         if larger == fills.column.name:
             other = floors[smaller][fills.rows]
-            floor = np.fmax(floor, other + fills.column.least_step(other) if strict else other)
+            floor = np.fmax(
+                floor, other + fills.column.domain.least_step(other) if strict else other
+            )
         if smaller == fills.column.name:
             other = ceilings[larger][fills.rows]
-            ceiling = np.fmin(ceiling, other - fills.column.least_step(other) if strict else other)
+            ceiling = np.fmin(
+                ceiling, other - fills.column.domain.least_step(other) if strict else other
+            )
     return floor, ceiling

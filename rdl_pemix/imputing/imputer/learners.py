@@ -5,10 +5,11 @@ from typing import Any, Self
 
 import lightgbm
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtr
 
-from rdl_pemix.imputing.imputer.stored import Array, Stored
 from rdl_pemix.imputing.mixture import FactorMixture
+from rdl_pemix.imputing.variables import to_normal
+from rdl_pemix.storage import Array, Stored
 
 _MOST_CODES = 60
 _PATIENCE = 12
@@ -117,13 +118,6 @@ def quantiles(values: np.ndarray) -> np.ndarray:
     """Evenly spaced ones, of the values that are not NaN."""
     ordered = np.sort(values[~np.isnan(values)])
     return ordered[np.linspace(0, len(ordered) - 1, _KNOTS).round().astype(int)]
-
-
-def to_normal(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """Each value's rank among the `quantiles`, as a normal score. Ties take their middle."""
-    levels, first, counts = np.unique(knots, return_index=True, return_counts=True)
-    scores = np.interp(values, levels, ndtri((first + counts / 2) / _KNOTS))
-    return np.where(np.isnan(values), np.nan, scores)
 
 
 def from_normal(scores: np.ndarray, knots: np.ndarray) -> np.ndarray:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Evidence, Feature
-from rdl_pemix.imputing.imputer.sheets import as_floats, group_ids
+from rdl_pemix.context.feature import Feature
+from rdl_pemix.data.visibility import Queries, is_visible
+from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Evidence
 
 WIDTH = 8  # neighbours on each side
 _KEPT_ORDERS = 24
@@ -28,7 +29,7 @@ class OrderedRows(NamedTuple):
     places: np.ndarray  # of each row
     groups: np.ndarray  # of each row; -1 has no neighbours
     scale: np.ndarray  # what each row was sorted by
-    horizon: np.ndarray | None  # each row's time, if it may not see later ones
+    queries: Queries | None  # each row's time and horizon, unless it sees all others
 
 
 class Neighbours(NamedTuple):
@@ -49,11 +50,11 @@ class Orderings:
 
     def orders(self, categories: Sequence[Feature], numbers: Sequence[Feature]) -> list[Ordering]:
         """Those worth trying for a column, given the features that say most about it."""
-        sheet = self.evidence.sheet
-        if self.evidence.past_only and sheet.time is None:
+        table = self.evidence.table
+        if self.evidence.past_only and table.time is None:
             return []
-        keys = list(sheet.parents)[: MOST_KEYS + 2]
-        found = [Ordering()] if self.in_order or sheet.time is not None else []
+        keys = list(table.parents)[: MOST_KEYS + 2]
+        found = [Ordering()] if self.in_order or table.time is not None else []
         found += [Ordering((key,)) for key in keys]
         found += [Ordering(pair) for pair in combinations(keys[:3], 2)]
         found += [Ordering(alike=(feature,)) for feature in categories[:4]]
@@ -63,7 +64,7 @@ class Orderings:
         found += [Ordering(by=feature) for feature in numbers[:2]]
         return found + [Ordering(alike=(a,), by=b) for a in categories[:2] for b in numbers[:1]]
 
-    def line(self, order: Ordering) -> OrderedRows:
+    def laid_out(self, order: Ordering) -> OrderedRows:
         """The rows in that order."""
         line = self._kept.pop(order, None) or self._lay_out(order)
         self._kept[order] = line
@@ -72,21 +73,22 @@ class Orderings:
         return line
 
     def _lay_out(self, order: Ordering) -> OrderedRows:
-        sheet = self.evidence.sheet
+        table = self.evidence.table
         past_only = self.evidence.past_only
-        every = np.arange(sheet.size)
+        every = np.arange(table.size)
         # Each guest stands just before the first row, as it would if it came alone.
-        time = np.maximum(every + 1.0, sheet.guests) if sheet.time is None else sheet.time
-        parts = [as_floats(sheet.parents[key].rows) for key in order.keys]
+        time = np.maximum(every + 1.0, table.guests) if table.time is None else table.time
+        parts = [_as_floats(table.parents[key].parent_rows) for key in order.keys]
         parts += list(self.evidence.read(order.alike, every).T)
         scale = time if order.by is None else self.evidence.read([order.by], every)[:, 0]
         if past_only and order.by:  # or later rows would come between a row and its neighbours
             parts.append(time)
-        groups = np.where(np.isnan(scale), -1, group_ids(parts, sheet.size))
+        groups = np.where(np.isnan(scale), -1, _group_ids(parts, table.size))
         rows = np.lexsort((time, scale, groups) if order.by else (time, groups))
         places = np.empty_like(rows)
         places[rows] = every
-        return OrderedRows(rows, places, groups, scale, time if past_only else None)
+        queries = self.evidence.queries(every) if past_only else None
+        return OrderedRows(rows, places, groups, scale, queries)
 
 
 def neighbours_of(
@@ -124,8 +126,8 @@ def neighbours_of(
     valid = (index >= 0) & (index < len(seen)) & (line.groups[others] == groups) & (groups >= 0)
     if blocks is not None:
         valid &= blocks[others] != own[:, None, None]
-    if line.horizon is not None:
-        valid &= line.horizon[others] <= line.horizon[rows, None, None]
+    if line.queries is not None:
+        valid &= is_visible(line.queries.times[others], line.queries.horizons[rows, None, None])
     nearest = others[..., 0]
     found = valid[..., 0]
     return Neighbours(
@@ -158,9 +160,27 @@ def copied_category(
 
     A shop's city may simply be its owner's.
     """
-    theirs = evidence.sheets[feature.route.table].columns[feature.column or ""].labels
+    theirs = evidence.tables[feature.table].columns[feature.column or ""].vocabulary
     ours = {label: place for place, label in enumerate(labels)}
     places = np.array([*(ours.get(label, np.nan) for label in theirs), np.nan])
     values = np.full((len(x), 2, 1), np.nan)
     values[:, 0, 0] = places[np.nan_to_num(x, nan=len(theirs)).astype(int)]
     return Neighbours(values, np.ones((len(x), 2)), np.zeros((len(x), 2)))
+
+
+def _group_ids(parts: Sequence[np.ndarray], size: int) -> np.ndarray:
+    """Number the distinct combinations of some float arrays. A NaN in any of them gives -1."""
+    groups = np.zeros(size, np.int64)
+    unknown = np.zeros(size, bool)
+    for part in parts:
+        levels, codes = np.unique(part, return_inverse=True)
+        groups = groups * len(levels) + codes
+        if groups.max(initial=0) > size:
+            groups = np.unique(groups, return_inverse=True)[1]
+        unknown |= np.isnan(part)
+    return np.where(unknown, -1, groups)
+
+
+def _as_floats(rows: np.ndarray) -> np.ndarray:
+    """Row numbers with NaN for -1."""
+    return np.where(rows < 0, np.nan, rows)

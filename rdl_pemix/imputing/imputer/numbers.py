@@ -15,7 +15,7 @@ from rdl_pemix.imputing.imputer.learners import (
     quantiles,
     to_normal,
 )
-from rdl_pemix.imputing.imputer.stored import Array, Stored
+from rdl_pemix.storage import Array, Stored
 
 LEVEL = 0.9
 _ROUNDS = 200
@@ -27,7 +27,7 @@ _START_BELOW = 0.7  # a formula's error as a share of the fallback's, for trees 
 _KEPT_RESIDUALS = 1000
 
 
-class Guide(NamedTuple):
+class FeatureHints(NamedTuple):
     """What is known of the features before a model is fitted."""
 
     categorical: Sequence[int] = ()
@@ -63,7 +63,7 @@ class NumberModel(Stored):
         x: np.ndarray,
         y: np.ndarray,
         parts: Parts,
-        guide: Guide,
+        hints: FeatureHints,
         possible: Callable[[np.ndarray], np.ndarray],
         gaps: np.ndarray,
     ) -> tuple[Self, np.ndarray]:
@@ -76,7 +76,7 @@ class NumberModel(Stored):
         plain = cls(median=np.median(y[train]), knots=quantiles(y[train]))
         model = plain
         if len(train) >= _FEWEST_TRAINED and x.shape[1] and np.ptp(y[train]):
-            full = plain._trained(x[train], y[train], guide, (x[choose], y[choose]))
+            full = plain._trained(x[train], y[train], hints, (x[choose], y[choose]))
             mixture = plain.model_copy(update={"method": "mixture", "mixture": full.mixture})
             errors = [
                 np.abs(possible(m.centre(x[choose])) - y[choose]) for m in (plain, mixture, full)
@@ -89,13 +89,13 @@ class NumberModel(Stored):
             model = cls(median=np.median(y), knots=plain.knots)
             model._calibrate(x, y)
             return model, scored
-        model._fit_spread(x[train[:_SPREAD_ROWS]], y[train[:_SPREAD_ROWS]], guide)
+        model._fit_spread(x[train[:_SPREAD_ROWS]], y[train[:_SPREAD_ROWS]], hints)
         held = np.concatenate([choose, score])
         compared = y[held], model.centre(x[held]), model.centre(gaps)
         model.tilt = find_tilt(*(to_normal(part, model.knots) for part in compared))
         model._calibrate(x[held], y[held])
         if len(y) < _REFIT_BELOW:
-            model._refit(x, y, guide)
+            model._refit(x, y, hints)
         return model, scored
 
     def estimate(self, x: np.ndarray) -> Estimates:
@@ -115,10 +115,14 @@ class NumberModel(Stored):
         return np.exp(self.tilt * to_normal(y, self.knots))
 
     def _trained(
-        self, x: np.ndarray, y: np.ndarray, guide: Guide, check: tuple[np.ndarray, np.ndarray]
+        self,
+        x: np.ndarray,
+        y: np.ndarray,
+        hints: FeatureHints,
+        check: tuple[np.ndarray, np.ndarray],
     ) -> Self:
         model = self.model_copy(update={"method": "trees"})
-        model.mixture = RankMixture.fit(x, to_normal(y, self.knots)[:, None], guide.strongest)
+        model.mixture = RankMixture.fit(x, to_normal(y, self.knots)[:, None], hints.strongest)
         mixed = model._mixed(x)
         errors = [np.abs(y - self.median), np.abs(y - mixed)]
         model.from_mixture = bool(errors[1].mean() < 0.9 * errors[0].mean())
@@ -128,27 +132,27 @@ class NumberModel(Stored):
             known = ~np.isnan(own)
             return (own[known].sum() + 1e-300) / (errors[model.from_mixture][known].sum() + 1e-300)
 
-        model.formulas = sorted(guide.formulas, key=share)
+        model.formulas = sorted(hints.formulas, key=share)
         model.starts = int(sum(share(formula) < _START_BELOW for formula in model.formulas))
         model.unit = float(errors[0].mean())
         model.trees = BoostedTrees.fit(
             model._task(x, y, mixed),
             model._task(*check),
-            guide.categorical,
+            hints.categorical,
             _ROUNDS,
             objective="l1",
         )
         return model
 
-    def _refit(self, x: np.ndarray, y: np.ndarray, guide: Guide) -> None:
+    def _refit(self, x: np.ndarray, y: np.ndarray, hints: FeatureHints) -> None:
         if self.trees:
             task = self._task(x, y)
             self.trees = BoostedTrees.fit(
-                task, None, guide.categorical, self.trees.rounds, objective="l1"
+                task, None, hints.categorical, self.trees.rounds, objective="l1"
             )
         else:
             self.knots = quantiles(y)
-            self.mixture = RankMixture.fit(x, to_normal(y, self.knots)[:, None], guide.strongest)
+            self.mixture = RankMixture.fit(x, to_normal(y, self.knots)[:, None], hints.strongest)
 
     def _mixed(self, x: np.ndarray) -> np.ndarray:
         assert self.mixture
@@ -188,13 +192,13 @@ class NumberModel(Stored):
         features, start = self._start(x)
         return start + self.unit * self.trees(features)
 
-    def _fit_spread(self, x: np.ndarray, y: np.ndarray, guide: Guide) -> None:
+    def _fit_spread(self, x: np.ndarray, y: np.ndarray, hints: FeatureHints) -> None:
         centre = self.centre(x)
         errors = np.abs(y - centre)
         self.unit = self.unit if self.trees else float(errors.mean()) or 1.0
         task = np.column_stack([x, centre]), np.sqrt(errors / self.unit)  # the root tames outliers
         small = {"num_leaves": 8, "min_data_in_leaf": 40, "learning_rate": 0.2, "max_bin": 31}
-        self.spread = BoostedTrees.fit(task, None, guide.categorical, _SPREAD_ROUNDS, **small)
+        self.spread = BoostedTrees.fit(task, None, hints.categorical, _SPREAD_ROUNDS, **small)
         self.least_scale = 0.1 * float(task[1].mean() ** 2 + 1e-9) * self.unit
 
     def _calibrate(self, x: np.ndarray, y: np.ndarray) -> None:

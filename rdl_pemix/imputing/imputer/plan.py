@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from rdl_pemix.data.columns import Column
 from rdl_pemix.data.kinds import Kind
 from rdl_pemix.data.tables import Database
 from rdl_pemix.data.times import ALWAYS, NEVER, null_mask
 from rdl_pemix.data.visibility import visible_parents
 from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.imputing.imputer.columns import NOT_FILLABLE, ONE_VALUE, Column
+from rdl_pemix.imputing.imputer.columns import NOT_FILLABLE, ONE_VALUE
 from rdl_pemix.missingness.inapplicable import SAMPLE_ROWS, Decider, Rule, find_rules
 
 Name = tuple[str, str]  # a table and a column
@@ -66,14 +67,14 @@ def check_count(value: object, name: str) -> None:
 def refusal(name: Name, column: Column | None, request: Request) -> str | None:
     """Why the NULLs of a column stay, or None if they are to be filled."""
     impossible = request.locked.get(name)
-    if column is None or column.refusal == NOT_FILLABLE:
+    if column is None or column.domain.refusal == NOT_FILLABLE:
         impossible = NOT_FILLABLE
-    elif not (len(column.labels) or len(column.levels)):
+    elif not (len(column.vocabulary) or len(column.domain.levels)):
         impossible = "which has no value to learn from"
     if name in request.skip:
         return "as asked"
     if request.columns is None:
-        reason = column.refusal if column else None
+        reason = column.domain.refusal if column else None
         return impossible or (None if reason == ONE_VALUE and not request.selective else reason)
     if name in request.columns and impossible:
         raise InputError(f"Cannot fill {'.'.join(name)}, {impossible}.")

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
+from rdl_pemix.imputing.imputer.encoding import EncodedTable
 from rdl_pemix.imputing.imputer.neighbours import Neighbours
-from rdl_pemix.imputing.imputer.sheets import EncodedTable
 
 _BINS = 12
 _CLASSES = 6
@@ -98,51 +98,51 @@ def complementary(x: np.ndarray, target: np.ndarray, count: int) -> list[int]:
 
 
 def passed_over(
-    sheet: EncodedTable, names: Collection[str], rows: np.ndarray
+    table: EncodedTable, names: Collection[str], rows: np.ndarray
 ) -> dict[str, set[str]]:
     """For each of the columns `names`, the others that say too little about it in these `rows`."""
-    names = [name for name in names if sheet.columns[name].informative]
+    names = [name for name in names if table.columns[name].domain.informative]
     if len(names) <= _KEPT + 1 or not len(rows):
         return {}
     rows = rows[:: 1 + len(rows) // _ROWS]
-    shapes = np.stack([_shapes(sheet, name, rows) for name in names])
+    shapes = np.stack([_shapes(table, name, rows) for name in names])
     flat = shapes.reshape(-1, len(rows))
     count = len(names)
     merits = sum(
         np.square(shapes[:, i] @ flat.T).reshape(count, count, _SHAPES).sum(2)
         for i in range(_SHAPES - 1)
     )
-    lines = shapes[:, 0].copy()
-    known = np.stack([~np.isnan(sheet.cells[n][rows]) for n in names])
+    orderings = shapes[:, 0].copy()
+    known = np.stack([~np.isnan(table.cells[n][rows]) for n in names])
     found = {}
     for j, ranked in enumerate(np.argsort(-merits, 1, kind="stable").tolist()):
-        best = list(dict.fromkeys([j, *_terms(lines, known, j), *ranked]))
+        best = list(dict.fromkeys([j, *_terms(orderings, known, j), *ranked]))
         found[names[j]] = {names[i] for i in best[_KEPT + 1 :]}
     return found
 
 
-def _terms(lines: np.ndarray, known: np.ndarray, target: int) -> list[int]:
+def _terms(orderings: np.ndarray, known: np.ndarray, target: int) -> list[int]:
     """Those of a linear fit, in turn, since one may say little until the others are known."""
     taken = [target]
-    left = lines[target]
+    left = orderings[target]
     rows = known[target]
     for _ in range(_TERMS):
-        gains = np.abs(lines @ left)
+        gains = np.abs(orderings @ left)
         gains[taken] = -1
         taken.append(int(gains.argmax()))
         rows = rows & known[taken[-1]]
-        x = np.vstack([lines[taken[1:]], np.ones(len(rows))]) * rows
-        slopes = np.linalg.solve(x @ x.T + 1e-9 * np.eye(len(x)), x @ lines[target])
-        left = (lines[target] * rows - slopes @ x).astype("f4")
+        x = np.vstack([orderings[taken[1:]], np.ones(len(rows))]) * rows
+        slopes = np.linalg.solve(x @ x.T + 1e-9 * np.eye(len(x)), x @ orderings[target])
+        left = (orderings[target] * rows - slopes @ x).astype("f4")
     return taken[1:]
 
 
-def _shapes(sheet: EncodedTable, name: str, rows: np.ndarray) -> np.ndarray:
+def _shapes(table: EncodedTable, name: str, rows: np.ndarray) -> np.ndarray:
     """[shapes, rows], centred and of length 1: a column as a line, a curve and a U, or as flags of
     its commonest categories, and last whether it is NULL."""
-    values = sheet.cells[name][rows]
+    values = table.cells[name][rows]
     null = np.isnan(values)
-    if sheet.columns[name].kind == "categorical":
+    if table.columns[name].kind == "categorical":
         shapes = [values == 0, values == 1, values % 2 == 0]  # the last is for rarer categories
     else:
         ranks = pd.Series(values).rank(pct=True).to_numpy()

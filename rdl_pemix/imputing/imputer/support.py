@@ -11,11 +11,13 @@ from typing import Literal, NamedTuple, Self
 import numpy as np
 from scipy.special import chdtri, xlogy
 
+from rdl_pemix.context.feature import Feature
+from rdl_pemix.data.columns import Column
 from rdl_pemix.data.times import format_moment
-from rdl_pemix.imputing.imputer.columns import Column
-from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Evidence, Feature
+from rdl_pemix.imputing.imputer.columns import is_identifier
+from rdl_pemix.imputing.imputer.evidence import MOST_KEYS, Evidence, is_adjacent, is_own
 from rdl_pemix.imputing.imputer.neighbours import Ordering, Orderings
-from rdl_pemix.imputing.imputer.stored import Stored
+from rdl_pemix.storage import Stored
 
 _SAMPLE = 1500  # NULLs, and as many values, to grow the tree on
 _CHANCE = 1e-3  # of a split in a column whose NULLs fall at random
@@ -63,15 +65,15 @@ class SupportNode(Stored):
         return np.where(np.isnan(values), _UNKNOWN, above)
 
     def leaves(
-        self, lines: Orderings, rows: np.ndarray, above: SplitVariable | None = None
+        self, orderings: Orderings, rows: np.ndarray, above: SplitVariable | None = None
     ) -> Iterator[tuple["SupportNode", np.ndarray, SplitVariable | None]]:
         """Each leaf, with those of the `rows` that fall in it, and what the last split read."""
         if not self.decider:
             yield self, rows, above
             return
-        branches = self.branches(_read(lines, self.decider, rows))
+        branches = self.branches(_read(orderings, self.decider, rows))
         for branch, child in enumerate(self.children):
-            yield from child.leaves(lines, rows[branches == branch], self.decider)
+            yield from child.leaves(orderings, rows[branches == branch], self.decider)
 
     def graft(self, tree: "SupportNode") -> None:
         """Make this leaf the root of a `tree`."""
@@ -96,7 +98,7 @@ class Support(Stored):
     @classmethod
     def fit(
         cls,
-        lines: Orderings,
+        orderings: Orderings,
         column: Column,
         offered: Sequence[Feature],
         observed: np.ndarray,
@@ -109,26 +111,28 @@ class Support(Stored):
         support = cls()
         if not len(nulls) or not len(observed):
             return support
-        if (time := lines.evidence.sheet.time) is not None:
+        if (time := orderings.evidence.table.time) is not None:
             support._find_period(time[observed], time[nulls])
             nulls = nulls[~np.logical_or(*support._outside(time[nulls]))]
         if len(nulls) >= _FEWEST_ROWS:
-            support.tree = _grown(lines, offered, observed, nulls, rng, ruled_out > 0)
-        _judge_leaves(support.tree, lines, column, observed, nulls, ruled_out)
+            support.tree = _grown(orderings, offered, observed, nulls, rng, ruled_out > 0)
+        _judge_leaves(support.tree, orderings, column, observed, nulls, ruled_out)
         many = max(len(observed) / 2, _FEWEST_ROWS)
         support.too_few = len(observed) < _FEW_VALUES and len(nulls) >= many
         return support
 
-    def unsupported(self, lines: Orderings, rows: np.ndarray) -> dict[str, np.ndarray]:
+    def unsupported(self, orderings: Orderings, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Masks of the `rows` in which no value can be known, each under its reason."""
         masks = {}
-        if (time := lines.evidence.sheet.time) is not None:
+        if (time := orderings.evidence.table.time) is not None:
             early, late = self._outside(time[rows])
             if self.first is not None:
                 masks[f"from before its first value, on {format_moment(int(self.first))}"] = early
             if self.last is not None:
                 masks[f"from after its last value, on {format_moment(int(self.last))}"] = late
-        outside = [part for leaf, part, _ in self.tree.leaves(lines, rows) if not leaf.supported]
+        outside = [
+            part for leaf, part, _ in self.tree.leaves(orderings, rows) if not leaf.supported
+        ]
         if outside:
             names = dict.fromkeys(_name(d) for d in self.tree.deciders())
             reason = "since NULL seems to mean 'none' in it"
@@ -142,9 +146,9 @@ class Support(Stored):
             masks["since it is mostly NULL, and may be optional"] = np.ones(len(rows), bool)
         return masks
 
-    def covers(self, lines: Orderings, rows: np.ndarray) -> np.ndarray:
+    def covers(self, orderings: Orderings, rows: np.ndarray) -> np.ndarray:
         """Whether a value can be known, for each of the `rows`."""
-        return ~np.any([np.zeros(len(rows), bool), *self.unsupported(lines, rows).values()], 0)
+        return ~np.any([np.zeros(len(rows), bool), *self.unsupported(orderings, rows).values()], 0)
 
     def _find_period(self, observed: np.ndarray, nulls: np.ndarray) -> None:
         """From the times of the observed rows and of the NULLs."""
@@ -172,7 +176,7 @@ class Support(Stored):
 
 
 def _grown(
-    lines: Orderings,
+    orderings: Orderings,
     offered: Sequence[Feature],
     observed: np.ndarray,
     nulls: np.ndarray,
@@ -182,34 +186,34 @@ def _grown(
 ) -> SupportNode:
     """The tree of a sample of these rows, which lie below a split by `above`, if any."""
     some_observed, some_nulls = (rng.permutation(rows)[:_SAMPLE] for rows in (observed, nulls))
-    tree = _Grower(lines, offered, some_observed, some_nulls, has_rule).grow_below(above)
+    tree = _Grower(orderings, offered, some_observed, some_nulls, has_rule).grow_below(above)
     if above or len(observed) <= _SAMPLE:
         return tree
     # Where values are rare the sample has too few to show whether they run out, so look again.
-    pairs = zip(tree.leaves(lines, observed), tree.leaves(lines, nulls), strict=True)
+    pairs = zip(tree.leaves(orderings, observed), tree.leaves(orderings, nulls), strict=True)
     for (leaf, values, decider), (_, gaps, _) in list(pairs):
         if decider and len(values) and len(gaps) > max(len(values), _LEAST_SHARE * len(nulls)):
-            leaf.graft(_grown(lines, offered, values, gaps, rng, has_rule, decider))
+            leaf.graft(_grown(orderings, offered, values, gaps, rng, has_rule, decider))
     return tree
 
 
 def _judge_leaves(
     tree: SupportNode,
-    lines: Orderings,
+    orderings: Orderings,
     column: Column,
     observed: np.ndarray,
     nulls: np.ndarray,
     ruled_out: int,
 ) -> None:
     """Mark the leaves that are not supported, by all their rows."""
-    leaves, seen, _ = zip(*tree.leaves(lines, observed), strict=True)
+    leaves, seen, _ = zip(*tree.leaves(orderings, observed), strict=True)
     values = np.array([len(rows) for rows in seen])
-    gaps = np.array([len(rows) for _, rows, _ in tree.leaves(lines, nulls)])
+    gaps = np.array([len(rows) for _, rows, _ in tree.leaves(orderings, nulls)])
     left = (values < _NEVER * (values + gaps)) & (gaps >= _FEWEST_ROWS)
     means_none = gaps[left].sum() + ruled_out > _MEANS_NONE * (gaps.sum() + ruled_out)
     cut_off = False
     if left.any() and column.kind == "numerical":
-        cells = lines.evidence.sheet.cells[column.name]
+        cells = orderings.evidence.table.cells[column.name]
         at_the_edge = [rows for rows, count in zip(seen, gaps, strict=True) if count > len(rows)]
         cut_off = _is_cut_off(cells[np.concatenate(at_the_edge)], cells[observed])
     if means_none or cut_off:
@@ -243,29 +247,31 @@ class _Grower:
 
     def __init__(
         self,
-        lines: Orderings,
+        orderings: Orderings,
         offered: Sequence[Feature],
         observed: np.ndarray,
         nulls: np.ndarray,
         has_rule: bool,
     ) -> None:
         self.has_rule = has_rule
-        evidence = lines.evidence
+        evidence = orderings.evidence
         rows = np.concatenate([observed, nulls])
         self.null = np.arange(len(rows)) >= len(observed)
         self.clusters = _clusters(evidence, rows)
         # In a table without times, an outage is a run of rows with values on both sides.
         middle = np.quantile(nulls, [0.1, 0.9])
         is_inside = observed.min() < middle[0] and middle[1] < observed.max()
-        if lines.in_order and evidence.sheet.time is None and is_inside:
-            self.clusters.append(rows * _PERIODS // evidence.sheet.size)
-        features = [f for f in offered if not f.step and f[1:3] != (None, "value")]
+        if orderings.in_order and evidence.table.time is None and is_inside:
+            self.clusters.append(rows * _PERIODS // evidence.table.size)
+        features = [
+            f for f in offered if not is_adjacent(f) and (f.column or f.reduction != "value")
+        ]
         x = evidence.read(features, rows)
-        ranks = _ranks(lines, features, _best_cuts(x, self.null)[0])
+        ranks = _ranks(orderings, features, _best_cuts(x, self.null)[0])
         self.deciders: list[SplitVariable] = [*features, *ranks]
-        self.x = np.column_stack([x, *(_read(lines, rank, rows) for rank in ranks)])
+        self.x = np.column_stack([x, *(_read(orderings, rank, rows) for rank in ranks)])
         # A row's own cells are few and the likeliest cause, so they get half of the chance.
-        own = np.array([isinstance(d, Feature) and d.route.sort == "own" for d in self.deciders])
+        own = np.array([isinstance(d, Feature) and is_own(d) for d in self.deciders])
         self.chances = _CHANCE / 2 / np.where(own, own.sum(), len(own))
         self.categories = [j for j, f in enumerate(features) if evidence.is_category(f)]
 
@@ -377,32 +383,32 @@ def _null_shares(codes: np.ndarray, null: np.ndarray) -> tuple[np.ndarray, int]:
 
 def _identifiers(evidence: Evidence) -> list[str]:
     """Columns that may be keys to a table that is not there."""
-    columns = evidence.sheet.columns.values()
-    return [c.name for c in columns if c.is_identifier and c.informative][:MOST_KEYS]
+    columns = evidence.table.columns.values()
+    return [c.name for c in columns if is_identifier(c) and c.domain.informative][:MOST_KEYS]
 
 
 def _clusters(evidence: Evidence, rows: np.ndarray) -> list[np.ndarray]:
     """Ways to group the `rows` by what may lose its values at once: a parent, or a period."""
-    sheet = evidence.sheet
-    keys = [parent.rows[rows] for parent in sheet.parents.values()]
-    keys += [np.nan_to_num(sheet.cells[name][rows], nan=-1) for name in _identifiers(evidence)]
+    table = evidence.table
+    keys = [parent.parent_rows[rows] for parent in table.parents.values()]
+    keys += [np.nan_to_num(table.cells[name][rows], nan=-1) for name in _identifiers(evidence)]
     keys = [key for key in keys if len(np.unique(key)) > _FEW_PARENTS]
-    if sheet.time is not None:
-        time = sheet.time[rows]
+    if table.time is not None:
+        time = table.time[rows]
         keys.append(np.searchsorted(np.sort(time), time) * _PERIODS // len(rows))
     alone = -1 - np.arange(len(rows))
     return [np.unique(np.where(key < 0, alone, key), return_inverse=True)[1] for key in keys]
 
 
-def _ranks(lines: Orderings, features: Sequence[Feature], merits: np.ndarray) -> list[Rank]:
+def _ranks(orderings: Orderings, features: Sequence[Feature], merits: np.ndarray) -> list[Rank]:
     """Places among siblings: in time, and by the row's numbers of most merit."""
-    evidence = lines.evidence
-    if evidence.past_only and evidence.sheet.time is None:
+    evidence = orderings.evidence
+    if evidence.past_only and evidence.table.time is None:
         return []
     ranked = [features[j] for j in np.argsort(-merits, kind="stable")]
-    cells = [f for f in ranked if f.route.sort == "own" and f.column]
+    cells = [f for f in ranked if is_own(f) and f.column]
     numbers = [f for f in cells if not evidence.is_category(f)][:_RANKED_COLUMNS]
-    groups = [Ordering((key,)) for key in evidence.sheet.parents]
+    groups = [Ordering((key,)) for key in evidence.table.parents]
     groups += [Ordering(alike=(f,)) for f in cells if f.column in _identifiers(evidence)]
     groups = groups[:MOST_KEYS]
     ranks = [
@@ -411,16 +417,16 @@ def _ranks(lines: Orderings, features: Sequence[Feature], merits: np.ndarray) ->
         for number in numbers
         for counted in ("up", "down", "share")
     ]
-    if evidence.sheet.time is not None:
+    if evidence.table.time is not None:
         ranks += [Rank(group, "up") for group in groups]
         ranks += [Rank(group, "down") for group in groups if not evidence.past_only]
     return ranks
 
 
-def _read(lines: Orderings, decider: SplitVariable, rows: np.ndarray) -> np.ndarray:
+def _read(orderings: Orderings, decider: SplitVariable, rows: np.ndarray) -> np.ndarray:
     if isinstance(decider, Feature):
-        return lines.evidence.read([decider], rows)[:, 0]
-    line = lines.line(decider.order)
+        return orderings.evidence.read([decider], rows)[:, 0]
+    line = orderings.laid_out(decider.order)
     groups = line.groups[rows]
     start, end = (np.searchsorted(line.groups[line.rows], groups, s) for s in ("left", "right"))
     places = {
@@ -437,8 +443,6 @@ def _name(decider: SplitVariable) -> str:
         order = decider.order
         group = order.keys[0] if order.keys else order.alike[0].column
         return f"the rank of {order.by.column if order.by else 'its time'} within {group}"
-    route = decider.route
-    column = decider.column
-    if route.sort == "own":
-        return column or f"the time of {decider.reading}"
-    return f"{route.table}.{column}" if column else f"its rows of {route.table}"
+    if is_own(decider):
+        return decider.column or f"the {decider.reduction}"
+    return f"{decider.table}.{decider.column}" if decider.column else f"its rows of {decider.table}"

@@ -1,8 +1,8 @@
 """Relational deep learning: networks of row encoders and a backbone, averaged."""
 
 import time
-from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from torch import nn
 
+from rdl_pemix.context.positions import FittedPositions, fit_positions
 from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.features.positions import FittedPositions, fit_positions
-from rdl_pemix.models.estimators.protocol import Method, Resources, State
-from rdl_pemix.models.estimators.user_code import PickledByValue, code_name
-from rdl_pemix.models.examples import Examples, inputs_of, unpack
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.models.estimators.protocol import Curve, Estimator, Resources, with_constant
+from rdl_pemix.models.estimators.user_code import PickledByValue, code_name, import_code
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.network.backbones import BACKBONES, Backbone
 from rdl_pemix.models.network.devices import (
     ProcessGroup,
@@ -25,7 +24,7 @@ from rdl_pemix.models.network.devices import (
     seed_device,
 )
 from rdl_pemix.models.network.fitting import Fitting, TrainingSet, initialise
-from rdl_pemix.models.network.network import Network, predict
+from rdl_pemix.models.network.network import Network, predict_ensemble
 from rdl_pemix.models.network.rows import Encoder
 from rdl_pemix.models.network.tensors import Batch, Positions, TensorGraph, graph_of
 from rdl_pemix.models.preprocessor import Preprocessor
@@ -36,13 +35,12 @@ from rdl_pemix.settings import (
     Settings,
     TrainingSettings,
 )
-from rdl_pemix.tasks.metrics import Curve, score
+from rdl_pemix.storage import State
 
 _FEW_LABELS = 30_000
-_TELLING_LABELS = 300  # in validation; fewer cannot tell one epoch from the next
+_LABELS_TO_STOP_BY = 300  # in validation; fewer cannot tell one epoch from the next
 _EXAMPLE_BYTES = 64
 _COORDINATE_BYTES = 24
-_POSITIONS = "positions/"
 _SEARCHED: dict[str, Any] = {
     "learning_rate": (5e-4, 1e-2),
     "dropout": [0.1, 0.2, 0.35, 0.5],
@@ -60,44 +58,104 @@ def network_count(settings: Settings, labels: int) -> int:
     return settings.ensemble or (3 if labels <= _FEW_LABELS else 1)
 
 
-class Networks(Method):
-    reads = (*Method.reads, OutputSettings, NetworkSettings, TrainingSettings)
+class RDL(Estimator):
+    """A network of row encoders and a backbone, as a method for `train` and `compare`.
+
+    `encoder` treats NULL cells: "stock", "mean", "mim", "gmm", "pemix", or a torch module's class,
+    built as `Class(columns, channels)` and called with `(tokens, nulls)`. `backbone` passes
+    messages: "sage", "attention", or a class built as `Class(node_types, edge_types, channels,
+    layers)` and called with `(x_dict, edge_index_dict)`. `settings` beat those of the run.
+    """
+
+    reads = (*Estimator.reads, OutputSettings, NetworkSettings, TrainingSettings)
     revision = 1
-    beside_trees = False
-    _team: ProcessGroup
-    _device: torch.device
+    networks: nn.ModuleList
+    _positions: dict[str, FittedPositions] | None = None
+    _place: tuple[ProcessGroup, torch.device] | None = None
 
     def __init__(
-        self, encoder: Encoder = "mean", backbone: Backbone = "sage", **changes: Any
+        self, encoder: Encoder = "mean", backbone: Backbone = "sage", **settings: Any
     ) -> None:
-        names = {encoder: name for name, encoder in ENCODER_OF.items()}
-        for what, part, known in ("encoder", encoder, names), ("backbone", backbone, BACKBONES):
-            if isinstance(part, str):
-                require_known(part, known, what)
-            elif isinstance(part, nn.Module) or not callable(part):
-                raise InputError(f"Give the {what} as a name or a class, not as an instance.")
-        self.name = names[encoder] if isinstance(encoder, str) else "rdl"
-        super().__init__(**changes)
-        self.encoder = encoder if isinstance(encoder, str) else ""
+        methods = {encoder: name for name, encoder in ENCODER_OF.items()}
+        encoder = _checked_part(encoder, "encoder", methods)
+        backbone = _checked_part(backbone, "backbone", BACKBONES)
+        self.name = methods[encoder] if isinstance(encoder, str) else "rdl"
+        super().__init__(**settings)
         self._parts = PickledByValue(encoder, backbone)
-        self.options = {} if isinstance(encoder, str) else {"encoder": code_name(encoder)}
+        options = {} if isinstance(encoder, str) else {"encoder": code_name(encoder)}
         if backbone != "sage":
-            self.options["backbone"] = (
-                backbone if isinstance(backbone, str) else code_name(backbone)
-            )
-        self._placed = encoder == "pemix"
-        self._loses_columns = encoder == "stock"
-        self.search_space = dict(_SEARCHED)
+            options["backbone"] = backbone if isinstance(backbone, str) else code_name(backbone)
+        self.options = options
+        search_space = dict(_SEARCHED)
         if encoder in ("gmm", "pemix"):
-            self.search_space["components"] = [3, 5, 12]
-        if self._placed:
-            self.search_space["positions"] = [4, 8, 16]
-        self.networks = nn.ModuleList()
-        self._positions: dict[str, FittedPositions] | None = None
-        self.nested_changes: dict[str, Any] = {}  # see `RDL.fit`
+            search_space["components"] = [3, 5, 12]
+        if encoder == "pemix":
+            search_space["positions"] = [4, 8, 16]
+        self.search_space = search_space
+
+    def __repr__(self) -> str:
+        return f"RDL({', '.join(f'{name}={value!r}' for name, value in self.arguments().items())})"
+
+    @property
+    def encoder(self) -> Encoder:
+        return self._parts.values[0]
+
+    @property
+    def backbone(self) -> Backbone:
+        return self._parts.values[1]
+
+    def fit(self, train: Examples, val: Examples, seed: int) -> None:
+        """As `Predictor.fit`. Inside another predictor, the run has already fixed what is read."""
+        settings = self.settings_for(train.preprocessor)
+        metric = val.preprocessor.task_type.criterion
+        labels = val.labelled()
+
+        def validate(network: Network) -> float:
+            predictions = [self._predict([network], chunk) for chunk in val.chunks()]
+            return metric.score(labels, np.concatenate(predictions)) or 0.0
+
+        patience = settings.patience if self._can_stop(train, val) else None
+        epochs = [settings.epochs] * self._members(train, val)
+        self._curves = self._fit_members(train, seed, epochs, validate, patience)
+        self.curve = self._curves[0]
+
+    def refit(self, train: Examples, val: Examples, seed: int) -> None:
+        self._fit_members(train, seed, [curve.best + 1 for curve in self._curves], None)
+
+    def predict(self, examples: Examples) -> np.ndarray:
+        """After `fit`, as `Predictor.predict`."""
+        with isolated(self._device, self.settings_for(examples.preprocessor).threads):
+            return self._predict(list(self.networks), examples)
+
+    def get_state(self) -> State:
+        return {
+            "members": len(self.networks),
+            "weights": {name: t.cpu().numpy() for name, t in self.networks.state_dict().items()},
+            "positions": {table: vars(fitted) for table, fitted in (self._positions or {}).items()},
+        }
+
+    def set_state(self, state: State, preprocessor: Preprocessor) -> None:
+        positions = {table: FittedPositions(**parts) for table, parts in state["positions"].items()}
+        self._positions = positions or None
+        with torch.random.fork_rng(devices=[]):
+            members = (self._new_network(preprocessor) for _ in range(state["members"]))
+            self.networks = nn.ModuleList(members)
+        try:
+            self.networks.load_state_dict({n: torch.tensor(a) for n, a in state["weights"].items()})
+        except RuntimeError as error:
+            raise ValueError("they are another network's") from error
+        self.networks.to(self._device)
+
+    def arguments(self) -> dict[str, Any]:
+        return {"encoder": self.encoder, "backbone": self.backbone, **self.settings}
+
+    def for_run(self, settings: Settings, resources: Resources) -> Self:
+        twin = super().for_run(settings, resources)
+        twin._place = twin._join()
+        return twin
 
     def identity(self) -> dict[str, Any]:
-        identity = super().identity() | self.options
+        identity = {**super().identity(), **self.options}
         if not all(isinstance(part, str) for part in self._parts.values):
             identity["code"] = self._parts.fingerprint()
         return identity
@@ -108,128 +166,91 @@ class Networks(Method):
     def all_threads(self) -> int:
         return torch.get_num_threads()
 
-    def fresh(self, resources: Resources) -> Self:
-        twin = super().fresh(resources)
-        device = choose_device(resources.device)
-        twin._team, twin._device = join_process_group(resources.rank, resources.processes, device)
-        return twin
-
-    def memory(self, train: Inputs) -> dict[str, int]:
-        settings = self._settings(train.basis)
-        tables = train.source.database.tables.values()
+    def memory(self, train: Examples) -> dict[str, int]:
+        settings = self.settings_for(train.preprocessor)
         examples = min(len(train), settings.max_steps * settings.batch_size)
-        rows = sum(map(len, tables)) * self._placed
+        placed = sum(map(len, train.source.tables.values())) if self.encoder == "pemix" else 0
         return {
             "an epoch's examples, which --set max_steps=N limits": (
-                examples * (_EXAMPLE_BYTES + 2 * len(train.basis.aggregates))
+                examples * (_EXAMPLE_BYTES + 2 * train.preprocessor.history_width)
             ),
             "positions, which --method rdl-gmm does without": (
-                rows * _COORDINATE_BYTES * settings.positions
+                placed * _COORDINATE_BYTES * settings.positions
             ),
         }
 
-    def fit(self, train: Examples, val: Examples, seed: int) -> None:
-        inputs, labels = unpack(val)
-        metric = inputs.basis.output.criterion
-
-        def validate(network: Network) -> float:
-            found = np.concatenate([self._predict([network], part) for part in inputs.chunks()])
-            return score(metric, labels, found) or 0.0
-
-        settings = self._settings(inputs.basis)
-        members = network_count(settings, len(train))
-        # Under the frozen protocol, epochs differ in how stale their examples are.
-        telling = len(val) >= _TELLING_LABELS and not inputs_of(train).lags.any()
-        if self.beside_trees and telling and train.task_type == "binary_classification":
-            members = settings.ensemble or 1  # the trees already even out its ranking
-        patience = settings.patience if telling else None
-        epochs = [settings.epochs] * members
-        self._curves = self._fit_members(train, seed, epochs, validate, patience)
-        self.curve = self._curves[0]
-
-    def refit(self, train: Examples, val: Examples, seed: int) -> None:
-        self._fit_members(train, seed, [curve.best + 1 for curve in self._curves], None)
-
-    def predict(self, examples: Examples) -> np.ndarray:
-        inputs = inputs_of(examples)
-        with isolated(self._device, self._settings(inputs.basis).threads):
-            return self._predict(list(self.networks), inputs)
-
-    def details(self, splits: Mapping[str, Inputs]) -> dict[str, Any]:
-        tables = splits["train"].basis.schema.tables
-        incomplete = [f"{n}.{c.name}" for n in tables for c in tables[n].columns if c.incomplete]
+    def details(self, splits: Mapping[str, Examples]) -> dict[str, Any]:
+        lost = []
+        if self.encoder == "stock":
+            tables = splits["train"].preprocessor.schema.tables
+            lost = [f"{n}.{c.name}" for n in tables for c in tables[n].columns if c.incomplete]
         shares = {}
-        for split, inputs in splits.items():
-            if positions := self._graph(inputs).positions:
-                rows, times = (torch.from_numpy(a).to(self._device) for a in inputs.asked[:2])
-                found = positions.at(inputs.basis.target.entity_table, rows, times)
-                shares[split] = found[:, 0].isfinite().double().mean().item()
-        return {"lost_columns": incomplete * self._loses_columns, "position_share": shares or None}
-
-    def state(self) -> State:
-        state: State = {name: t.cpu().numpy() for name, t in self.networks.state_dict().items()}
-        for table, fitted in (self._positions or {}).items():
-            for part in fields(fitted):
-                state[f"{_POSITIONS}{part.name}/{table}"] = getattr(fitted, part.name)
-        return state | {"members": len(self.networks)}
-
-    def restore(self, state: State, basis: Preprocessor) -> None:
-        weights = dict(state)
-        parts = dict[str, dict[str, np.ndarray]]()
-        for name in (name for name in state if name.startswith(_POSITIONS)):
-            _, part, table = name.split("/", 2)
-            parts.setdefault(table, {})[part] = weights.pop(name)
-        self._positions = {table: FittedPositions(**parts[table]) for table in parts} or None
-        with torch.random.fork_rng(devices=[]):
-            self.networks = nn.ModuleList(
-                Network(basis, basis.settings, *self._parts.values)
-                for _ in range(weights.pop("members"))
-            )
-        try:
-            self.networks.load_state_dict({name: torch.tensor(a) for name, a in weights.items()})
-        except RuntimeError as error:
-            raise ValueError("they are another network's") from error
-        self.networks.to(self._device)
-
-    def _settings(self, basis: Preprocessor) -> Settings:
-        return basis.settings.model_copy(update=self.nested_changes)
-
-    def _graph(self, inputs: Inputs) -> TensorGraph:
-        data = inputs.data
-        basis = inputs.basis
-        fitted = self._positions
-        key = "graph", basis.key, self._device
-        make = partial(graph_of, data, basis.schema, basis.settings.text_model, self._device)
-        graph = data.keep(key, make)
-        if fitted is None:
-            return graph
-        place = partial(Positions, data.database, fitted, graph.sampler)
-        # The kept value holds `fitted`, so no other object can take its id.
-        return replace(graph, positions=data.keep(("placed", id(fitted), id(graph.sampler)), place))
-
-    def _predict(self, networks: list[Any], inputs: Inputs) -> np.ndarray:
-        batch = Batch.of(inputs, self._loses_columns)
-        return predict(networks, self._graph(inputs), batch, inputs.basis.output)
+        for split, examples in splits.items():
+            if positions := self._graph(examples).positions:
+                rows, times = (torch.from_numpy(a).to(self._device) for a in examples.queries[:2])
+                placed = positions.at(examples.preprocessor.target.entity_table, rows, times)
+                shares[split] = placed[:, 0].isfinite().double().mean().item()
+        return {"lost_columns": lost, "position_share": shares or None}
 
     def prepare(self, train: Examples) -> Callable[[int], Fitting]:
         """Do what all members share. Returns the untrained member of a seed."""
-        inputs, labels = unpack(train)
-        settings = self._settings(inputs.basis)
-        data = inputs.data
-        if self._placed:
-            solve = partial(fit_positions, data.database, inputs.cut, settings.positions)
-            self._positions = data.keep(("positions", inputs.cut, settings.positions), solve)
-        graphs = [self._graph(view) for view in (inputs, *inputs.under_outages())]
+        settings = self.settings_for(train.preprocessor)
+        if self.encoder == "pemix":
+            database = train.database
+            sizes = train.preprocessor.cut, settings.positions
+            solve = partial(fit_positions, database, *sizes)
+            self._positions = database.memo.get(("positions", *sizes), solve)
+        graphs = [self._graph(view) for view in (train, *train.under_outages())]
         most = settings.max_steps * settings.batch_size
-        examples = TrainingSet(inputs, labels.values, most, self._loses_columns)
+        examples = TrainingSet(train, most, self.encoder == "stock")
+        processes, device = self._place or self._join()
 
         def member(seed: int) -> Fitting:
-            seed_device(self._device, seed)
-            network = Network(inputs.basis, settings, *self._parts.values)
-            initialise(network, graphs[0], inputs, examples.of_epoch(0)[0])
-            return Fitting(network.to(self._device), graphs, examples, settings, seed, self._team)
+            seed_device(device, seed)
+            network = self._new_network(train.preprocessor)
+            initialise(network, graphs[0], train, examples.of_epoch(0)[0])
+            return Fitting(network.to(device), graphs, examples, settings, seed, processes)
 
         return member
+
+    @property
+    def _device(self) -> torch.device:
+        return (self._place or self._join())[1]
+
+    def _join(self) -> tuple[ProcessGroup, torch.device]:
+        resources = self.resources
+        device = choose_device(resources.device)
+        return join_process_group(resources.rank, resources.processes, device)
+
+    def _can_stop(self, train: Examples, val: Examples) -> bool:
+        """Under the frozen protocol, epochs differ in how stale their examples are."""
+        return len(val) >= _LABELS_TO_STOP_BY and not train.staleness.any()
+
+    def _members(self, train: Examples, val: Examples) -> int:
+        return network_count(self.settings_for(train.preprocessor), len(train))
+
+    def _new_network(self, preprocessor: Preprocessor) -> Network:
+        return Network(preprocessor, self.settings_for(preprocessor), self.encoder, self.backbone)
+
+    def _graph(self, examples: Examples) -> TensorGraph:
+        database = examples.database
+        preprocessor = examples.preprocessor
+        text_model = preprocessor.settings.text_model
+        make = partial(graph_of, database, preprocessor.schema, text_model, self._device)
+        graph = database.memo.get(("graph", preprocessor.key, self._device), make)
+        if self._positions is None:
+            return graph
+        # What is kept holds the fitted positions, so that no other object can take their id.
+        key = "placed", id(self._positions), id(graph.sampler)
+        place = partial(Positions, database, self._positions, graph.sampler)
+        return replace(graph, positions=database.memo.get(key, place))
+
+    def _predict(self, networks: list[Any], examples: Examples) -> np.ndarray:
+        batch = Batch.of(examples, self.encoder == "stock")
+        outputs = predict_ensemble(networks, self._graph(examples), batch)
+        outputs[examples.not_yet_created] = 0
+        task_type = examples.preprocessor.task_type
+        return with_constant(task_type.decode(outputs, batch.items.numpy()), examples)
 
     def _fit_members(
         self,
@@ -239,21 +260,22 @@ class Networks(Method):
         validate: Callable[[Network], float] | None,
         patience: int | None = None,
     ) -> list[Curve]:
+        """Train one network for each number of `epochs`. Without `validate`, this is a refit."""
         resources = self.resources
-        settings = self._settings(inputs_of(train).basis)
+        settings = self.settings_for(train.preprocessor)
         seeds = [seed, *np.random.default_rng(seed).integers(2**62, size=len(epochs) - 1).tolist()]
         stage = "" if validate else "refit"
-        networks = list[Network]()
+        cut = "" if validate else train.preprocessor.cut  # a final fit may follow a refit
+        networks: list[Network] = []
         curves = []
-        cut = "" if validate else inputs_of(train).cut  # a final fit may follow a refit
         with isolated(self._device, settings.threads, settings.bfloat16):
             started = time.perf_counter()
             with resources.progress.bar("Fitting positions, aggregates and encoders"):
                 member = self.prepare(train)
                 first = member(seed)
             self.prepare_s = self.prepare_s or time.perf_counter() - started
-            for number, (own, count) in enumerate(zip(seeds, epochs, strict=True), 1):
-                fitting = member(own) if networks else first
+            for number, (its_seed, count) in enumerate(zip(seeds, epochs, strict=True), 1):
+                fitting = member(its_seed) if networks else first
                 which = f"member {number} of {len(seeds)}" if seeds[1:] else ""
                 title = ", ".join(filter(None, [resources.title, stage, which]))
                 file = resources.checkpoints and resources.checkpoints / f"{number}{stage}{cut}.pt"
@@ -262,3 +284,14 @@ class Networks(Method):
                 networks.append(fitting.network)
         self.networks = nn.ModuleList(networks)
         return curves
+
+
+def _checked_part(part: Any, what: str, known: Collection[str]) -> Any:
+    """An encoder or backbone as one of the `known` names, or as a class."""
+    if isinstance(part, str) and ":" in part:
+        part = import_code(part)
+    if isinstance(part, str):
+        require_known(part, known, what)
+    elif isinstance(part, nn.Module) or not callable(part):
+        raise InputError(f"Give the {what} as a name or a class, not as an instance.")
+    return part

@@ -1,39 +1,26 @@
 """LightGBM on the window aggregates and on the cells of the entity and its parents."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from rdl_pemix.context.lags import lagged
 from rdl_pemix.errors import InputError, warn
-from rdl_pemix.features.cells import Place, coded_columns, places_around
-from rdl_pemix.features.lags import lagged
 from rdl_pemix.mapped import new_array
-from rdl_pemix.models.estimators.protocol import Method, State
-from rdl_pemix.models.examples import Examples, inputs_of, unpack
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.models.estimators.protocol import Estimator, with_constant
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.settings import OutputSettings, TreeSettings
-from rdl_pemix.tasks.labels import Labels
-from rdl_pemix.tasks.metrics import score
-from rdl_pemix.tasks.task_types import Output, right_candidates
+from rdl_pemix.storage import State
+from rdl_pemix.tasks.task_types import TaskType
 
 _MOST_TREES = 2000
 _PATIENCE = 50
 _EXAMPLE_BYTES = 64  # for each output, beside one byte a feature
-_NEARLY_CONSTANT = 1e-3  # spread over mean; a Poisson loss is then a squared one, rescaled
 _PROBED_TIMES = 5
-_OBJECTIVES = {
-    "median": {"objective": "l1", "metric": "l1"},
-    "mean": {"objective": "l2", "metric": "l2"},
-    "poisson": {"objective": "poisson", "metric": "poisson"},
-    "multiclass_classification": {"objective": "multiclass", "metric": "multi_logloss"},
-    "binary_classification": {"objective": "binary", "metric": "auc"},
-    "multilabel_classification": {"objective": "binary", "metric": "binary_logloss"},
-    "recommendation": {"objective": "binary", "metric": "binary_logloss"},
-}
 
 
 class _Units(NamedTuple):
@@ -47,7 +34,14 @@ class _Units(NamedTuple):
     usual_level: float = 1.0  # where the lagged labels give none
 
 
-class Trees(Method):
+class _TrainingData(NamedTuple):
+    options: dict[str, Any]
+    dataset: Any  # LightGBM's, so that the features are binned once
+    examples: Examples
+    targets: np.ndarray  # a column for each booster
+
+
+class Trees(Estimator):
     """One booster, or one for each class of a multilabel task, stopped early on validation.
 
     A regression's trees may be `relative`: they then predict each label over its entity's level.
@@ -55,7 +49,7 @@ class Trees(Method):
 
     name = "lightgbm"
     revision = 5
-    reads = (*Method.reads, OutputSettings, TreeSettings)
+    reads = (*Estimator.reads, OutputSettings, TreeSettings)
     # Without aggregates they would see no event.
     defaults = {
         "window_reach": 2,
@@ -73,113 +67,111 @@ class Trees(Method):
         "past_labels": [False, True],
     }
 
-    def identity(self) -> dict[str, Any]:
-        return super().identity() | {"lightgbm": version("lightgbm")}
-
-    def memory(self, train: Inputs) -> dict[str, int]:
-        basis = train.basis
-        rows = min(len(train), _most_examples(basis)) * max(basis.schema.candidates, 1)
-        each = len(basis.features) + _EXAMPLE_BYTES * basis.output.width
-        return {"the trees' examples, which --set tree_rows=N limits": rows * each}
-
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
         lightgbm = _lightgbm()
-        (inputs, labels) = unpack(val)
-        usable = ~inputs.unborn
-        if val.task_type == "multiclass_classification":
-            usable &= labels.values >= 0
-        if not usable.any():
-            raise InputError("No validation label has a class and an entity that training knows.")
-        if not usable.all():
-            inputs = inputs.part(usable)
-            labels = labels.select(usable)
-        if len(inputs) > (most := _most_examples(inputs.basis)):
-            spread = np.arange(most) * len(inputs) // most
-            inputs = inputs.part(spread)
-            labels = labels.select(spread)
-        x, y = _table(inputs, labels.values)
+        val = self._to_stop_by(val)
+        val_features, val_targets = _table(val)
+        choices = _relative_choices(train, self.settings_for(train.preprocessor).relative)
+        data = self._training_data(train, seed)
         fits = []
-        choices = _relative_choices(train)
-        options, sets = self._training_sets(train, seed)
         for self._relative in choices:
             self._boosters = []
-            for data, column in zip(sets(), y.T, strict=True):
+            for dataset, targets in zip(self._datasets(data), val_targets.T, strict=True):
                 stop = [lightgbm.early_stopping(_PATIENCE, verbose=False)]
-                check = [data.create_valid(x, **self._targets(inputs, column))]
-                booster = lightgbm.train(options, data, _MOST_TREES, check, callbacks=stop)
+                check = [dataset.create_valid(val_features, **self._targets(val, targets))]
+                booster = lightgbm.train(data.options, dataset, _MOST_TREES, check, callbacks=stop)
                 self._boosters.append(booster)
             fits.append((self._relative, self._boosters))
         if len(fits) > 1:
-            errors = []
+            metric = val.preprocessor.task_type.criterion
+            scores = []
             for self._relative, self._boosters in fits:
-                found = self.predict(Examples(inputs))
-                errors.append(score(inputs.basis.output.criterion, labels, found) or 0)
-            self._relative, self._boosters = fits[np.argmin(errors)]
+                scores.append(metric.sign * (metric.score(val.labelled(), self.predict(val)) or 0))
+            self._relative, self._boosters = fits[np.argmax(scores)]
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
-        options, sets = self._training_sets(train, seed)
+        data = self._training_data(train, seed)
+        rounds = [b.best_iteration or b.current_iteration() for b in self._boosters]
         self._boosters = [
-            _lightgbm().train(options, data, booster.best_iteration or booster.current_iteration())
-            for data, booster in zip(sets(), self._boosters, strict=True)
+            _lightgbm().train(data.options, dataset, count)
+            for dataset, count in zip(self._datasets(data), rounds, strict=True)
         ]
 
     def predict(self, examples: Examples) -> np.ndarray:
-        inputs = inputs_of(examples)
-        (x, items) = _features(inputs)
-        output = inputs.basis.output
-        threads = inputs.basis.settings.threads or 0
-        found = np.empty((0, 1))
-        if len(x):
-            found = np.column_stack([b.predict(x, num_threads=threads) for b in self._boosters])
-        if output.top_k:
+        features, items = _features(examples)
+        task_type = examples.preprocessor.task_type
+        threads = self.settings_for(examples.preprocessor).threads or 0
+        outputs = np.empty((0, 1))
+        if len(features):
+            by_booster = [b.predict(features, num_threads=threads) for b in self._boosters]
+            outputs = np.column_stack(by_booster)
+        if task_type.top_k:
             scores = np.zeros(items.shape)
-            scores[items >= 0] = found[:, 0]
-            return output.predictions(scores, items, inputs.unborn)
-        if output.task_type == "regression":
-            if self._relative:  # labels may outgrow those of training, and these trees follow them
-                found = (found * self._levels(inputs)[:, None]).clip(output.low)
-            else:
-                found = self._units.offset + self._units.scale * found
-                found = found.clip(output.low, output.high)
-        found[inputs.unborn] = output.prior
-        return output.shaped(found)
+            scores[items >= 0] = outputs[:, 0]
+            scores[examples.not_yet_created] = 0
+            return task_type.decode(scores, items)
+        if self._relative:  # labels may outgrow those of training, and these trees follow them
+            outputs = (outputs * self._levels(examples)[:, None]).clip(task_type.low)
+        elif task_type.is_number:
+            outputs = self._units.offset + self._units.scale * outputs
+            outputs = outputs.clip(task_type.low, task_type.high)
+        return with_constant(task_type.shaped(outputs), examples)
 
-    def state(self) -> State:
+    def get_state(self) -> State:
         texts = (booster.model_to_string().encode() for booster in self._boosters)
-        arrays = {f"trees/{j}": np.frombuffer(text, np.uint8) for j, text in enumerate(texts)}
-        return arrays | {"relative": self._relative, "units": self._units._asdict()}
+        return {
+            "boosters": [np.frombuffer(text, np.uint8) for text in texts],
+            "relative": self._relative,
+            "units": self._units._asdict(),
+        }
 
-    def restore(self, state: State, basis: Preprocessor) -> None:
-        count = basis.output.width if basis.target.task_type.startswith("multilabel") else 1
-        texts = (state[f"trees/{j}"].tobytes().decode() for j in range(count))
-        self._relative = state["relative"]
-        # Trees of format 2 learned labels as they were.
-        self._units = _Units(**state.get("units", {"usual_level": basis.output.spread}))
+    def set_state(self, state: State, preprocessor: Preprocessor) -> None:
+        texts = (array.tobytes().decode() for array in state["boosters"])
         self._boosters = [_lightgbm().Booster(model_str=text) for text in texts]
+        self._relative = state["relative"]
+        self._units = _Units(**state["units"])
 
-    def _training_sets(
-        self, train: Examples, seed: int
-    ) -> tuple[dict[str, Any], Callable[[], Iterator[Any]]]:
-        """LightGBM's options, and its data set for each booster. Sets the units of labels."""
-        inputs, labels = unpack(train)
-        basis = inputs.basis
-        settings = inputs.basis.settings
-        if len(inputs) > (most := _most_examples(basis)):
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"lightgbm": version("lightgbm")}
+
+    def memory(self, train: Examples) -> dict[str, int]:
+        preprocessor = train.preprocessor
+        rows = min(len(train), self._most_examples(preprocessor)) * _rows_an_example(preprocessor)
+        each = len(preprocessor.features) + _EXAMPLE_BYTES * preprocessor.task_type.width
+        return {"the trees' examples, which --set tree_rows=N limits": rows * each}
+
+    def _most_examples(self, preprocessor: Preprocessor) -> int:
+        return max(self.settings_for(preprocessor).tree_rows // _rows_an_example(preprocessor), 1)
+
+    def _to_stop_by(self, val: Examples) -> Examples:
+        learnable = val.preprocessor.task_type.learnable(val.labelled().values)
+        usable = np.flatnonzero(learnable & ~val.not_yet_created)
+        if not len(usable):
+            raise InputError("No validation label has a class and an entity that training knows.")
+        most = self._most_examples(val.preprocessor)
+        if len(usable) > most:
+            usable = usable[np.arange(most) * len(usable) // most]
+        return val if len(usable) == len(val) else val[usable]
+
+    def _training_data(self, train: Examples, seed: int) -> _TrainingData:
+        """Also sets the units of labels."""
+        preprocessor = train.preprocessor
+        settings = self.settings_for(preprocessor)
+        most = self._most_examples(preprocessor)
+        if len(train) > most:
             warn(
-                f"The trees train on a sample of {most:,} of the {len(inputs):,} labels. To use "
+                f"The trees train on a sample of {most:,} of the {len(train):,} labels. To use "
                 "more, raise the setting tree_rows."
             )
-        inputs, index = inputs.drawn(0, most)
-        x, y = _table(inputs, labels.values[index])
-        for view in inputs.under_outages():
-            rows = np.random.default_rng(0).random(len(x)) < settings.outage_share
-            x[rows] = _table(view, labels.values[index])[0][rows]
-        exclusive = train.task_type == "multiclass_classification"
-        aim = _aim(basis.output)
-        self._units = _fit_units(basis.output, labels.values)
-        options: dict[str, Any] = _OBJECTIVES[aim] | {
-            "num_class": basis.output.width if exclusive else 1,
-            "learning_rate": settings.tree_rate or _rate_for(len(inputs)),
+        examples = train.drawn(0, most)
+        features, targets = _table(examples)
+        for view in examples.under_outages():
+            rows = np.random.default_rng(0).random(len(features)) < settings.outage_share
+            features[rows] = _table(view)[0][rows]
+        self._units = _fit_units(preprocessor.task_type, train.labelled().values)
+        is_coded = list(map(preprocessor.holds_codes, preprocessor.features))
+        options = preprocessor.task_type.tree_objective() | {
+            "learning_rate": settings.tree_rate or _rate_for(len(examples)),
             "num_leaves": settings.leaves,
             "min_data_in_leaf": settings.leaf_rows,
             "feature_fraction": settings.tree_features,
@@ -191,28 +183,28 @@ class Trees(Method):
             "deterministic": True,
             "force_col_wise": True,
             "verbose": -1,
+            # As an argument of Dataset, they keep LightGBM 4.5 from training twice on it.
+            "categorical_column": np.flatnonzero(is_coded).tolist(),
         }
-        # As an argument of Dataset, they keep LightGBM 4.5 from training twice on it.
-        options["categorical_column"] = _category_places(basis)
-        data = _lightgbm().Dataset(x, params=options)
+        dataset = _lightgbm().Dataset(features, params=options)
+        return _TrainingData(options, dataset, examples, targets)
 
-        def sets() -> Iterator[Any]:
-            for column in y.T:  # the features are binned once
-                targets = self._targets(inputs, column)
-                yield data.set_label(targets["label"]).set_weight(targets.get("weight"))
+    def _datasets(self, data: _TrainingData) -> Iterator[Any]:
+        """LightGBM's data set, with the targets of each booster in turn."""
+        for column in data.targets.T:
+            targets = self._targets(data.examples, column)
+            yield data.dataset.set_label(targets["label"]).set_weight(targets.get("weight"))
 
-        return options, sets
-
-    def _levels(self, inputs: Inputs) -> np.ndarray:
-        query = inputs.basis.schema.label_query
+    def _levels(self, examples: Examples) -> np.ndarray:
+        query = examples.preprocessor.schema.label_query
         assert query is not None
-        return np.nan_to_num(inputs.lagged(query).level(), nan=self._units.usual_level)
+        return np.nan_to_num(examples.lagged(query).level(), nan=self._units.usual_level)
 
-    def _targets(self, inputs: Inputs, labels: np.ndarray) -> dict[str, np.ndarray]:
+    def _targets(self, examples: Examples, labels: np.ndarray) -> dict[str, np.ndarray]:
         """Relative labels are weighted by their level, so an error counts in the label's units."""
         if not self._relative:
             return {"label": (labels - self._units.offset) / self._units.scale}
-        levels = self._levels(inputs)
+        levels = self._levels(examples)
         return {"label": labels / levels, "weight": levels / levels.mean()}
 
 
@@ -235,38 +227,27 @@ def _rate_for(examples: int) -> float:
     return 0.03 * min(max(examples / 100_000, 1) ** 0.5, 5)
 
 
-def _aim(output: Output) -> str:
-    """The key of a task's objective. A Poisson loss takes no offset, which some labels need."""
-    if output.task_type != "regression":
-        return output.task_type
-    if output.loss == "poisson" and output.spread < _NEARLY_CONSTANT * output.prior[0]:
-        return "mean"
-    return output.loss
-
-
-def _fit_units(output: Output, labels: np.ndarray) -> _Units:
+def _fit_units(task_type: TaskType, labels: np.ndarray) -> _Units:
     """The scale is a power of two, which rounds nothing."""
-    if output.task_type != "regression":
+    if not task_type.is_number:
         return _Units()
-    poisson = _aim(output) == "poisson"
-    size = output.prior[0] if poisson else output.spread
+    is_poisson = task_type.tree_objective()["objective"] == "poisson"
+    size = task_type.prior[0] if is_poisson else task_type.spread
     return _Units(
-        offset=0.0 if poisson else output.prior[0],
+        offset=0.0 if is_poisson else task_type.prior[0],
         scale=2.0 ** round(np.log2(size)),
         usual_level=float(np.abs(labels).mean() or 1.0),
     )
 
 
-def _relative_choices(train: Examples) -> list[bool]:
-    inputs, labels = unpack(train)
-    basis = inputs.basis
-    wanted = basis.settings.relative
+def _relative_choices(train: Examples, wanted: bool | None) -> list[bool]:
     if wanted is False:
         return [False]
-    possible = basis.reads_lags and basis.target.task_type == "regression" and basis.output.low >= 0
+    task_type = train.preprocessor.task_type
+    possible = train.preprocessor.lags and task_type.is_number and task_type.low >= 0
     if wanted and not possible:
         raise InputError("relative needs a regression with lagged labels, none of them below 0.")
-    if possible and _lags_match(inputs, labels):
+    if possible and _lags_match(train):
         return [True] if wanted else [False, True]
     if wanted:
         raise InputError(
@@ -276,65 +257,55 @@ def _relative_choices(train: Examples) -> list[bool]:
     return [False]
 
 
-def _lags_match(inputs: Inputs, labels: Labels) -> bool:
+def _lags_match(train: Examples) -> bool:
     """Whether the query still gives most training labels, at about their size.
 
     If its column was lost, relative trees would learn to make up for levels that are too low, and
     go on doing so once the column is back.
     """
-    query = inputs.basis.schema.label_query
+    query = train.preprocessor.schema.label_query
     assert query is not None
+    labels = train.labelled()
     times = np.unique(labels.times)
     probed = times[np.linspace(0, len(times) - 1, _PROBED_TIMES).astype(int)]
     stored = labels.select(np.isin(labels.times, probed))
-    computed = lagged(
-        inputs.label_history(query), stored.rows, stored.times[:, None], 1
-    ).own.ravel()
-    given = ~np.isnan(computed)
-    return given.mean() > 0.5 and math.isclose(
-        computed[given].sum(), stored.values[given].sum(), rel_tol=0.2
-    )
+    history = train.label_history(query)
+    computed = lagged(history, stored.rows, stored.times[:, None], train.preprocessor.task_type)
+    values = computed.own.ravel()
+    given = ~np.isnan(values)
+    is_alike = math.isclose(values[given].sum(), stored.values[given].sum(), rel_tol=0.2)
+    return bool(given.mean() > 0.5 and is_alike)
 
 
-def _most_examples(basis: Preprocessor) -> int:
-    return max(basis.settings.tree_rows // max(basis.schema.candidates, 1), 1)
+def _rows_an_example(preprocessor: Preprocessor) -> int:
+    return max(preprocessor.schema.candidates, 1)
 
 
-def _features(inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-    """The features of each example or, in a recommendation, of each of its candidate items."""
-    x = np.concatenate([inputs.aggregates(), inputs.cells()], 1)
-    items = inputs.candidates()
-    if inputs.basis.target.item_table:
-        owners, pairs = inputs.pairs(*items)
-        x = np.concatenate([x[owners], pairs], 1)
-    return x if x.shape[1] else np.ones((len(x), 1), np.float32), items[0]
+def _features(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
+    """The features of each example or, in a recommendation, of each of its candidates; and the
+    candidates."""
+    features = examples.matrix()
+    items, pairs = examples.candidate_items()
+    if examples.preprocessor.target.item_table:
+        owners, of_pairs = examples.pair_matrix(items, pairs)
+        features = np.concatenate([features[owners], of_pairs], 1)
+    return features if features.shape[1] else np.ones((len(features), 1), np.float32), items
 
 
-def _table(inputs: Inputs, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _table(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
     """The features, and a column of targets for each booster."""
-    basis = inputs.basis
+    preprocessor = examples.preprocessor
+    task_type = preprocessor.task_type
+    shape = len(examples) * _rows_an_example(preprocessor), max(len(preprocessor.features), 1)
+    table = new_array(shape, np.float32)
     targets = []
     filled = 0
-    start = 0
-    rows = len(inputs) * max(basis.schema.candidates, 1)
-    x = new_array((rows, max(len(basis.features), 1)), np.float32)
-    for chunk in inputs.chunks():
-        (part, items) = _features(chunk)
-        own = labels[start : start + len(chunk)]
-        x[filled : filled + len(part)] = part
-        filled = filled + len(part)
-        start = start + len(chunk)
-        targets.append(right_candidates(items, own)[items >= 0] if basis.output.top_k else own)
-    return x[:filled], np.concatenate(targets).reshape(filled, -1).astype(float)
-
-
-def _category_places(basis: Preprocessor) -> list[int]:
-    """Where `Preprocessor.features` hold the codes of categories."""
-    schema = basis.schema
-    target = basis.target
-    around = [
-        c for p in places_around(schema, target.entity_table) for c in coded_columns(schema, p)
-    ]
-    of_item = coded_columns(schema, Place(target.item_table)) if target.item_table else []
-    columns = [None] * len(basis.aggregates) + around + [None] * len(basis.pairs) + of_item
-    return [place for place, column in enumerate(columns) if column]
+    for chunk in examples.chunks():
+        features, items = _features(chunk)
+        table[filled : filled + len(features)] = features
+        filled += len(features)
+        labels = chunk.labelled().values
+        targets.append(
+            task_type.network_targets(labels, items)[items >= 0] if task_type.top_k else labels
+        )
+    return table[:filled], np.concatenate(targets).reshape(filled, -1).astype(float)

@@ -57,10 +57,6 @@ class PickledByValue:
         """Changes with the values, and with any code of the user's that they refer to."""
         return hashlib.sha256(repr(_Survey(self.values).notes).encode()).hexdigest()[:32]
 
-    def refers_to(self, name: str) -> bool:
-        """Whether the user's code or data hold that name."""
-        return name in _Survey(self.values).notes
-
     def __reduce__(self) -> tuple[Any, ...]:
         names = _Survey(self.values).modules - cloudpickle.list_registry_pickle_by_value()
         modules = [sys.modules[name] for name in names & sys.modules.keys()]
@@ -110,6 +106,8 @@ class _Survey:
             else:
                 yield module, str(getattr(sys.modules.get(_package(module)), "__version__", ""))
                 yield getattr(thing, "__qualname__", None), getattr(thing, "__wrapped__", None)
+        elif isinstance(thing, PickledByValue):  # as in an RDL that the user's object holds
+            yield from thing.values
         elif isinstance(thing, CodeType):
             yield thing.co_code, thing.co_consts, thing.co_names
         elif isinstance(thing, list | tuple | Mapping):

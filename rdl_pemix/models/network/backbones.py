@@ -8,8 +8,8 @@ from relbench.modeling.nn import HeteroGraphSAGE
 from torch import Tensor, nn
 from torch_geometric.nn import HeteroConv, TransformerConv
 
+from rdl_pemix.context.schema import Relation
 from rdl_pemix.errors import InputError
-from rdl_pemix.features.schema import Relation
 from rdl_pemix.models.network.rows import GraphTypes, Level, Part, node_sum
 from rdl_pemix.models.network.sampler import Block, Edges
 from rdl_pemix.nn.layers import gather, gather_sum, linear, norm_relu_dropout

@@ -14,11 +14,11 @@ from torch_frame.data import MultiEmbeddingTensor
 from torch_frame.nn import StypeWiseFeatureEncoder
 from torch_geometric.data import HeteroData
 
+from rdl_pemix.context.positions import fit_positions, place_rows
 from rdl_pemix.data.manifests import TableManifest
 from rdl_pemix.data.tables import Database, join_tables
 from rdl_pemix.data.times import parse_moment
 from rdl_pemix.errors import InputError, require_known
-from rdl_pemix.features.positions import fit_positions, place_rows
 from rdl_pemix.models.network.rows import fit_encoder, make_encoder
 from rdl_pemix.nn.encoders import MeanFillEncoder, with_positions
 from rdl_pemix.settings import ENCODER_OF, make_settings

@@ -15,17 +15,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import (
-    binary_cross_entropy_with_logits,
-    cross_entropy,
-    l1_loss,
-    mse_loss,
-    poisson_nll_loss,
-)
 
 from rdl_pemix.access import OWNER_ONLY
 from rdl_pemix.errors import InputError
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.models.estimators.protocol import Curve
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.network.devices import ProcessGroup, seed_device
 from rdl_pemix.models.network.network import Network
 from rdl_pemix.models.network.rows import em_sample, fit_encoder
@@ -34,14 +28,10 @@ from rdl_pemix.nn.encoders import LostColumnEncoder, MixtureEncoder, with_positi
 from rdl_pemix.outputs import staged
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.settings import TrainingSettings
-from rdl_pemix.tasks.metrics import Curve, sign
-from rdl_pemix.tasks.task_types import right_candidates
 
 _FORMAT_VERSION = 2
 
-_LAGGED_COPIES = 5
-_PADDING = -1e9
-
+_STALE_COPIES = 5
 _SMALLEST_BATCH = 32
 _RECOMMENDATION_BATCH = 128
 
@@ -63,85 +53,65 @@ def read_checkpoint(file: Path) -> dict[str, Any] | None:
 
 
 class TrainingSet:
-    """An epoch holds at most `most` examples. `lose_columns` is as in `Aggregator.fill`."""
+    """An epoch holds at most `most` examples. `lose_columns` is as in `Batch.of`."""
 
-    def __init__(self, inputs: Inputs, labels: np.ndarray, most: int, lose_columns: bool) -> None:
-        self._inputs = inputs
-        self._labels = labels
+    def __init__(self, examples: Examples, most: int, lose_columns: bool) -> None:
+        self._examples = examples
         self._lose_columns = lose_columns
-        self._output = output = inputs.basis.output
-        self.epoch_size = min(len(inputs), inputs.chunk if output.top_k else most)
-        self.direction = sign(output.criterion)
+        self.task_type = examples.preprocessor.task_type
+        self.epoch_size = min(len(examples), examples.chunk_size if self.task_type.top_k else most)
         self._latest: tuple[int, list[Batch], Tensor] | None = None
 
     def of_epoch(self, epoch: int) -> tuple[list[Batch], Tensor]:
         """Its examples, as they are and under any simulated outages, and their targets. They are
         a fresh sample if there are too many."""
         draw = epoch
-        if self.epoch_size == len(self._inputs):
-            draw = epoch % _LAGGED_COPIES if self._inputs.lags.any() else 0
+        if self.epoch_size == len(self._examples):
+            draw = epoch % _STALE_COPIES if self._examples.staleness.any() else 0
         if self._latest is None or self._latest[0] != draw:
-            inputs, index = self._inputs.drawn(draw, self.epoch_size)
-            views = [Batch.of(own, self._lose_columns) for own in (inputs, *inputs.under_outages())]
-            self._latest = draw, views, self._targets(self._labels[index], views[0].items.numpy())
+            examples = self._examples.drawn(draw, self.epoch_size)
+            views = [
+                Batch.of(view, self._lose_columns) for view in (examples, *examples.under_outages())
+            ]
+            targets = self.task_type.network_targets(
+                examples.labelled().values, views[0].items.numpy()
+            )
+            self._latest = draw, views, torch.from_numpy(targets)
         return self._latest[1:]
 
     def view_of_step(self, step: int) -> int:
         """0 for a step on the examples as they are, and 1 for one under outages, spread evenly."""
-        share = self._inputs.basis.settings.outage_share
+        share = self._examples.preprocessor.settings.outage_share
         return int((step + 1) * share) - int(step * share)
-
-    def loss(self, outputs: Tensor, targets: Tensor, items: Tensor) -> Tensor:
-        """The mean over a batch, whose candidates are `items`."""
-        task_type = self._output.task_type
-        if task_type == "regression":
-            if self._output.loss == "poisson":
-                return poisson_nll_loss(outputs + self._output.offset[0], targets)
-            return (l1_loss if self._output.loss == "median" else mse_loss)(outputs, targets)
-        if task_type == "recommendation":
-            shares = targets / targets.sum(1, keepdim=True).clamp(min=1)
-            return cross_entropy(outputs.masked_fill(items < 0, _PADDING), shares)
-        logits = outputs + outputs.new_tensor(self._output.offset)
-        if task_type == "multiclass_classification":
-            return cross_entropy(logits, targets)
-        return binary_cross_entropy_with_logits(logits, targets)
-
-    def _targets(self, labels: np.ndarray, items: np.ndarray) -> Tensor:
-        output = self._output
-        if output.task_type == "recommendation":
-            return torch.from_numpy(right_candidates(items, labels))
-        if output.task_type == "regression" and output.loss != "poisson":
-            labels = (labels - output.offset) / output.scale
-        if output.task_type == "multiclass_classification":
-            return torch.from_numpy(labels)
-        return torch.from_numpy(labels.reshape(len(labels), -1)).float()
 
 
 def initialise(
-    network: Network, graph: TensorGraph, train: Inputs, first_epoch: list[Batch]
+    network: Network, graph: TensorGraph, train: Examples, first_epoch: list[Batch]
 ) -> None:
     """Fit the scales of the aggregates, and each table's encoder. EM runs once for all runs."""
     network.fit_scales(first_epoch)
-    for name, table in train.basis.schema.tables.items():
+    for name, table in train.preprocessor.schema.tables.items():
         encoder = network.rows.table_model(name).encoder
         if isinstance(encoder, LostColumnEncoder):
             for j, column in enumerate(c for c in table.columns if c.kind == "numerical"):
                 encoder.lost[j] = column.incomplete
         if isinstance(encoder, MixtureEncoder):
             sizes = network.settings.components, encoder.positions
-            key = "mixture", name, table.model_dump_json(), train.cut, sizes
-            fitted = train.data.keep(key, partial(_fit_mixture, encoder, name, graph, train))
+            key = "mixture", name, table.model_dump_json(), train.preprocessor.cut, sizes
+            fitted = train.database.memo.get(
+                key, partial(_fit_mixture, encoder, name, graph, train)
+            )
             encoder.mixture.load_state_dict(fitted)
 
 
 def _fit_mixture(
-    encoder: MixtureEncoder, table: str, graph: TensorGraph, train: Inputs
+    encoder: MixtureEncoder, table: str, graph: TensorGraph, train: Examples
 ) -> dict[str, Tensor]:
-    rows = torch.from_numpy(train.data.database.tables[table].known_before(train.cut))
+    rows = torch.from_numpy(train.database.tables[table].known_before(train.preprocessor.cut))
     rows = rows[em_sample(len(rows))].to(graph.sampler.device)
     known = graph.frames[table][rows]
     if graph.positions:
-        cut = torch.full_like(rows, train.cut)
+        cut = torch.full_like(rows, train.preprocessor.cut)
         known = with_positions(known, graph.positions.at(table, rows, cut))
     fit_encoder(encoder, known.cpu())
     return copy.deepcopy(encoder.mixture.state_dict())
@@ -157,7 +127,7 @@ class Fitting:
     examples: TrainingSet
     settings: TrainingSettings
     seed: int
-    team: ProcessGroup
+    processes: ProcessGroup
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -195,9 +165,9 @@ class Fitting:
             curve = Curve(**state["curve"])
             kept = state["kept"]
             progress.say(f"{title}: resuming after epoch {len(curve.seconds)}")
-        learner = self.team.synchronised(network)
+        learner = self.processes.synchronised(network)
         done = len(curve.seconds)
-        if self.team.agreed(done, device) != done:
+        if self.processes.agreed(done, device) != done:
             raise InputError("The processes see different checkpoints. Use a shared folder.")
         with progress.bar(title, (epochs - done) * self._steps) as advance:
             for epoch in range(done, epochs):
@@ -207,13 +177,13 @@ class Fitting:
                 step_done = partial(advance, f"epoch {epoch + 1}{best}")
                 curve.seconds.append(self._epoch(learner, epoch, step_done))
                 if validate:
-                    curve.scores.append(self.team.agreed(validate(network), device))
+                    curve.scores.append(self.processes.agreed(validate(network), device))
                 chooses = epoch and self.settings.keep_best_epoch and validate
                 gain = curve.scores[-1] - curve.scores[curve.best] if chooses else 0
-                if not chooses or self.examples.direction * gain > 0:
+                if not chooses or self.examples.task_type.criterion.sign * gain > 0:
                     curve.best = epoch
                     kept = copy.deepcopy(network.state_dict())
-                if checkpoint and not self.team.rank:
+                if checkpoint and not self.processes.rank:
                     state = {"weights": network.state_dict(), "kept": kept, "curve": vars(curve)}
                     state["optimiser"] = self._optimiser.state_dict()
                     write_checkpoint(checkpoint, state)
@@ -226,7 +196,7 @@ class Fitting:
         device = self.graphs[0].sampler.device
         views, targets = self.examples.of_epoch(epoch)
         rng = np.random.default_rng([self.seed, epoch])
-        seed_device(device, int(rng.integers(2**62)) + self.team.rank)
+        seed_device(device, int(rng.integers(2**62)) + self.processes.rank)
         learner.train()
         started = time.perf_counter()
         batches = _batches(views[0], self._size, rng)[: self._steps]
@@ -234,12 +204,14 @@ class Fitting:
             if settings.decay_learning_rate:
                 left = 1 - step / (self._steps * settings.epochs)
                 self._optimiser.param_groups[0]["lr"] = settings.learning_rate * left
-            index, weight = self.team.share(whole)
+            index, weight = self.processes.share(whole)
             view = self.examples.view_of_step(step)
             batch = views[view][index].to(device)
             self._optimiser.zero_grad()
             outputs = learner(self.graphs[view], batch)
-            loss = self.examples.loss(outputs, targets[index].to(device), batch.items)
+            loss = self.examples.task_type.network_loss(
+                outputs, targets[index].to(device), batch.items
+            )
             (weight * loss).backward()
             self._optimiser.step()
             step_done()

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_frame import TensorFrame, stype
 from torch_frame.data import MultiEmbeddingTensor, MultiNestedTensor, StatType
 
-from rdl_pemix.data.columns import Column, calendar, category_codes, date_fields, number_scores
+from rdl_pemix.data.columns import Column, calendar
 from rdl_pemix.data.kinds import to_strings, to_tags
 from rdl_pemix.data.tables import Table
 from rdl_pemix.data.text import TextVectors
@@ -105,9 +105,9 @@ def make_frame(
             features[kind] = _nest([_tags(*args) for args in inputs], len(table))
         else:
             encode = {
-                stype.numerical: number_scores,
-                stype.categorical: category_codes,
-                stype.timestamp: date_fields,
+                stype.numerical: Column.scores,
+                stype.categorical: Column.codes,
+                stype.timestamp: Column.date_fields,
             }
             first = encode[kind](*inputs[0])
             stacked = new_array((len(table), len(group), *first.shape[1:]), first.dtype)
@@ -142,7 +142,7 @@ def without_dates(frame: TensorFrame, hidden: Tensor) -> TensorFrame:
 def _tags(column: Column, values: pa.Array, where: str) -> tuple[np.ndarray, np.ndarray]:
     rows, tags = to_tags(values, where)
     nulls = np.flatnonzero(null_mask(values))
-    codes = np.concatenate([category_codes(column, tags, where), np.full(len(nulls), -1)])
+    codes = np.concatenate([column.codes(tags, where), np.full(len(nulls), -1)])
     return np.concatenate([rows, nulls]), codes
 
 

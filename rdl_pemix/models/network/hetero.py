@@ -6,26 +6,32 @@ import numpy as np
 import torch
 from torch_geometric.data import HeteroData
 
-from rdl_pemix.data.visibility import dates_known_from, is_visible, parent_horizons, visible_parents
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.data.tables import Database
+from rdl_pemix.data.visibility import (
+    Queries,
+    dates_known_from,
+    is_visible,
+    parent_horizons,
+    visible_parents,
+)
 from rdl_pemix.models.network.frames import frame_schema, make_frame, without_dates
+from rdl_pemix.models.preprocessor import Preprocessor
 
 
-def hetero_data(inputs: Inputs) -> HeteroData:
+def hetero_data(database: Database, preprocessor: Preprocessor, queries: Queries) -> HeteroData:
     """What `Examples.graph` returns. Edge types are named as RelBench names them."""
-    database = inputs.data.database
-    schema = inputs.basis.schema
+    schema = preprocessor.schema
     data = HeteroData()
-    shown = _shown_rows(inputs)
-    horizon = inputs.asked.horizons.max()
+    shown = _shown_rows(database, preprocessor, queries)
+    horizon = queries.horizons.max()
     for name, spec in schema.tables.items():
         table = database.tables[name]
         rows = np.flatnonzero(shown[name])
         # One frame serves every time, so it cannot hold a date that some times may not see.
         columns = [c for c in spec.columns if not (c.late and schema.hides_future_dates)]
-        text_model = inputs.basis.settings.text_model
-        frame = inputs.data.keep(
-            ("own frame", name, inputs.basis.key), partial(make_frame, table, columns, text_model)
+        text_model = preprocessor.settings.text_model
+        frame = database.memo.get(
+            ("own frame", name, preprocessor.key), partial(make_frame, table, columns, text_model)
         )[torch.from_numpy(rows)]
         dates = [dates_known_from(table, c.name)[rows] for c in columns if c.kind == "timestamp"]
         if dates and schema.hides_future_dates:
@@ -45,21 +51,22 @@ def hetero_data(inputs: Inputs) -> HeteroData:
         edges = torch.from_numpy(pairs[:, (pairs >= 0).all(0)])
         data[link.child, f"f2p_{link.column}", link.parent].edge_index = edges
         data[link.parent, f"rev_f2p_{link.column}", link.child].edge_index = edges.flip(0)
-    entity = inputs.basis.target.entity_table
-    data[entity].example_index = torch.from_numpy(nodes[entity][inputs.asked.rows])
-    data[entity].example_time = torch.tensor(inputs.asked.times)
-    data[entity].example_horizon = torch.tensor(inputs.asked.horizons)
+    entity = preprocessor.target.entity_table
+    data[entity].example_index = torch.from_numpy(nodes[entity][queries.rows])
+    data[entity].example_time = torch.tensor(queries.times)
+    data[entity].example_horizon = torch.tensor(queries.horizons)
     return data
 
 
-def _shown_rows(inputs: Inputs) -> dict[str, np.ndarray]:
+def _shown_rows(
+    database: Database, preprocessor: Preprocessor, queries: Queries
+) -> dict[str, np.ndarray]:
     """Those that the last horizon shows, with the examples' own rows and their parents."""
-    database = inputs.data.database
-    target = inputs.basis.target
-    (rows, times, horizons) = inputs.asked
+    target = preprocessor.target
+    rows, times, horizons = queries
     shown = {
         name: is_visible(database.tables[name].known_from, horizons.max())
-        for name in inputs.basis.schema.tables
+        for name in preprocessor.schema.tables
     }
     shown[target.entity_table][rows] = True
     limits = parent_horizons(times, horizons, target.autocomplete)

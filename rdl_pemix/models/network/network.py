@@ -14,7 +14,6 @@ from rdl_pemix.models.network.tensors import Batch, TensorGraph
 from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.nn.layers import dropout, gather
 from rdl_pemix.settings import Settings
-from rdl_pemix.tasks.task_types import Output
 
 _PREDICTION_BATCH = 512
 _SCALED_ROWS = 50_000
@@ -45,13 +44,13 @@ class Standardise(nn.Module):
 
 class Network(nn.Module):
     def __init__(
-        self, basis: Preprocessor, settings: Settings, encoder: Encoder, backbone: Backbone
+        self, preprocessor: Preprocessor, settings: Settings, encoder: Encoder, backbone: Backbone
     ) -> None:
         super().__init__()
-        self.target = basis.target
+        self.target = preprocessor.target
         self.settings = settings
-        self.relations = basis.schema.relations
-        tables = basis.schema.tables
+        self.relations = preprocessor.schema.relations
+        tables = preprocessor.schema.tables
         channels = settings.channels
         self.rows = RowEncoders(
             {name: frame_schema(table.columns) for name, table in tables.items()},
@@ -60,14 +59,14 @@ class Network(nn.Module):
         )
         types = GraphTypes.of(list(tables), self.relations)
         self.backbone = make_backbone(backbone, types, len(settings.fanouts), settings)
-        self.head = nn.Linear(channels, basis.output.width)
-        aggregates = len(basis.aggregates)
-        pairs = len(basis.pairs)
+        self.head = nn.Linear(channels, preprocessor.task_type.width)
+        aggregates = preprocessor.history_width
+        pairs = len(preprocessor.pairs)
         self.aggregates = Standardise(aggregates)
         self.pairs = Standardise(pairs)
         if aggregates:
             self.blend = self._layer(channels + aggregates)
-        if basis.target.item_table:
+        if preprocessor.target.item_table:
             self.ranker = nn.Sequential(self._layer(3 * channels + pairs), self._layer(channels))
             self.pair_weights = nn.Parameter(torch.zeros(pairs))
         self.rows.encode_nulls_by(encoder)  # last, so that all encoders share the other weights
@@ -87,9 +86,9 @@ class Network(nn.Module):
         self.pairs.fit(views[0].pairs[views[0].items >= 0])
         for view in views[1:]:
             other = Standardise(len(self.aggregates.scale))
-            own = self.aggregates.scale
+            scale = self.aggregates.scale
             other.fit(view.aggregates)
-            own.copy_(torch.where(own.isinf(), other.scale, own))
+            scale.copy_(torch.where(scale.isinf(), other.scale, scale))
 
     def forward(self, graph: TensorGraph, batch: Batch) -> Tensor:
         """[examples, outputs] or, for a recommendation, [examples, candidates]."""
@@ -131,18 +130,12 @@ class Network(nn.Module):
 
 
 @torch.no_grad()
-def predict(
-    networks: Sequence[Network], graph: TensorGraph, whole: Batch, output: Output
-) -> np.ndarray:
-    """The predictions of an ensemble, from the mean of its members' outputs."""
-    parts = []
+def predict_ensemble(networks: Sequence[Network], graph: TensorGraph, whole: Batch) -> np.ndarray:
+    """The mean of the members' outputs."""
     for network in networks:
         network.eval()
+    outputs = []
     for start in range(0, len(whole), _PREDICTION_BATCH):
-        batch = whole[start : start + _PREDICTION_BATCH]
-        placed = batch.to(graph.sampler.device)
-        outputs = torch.stack([network(graph, placed) for network in networks]).mean(0)
-        parts.append(
-            output.predictions(outputs.cpu().numpy(), batch.items.numpy(), batch.unborn.numpy())
-        )
-    return np.concatenate(parts)
+        batch = whole[start : start + _PREDICTION_BATCH].to(graph.sampler.device)
+        outputs.append(torch.stack([network(graph, batch) for network in networks]).mean(0).cpu())
+    return torch.cat(outputs).numpy()

@@ -10,9 +10,9 @@ from torch import Tensor, nn
 from torch_frame import TensorFrame
 from torch_frame.nn import ResNet, StypeWiseFeatureEncoder
 
+from rdl_pemix.context.schema import Relation
 from rdl_pemix.data.times import DAY
 from rdl_pemix.errors import InputError
-from rdl_pemix.features.schema import Relation
 from rdl_pemix.models.network.frames import FrameSchema
 from rdl_pemix.models.network.tensors import TableInputs
 from rdl_pemix.nn.encoders import (

@@ -13,9 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rdl_pemix.data.tables import Database, Link
+from rdl_pemix.context.schema import Relation, relations_of
+from rdl_pemix.context.timeline import Timeline
+from rdl_pemix.data.tables import Database
 from rdl_pemix.data.visibility import count_visible, is_visible, parent_horizons
-from rdl_pemix.features.schema import Relation, relations_of
 
 
 class Nodes(NamedTuple):
@@ -46,23 +47,16 @@ class Sampler:
         self.known_from = {t: self._tensor(database.tables[t].known_from) for t in database.tables}
         self.dated = {name for name, table in database.tables.items() if table.time is not None}
         self.parent_rows: dict[Relation, Tensor] = {}
-        self._children: dict[Relation, _Children] = {}
+        self._children: dict[Relation, Timeline] = {}
         for link in database.links:
             upward, downward = relations_of(link.child, link.column, link.parent)
             if link.child in tables:
                 self.parent_rows[upward] = self._tensor(link.parent_rows)
-                self._children[downward] = self._index_children(database, link)
+                timeline = Timeline.of(database.tables[link.child], link.parent_rows)
+                self._children[downward] = Timeline(*map(self._tensor, timeline))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device)
-
-    def _index_children(self, database: Database, link: Link) -> "_Children":
-        child = database.tables[link.child]
-        by_time = child.time_order()
-        ranks = np.flatnonzero(link.parent_rows[by_time] >= 0)
-        keys = np.sort(link.parent_rows[by_time[ranks]] * len(child) + ranks)
-        rows = by_time[keys % max(len(child), 1)]
-        return _Children(*map(self._tensor, (keys, rows, child.known_from[by_time])))
 
     def sample(
         self,
@@ -86,7 +80,7 @@ class Sampler:
         nodes, examples = _distinct(Nodes(rows, queries), len(times))
         block = Block(times, horizons, examples, [{table: nodes}], [])
         for depth, fanout in enumerate(fanouts, 1):
-            found: dict[str, list[tuple[Relation, Nodes, Tensor, Tensor]]] = defaultdict(list)
+            reached: dict[str, list[tuple[Relation, Nodes, Tensor, Tensor]]] = defaultdict(list)
             for relation in relations:
                 if (targets := block.levels[-1].get(relation.target)) is None:
                     continue
@@ -95,16 +89,16 @@ class Sampler:
                     neighbours, counts = self._visible_parents(relation, targets, limits)
                     degrees = counts
                 else:
-                    start, degrees = self._children[relation].visible(targets, block.horizons)
+                    start, degrees = _visible_children(self._children[relation], targets, horizons)
                     counts = degrees.clamp(max=fanout)
                     picks = _pick(start, degrees, counts, latest, shuffle)
                     neighbours = self._children[relation].rows[picks]
                 if len(neighbours):
                     queries = targets.queries.repeat_interleave(counts, output_size=len(neighbours))
-                    found[relation.source].append(
+                    reached[relation.source].append(
                         (relation, Nodes(neighbours, queries), counts, degrees)
                     )
-            _append_level(block, found, deduplicate=depth < len(fanouts))
+            _append_level(block, reached, deduplicate=depth < len(fanouts))
         return block
 
     def _visible_parents(
@@ -119,17 +113,13 @@ class Sampler:
         return parents[visible], visible.long()
 
 
-class _Children(NamedTuple):
-    keys: Tensor  # parent * rows of the child table + the child's rank in time, sorted
-    rows: Tensor  # the child of each key
-    times: Tensor  # of all child rows, sorted
-
-    def visible(self, parents: Nodes, horizons: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each parent's children start, and how many are older than its horizon."""
-        base = parents.rows * len(self.times)
-        older = count_visible(self.times, horizons, torch)[parents.queries]
-        start = torch.searchsorted(self.keys, base)
-        return start, torch.searchsorted(self.keys, base + older) - start
+def _visible_children(
+    timeline: Timeline, parents: Nodes, horizons: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Where each parent's children start, and how many its horizon shows."""
+    ranks = count_visible(timeline.times, horizons, torch)[parents.queries]
+    start = timeline.place(parents.rows, 0, torch)
+    return start, timeline.place(parents.rows, ranks, torch) - start
 
 
 def _pick(start: Tensor, degrees: Tensor, counts: Tensor, latest: bool, shuffle: bool) -> Tensor:
@@ -157,12 +147,14 @@ def _distinct(nodes: Nodes, queries: int) -> tuple[Nodes, Tensor]:
 
 
 def _append_level(
-    block: Block, found: dict[str, list[tuple[Relation, Nodes, Tensor, Tensor]]], deduplicate: bool
+    block: Block,
+    reached: dict[str, list[tuple[Relation, Nodes, Tensor, Tensor]]],
+    deduplicate: bool,
 ) -> None:
     """The last level keeps its duplicates: nothing is computed for its nodes, only looked up."""
     level: dict[str, Nodes] = {}
     edges: dict[Relation, Edges] = {}
-    for table, parts in found.items():
+    for table, parts in reached.items():
         relations, neighbours, counts, degrees = zip(*parts, strict=True)
         nodes = Nodes(*map(torch.cat, zip(*neighbours, strict=True)))
         if deduplicate:

@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 from torch_frame import TensorFrame
 
+from rdl_pemix.context.positions import FittedPositions, place_rows
+from rdl_pemix.context.schema import Schema
 from rdl_pemix.data.tables import Database
 from rdl_pemix.data.visibility import dates_known_from, is_visible
-from rdl_pemix.features.derived import Derived
-from rdl_pemix.features.positions import FittedPositions, place_rows
-from rdl_pemix.features.schema import Schema
-from rdl_pemix.models.inputs import Inputs
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.network.frames import Frame, make_frame, without_dates
 from rdl_pemix.models.network.sampler import Block, Nodes, Sampler
 from rdl_pemix.nn.encoders import with_positions
@@ -53,14 +52,16 @@ class Positions:
 
     def _mean_of_parents(self, table: str, rows: Tensor, horizons: Tensor) -> Tensor:
         """For a row that is not yet in the past: its placed position could come from its future."""
-        found = [torch.full_like(self._placed[table][rows], torch.nan)]
+        known_positions = [torch.full_like(self._placed[table][rows], torch.nan)]
         for relation, parent_rows in self._sampler.parent_rows.items():
             parents = parent_rows[rows] if relation.target == table else None
             if parents is not None and (parents >= 0).any():
                 known = is_visible(self._sampler.known_from[relation.source][parents], horizons)
                 hidden = (~known | (parents < 0)).unsqueeze(1)
-                found.append(self._placed[relation.source][parents].masked_fill(hidden, torch.nan))
-        return torch.stack(found).nanmean(0)
+                known_positions.append(
+                    self._placed[relation.source][parents].masked_fill(hidden, torch.nan)
+                )
+        return torch.stack(known_positions).nanmean(0)
 
 
 @dataclass
@@ -117,12 +118,12 @@ class TensorGraph:
 
 
 def graph_of(
-    data: Derived, schema: Schema, text_model: str | None, device: torch.device
+    database: Database, schema: Schema, text_model: str | None, device: torch.device
 ) -> TensorGraph:
     """A database encoded with statistics that may have been fitted on an earlier state of it."""
     frames = {}
     dates = {}
-    tables = data.database.tables
+    tables = database.tables
 
     def encode(name: str) -> Frame:
         return make_frame(tables[name], schema.tables[name].columns, text_model, device)
@@ -130,13 +131,13 @@ def graph_of(
     for name, spec in schema.tables.items():
         table = tables[name]
         key = ("frame", name, spec.model_dump_json(), text_model, device)
-        frames[name] = data.owner_of(name).keep(key, partial(encode, name))
+        frames[name] = table.memo.get(key, partial(encode, name))
         columns = [c.name for c in spec.columns if c.kind == "timestamp"]
         if columns and schema.hides_future_dates:
             known_from = np.stack([dates_known_from(table, column) for column in columns], 1)
             dates[name] = torch.from_numpy(known_from).to(device)
-    sampler = data.keep(
-        ("sampler", *schema.tables, device), lambda: Sampler(data.database, list(frames), device)
+    sampler = database.memo.get(
+        ("sampler", *schema.tables, device), lambda: Sampler(database, list(frames), device)
     )
     return TensorGraph(frames, sampler, dates=dates)
 
@@ -151,14 +152,22 @@ class Batch:
     rows: Tensor
     times: Tensor
     horizons: Tensor  # only rows known before these are visible
-    unborn: Tensor  # the entity's own row is dated later, and must not be read
     aggregates: Tensor  # [examples, features]
     items: Tensor  # [examples, candidates] of a recommendation, padded with -1
     pairs: Tensor  # [examples, candidates, features]
 
     @classmethod
-    def of(cls, inputs: Inputs, lose_columns: bool = False) -> Self:
-        arrays = *inputs.asked, inputs.unborn, inputs.aggregates(lose_columns), *inputs.candidates()
+    def of(cls, examples: Examples, lose_columns: bool = False) -> Self:
+        """With `lose_columns`, a number that held a NULL has no means, as in stock RDL."""
+        history = examples.history()
+        if lose_columns:
+            preprocessor = examples.preprocessor
+            history = history.copy()
+            for place, feature in enumerate(preprocessor.aggregates):
+                column = preprocessor.column_of(feature)
+                if column and column.incomplete and feature.reduction == "mean":
+                    history[:, place] = np.nan
+        arrays = *examples.queries, history, *examples.candidate_items()
         return cls(*map(torch.from_numpy, arrays))
 
     def __len__(self) -> int:

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from rdl_pemix import DataWarning
+from rdl_pemix.context import planning
 from rdl_pemix.data import visibility
-from rdl_pemix.features import planning
 from tests.shop import VAL, days, prepare, train_tiny
 from tests.shop_tasks import KINDS, shop_with
 
@@ -59,7 +59,7 @@ def test_a_model_saves_one_distinct_name_for_each_feature(tmp_path, kind):
     model = train_tiny(shop_with(kind).write(tmp_path / "db"), "lightgbm", past_labels=True)
     model.save(tmp_path / "model")
     features = json.loads((tmp_path / "model/model.json").read_text())["features"]
-    assert len({f["name"] for f in features}) == model._method._boosters[0].num_feature()
+    assert len({f["name"] for f in features}) == model._estimator._boosters[0].num_feature()
     assert all(
         f["column"] in f["name"] and f["table"] in f["name"] for f in features if f["column"]
     )
@@ -84,7 +84,7 @@ def test_a_column_to_fill_in_is_gone_from_all_that_a_method_holds(tmp_path):
 
 
 def test_the_caps_name_what_they_drop(shop, tmp_path, monkeypatch):
-    monkeypatch.setattr(planning, "_MAX_ROUTES", 3)
+    monkeypatch.setattr(planning, "_MAX_PATHS", 3)
     shop.tables["orders"] = shop.tables["orders"].assign(**{f"x{i}": 1.0 for i in range(22)})
     with pytest.warns(DataWarning) as caught:
         prepare(shop.write(tmp_path))
@@ -96,7 +96,7 @@ def test_the_caps_name_what_they_drop(shop, tmp_path, monkeypatch):
 def test_one_rule_decides_what_the_sampler_aggregates_and_candidates_see(tmp_path, monkeypatch):
     def seen():
         prepared = prepare(shop_with("recommendation").write(tmp_path))
-        inputs, batch = prepared.inputs, prepared.batch()
+        train, batch = prepared.train, prepared.batch()
         relations = prepared.schema.relations
         block = prepared.graph("rdl").sampler.sample(
             "users", batch.rows, batch.times, relations, [99], True
@@ -104,8 +104,8 @@ def test_one_rule_decides_what_the_sampler_aggregates_and_candidates_see(tmp_pat
         monkeypatch.undo()
         return [
             len(block.levels[1]["orders"].rows),
-            inputs.aggregates()[:, 0].sum(dtype=float),
-            (inputs.candidates()[0] >= 0).sum(),
+            train.history()[:, 0].sum(dtype=float),
+            (train.candidate_items()[0] >= 0).sum(),
         ]
 
     honest = seen()

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 import torch
 
+from rdl_pemix.context.schema import relations_of
 from rdl_pemix.data.tables import read_database
 from rdl_pemix.data.times import NEVER
 from rdl_pemix.datasets.opening import open_dataset
-from rdl_pemix.features.schema import relations_of
 from rdl_pemix.models.network.sampler import Sampler
 from tests.shop import days, make_shop
 

@@ -142,7 +142,7 @@ def test_rdl_equals_an_untouched_hetero_encoder_with_mean_filling(shop_folder):
 
 def test_methods_agree_on_a_database_without_nulls(tmp_path):
     prepared = prepare(make_shop(nulls=0).write(tmp_path))
-    trained = train_tiny(tmp_path, "rdl-pemix")._method.networks[0]
+    trained = train_tiny(tmp_path, "rdl-pemix")._estimator.networks[0]
     weights = randomise(trained).state_dict()
     outputs = []
     for method in METHODS:

@@ -7,12 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rdl_pemix.data.tables import Database, plain
+from rdl_pemix.context.aggregates import MAX_VALUES
+from rdl_pemix.context.engine import Context
+from rdl_pemix.context.feature import PAST_LABELS, span_name
+from rdl_pemix.context.schema import LabelQuery, Schema
+from rdl_pemix.data.tables import Database, Link, Table, plain
 from rdl_pemix.data.times import DAY, NEVER, is_moment, null_mask, to_seconds
 from rdl_pemix.data.visibility import Queries, last_visible
 from rdl_pemix.errors import InputError, warn
-from rdl_pemix.features.aggregates import MAX_VALUES, span_name
-from rdl_pemix.features.schema import Feature, LabelQuery
 from rdl_pemix.tasks.bound_task import BoundTask, agree
 from rdl_pemix.tasks.label_sql import (
     columns_read,
@@ -22,7 +24,8 @@ from rdl_pemix.tasks.label_sql import (
     tables_read,
     window_seconds,
 )
-from rdl_pemix.tasks.labels import Labels, Target, read_values
+from rdl_pemix.tasks.labels import Labels, Target
+from rdl_pemix.tasks.task_types import TaskType, task_type_of
 
 YEAR = 365 * DAY
 _RECENT = 3
@@ -35,14 +38,14 @@ _PROBES = 3
 
 
 class Lagged(NamedTuple):
-    """[questions, windows, values], NaN where a window has no label. The latest window comes first,
+    """[queries, windows, values], NaN where a window has no label. The latest window comes first,
     and the one of a year before comes last."""
 
     own: np.ndarray
     everyone: np.ndarray  # the mean over all entities with a label
 
     def level(self) -> np.ndarray:
-        """[questions] the usual size of each entity's label in the recent windows, or else of
+        """[queries] the usual size of each entity's label in the recent windows, or else of
         everyone's. It is positive, or NaN if all of those labels were 0."""
         own, everyone = (_mean(np.abs(part[:, :-1, 0])) for part in self)
         level = np.where(np.isnan(own), everyone, own) + _LEVEL_FLOOR * everyone
@@ -50,7 +53,7 @@ class Lagged(NamedTuple):
 
 
 class LabelHistory:
-    """Runs the query once for each time that is asked for.
+    """Runs the query once for each time that is queries for.
 
     `lost` holds the sorted times of rows whose cells an outage took. Their windows have no labels.
     """
@@ -58,7 +61,7 @@ class LabelHistory:
     def __init__(
         self, database: Database, query: LabelQuery, target: Target, lost: np.ndarray | None = None
     ) -> None:
-        self._database = database
+        self._database = Database(database.tables, database.links)  # its memo may hold this
         self._query = query
         self._target = target
         self._lost = np.empty(0, np.int64) if lost is None else lost
@@ -107,7 +110,7 @@ class LabelHistory:
         rows = tables[target.entity_table].rows_of(plain(table[target.entity_col]), where)
         column = plain(table[target.target_col])
         items = tables.get(target.item_table or "")
-        values = read_values(target, self._query.coding, column, items, where)
+        values = task_type_of(target).read(column, self._query.coding, items, where)
         labels = Labels(rows, to_seconds(plain(table[target.time_col]), where), *values)
         order = np.lexsort((labels.rows, labels.times))
         return labels.select(order[(labels.known & (rows >= 0))[order]])
@@ -115,7 +118,7 @@ class LabelHistory:
     def of(
         self, rows: np.ndarray, starts: np.ndarray
     ) -> tuple[list[Labels], np.ndarray, np.ndarray]:
-        """The labels of each distinct start; each question's place among those starts; and its
+        """The labels of each distinct start; each query's place among those starts; and its
         label's place among all of those labels in a row, or -1."""
         times, window = np.unique(starts, return_inverse=True)
         parts = self.at(times)
@@ -125,47 +128,64 @@ class LabelHistory:
         return parts, window, np.where(keys[places] == wanted, places, -1)
 
 
+def with_past_labels(
+    database: Database, schema: Schema, labels: Labels, own_parents: bool
+) -> Database:
+    """With `labels` as one more table of events, whose cells the caller supplies.
+
+    Each belongs to the rows that its entity led to at its time, along the schema's paths.
+    """
+    context = Context(database, own_parents=own_parents)
+    queries = Queries(labels.rows, labels.times, labels.times)
+    links = list(database.links)
+    for path in (path for path in schema.event_paths if path.end == PAST_LABELS):
+        owners = context.follow(path.but_last, queries).rows
+        links.append(Link(PAST_LABELS, path.steps[-1].key, path.but_last.end, owners))
+    table = Table.of_times(PAST_LABELS, len(labels), labels.times)
+    return Database(database.tables | {PAST_LABELS: table}, links)
+
+
 def window_count(window: int) -> int:
     """How many windows make the recent past: a year of them, within bounds."""
     return int(np.clip(round(YEAR / window), _RECENT, _MOST_WINDOWS))
 
 
-def window_starts(asked: Queries, window: int) -> np.ndarray:
-    """[questions, windows] as in `Lagged`. Each closes by the last second that is visible."""
-    latest = last_visible(asked.horizons) - window
-    years = np.maximum(-((latest - last_visible(asked.times)) // YEAR), 1)
+def window_starts(queries: Queries, window: int) -> np.ndarray:
+    """[queries, windows] as in `Lagged`. Each closes by the last second that is visible."""
+    latest = last_visible(queries.horizons) - window
+    years = np.maximum(-((latest - last_visible(queries.times)) // YEAR), 1)
     recent = latest[:, None] - window * np.arange(window_count(window))
-    return np.column_stack([recent, last_visible(asked.times) - years * YEAR])
+    return np.column_stack([recent, last_visible(queries.times) - years * YEAR])
 
 
-def lagged(history: LabelHistory, rows: np.ndarray, starts: np.ndarray, width: int) -> Lagged:
-    """The `rows`' labels at their `window_starts`, in any task but a recommendation.
-
-    A class is a 0/1 vector of `width`.
-    """
+def lagged(
+    history: LabelHistory, rows: np.ndarray, starts: np.ndarray, task_type: TaskType
+) -> Lagged:
+    """The `rows`' labels at their `window_starts`, as `task_type.vectors`."""
+    width = task_type.width
     parts, of_start, places = history.of(np.repeat(rows, starts.shape[1]), starts.ravel())
-    values = [_vectors(part.values, width) for part in parts]
+    values = [task_type.vectors(part.values) for part in parts]
     means = np.array([_mean(part.T) for part in values]).reshape(-1, width)
     own = np.concatenate([*values, np.full((1, width), np.nan)])[places]
     return Lagged(*(part.reshape(*starts.shape, width) for part in (own, means[of_start])))
 
 
-def lag_features(window: int, values: list[str], regression: bool) -> list[Feature]:
-    """The names of `lag_values`' columns. `values` names those of a label."""
+def lag_names(window: int, values: list[str], is_number: bool) -> list[str]:
+    """Of `lag_values`' columns. `values` names those of a label."""
     span = span_name(window)
     recent = f"last {window_count(window)} windows"
     own = [f"last {span}", "2 windows ago", "3 windows ago", "a year before", f"mean of {recent}"]
     names = [f"label{value}: {when}" for when in [*own, "latest"] for value in values[:MAX_VALUES]]
     names += [f"everyone's label{value}: a year before" for value in values[:MAX_VALUES]]
     names += [f"label: share of {recent} with one", "label: 1 if it had one a year before"]
-    if regression:
+    if is_number:
         names += [f"label over its level: {when}" for when in own[:4]]
         names += ["everyone's label over its level: a year before", "label's level over everyone's"]
-    return [Feature(name=name, table=None) for name in names]
+    return names
 
 
-def lag_values(past: Lagged, scaled: np.ndarray, year: np.ndarray, regression: bool) -> np.ndarray:
-    """[questions, `lag_features`]. `scaled` is `past.own` at about unit size, and `year` is
+def lag_values(past: Lagged, scaled: np.ndarray, year: np.ndarray, is_number: bool) -> np.ndarray:
+    """[queries, `lag_names`]. `scaled` is `past.own` at about unit size, and `year` is
     everyone's of a year before."""
     scaled = scaled[..., :MAX_VALUES]
     year = year[..., :MAX_VALUES]
@@ -173,7 +193,7 @@ def lag_values(past: Lagged, scaled: np.ndarray, year: np.ndarray, regression: b
     latest = scaled[np.arange(len(scaled)), there[:, :-1].argmax(1)]
     parts = [*(scaled[:, k] for k in (*range(_RECENT), -1)), _mean(scaled[:, :-1].mT), latest, year]
     parts += [there[:, :-1].mean(1), there[:, -1]]
-    if regression:
+    if is_number:
         level = past.level()
         common = Lagged(past.everyone, past.everyone).level()
         ratios = [past.own[:, k, 0] / level for k in (*range(_RECENT), -1)]
@@ -181,10 +201,9 @@ def lag_values(past: Lagged, scaled: np.ndarray, year: np.ndarray, regression: b
     return np.column_stack(parts)
 
 
-def season_features(window: int) -> list[Feature]:
-    """The names of `season_values`' columns."""
-    names = (f"time of the {name}: {f}" for name in _cycles(window) for f in ("sine", "cosine"))
-    return [Feature(name=name, table=None) for name in names]
+def season_names(window: int) -> list[str]:
+    """Of `season_values`' columns."""
+    return [f"time of the {name}: {f}" for name in _cycles(window) for f in ("sine", "cosine")]
 
 
 def season_values(times: np.ndarray, window: int) -> np.ndarray:
@@ -243,12 +262,6 @@ def _with_numbers_of(source: Database, repaired: Database) -> Database:
 def _cycles(window: int) -> dict[str, int]:
     spans = {"year": YEAR + DAY // 4, "week": 7 * DAY, "day": DAY}
     return {name: span for name, span in spans.items() if window < 0.9 * span}
-
-
-def _vectors(values: np.ndarray, width: int) -> np.ndarray:
-    if values.dtype == np.int64:
-        return (values[:, None] == np.arange(width)).astype(float)
-    return values.reshape(len(values), width).astype(float)
 
 
 def _mean(values: np.ndarray) -> np.ndarray:

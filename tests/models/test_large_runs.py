@@ -16,7 +16,7 @@ import torch
 import rdl_pemix
 from rdl_pemix import InputError, mapped, memory
 from rdl_pemix.data import tables
-from rdl_pemix.features.aggregates import Aggregator
+from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.network import fitting, frames
 from tests.shop import TINY, make_shop, prepare, train_tiny, untrained
 from tests.shop_tasks import KINDS, shop_with
@@ -37,7 +37,7 @@ def command(folder, out, **settings):
 
 
 def assert_same_weights(first, second, tolerance=0):
-    weights = (model._method.networks.state_dict() for model in (first, second))
+    weights = (model._estimator.networks.state_dict() for model in (first, second))
     torch.testing.assert_close(*weights, atol=tolerance, rtol=0)
 
 
@@ -111,7 +111,7 @@ def test_two_processes_train_the_model_of_one(tmp_path):
     start = untrained(prepare(folder, **settings), "rdl-pemix")
     weights = [
         network.rows.table_model("orders").decoder[2].weight
-        for network in (start, alone._method.networks[0], shared._method.networks[0])
+        for network in (start, alone._estimator.networks[0], shared._estimator.networks[0])
     ]
     assert (weights[1] - weights[0]).abs().mean() > 20 * (weights[1] - weights[2]).abs().mean()
 
@@ -127,11 +127,11 @@ def test_the_ways_of_a_large_database_give_the_same_model_and_leave_no_file(
     for name, value in {
         "mapped._MAPPED_FROM_BYTES": 1,
         "mapped._SLICE_BYTES": 500,
-        "database.parquet._ROWS_AT_ONCE": 7,
-        "context.history._BLOCK_ROWS": 40,
+        "data.files._ROWS_AT_ONCE": 7,
+        "context.engine._BLOCK_ROWS": 40,
         "context.positions._ROWS_AT_ONCE": 30,
-        "context.text._ROWS_AT_ONCE": 11,
-        "relational.inputs._CHUNK": 50,
+        "data.text._ROWS_AT_ONCE": 11,
+        "models.examples._CHUNK": 50,
     }.items():
         monkeypatch.setattr(f"rdl_pemix.{name}", value)
 
@@ -163,14 +163,14 @@ def test_frames_leave_half_of_a_gpu_free(monkeypatch):
 
 
 def test_the_aggregates_of_all_chunks_take_one_pass_over_the_events(shop_folder, monkeypatch):
-    inputs, passes, real = prepare(shop_folder).inputs.select(slice(None)), [], Aggregator.fill
-    expected = inputs.aggregates()
-    monkeypatch.setattr("rdl_pemix.models.inputs._CHUNK", 30)
-    monkeypatch.setattr(Aggregator, "fill", lambda *given: passes.append(1) or real(*given))
-    chunks = list(inputs.chunks())
-    np.testing.assert_array_equal(np.concatenate([c.aggregates() for c in chunks]), expected)
+    train, passes, real = prepare(shop_folder).train, [], Examples._history
+    expected = train.history()
+    monkeypatch.setattr("rdl_pemix.models.examples._CHUNK", 30)
+    monkeypatch.setattr(Examples, "_history", lambda some: passes.append(1) or real(some))
+    chunks = list(train.only(slice(None)).chunks())
+    np.testing.assert_array_equal(np.concatenate([c.history() for c in chunks]), expected)
     assert len(chunks) > 2 and len(passes) == 1
-    np.testing.assert_array_equal(chunks[1].select(slice(3, 5)).aggregates(), expected[33:35])
+    np.testing.assert_array_equal(chunks[1][3:5].history(), expected[33:35])
 
 
 def test_a_database_that_cannot_fit_is_refused_before_it_is_read(
@@ -197,7 +197,7 @@ def test_a_fit_that_cannot_fit_is_refused_before_its_features(
 ):
     free = iter([2**40, 1000])  # for the tables, and then for the method
     monkeypatch.setattr(memory, "free_memory", free.__next__)
-    monkeypatch.setattr(Aggregator, "fill", None)
+    monkeypatch.setattr(Examples, "_history", None)
     with pytest.raises(InputError, match=f"The method {method} needs .* {remedy}"):
         train_tiny(shop_folder, method)
 

@@ -77,7 +77,7 @@ def test_past_labels_reach_up_to_the_time_of_a_prediction(shop, shop_folder, tmp
     assert model.predict(shop_folder, at=days(101)).label.tolist() == latest.label.tolist()
     del shop.without_sql().labels["test"]["label"]
     with pytest.warns(DataWarning, match="stop at 2020-03-11"):
-        model.predict(shop.write(tmp_path), at=days(101))
+        model.predict(shop.write(tmp_path), task="buys", at=days(101))
 
 
 @pytest.mark.parametrize("method", ["rdl-mim", "lightgbm"])
@@ -94,7 +94,7 @@ def test_a_date_is_null_until_it_has_passed(tmp_path, method):
     everything, then = with_deaths("a", 999), with_deaths("b", 85)
     model = train_tiny(everything, method)
     if method != "lightgbm":
-        randomise(model._method.networks)
+        randomise(model._estimator.networks)
     for day, same in (85, True), (95, False):
         a, b = (model.predict(folder, at=days(day)) for folder in (everything, then))
         assert np.allclose(a.label, b.label, atol=1e-6, rtol=0) == same
@@ -143,13 +143,13 @@ def test_no_setting_is_ignored_in_silence(cli, shop_folder):
     assert "No effect on lightgbm: the setting channels" in run("--set=channels=8")[1]
     assert "sample of 50 of the" in run("--set=tree_rows=50")[1]
     assert run("--set=window_reach=0")[0]["settings"] == {"window_reach": 0}
-    assert not train_tiny(shop_folder, "lightgbm", window_reach=0)._spec.database.routes
+    assert not train_tiny(shop_folder, "lightgbm", window_reach=0)._spec.preprocessor.aggregates
 
 
 def test_the_trees_train_on_every_label(shop, shop_folder):
     with warnings.catch_warnings(action="ignore"):
         model = train_tiny(shop_folder, "lightgbm", max_steps=1, batch_size=8, leaf_rows=2)
-    root = model._method._boosters[0].dump_model()["tree_info"][0]["tree_structure"]
+    root = model._estimator._boosters[0].dump_model()["tree_info"][0]["tree_structure"]
     assert root["internal_count"] > 0.6 * len(shop.labels["train"])  # bagging takes 80%
 
 

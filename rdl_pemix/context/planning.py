@@ -1,23 +1,25 @@
 """Choosing what a model reads of a database, and checking that a later state of it still fits."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from rdl_pemix.context.aggregates import MAX_VALUES, event_values
+from rdl_pemix.context.candidates import plan_paths
+from rdl_pemix.context.feature import PAST_LABELS
+from rdl_pemix.context.schema import Schema, TableSpec, path_name
 from rdl_pemix.data.columns import check_columns, fit_columns
 from rdl_pemix.data.kinds import KINDS, Kind
+from rdl_pemix.data.paths import KeyPath, Step, child_steps, parent_steps
 from rdl_pemix.data.tables import Database
 from rdl_pemix.errors import InputError, listed, require_known, warn
-from rdl_pemix.features.aggregates import MAX_VALUES, event_values, route_name
-from rdl_pemix.features.candidates import plan_paths
-from rdl_pemix.features.schema import Route, Schema, TableSpec
 from rdl_pemix.settings import InputSettings
 from rdl_pemix.tasks.bound_task import BoundTask
 from rdl_pemix.tasks.labels import Target
 
 Kinds = dict[str, dict[str, Kind]]
-_MAX_ROUTES = 16
+_MAX_PATHS = 16
 
 
 class Outline(NamedTuple):
@@ -58,7 +60,7 @@ def readable(database: Database, target: Target, hidden: Collection[tuple[str, s
 
 
 def fit_schema(database: Database, task: Outline, cut: int, settings: InputSettings) -> Schema:
-    """The tables, routes and column statistics for a task, from the rows known before `cut`."""
+    """The tables, paths and column statistics for a task, from the rows known before `cut`."""
     entity = task.target.entity_table
     item = task.target.item_table
     paths = plan_paths(database, entity, item, cut) if item else []
@@ -71,16 +73,18 @@ def fit_schema(database: Database, task: Outline, cut: int, settings: InputSetti
         )
     if task.target.autocomplete:  # the row being filled in is there with all of its dates
         settings = settings.model_copy(update={"hide_future_dates": False})
-    routes = _plan_routes(database, entity, settings.window_reach, past_labels and not item)
+    event_paths = _plan_event_paths(
+        database, entity, settings.window_reach, past_labels and not item
+    )
     hops = len(settings.fanouts)
     near = {name for root in (entity, item) if root for name in database.within_hops(root, hops)}
-    counted = {route.events[0] for route in routes if route.events}
+    counted = {path.end for path in event_paths} - {PAST_LABELS}
     columns = {
         name: fit_columns(table, cut, task.kinds[name], settings)
         for name, table in database.tables.items()
         if name in near | counted
     }
-    read = near | counted | {step.target for path in paths for step in path}
+    read = near | counted | {step.table for path in paths for step in path.steps}
     return Schema(
         tables={
             name: TableSpec(dated=database.tables[name].time is not None, columns=columns[name])
@@ -93,8 +97,8 @@ def fit_schema(database: Database, task: Outline, cut: int, settings: InputSetti
         hidden_keys=[(t, c) for t, c in task.hidden_columns if c in database.tables[t].spec.fkeys],
         hides_future_dates=settings.hide_future_dates,
         window=task.window,
-        routes=routes,
-        event_columns={name: found for name, found in columns.items() if name in counted},
+        event_paths=event_paths,
+        event_columns={name: columns[name] for name in columns if name in counted},
         past_labels=past_labels,
         task_features=settings.task_features,
         item_paths=paths,
@@ -102,43 +106,46 @@ def fit_schema(database: Database, task: Outline, cut: int, settings: InputSetti
     )
 
 
-def _plan_routes(database: Database, entity: str, reach: int, past_labels: bool) -> list[Route]:
-    """At reach 1, the entity's children. At 2, also those of its parents and of its partners.
-
-    A partner is the other parent of the entity's latest child, such as a driver's current team.
-    """
-    links = database.links
-    anchors: list[tuple[str, tuple[str, str] | None, str | None]] = [(entity, None, None)]
+def _plan_event_paths(
+    database: Database, entity: str, reach: int, past_labels: bool
+) -> list[KeyPath]:
+    """At reach 1, the entity's children. At 2, also those of its parents and of its partners."""
+    row = KeyPath(entity)
+    owners = [row]
     if reach > 1:
-        anchors += [(x.parent, None, x.column) for x in links if x.child == entity]
-        for down in (x for x in links if x.parent == entity and x.child != entity):
-            for up in (x for x in links if x.child == down.child and x is not down):
-                lasting = database.tables[up.parent].time is None
-                if lasting and up.parent not in [table for table, *_ in anchors]:
-                    anchors.append((up.parent, (down.child, down.column), up.column))
-    routes = [
-        Route(latest=latest, parent=parent, events=(x.child, x.column))
-        for table, latest, parent in anchors
-        for x in links
-        if x.parent == table and reach
-    ]
-    if dropped := routes[_MAX_ROUTES:]:
-        keys = [(x.child, x.column, x.parent) for x in links]
+        owners += map(row.then, parent_steps(database, entity))
+        for partner in _partners(database, entity):
+            if partner.end not in [owner.end for owner in owners]:
+                owners.append(partner)
+    paths = [owner.then(step) for owner in owners for step in child_steps(database, owner.end)]
+    paths = paths if reach else []
+    if dropped := paths[_MAX_PATHS:]:
+        links = [(link.child, link.column, link.parent) for link in database.links]
         warn(
-            f"Aggregates follow at most {_MAX_ROUTES} routes, so these have none: "
-            f"{_some([route_name(route, keys) for route in dropped])}. To make room, leave out "
+            f"Aggregates follow at most {_MAX_PATHS} routes, so these have none: "
+            f"{_some([path_name(path, links) for path in dropped])}. To make room, leave out "
             "tables or --hide foreign keys."
         )
-    routes = routes[:_MAX_ROUTES]
+    paths = paths[:_MAX_PATHS]
     if past_labels:
-        routes += [
-            Route(latest=latest, parent=parent, events=None) for _, latest, parent in anchors
-        ]
-    return routes
+        # The table of past labels has a foreign key for each kind of owner.
+        steps = (Step("all", PAST_LABELS, their_keys=(str(key),)) for key in range(len(owners)))
+        paths += map(KeyPath.then, owners, steps)
+    return paths
+
+
+def _partners(database: Database, entity: str) -> Iterator[KeyPath]:
+    """To the other, timeless parents of the entity's latest child, such as a driver's team."""
+    for down in child_steps(database, entity):
+        for up in parent_steps(database, down.table):
+            is_lasting = database.tables[up.table].time is None
+            if down.table != entity and up.key != down.key and is_lasting:
+                yield KeyPath(entity, (down._replace(kind="nearest"), up))
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + f" and {len(names) - 3} more" * (len(names) > 3)
+    shown = ", ".join(names[:3])
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
 
 
 def warn_of_gaps(database: Database, schema: Schema, target: Target) -> None:

@@ -12,19 +12,24 @@ SCORES = [0.6, 0.5, 0.7, 0.7, 0.6, 0.9]
 
 
 @pytest.fixture
-def telling(monkeypatch):
-    monkeypatch.setattr(rdl, "_TELLING_LABELS", 1)
+def stoppable(monkeypatch):
+    monkeypatch.setattr(rdl, "_LABELS_TO_STOP_BY", 1)
 
 
 @pytest.fixture
 def scripted(monkeypatch):
-    monkeypatch.setattr(rdl, "score", lambda *_, scores=iter(SCORES): next(scores))  # noqa: B008
+    scores, run = iter(SCORES), Fitting.run
+
+    def with_those_scores(fitting, epochs, validate, *rest):
+        return run(fitting, epochs, lambda _: next(scores), *rest)
+
+    monkeypatch.setattr(Fitting, "run", with_those_scores)
 
 
 @pytest.mark.parametrize(
     ("patience", "ran", "best"), [(1, 2, 1), (2, 5, 3), (3, 6, 6), (None, 6, 6)]
 )
-def test_a_network_stops_after_its_patience(shop_folder, telling, scripted, patience, ran, best):
+def test_a_network_stops_after_its_patience(shop_folder, stoppable, scripted, patience, ran, best):
     result = train_tiny(shop_folder, "rdl", epochs=6, patience=patience).result
     assert (result.val_by_epoch, result.best_epoch) == (SCORES[:ran], best)
 
@@ -33,13 +38,13 @@ def test_a_few_validation_labels_stop_nothing(shop_folder, scripted):
     assert train_tiny(shop_folder, "rdl", epochs=6, patience=1).result.val_by_epoch == SCORES
 
 
-def test_nothing_stops_under_the_frozen_protocol(shop_folder, telling, scripted):
+def test_nothing_stops_under_the_frozen_protocol(shop_folder, stoppable, scripted):
     model = train_tiny(shop_folder, "rdl", epochs=6, patience=1, protocol="frozen")
     assert model.result.val_by_epoch == SCORES
 
 
 def test_a_network_that_stopped_does_not_go_on_from_its_checkpoint(
-    shop_folder, tmp_path, monkeypatch, telling, scripted
+    shop_folder, tmp_path, monkeypatch, stoppable, scripted
 ):
     options = {"method": "rdl", "settings": TINY | {"epochs": 6, "patience": 1}}
     first = rdl_pemix.train(shop_folder, "buys", checkpoints=tmp_path, **options)
@@ -58,9 +63,9 @@ def test_a_network_that_stopped_does_not_go_on_from_its_checkpoint(
     ],
 )
 def test_beside_trees_one_network_ranks(
-    shop_folder, tmp_path, monkeypatch, telling, method, kind, ensemble, members
+    shop_folder, tmp_path, monkeypatch, stoppable, method, kind, ensemble, members
 ):
     monkeypatch.setattr(blend, "choose_share", lambda *_: 0.5)
     folder = shop_with(kind).write(tmp_path) if kind else shop_folder
-    state = train_tiny(folder, method, ensemble=ensemble)._method.state()
-    assert state.get("network/members", state.get("members")) == members
+    state = train_tiny(folder, method, ensemble=ensemble)._estimator.get_state()
+    assert state.get("network", state)["members"] == members

@@ -6,11 +6,10 @@ import pytest
 import torch
 
 import rdl_pemix
-from rdl_pemix.data.manifests import TaskManifest, read_yaml
+from rdl_pemix.context import lags, planning, positions
+from rdl_pemix.context.timeline import Timeline
 from rdl_pemix.data.tables import Table, read_database
 from rdl_pemix.datasets.opening import open_dataset
-from rdl_pemix.features import lags, planning, positions
-from rdl_pemix.features.history import History
 from rdl_pemix.models.estimators import rdl
 from rdl_pemix.models.network import sampler, tensors
 from rdl_pemix.tasks.label_sql import stays_in_window
@@ -46,7 +45,7 @@ def weights_ignore_the_future(path, method="rdl-pemix", preset="default"):
         model = train_tiny(
             folder, method, preset=preset, epochs=2, keep_best_epoch=False, fanouts=(4, 3)
         )
-        states.append(model._method.networks.state_dict())
+        states.append(model._estimator.networks.state_dict())
     return all(
         a.shape == states[1][name].shape and torch.allclose(a, states[1][name], atol=1e-6, rtol=0)
         for name, a in states[0].items()
@@ -64,7 +63,7 @@ def predictions_ignore_the_future(path, day, method="rdl-pemix", entity="users")
         before, method, fanouts=(4, 3), **{"leaf_rows": 3} if method == "lightgbm" else {}
     )
     if method != "lightgbm":
-        randomise(model._method.networks)
+        randomise(model._estimator.networks)
     after = with_another_future(shop(), days(day)).write(path / "b")
     a, b = (model.predict(f, at=days(day)).set_index("user").label for f in (before, after))
     assert a.std() > 1e-3
@@ -98,7 +97,7 @@ def test_during_an_outage_later_rows_change_no_prediction(tmp_path, method, day)
 
     before = shop().write(tmp_path / "a")
     model = train_tiny(before, method, fanouts=(4, 3))
-    randomise(model._method.networks)
+    randomise(model._estimator.networks)
     after = with_another_future(shop(), days(day)).write(tmp_path / "b")
     with pytest.warns(rdl_pemix.DataWarning, match="[Ff]illed"):
         a, b = (model.predict(folder, at=days(day)).label for folder in (before, after))
@@ -108,7 +107,7 @@ def test_during_an_outage_later_rows_change_no_prediction(tmp_path, method, day)
 def test_rows_after_the_cut_change_no_context_mixture(tmp_path):
     shops = make_shop(), with_another_future(make_shop(), VAL)
     folders = (shop.without_sql().write(tmp_path / str(i)) for i, shop in enumerate(shops))
-    a, b = (prepare_shop(f, fill="context").inputs.basis.repair.filler.mixtures for f in folders)
+    a, b = (prepare_shop(f, fill="context").preprocessor.repair.filler.mixtures for f in folders)
     assert list(a) == list(b) and len(a) > 2
     for name in a:
         np.testing.assert_allclose(a[name].loadings, b[name].loadings, atol=1e-6)
@@ -120,7 +119,7 @@ def test_rows_after_the_cut_change_no_tree(tmp_path):
     for name, shop in ("a", make_shop()), ("b", with_another_future(make_shop(), VAL)):
         shop.labels["val"] = shop.labels["val"].query("timestamp == @VAL")
         model = train_tiny(shop.without_sql().write(tmp_path / name), "lightgbm", leaf_rows=3)
-        trees.append(model._method.state()["trees/0"].tobytes())
+        trees.append(model._estimator.state()["trees/0"].tobytes())
     assert trees[0] == trees[1] and b"split_feature=" in trees[0]
 
 
@@ -208,7 +207,7 @@ def test_only_a_bounded_query_runs_on_the_whole_database(tmp_path, shop, task, o
         options = {"where": "price > 3", "entity_where": "age>20", "active_days": 30}
         options |= {"predict": "sum", "column": "amount", "threshold": 5}
         rdl_pemix.define_task(tmp_path, task, entity="users", events="orders", days=10, **options)
-    manifest = read_yaml(folder.find_task(task) / "manifest.yaml", TaskManifest)
+    manifest = folder.find_task(task).manifest
     manifest.sql = manifest.sql.replace(old, new)
     assert stays_in_window(manifest, read_database(folder)) == is_proved
 
@@ -248,11 +247,11 @@ def test_rows_of_the_test_period_change_no_blend_weight_calibration_or_interval(
     for name, shop in ("a", shop_with(kind)), ("b", with_another_future(shop_with(kind), since)):
         models.append(train_tiny(shop.write(tmp_path / name), "blend", leaf_rows=3))
     a, b = (model._spec for model in models)
-    assert a.result.test_rolling != b.result.test_rolling and (a.calibration or a.errors)
-    assert (a.result.weights, a.calibration, a.errors) == (
+    assert a.result.test_rolling != b.result.test_rolling and (a.calibration or a.intervals)
+    assert (a.result.weights, a.calibration, a.intervals) == (
         b.result.weights,
         b.calibration,
-        b.errors,
+        b.intervals,
     )
     pd.testing.assert_frame_equal(*(model.predict(tmp_path / "a") for model in models))
 
@@ -295,8 +294,8 @@ def test_planted_em_on_all_rows_is_caught(tmp_path, monkeypatch):
 
 
 def test_a_planted_view_of_the_same_second_is_caught(tmp_path, monkeypatch):
-    honest = sampler._Children.visible
-    monkeypatch.setattr(sampler._Children, "visible", lambda c, n, at: honest(c, n, at + 1))
+    honest = sampler._visible_children
+    monkeypatch.setattr(sampler, "_visible_children", lambda t, n, at: honest(t, n, at + 1))
     assert not predictions_ignore_the_future(tmp_path, 66, "rdl")
 
 
@@ -310,8 +309,8 @@ def test_a_planted_position_from_later_links_is_caught(tmp_path, monkeypatch):
 
 
 def test_planted_aggregates_of_the_same_second_are_caught(tmp_path, monkeypatch):
-    honest = History.until
-    monkeypatch.setattr(History, "until", lambda h, owners, at: honest(h, owners, at + 1))
+    honest = Timeline.visible
+    monkeypatch.setattr(Timeline, "visible", lambda t, groups, at: honest(t, groups, at + 1))
     assert not predictions_ignore_the_future(tmp_path, 66, "rdl")
 
 
@@ -319,7 +318,7 @@ def test_planted_aggregates_of_the_same_second_are_caught(tmp_path, monkeypatch)
 def test_other_task_types_ignore_the_future(tmp_path, kind):
     before = shop_with(kind).write(tmp_path / "a")
     model = train_tiny(before, fanouts=(4, 3), past_labels=True)
-    randomise(model._method.networks)
+    randomise(model._estimator.networks)
     since = days(66) + pd.Timedelta(seconds=int(kind == "fill-number"))  # it reads its own row
     after = with_another_future(shop_with(kind), since).write(tmp_path / "b")
     options = {"at": days(66), "probabilities": kind.startswith("multi")}
@@ -330,7 +329,7 @@ def test_other_task_types_ignore_the_future(tmp_path, kind):
 def test_a_recommenders_weights_ignore_the_future(tmp_path):
     shops = shop_with("recommendation"), shop_with("recommendation")
     with_another_future(shops[1], VAL + pd.Timedelta(seconds=1))
-    a, b = (train_tiny(s.write(tmp_path / str(i)))._method.networks for i, s in enumerate(shops))
+    a, b = (train_tiny(s.write(tmp_path / str(i)))._estimator.networks for i, s in enumerate(shops))
     torch.testing.assert_close(a.state_dict(), b.state_dict(), atol=1e-6, rtol=0)
 
 
@@ -338,7 +337,7 @@ def test_a_refit_moves_the_cut_to_the_tests(tmp_path):
     def weights(name, shop):
         folder = shop.without_sql().write(tmp_path / name)
         model = train_tiny(folder, refit=True, past_labels=True, epochs=2, keep_best_epoch=False)
-        return torch.cat([weight.flatten() for weight in model._method.networks.parameters()])
+        return torch.cat([weight.flatten() for weight in model._estimator.networks.parameters()])
 
     plain, flipped = weights("a", make_shop()), make_shop()
     flipped.labels["val"]["label"] = 1 - flipped.labels["val"].label
@@ -346,9 +345,10 @@ def test_a_refit_moves_the_cut_to_the_tests(tmp_path):
     assert not torch.allclose(plain, weights("c", flipped), atol=1e-6)
 
 
-def test_a_past_label_is_read_only_after_its_window_has_closed(tmp_path, shop, shop_folder):
+def test_a_past_label_is_read_only_after_its_window_has_closed(tmp_path, shop):
+    shop_folder = shop.without_sql().write(tmp_path / "as it was")
     model = train_tiny(shop_folder, past_labels=True)
-    train = shop.without_sql().labels["train"]
+    train = shop.labels["train"]
     train["label"] = train.label.mask(train.timestamp == days(30), 1 - train.label)
     changed = shop.write(tmp_path)
 

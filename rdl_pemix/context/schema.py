@@ -2,14 +2,17 @@
 
 from typing import NamedTuple
 
+from rdl_pemix.context.feature import PAST_LABELS
 from rdl_pemix.data.columns import Column
 from rdl_pemix.data.kinds import Kind
-from rdl_pemix.data.manifests import Strict, TaskManifest
+from rdl_pemix.data.manifests import TaskManifest
+from rdl_pemix.data.paths import KeyPath
+from rdl_pemix.storage import Strict
 from rdl_pemix.tasks.labels import Coding
 
 
 class Relation(NamedTuple):
-    """One direction of a foreign key. Messages flow from source to target."""
+    """One type of edge: a direction of a foreign key. Messages flow from source to target."""
 
     source: str
     column: str
@@ -27,22 +30,6 @@ class TableSpec(Strict):
     columns: list[Column]
 
 
-class Route(Strict):
-    """From the entity, through its `latest` child and to a `parent` if given, to some events."""
-
-    latest: tuple[str, str] | None  # a table and its foreign key
-    parent: str | None  # a foreign key
-    events: tuple[str, str] | None  # None for past labels
-
-
-class Feature(Strict):
-    """One number that a method reads for each example, and where it comes from."""
-
-    name: str
-    table: str | None  # None for past labels and the season
-    column: str | None = None  # None for a count or an age
-
-
 class LabelQuery(Strict):
     """All that is needed to make a forecast's labels at any time."""
 
@@ -57,10 +44,10 @@ class Schema(Strict):
     hidden_keys: list[tuple[str, str]] = []  # foreign keys that the task removes
     hides_future_dates: bool = False
     window: int  # seconds
-    routes: list[Route]
+    event_paths: list[KeyPath]  # from the entity to the rows that are aggregated
     event_columns: dict[str, list[Column]]
     past_labels: bool
-    item_paths: list[list[Relation]]
+    item_paths: list[KeyPath]  # from the entity to the items of a recommendation
     candidates: int
     task_features: bool = False
     label_query: LabelQuery | None = None  # for the lagged labels among those
@@ -73,11 +60,29 @@ class Schema(Strict):
     @property
     def kinds(self) -> dict[str, dict[str, Kind]]:
         return {
-            name: {c.name: c.kind for c in found if not c.spread}
-            for name, found in self.columns.items()
+            table: {column.name: column.kind for column in columns if not column.spread}
+            for table, columns in self.columns.items()
         }
 
     @property
     def relations(self) -> list[Relation]:
         inner = (link for link in self.links if {link[0], link[2]} <= self.tables.keys())
         return [relation for link in inner for relation in relations_of(*link)]
+
+
+def path_name(path: KeyPath, links: list[tuple[str, str, str]]) -> str:
+    """Such as "latest results > team > standings". Children that have several of the `links` to
+    the same parent are followed by the key's name."""
+    words = []
+    table = path.start
+    for step in path.steps:
+        if step.kind == "parent":
+            words.append(step.key)
+        elif step.table == PAST_LABELS:
+            words.append("past labels")
+        else:
+            is_alone = sum((child, parent) == (step.table, table) for child, _, parent in links) < 2
+            children = step.table if is_alone else f"{step.table} ({step.key})"
+            words.append(f"latest {children}" if step.kind == "nearest" else children)
+        table = step.table
+    return " > ".join(words)

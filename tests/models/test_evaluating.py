@@ -202,7 +202,7 @@ def test_a_refit_can_be_followed_by_a_final_fit(shop_folder):
 
 def test_a_model_that_loses_to_a_rule_is_warned_of(folder):
     with pytest.warns(rdl_pemix.DataWarning, match="does not beat the baseline 'constant'"):
-        rdl_pemix.train(folder, "spend", method="tests.relational.test_evaluating:Wild")
+        rdl_pemix.train(folder, "spend", method="tests.models.test_evaluating:Wild")
 
 
 class Wild:

@@ -9,7 +9,7 @@ import rdl_pemix
 from rdl_pemix.models.calibration import Calibration, ConformalIntervals
 from rdl_pemix.models.estimators.blend import choose_share
 from rdl_pemix.tasks.labels import Labels
-from rdl_pemix.tasks.task_types import Output
+from rdl_pemix.tasks.task_types import Binary, Multiclass, Regression
 from tests.shop import make_shop, prepare
 
 
@@ -28,13 +28,13 @@ def test_a_small_split_leaves_equal_parts_even_and_a_large_one_drops_a_bad_part(
 
 
 def test_calibration_recovers_the_true_chances_and_few_labels_change_little():
-    rng, output = np.random.default_rng(0), Output(task_type="binary_classification")
+    rng, output = np.random.default_rng(0), Binary(name="binary_classification")
     logits = rng.normal(size=20_000)
     labels, found = rng.random(len(logits)) < expit(logits), expit(3 * logits + 1)
     assert np.abs(Calibration.fit(output, labels, found).apply(found) - expit(logits)).max() < 0.02
     assert np.abs(Calibration.fit(output, labels[:3], found[:3]).apply(found) - found).mean() < 0.1
 
-    output = Output(task_type="multiclass_classification", prior=[1 / 3] * 3)
+    output = Multiclass(name="multiclass_classification", prior=[1 / 3] * 3)
     logits = rng.normal(size=(20_000, 3))
     labels, found = (logits + rng.gumbel(size=logits.shape)).argmax(1), softmax(3 * logits, 1)
     fitted = Calibration.fit(output, labels, found).apply(found)
@@ -44,24 +44,24 @@ def test_calibration_recovers_the_true_chances_and_few_labels_change_little():
 def test_timid_but_right_probabilities_become_sure():
     labels = np.arange(200) % 6 == 0
     found = np.where(labels, 0.27, 0.15)
-    fitted = Calibration.fit(Output(task_type="binary_classification"), labels, found).apply(found)
+    fitted = Calibration.fit(Binary(name="binary_classification"), labels, found).apply(found)
     assert np.abs(fitted - labels).max() < 0.1
 
 
 def test_rare_native_nulls_stay_null_after_the_cut(tmp_path):
     shop = make_shop(users=400, orders=2000, nulls=0)
     shop.tables["orders"].loc[::100, "amount"] = None
-    inputs = prepare(shop.write(tmp_path), fill="context").inputs
-    assert inputs.data.database.tables["orders"].column("amount").null_count == 20
+    train = prepare(shop.write(tmp_path), fill="context").train
+    assert train.database.tables["orders"].column("amount").null_count == 20
 
 
 def test_intervals_cover_small_and_large_predictions_alike():
     rng = np.random.default_rng(0)
     found = rng.lognormal(size=(2, 10_000))
     labels = found * rng.lognormal(sigma=0.5, size=found.shape)
-    low, high = ConformalIntervals.fit(
-        Output(task_type="regression"), labels[0], found[0]
-    ).interval(found[1], 0.9)
+    low, high = ConformalIntervals.fit(Regression(name="regression"), labels[0], found[0]).interval(
+        found[1], 0.9
+    )
     inside = (labels[1] >= low) & (labels[1] <= high)
     assert all(0.87 < inside[part].mean() < 0.93 for part in (found[1] < 0.5, found[1] > 2))
 

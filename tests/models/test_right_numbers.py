@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 import rdl_pemix
 from rdl_pemix.models.calibration import ConformalIntervals
-from rdl_pemix.tasks.task_types import Output
+from rdl_pemix.tasks.task_types import Regression
 from tests.shop import TEST, TINY, days, make_shop, train_tiny
 from tests.shop_tasks import shop_with
 
@@ -64,7 +64,7 @@ def test_an_interval_holds_for_a_rare_prediction_beside_many_equal_ones():
     covered = []
     for _ in range(20):
         labels = predictions + rng.normal(size=1000)
-        errors = ConformalIntervals.fit(Output(task_type="regression"), labels, predictions)
+        errors = ConformalIntervals.fit(Regression(name="regression"), labels, predictions)
         low, high = errors.interval(np.ones(1), 0.99)
         new = 1 + rng.normal(size=1000)
         covered.append(((low <= new) & (new <= high)).mean())

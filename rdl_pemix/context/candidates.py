@@ -10,11 +10,14 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from rdl_pemix.context.aggregates import WINDOWS, log_days
+from rdl_pemix.context.engine import Context
+from rdl_pemix.context.feature import span_name
+from rdl_pemix.context.schema import Schema
+from rdl_pemix.data.paths import KeyPath, Step, steps_from, walks
 from rdl_pemix.data.tables import Database
 from rdl_pemix.data.times import ALWAYS
-from rdl_pemix.data.visibility import Queries, count_visible, is_visible
-from rdl_pemix.features.aggregates import WINDOWS, log_days, span_name
-from rdl_pemix.features.schema import Feature, Relation, Schema, relations_of
+from rdl_pemix.data.visibility import Queries, at_any_time, count_visible, is_visible
 
 _MAX_LINKS = 4
 _MAX_PATHS = 4
@@ -44,64 +47,50 @@ def in_time_order(entities: np.ndarray, items: np.ndarray, times: np.ndarray) ->
     return Interactions(entities[order], items[order], times[order])
 
 
-def plan_paths(database: Database, entity: str, item: str, cut: int) -> list[list[Relation]]:
+def plan_paths(database: Database, entity: str, item: str, cut: int) -> list[KeyPath]:
     """The shortest paths, less those that hubs would blow up. Judged on rows before `cut`."""
-    relations = [r for x in database.links for r in relations_of(x.child, x.column, x.parent)]
     known = {name: is_visible(table.known_from, cut) for name, table in database.tables.items()}
     limit = _MAX_PAIRS_A_ROW * sum(rows.sum() for rows in known.values())
+    chains = {KeyPath(entity): known[entity].astype(float)}  # how many end in each row
 
-    def extend(path: list[Relation], chains: np.ndarray) -> Iterator[tuple[list[Relation], float]]:
-        visited = [entity, *(step.target for step in path)]
-        for step in (r for r in relations if r.source == visited[-1]):
-            undoes = bool(path) and step == _reversed(path[-1])
-            if undoes or (step.target in visited and step.target != item):
+    def onward(path: KeyPath) -> Iterator[Step]:
+        if path.steps and path.end == item:
+            return
+        visited = [entity, *(step.table for step in path.steps)]
+        for step in steps_from(database, path.end):
+            if _undoes(step, path) or (step.table in visited and step.table != item):
                 continue
-            parents = _parent_rows(database, step)
-            if step.from_parent:
-                reached = np.append(chains, 0)[parents]
+            if step.kind == "parent":
+                parents = database.link(path.end, step.key).parent_rows
+                reached = np.bincount(parents + 1, chains[path], len(known[step.table]) + 1)[1:]
             else:
-                reached = np.bincount(parents + 1, chains, len(known[step.target]) + 1)[1:]
-            reached = reached * known[step.target]
-            if not 0 < reached.sum() <= limit:
-                continue
-            if step.target == item:
-                yield [*path, step], reached.sum()
-            elif len(path) + 1 < _MAX_LINKS:
-                yield from extend([*path, step], reached)
+                parents = database.link(step.table, step.key).parent_rows
+                reached = np.append(chains[path], 0)[parents]
+            reached = reached * known[step.table]
+            if 0 < reached.sum() <= limit:
+                chains[path.then(step)] = reached
+                yield step
+                del chains[path.then(step)]
 
-    found = sorted(extend([], known[entity].astype(float)), key=lambda p: (len(p[0]), -p[1]))
-    return [path for path, _ in found[:_MAX_PATHS]]
-
-
-def follow(database: Database, path: list[Relation]) -> Interactions:
-    """Every chain of rows along a path."""
-    entities = rows = np.arange(len(database.tables[path[0].source]))
-    times = database.tables[path[0].source].known_from
-    for step in path:
-        parents = _parent_rows(database, step)
-        if step.from_parent:
-            children = np.argsort(parents, kind="stable")
-            start = np.searchsorted(parents[children], rows)
-            counts = np.searchsorted(parents[children], rows, side="right") - start
-            kept = np.repeat(np.arange(len(rows)), counts)
-            rows = children[np.arange(len(kept)) + (start - counts.cumsum() + counts)[kept]]
-        else:
-            kept = np.flatnonzero(parents[rows] >= 0)
-            rows = parents[rows[kept]]
-        entities = entities[kept]
-        times = np.maximum(times[kept], database.tables[step.target].known_from[rows])
-    return in_time_order(entities, rows, times)
+    paths = walks(KeyPath(entity), _MAX_LINKS, onward)
+    sizes = {path: chains[path].sum() for path in paths if path.end == item}
+    return sorted(sizes, key=lambda path: (len(path.steps), -sizes[path]))[:_MAX_PATHS]
 
 
-def _reversed(step: Relation) -> Relation:
-    return Relation(step.target, step.column, step.source, not step.from_parent)
+def _undoes(step: Step, path: KeyPath) -> bool:
+    if not path.steps or step.table != path.but_last.end:
+        return False
+    return step.key == path.steps[-1].key and step.kind != path.steps[-1].kind
 
 
-def _parent_rows(database: Database, step: Relation) -> np.ndarray:
-    child = step.target if step.from_parent else step.source
-    return next(
-        x for x in database.links if (x.child, x.column) == (child, step.column)
-    ).parent_rows
+def _interactions(database: Database, path: KeyPath) -> Interactions:
+    times = database.tables[path.start].known_from
+    everyone = at_any_time(np.arange(len(times)), times)
+    entities, *rows = Context(database).chains(path, everyone)
+    times = times[entities]
+    for step, reached in zip(path.steps, rows, strict=True):
+        times = np.maximum(times, database.tables[step.table].known_from[reached])
+    return in_time_order(entities, rows[-1], times)
 
 
 class Candidates:
@@ -109,7 +98,7 @@ class Candidates:
         entities = database.tables[entity]
         self._items = database.tables[item]
         self._spans = [schema.window * multiple for multiple in WINDOWS]
-        self._paths = [follow(database, path) for path in schema.item_paths]
+        self._paths = [_interactions(database, path) for path in schema.item_paths]
         self._shape = len(entities), len(self._items)
         # Ties go to the newer row, whatever the order of the files.
         self._entity_ranks, self._item_ranks = (
@@ -117,20 +106,20 @@ class Candidates:
         )
 
     def compute(
-        self, asked: Queries, past: Interactions | None, count: int
+        self, queries: Queries, past: Interactions | None, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """[questions, count] items, padded with -1, and [questions, count, features]."""
+        """[queries, count] items, padded with -1, and [queries, count, features]."""
         paths = self._paths + ([] if past is None else [past])
-        items = np.full((len(asked.rows), count), -1)
+        items = np.full((len(queries.rows), count), -1)
         features = np.zeros((*items.shape, _pair_width(len(paths))), np.float16)
-        moments, group = np.unique(np.stack(asked[1:], 1), axis=0, return_inverse=True)
+        moments, group = np.unique(np.stack(queries[1:], 1), axis=0, return_inverse=True)
         for number, (time, horizon) in enumerate(moments):
             at = np.flatnonzero(group.ravel() == number)
-            entities, slots = np.unique(asked.rows[at], return_inverse=True)
+            entities, slots = np.unique(queries.rows[at], return_inverse=True)
             visible = [path.visible(horizon) for path in paths]
-            found = self._at(entities, visible, time, horizon, count)
-            items[at] = found[0][slots]
-            features[at] = found[1][slots]
+            their_items, their_features = self._at(entities, visible, time, horizon, count)
+            items[at] = their_items[slots]
+            features[at] = their_features[slots]
         return items, features
 
     def _at(
@@ -153,10 +142,10 @@ class Candidates:
         columns = items.ravel().clip(0)
         features = [np.log1p(related[rows, columns])[:, None]]
         for path, of_items in zip(paths, popularity, strict=True):
-            own = Interactions(*(part[np.isin(path.entities, entities)] for part in path))
-            tallies = [self._counts(own.since(start)) for start in self._starts(time)]
+            met = Interactions(*(part[np.isin(path.entities, entities)] for part in path))
+            tallies = [self._counts(met.since(start)) for start in self._starts(time)]
             cells = [np.log1p(tally[entities[rows], columns]) for tally in tallies]
-            cells.append(self._freshness(own, time)[entities[rows], columns])
+            cells.append(self._freshness(met, time)[entities[rows], columns])
             features += [np.stack(cells, 1), of_items[columns]]
         return items, np.concatenate(features, 1).reshape(*items.shape, -1)
 
@@ -209,20 +198,21 @@ class Candidates:
         return items
 
 
-def pair_features(schema: Schema, item: str) -> list[Feature]:
-    """The names of the features that `Candidates.compute` gives for an entity and an item."""
+def pair_names(schema: Schema) -> list[str]:
+    """Of the features that `Candidates.compute` gives for an entity and an item."""
     spans = [f"last {span_name(schema.window * multiple)}" for multiple in WINDOWS]
     measures = [*(f"log count, {span}" for span in [*spans, "all time"]), "recency"]
-    ways: list[tuple[str, str | None]] = [
-        (" > ".join(f"{step.target} ({step.column})" for step in path), path[0].target)
+    ways = [
+        " > ".join(f"{step.table} ({step.key})" for step in path.steps)
         for path in schema.item_paths
     ]
-    ways += [("past labels", None)] * schema.past_labels
+    if schema.past_labels:
+        ways.append("past labels")
     return [
-        Feature(name="pair: log count of related items", table=item),
+        "pair: log count of related items",
         *(
-            Feature(name=f"{whose} via {way}: {measure}", table=table)
-            for way, table in ways
+            f"{whose} via {way}: {measure}"
+            for way in ways
             for whose in ("pair", "item")
             for measure in measures
         ),
