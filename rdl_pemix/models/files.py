@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from rdl_pemix.access import Access
+from rdl_pemix.context.feature import PAST_LABELS, Feature
 from rdl_pemix.errors import InputError
 from rdl_pemix.migrations.models import from_earlier_format
 from rdl_pemix.models.spec import ModelSpec
@@ -16,7 +17,7 @@ _ARRAYS = "model.safetensors"
 
 class StoredModel(ModelSpec):
     format_version: int = FORMAT_VERSION
-    features: list[str] = []  # for readers; they follow from the preprocessor
+    features: list[dict[str, str | None]] = []  # for readers; they follow from the preprocessor
     state: State  # of the estimator
     first_fit: "StoredModel | None" = None  # of a final model: the fit that was scored
 
@@ -27,10 +28,17 @@ class StoredModel(ModelSpec):
             *map(preprocessor.name_of, preprocessor.example_features),
             *map(preprocessor.item_name_of, preprocessor.candidate_features),
         ]
-        return cls(**dict(spec), features=names, state=state, first_fit=first_fit)
+        features = list(map(_described, names, preprocessor.features))
+        return cls(**dict(spec), features=features, state=state, first_fit=first_fit)
 
     def spec(self) -> ModelSpec:
         return ModelSpec(**{name: getattr(self, name) for name in ModelSpec.model_fields})
+
+
+def _described(name: str, feature: Feature | str) -> dict[str, str | None]:
+    if isinstance(feature, str) or feature.table == PAST_LABELS:
+        return {"name": name, "table": None, "column": None}
+    return {"name": name, "table": feature.table, "column": feature.column}
 
 
 def write_model(path: str | Path, overwrite: bool, model: StoredModel, access: Access) -> None:
