@@ -29,23 +29,21 @@ def make_record(
     for name, fitted in model.tables.items():
         table = database.tables[name]
         for column, fills in filled[name].items():
-            about = {"table": name, "column": column, "kind": fills.column.kind}
-            shape = _distribution(
-                fills.column, fills.column.encode(table.column(column), column), fills.values
-            )
+            cells = fills.column.encode(table.column(column), column)
             columns.append(
-                about
-                | {"filled": len(fills.rows)}
-                | _how(fitted.models[column])
-                | {"distribution": shape}
+                {
+                    "table": name,
+                    "column": column,
+                    "kind": fills.column.kind,
+                    "filled": len(fills.rows),
+                    **_method_and_scores(fitted.models[column]),
+                    "distribution": _distribution(fills.column, cells, fills.values),
+                }
             )
         for column, rule in fitted.rules.items():
-            left = ruled_out(database, name, rule, model.past_only) & null_mask(
-                table.column(column)
-            )
-            rules.append(
-                {"table": name, "column": column, "rule": str(rule), "rows": int(left.sum())}
-            )
+            inapplicable = ruled_out(database, name, rule, model.past_only)
+            rows = int((inapplicable & null_mask(table.column(column))).sum())
+            rules.append({"table": name, "column": column, "rule": str(rule), "rows": rows})
         skipped += [
             {"table": name, "column": column, "reason": reason}
             for column, reason in fitted.skipped.items()
@@ -61,7 +59,31 @@ def make_record(
     }
 
 
-def _how(fitted: ColumnModel) -> dict[str, Any]:
+def uncertainty_table(table: Table, filled: dict[str, Fills]) -> pd.DataFrame:
+    """A row for each filled cell: a number and its 90% interval, or a category and its chance."""
+    types = {
+        "row": "int64",
+        "column": "str",
+        "number": "float64",
+        "low": "float64",
+        "high": "float64",
+        "category": "object",
+        "probability": "float64",
+    }
+    frames = []
+    for name, fills in filled.items():
+        estimates = {"number": fills.values, "low": fills.low, "high": fills.high}
+        if fills.column.kind == "categorical":
+            estimates = {"category": fills.spelt(), "probability": 1 - fills.uncertainty}
+        frames.append(pd.DataFrame({"row": fills.rows, "column": name} | estimates))
+    cells = pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+    cells = cells.reindex(columns=list(types)).astype(types)
+    if table.ids is not None and table.ids.num_columns == 1:
+        cells.insert(1, "key", table.ids.column(0).take(cells["row"].to_numpy()).to_pandas())
+    return cells
+
+
+def _method_and_scores(fitted: ColumnModel) -> dict[str, Any]:
     left_out = set() if isinstance(fitted.model, NumberModel) else {"mae", "baseline_mae"}
     return fitted.scores.model_dump(exclude=left_out) | {"method": fitted.model.method}
 
@@ -72,37 +94,17 @@ def _distribution(column: Column, cells: np.ndarray, fills: np.ndarray) -> dict[
     if column.kind == "categorical":
         shown = min(len(column.vocabulary), _CATEGORIES)
         counts = {
-            n: np.bincount(v.clip(max=shown).astype(int), minlength=shown + 1)
-            for n, v in both.items()
+            name: np.bincount(values.clip(max=shown).astype(int), minlength=shown + 1).tolist()
+            for name, values in both.items()
         }
-        return {"labels": column.vocabulary[:shown]} | {n: c.tolist() for n, c in counts.items()}
+        return {"labels": column.vocabulary[:shown]} | counts
     low, high = np.quantile(np.concatenate(list(both.values())), [0.005, 0.995], method="nearest")
     edges = np.linspace(low, max(high, low + max(abs(low) * 1e-6, 1e-9)), _BINS + 1)
     if column.domain.precision == 0:
         width = np.ceil((high - low + 1) / _BINS)  # as many whole numbers in every bin
         edges = low - 0.5 + width * np.arange(np.ceil((high - low + 1) / width) + 1)
-    counts = {n: np.histogram(v.clip(low, high), edges)[0] for n, v in both.items()}
-    return {"edges": edges.tolist()} | {n: c.tolist() for n, c in counts.items()}
-
-
-def uncertainty_table(table: Table, filled: dict[str, Fills]) -> pd.DataFrame:
-    """A row for each filled cell: a number and its 90% interval, or a category and its chance."""
-    types = {
-        "row": "int64",
-        "column": "str",
-        "number": "float64",
-        "low": "float64",
-        "high": "float64",
+    counts = {
+        name: np.histogram(values.clip(low, high), edges)[0].tolist()
+        for name, values in both.items()
     }
-    types |= {"category": "object", "probability": "float64"}
-    parts = []
-    for name, fills in filled.items():
-        own = {"number": fills.values, "low": fills.low, "high": fills.high}
-        if fills.column.kind == "categorical":
-            own = {"category": fills.spelt(), "probability": 1 - fills.uncertainty}
-        parts.append(pd.DataFrame({"row": fills.rows, "column": name} | own))
-    found = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
-    found = found.reindex(columns=list(types)).astype(types)
-    if table.ids is not None and table.ids.num_columns == 1:
-        found.insert(1, "key", table.ids.column(0).take(found["row"].to_numpy()).to_pandas())
-    return found
+    return {"edges": edges.tolist()} | counts

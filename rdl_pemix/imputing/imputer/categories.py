@@ -30,9 +30,8 @@ class Predictors(NamedTuple):
     windows: Sequence[Neighbours]
 
     def select(self, rows: np.ndarray) -> "Predictors":
-        return Predictors(
-            self.x[rows], [Neighbours(*(part[rows] for part in w)) for w in self.windows]
-        )
+        windows = [Neighbours(*(array[rows] for array in window)) for window in self.windows]
+        return Predictors(self.x[rows], windows)
 
 
 class Chances(NamedTuple):
@@ -43,6 +42,8 @@ class Chances(NamedTuple):
 
 
 class CategoryModel(Stored):
+    """Gives a cell's likeliest categories, and the chance of each."""
+
     method: Literal["trees", "mixture", "mode"] = "mode"
     shares: Array  # of each code
     mixture: RankMixture | None = None
@@ -58,14 +59,15 @@ class CategoryModel(Stored):
         Returns the model, and its estimates of the cells to score, made before it saw them.
         """
         train, choose, score = parts
-        model = plain = cls(shares=_shares(y[train], codes))
+        plain = cls(shares=_shares(y[train], codes))
+        model = plain
         if len(train) >= _FEWEST_TRAINED and codes > 1 and (cells.x.shape[1] or cells.windows):
-            own = (cells.select(train), y[train])
+            training = (cells.select(train), y[train])
             check = (cells.select(choose), y[choose])
             options = [
                 plain,
-                plain._with_mixture(*own, hints),
-                plain._with_trees(*own, hints, check),
+                plain._with_mixture(*training, hints),
+                plain._with_trees(*training, hints, check),
             ]
             wrong = [1.0 * (m.estimate(check[0]).codes[:, 0] != check[1]) for m in options]
             best = 1 if wrong[1].mean() < wrong[2].mean() else 2
@@ -76,8 +78,8 @@ class CategoryModel(Stored):
             mode = plain.estimate(cells.select(score)).codes
             return model, Chances(mode, model.estimate(cells.select(score)).chances)
         held = np.concatenate([choose, score])
-        found = model.estimate(cells.select(held))
-        model.calibration = _calibration(found.chances[:, 0], found.codes[:, 0] == y[held])
+        estimates = model.estimate(cells.select(held))
+        model.calibration = _calibration(estimates.chances[:, 0], estimates.codes[:, 0] == y[held])
         scored = model.estimate(cells.select(score))
         if model.trees and len(y) < _REFIT_BELOW:
             model = model._with_trees(cells, y, hints, None)
@@ -87,7 +89,8 @@ class CategoryModel(Stored):
         """The candidates for each of `cells`, and their chances."""
         count = len(cells.x)
         commonest = self._commonest()
-        codes, chances = (np.tile(part, (count, 1)) for part in (commonest, self.shares[commonest]))
+        codes = np.tile(commonest, (count, 1))
+        chances = np.tile(self.shares[commonest], (count, 1))
         if self.method == "mode" or not count:
             return Chances(codes, chances)
         if self.trees:
@@ -102,20 +105,21 @@ class CategoryModel(Stored):
         least = 0 if len(self.shares) <= _CANDIDATES else 1
         chances /= chances.sum(1, keepdims=True).clip(least)
         order = np.argsort(-chances, 1, kind="stable")
-        codes, chances = (np.take_along_axis(part, order, 1) for part in (codes, chances))
+        codes = np.take_along_axis(codes, order, 1)
+        chances = np.take_along_axis(chances, order, 1)
         best = expit(self.calibration[0] * logit(chances[:, :1]) + self.calibration[1])
         return Chances(codes, np.hstack([best, chances[:, 1:] * (1 - best) / (1 - chances[:, :1])]))
 
-    def draw(self, found: Chances, rng: np.random.Generator) -> np.ndarray:
+    def draw(self, estimates: Chances, rng: np.random.Generator) -> np.ndarray:
         """One code for each cell, at random by its chances."""
-        count = len(found.codes)
+        count = len(estimates.codes)
         others = self.shares.copy()
         if self.method == "mode":
             return rng.choice(len(others), count, p=others / others.sum())
         others[self._commonest()] *= 1e-6  # these were mostly candidates already
-        picks = (found.chances.cumsum(1) < rng.random((count, 1))).sum(1)
+        picks = (estimates.chances.cumsum(1) < rng.random((count, 1))).sum(1)
         rest = rng.choice(len(others), count, p=others / others.sum())
-        return np.column_stack([found.codes, rest])[np.arange(count), picks]
+        return np.column_stack([estimates.codes, rest])[np.arange(count), picks]
 
     def _commonest(self) -> np.ndarray:
         return np.argsort(-self.shares, kind="stable")[:_CANDIDATES]
@@ -155,16 +159,19 @@ class CategoryModel(Stored):
     def _pairs(self, cells: Predictors) -> tuple[np.ndarray, np.ndarray]:
         """[cells, candidates] of codes, and a row of features for each of those in turn."""
         codes = self._candidates(cells)
-        parts = [codes, self.shares[codes]]
+        columns = [codes, self.shares[codes]]
         for near in cells.windows:
             same = near.values[:, None] == codes[..., None, None]
             count = (~np.isnan(near.values)).sum((1, 2))[:, None]
             closeness = 0.5 ** np.arange(near.values.shape[2])
             unknown = np.where(count, 0, np.nan)
-            parts += [same.sum((2, 3)) / count.clip(1) + unknown, same.sum(2) @ closeness + unknown]
-            parts += [count, np.fmin(*near.distances.T)[:, None]]
-        own = np.stack(np.broadcast_arrays(*parts), 2).reshape(codes.size, -1)
-        return codes, np.hstack([np.repeat(cells.x, codes.shape[1], 0), own])
+            columns += [
+                same.sum((2, 3)) / count.clip(1) + unknown,
+                same.sum(2) @ closeness + unknown,
+            ]
+            columns += [count, np.fmin(*near.distances.T)[:, None]]
+        of_candidates = np.stack(np.broadcast_arrays(*columns), 2).reshape(codes.size, -1)
+        return codes, np.hstack([np.repeat(cells.x, codes.shape[1], 0), of_candidates])
 
     def _candidates(self, cells: Predictors) -> np.ndarray:
         """The codes that a cell's neighbours hold most, and then the commonest."""
@@ -195,9 +202,10 @@ def _calibration(chances: np.ndarray, right: np.ndarray) -> tuple[float, float]:
     """Platt's scaling, pulled towards no change so that a few cells cannot upset it."""
     odds = logit(chances.clip(1e-6, 1 - 1e-6))
 
-    def loss(line: np.ndarray) -> float:
-        scores = line[0] * odds + line[1]
-        pull = 2 * (line[0] - 1) ** 2 + line[1] ** 2 / 2
+    def loss(slope_and_shift: np.ndarray) -> float:
+        slope, shift = slope_and_shift
+        scores = slope * odds + shift
+        pull = 2 * (slope - 1) ** 2 + shift**2 / 2
         return float((np.logaddexp(0, scores) - right * scores).sum() + pull)
 
     slope, shift = minimize(loss, [1.0, 0.0], bounds=[(0, None), (None, None)]).x

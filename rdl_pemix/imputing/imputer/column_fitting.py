@@ -34,7 +34,7 @@ _MIXED_FEATURES = 9
 
 
 class ColumnFitter:
-    """`observed` are the rows that may be learnt from, and `gaps` those whose pattern to copy.
+    """Fits one column's model on its `observed` rows, hidden in the pattern of its `gaps`.
 
     Only the `supported` among the observed are like the cells that will be filled, and so are fit
     to be scored. If `selective`, neither is a category that is most likely wrong.
@@ -73,9 +73,13 @@ class ColumnFitter:
 
     def fit(self, offered: Sequence[Feature] | None) -> ColumnModel:
         """A model on the best of the `offered` features. None gives the median or mode."""
-        features, orders, hints = (
-            self._pick(offered) if offered is not None else ([], [], FeatureHints())
-        )
+        if offered is None:
+            return self._fit([], [], FeatureHints())
+        return self._fit(*self._pick(offered))
+
+    def _fit(
+        self, features: list[Feature], orders: list[Ordering], hints: FeatureHints
+    ) -> ColumnModel:
         windows = [self._window(order, self.rows, WIDTH) for order in orders]
         x = self._read(features, self.rows)
         y = self.values[self.rows]
@@ -94,8 +98,10 @@ class ColumnFitter:
             ]
             gaps = as_numbers(Predictors(self.evidence.read(features, self.gaps), near))
             possible = self.column.domain.nearest
-            model, found = NumberModel.fit(as_numbers(cells), y, self.parts, hints, possible, gaps)
-            scores = self._score_numbers(model, found, y[self.parts.train], y[self.parts.score])
+            model, estimates = NumberModel.fit(
+                as_numbers(cells), y, self.parts, hints, possible, gaps
+            )
+            scores = self._score_numbers(model, estimates, y[self.parts.train], y[self.parts.score])
         if model.method in ("median", "mode"):
             features = []
             orders = []
@@ -118,7 +124,7 @@ class ColumnFitter:
         )
 
     def _score_numbers(
-        self, model: NumberModel, found: np.ndarray, known: np.ndarray, truth: np.ndarray
+        self, model: NumberModel, estimates: np.ndarray, known: np.ndarray, truth: np.ndarray
     ) -> FillScores:
         if not len(truth):
             return FillScores()
@@ -126,45 +132,46 @@ class ColumnFitter:
         mean = partial(np.average, weights=model.weights(truth))
         return FillScores(
             scored_cells=len(truth),
-            error=np.sqrt(mean((found - truth) ** 2)),
+            error=np.sqrt(mean((estimates - truth) ** 2)),
             baseline_error=np.sqrt(mean((known.mean() - truth) ** 2)),
-            mae=mean(np.abs(found - truth)),
+            mae=mean(np.abs(estimates - truth)),
             baseline_mae=mean(np.abs(median - truth)),
         )
 
     def _blocks(self, observed: np.ndarray) -> tuple[np.ndarray, float]:
         orders = self.orderings.orders([], [])[: MOST_KEYS + 1] if len(self.gaps) else []
-        some = self.rng.permutation(observed)[:_SAMPLE]
+        sample = self.rng.permutation(observed)[:_SAMPLE]
         steps = (
-            (line, self._steps(line, some), self._steps(line, self.gaps))
-            for line in map(self.orderings.laid_out, orders)
+            (ordered, self._steps(ordered, sample), self._steps(ordered, self.gaps))
+            for ordered in map(self.orderings.laid_out, orders)
         )
         return hiding.blocks_like_gaps(observed, steps)
 
     def _steps(
-        self, line: OrderedRows, rows: np.ndarray, blocks: np.ndarray | None = None
+        self, ordered: OrderedRows, rows: np.ndarray, blocks: np.ndarray | None = None
     ) -> np.ndarray:
-        return neighbours_of(line, self.values, rows, width=1, blocks=blocks).steps
+        return neighbours_of(ordered, self.values, rows, width=1, blocks=blocks).steps
 
     def _read(self, features: Sequence[Feature], rows: np.ndarray) -> np.ndarray:
-        x, gaps = (self.evidence.read(features, part) for part in (rows, self.gaps))
+        x = self.evidence.read(features, rows)
+        gaps = self.evidence.read(features, self.gaps)
         return hiding.lose_like_gaps(x, gaps, self.rng)
 
     def _window(self, order: Ordering, rows: np.ndarray, width: int) -> Neighbours:
-        line = self.orderings.laid_out(order)
-        ours = self._steps(line, rows, self.blocks)
-        theirs = self._steps(line, self.gaps)
-        reach = hiding.reach_like_gaps(ours, theirs, self.tie_break[rows])
-        return neighbours_of(line, self.values, rows, reach, width, self.blocks)
+        ordered = self.orderings.laid_out(order)
+        steps = self._steps(ordered, rows, self.blocks)
+        gap_steps = self._steps(ordered, self.gaps)
+        reach = hiding.reach_like_gaps(steps, gap_steps, self.tie_break[rows])
+        return neighbours_of(ordered, self.values, rows, reach, width, self.blocks)
 
     def _copy(self, feature: Feature, x: np.ndarray) -> Neighbours:
         return copied_category(self.evidence, feature, self.column.vocabulary, x)
 
     def _copies(self, features: Sequence[Feature], x: np.ndarray, y: np.ndarray) -> list[int]:
         """The few features that most often hold the column's own category."""
-        coded = [
-            j for j, f in enumerate(features) if self.categorical and self.evidence.is_category(f)
-        ]
+        if not self.categorical:
+            return []
+        coded = [j for j, feature in enumerate(features) if self.evidence.is_category(feature)]
         same = {j: (self._copy(features[j], x[:, j]).values[:, 0, 0] == y).mean() for j in coded}
         return sorted((j for j in coded if same[j] > _COPIED), key=lambda j: -same[j])[:2]
 
@@ -179,8 +186,8 @@ class ColumnFitter:
         coded = np.array([self.evidence.is_category(feature) for feature in offered], bool)
         ranked = _distinct(x, np.argsort(-merits, kind="stable").tolist())
         orders = self._pick_orders(offered, ranked, coded, merits)
-        own = [j for j in ranked if is_own(offered[j])]
-        kept = list(dict.fromkeys(own[:_OWN_FEATURES] + ranked))[:_FEATURES]
+        in_row = [j for j in ranked if is_own(offered[j])]
+        kept = list(dict.fromkeys(in_row[:_OWN_FEATURES] + ranked))[:_FEATURES]
         if self.categorical:
             kept = list(dict.fromkeys(kept + self._copies(offered, x, y)))
             strongest = np.argsort(-merits[kept], kind="stable")[:_MIXED_FEATURES].tolist()
@@ -195,11 +202,10 @@ class ColumnFitter:
             formula.terms = numeric[formula.terms].tolist()
             kept += [j for j in formula.terms if j < len(offered)]
         if formulas:  # and what explains the errors of a plain guess, such as a change
-            left = y - formulas[0](x)
-            known = ~np.isnan(left)
-            late = screening.relevance(
-                x[known][:, ranked], screening.as_targets(left[known], False)
-            )
+            residuals = y - formulas[0](x)
+            known = ~np.isnan(residuals)
+            residual_targets = screening.as_targets(residuals[known], False)
+            late = screening.relevance(x[known][:, ranked], residual_targets)
             kept += [ranked[i] for i in np.argsort(-late, kind="stable")[:_LATE_FEATURES]]
         kept = list(dict.fromkeys(kept))
         places = {j: place for place, j in enumerate(kept + summaries)}
@@ -213,27 +219,25 @@ class ColumnFitter:
         self, offered: Sequence[Feature], ranked: list[int], coded: np.ndarray, merits: np.ndarray
     ) -> list[Ordering]:
         plain = [j for j in ranked if offered[j].column and not is_adjacent(offered[j])]
-        own = [offered[j] for j in plain if coded[j] and is_own(offered[j])]
-        others = [offered[j] for j in plain if coded[j] and not is_own(offered[j])]
+        in_row = [offered[j] for j in plain if coded[j] and is_own(offered[j])]
+        elsewhere = [offered[j] for j in plain if coded[j] and not is_own(offered[j])]
         numbers = [offered[j] for j in plain if not coded[j] and merits[j] > 0.02]
-        tried = self.orderings.orders([*own[:2], *others[:1], *own[2:], *others[1:]], numbers)
-        # Bins say little of a category with many labels, such as a name, so each gets a try.
-        columns = self.evidence.table.columns
-        if tried:
-            tried += [
-                Ordering(alike=(f,))
-                for f in own[3:9]
-                if len(columns[f.column or ""].vocabulary) > 12
-            ]
+        categories = [*in_row[:2], *elsewhere[:1], *in_row[2:], *elsewhere[1:]]
+        tried = self.orderings.orders(categories, numbers)
         if not tried:
             return []
+        # Bins say little of a category with many labels, such as a name, so each gets a try.
+        columns = self.evidence.table.columns
+        tried += [
+            Ordering(alike=(f,))
+            for f in in_row[3:9]
+            if len(columns[f.column or ""].vocabulary) > 12
+        ]
         y = self.values[self.sample]
-        said = [
-            screening.agreement(self._window(o, self.sample, 3), y, self.categorical) for o in tried
-        ]
-        return [
-            tried[i] for i in screening.best_orders(np.stack(said, 1), y, self.categorical, _ORDERS)
-        ]
+        windows = (self._window(order, self.sample, 3) for order in tried)
+        agreements = [screening.agreement(window, y, self.categorical) for window in windows]
+        best = screening.best_orders(np.stack(agreements, 1), y, self.categorical, _ORDERS)
+        return [tried[i] for i in best]
 
 
 def _distinct(x: np.ndarray, features: list[int]) -> list[int]:

@@ -34,7 +34,7 @@ class Fills(NamedTuple):
 
     def select(self, cells: np.ndarray) -> "Fills":
         """Only the marked `cells`."""
-        return Fills(self.column, *(part[cells] for part in self[1:]))
+        return Fills(self.column, *(array[cells] for array in self[1:]))
 
     def spelt(self) -> np.ndarray:
         """The numbers, or the labels as text."""
@@ -57,6 +57,8 @@ class FillScores(Stored):
 
 
 class ColumnModel(Stored):
+    """A column's fitted model, with the features and the orders of neighbours that it reads."""
+
     features: list[Feature]
     orders: list[Ordering]
     copies: list[int] = []  # places of the features that often hold the very category
@@ -86,8 +88,8 @@ class ColumnModel(Stored):
     ) -> Fills:
         """The best estimates for `rows` or, with `rng`, values drawn from their distributions."""
         chunks = np.array_split(rows, 1 + len(rows) // _CHUNK_ROWS)
-        found = np.hstack([self._fill(orderings, column, chunk, rng) for chunk in chunks])
-        return Fills(column, rows, *found)
+        arrays = np.hstack([self._fill(orderings, column, chunk, rng) for chunk in chunks])
+        return Fills(column, rows, *arrays)
 
     def _fill(
         self,
@@ -96,6 +98,7 @@ class ColumnModel(Stored):
         rows: np.ndarray,
         rng: np.random.Generator | None,
     ) -> np.ndarray:
+        """[4, rows]: the values, lows, highs and uncertainties of `Fills`."""
         values = orderings.evidence.table.lent(column.name)
         model = self.model
         windows = [neighbours_of(orderings.laid_out(order), values, rows) for order in self.orders]
@@ -106,10 +109,10 @@ class ColumnModel(Stored):
         ]
         cells = Predictors(x, copies + windows)
         if isinstance(model, CategoryModel):
-            found = model.estimate(cells)
-            none = np.full(len(rows), np.nan)
-            codes = model.draw(found, rng) if rng else found.codes[:, 0]
-            return np.stack([codes, none, none, 1 - found.chances[:, 0]])
+            candidates = model.estimate(cells)
+            no_interval = np.full(len(rows), np.nan)
+            codes = model.draw(candidates, rng) if rng else candidates.codes[:, 0]
+            return np.stack([codes, no_interval, no_interval, 1 - candidates.chances[:, 0]])
         estimates = model.estimate(as_numbers(cells))
         centre, scale = estimates
         best = column.domain.nearest(centre)

@@ -31,7 +31,9 @@ def pseudonyms(model: DatabaseModel, database: Database) -> dict[str, str]:
     for name, fitted in model.tables.items():
         keys = [encoded[name].cells[c.name] for c in fitted.columns if is_identifier(c)]
         owners = [*owners_of(database, name), *(np.nan_to_num(k, nan=-1).astype(int) for k in keys)]
-        for column in (column for column in fitted.columns if column.vocabulary):
+        for column in fitted.columns:
+            if not column.vocabulary:
+                continue
             cells = to_strings(database.tables[name].column(column.name), column.name)
             if column.name in fitted.models:
                 personal = identifying(cells, owners) | like_names(cells)

@@ -29,7 +29,8 @@ from rdl_pemix.storage import Stored
 
 Filled = dict[str, dict[str, Fills]]  # by table and column
 
-_MOSTLY_NULL, _FEWEST_OPTIONAL = 3, 20  # NULLs for each value, and in all
+_MOSTLY_NULL = 3  # NULLs for each value
+_FEWEST_OPTIONAL = 20  # NULLs in all
 _LIKELY_WRONG = "since no fill is shown to be more likely right than wrong"
 _OUT_OF_ORDER = "since no value would keep the order between its row's numbers"
 _CONCEALED = "since their value was saved as a digest, and is not in these tables"
@@ -45,6 +46,8 @@ class Unfilled(NamedTuple):
 
 
 class TableModel(Stored):
+    """One table's columns, their models, and the rules and inequalities that fills keep."""
+
     columns: list[Column]
     models: dict[str, ColumnModel] = {}
     rules: dict[str, Rule] = {}
@@ -54,6 +57,8 @@ class TableModel(Stored):
 
 
 class DatabaseModel(Stored):
+    """A fitted imputer: `fit` learns it, `fill` gives the best values and `draw` plausible ones."""
+
     tables: dict[str, TableModel]
     past_only: bool
     in_order: bool
@@ -138,23 +143,23 @@ class DatabaseModel(Stored):
             table = replace(table, cells=dict(table.cells))
             orderings = self._orderings(encoded | {name: table}, name)
             draws = {}
-            for title, best in filled[name].items():
-                rng = _generator(seed, name, title, str(number))
-                fills = model.models[title].fill(orderings, best.column, places[best.rows], rng)
+            for column, best in filled[name].items():
+                rng = _generator(seed, name, column, str(number))
+                fills = model.models[column].fill(orderings, best.column, places[best.rows], rng)
                 values = np.where(_is_concealed(fills), best.values, fills.values)
-                table.cells[title] = table.cells[title].copy()
-                table.cells[title][fills.rows] = values
-                draws[title] = fills._replace(rows=best.rows, values=values)
+                table.cells[column] = table.cells[column].copy()
+                table.cells[column][fills.rows] = values
+                draws[column] = fills._replace(rows=best.rows, values=values)
             kept = self._in_order(name, encoded[name], draws)
-            drawn[name] = {title: kept[title] for title in draws if len(kept[title].rows)}
+            drawn[name] = {column: kept[column] for column in draws if len(kept[column].rows)}
         return drawn
 
     def provenance(self, filled: Filled) -> Provenance | None:
         """What the `filled` cells were made from, if there are any."""
         models = [self.tables[name].models[column] for name in filled for column in filled[name]]
-        read = {(f.table, f.column) for model in models for f in model.evidence()}
         if not models:
             return None
+        read = {(f.table, f.column) for model in models for f in model.evidence()}
         return Provenance(
             past_only=self.past_only,
             learnt_before=self.learnt_before,
@@ -219,7 +224,8 @@ class DatabaseModel(Stored):
             self._mark_optional(name, table, rows, gaps_by_column)
 
         def allowed(a: str, b: str) -> bool:
-            return all(request.may_inform((name, x), (name, y)) for x, y in ((a, b), (b, a)))
+            forwards = request.may_inform((name, a), (name, b))
+            return forwards and request.may_inform((name, b), (name, a))
 
         model.inequalities = find_inequalities(table, rows, model.models, allowed)
 
@@ -268,10 +274,13 @@ class DatabaseModel(Stored):
 
     def _gaps(self, database: Database, name: str) -> Iterator[tuple[Column, np.ndarray]]:
         model = self.tables[name]
-        for column in (column for column in model.columns if column.name in model.models):
+        for column in model.columns:
+            if column.name not in model.models:
+                continue
             null = null_mask(database.tables[name].column(column.name))
-            left = plan.ruled_out(database, name, model.rules.get(column.name), self.past_only)
-            if len(rows := np.flatnonzero(null & ~left)):
+            rule = model.rules.get(column.name)
+            rows = np.flatnonzero(null & ~plan.ruled_out(database, name, rule, self.past_only))
+            if len(rows):
                 yield column, rows
 
     def _orderings(self, encoded: Mapping[str, EncodedTable], name: str) -> Orderings:
@@ -285,7 +294,7 @@ def _may_inform(
     source = feature.table, feature.column or ""
     if source == target and not is_parent(feature.path):
         return False
-    is_of_its_table = len(feature.path.steps) == is_adjacent(feature)
+    is_of_its_table = len(feature.path.steps) == (1 if is_adjacent(feature) else 0)
     return request.may_inform(source, target) and not (is_of_its_table and feature.column in weak)
 
 
@@ -301,17 +310,17 @@ def _is_concealed(fills: Fills) -> np.ndarray:
 def _describe(database: Database, name: str, rows: np.ndarray, request: plan.Request) -> TableModel:
     table = database.tables[name]
     model = TableModel(columns=[])
-    for title in table.feature_columns:
+    for column_name in table.feature_columns:
         column = None
-        if title != table.spec.time_col:
-            declared = request.kinds.get(name, {}).get(title)
-            values = table.column(title).take(rows)
-            listed = (name, title) in request.listed
-            column = describe(title, values, declared, f"{name}.{title}", listed)
+        if column_name != table.spec.time_col:
+            declared = request.kinds.get(name, {}).get(column_name)
+            values = table.column(column_name).take(rows)
+            listed = (name, column_name) in request.listed
+            column = describe(column_name, values, declared, f"{name}.{column_name}", listed)
         if column:
             model.columns.append(column)
-        if reason := plan.refusal((name, title), column, request):
-            model.skipped[title] = reason
+        if reason := plan.refusal((name, column_name), column, request):
+            model.skipped[column_name] = reason
     return model
 
 

@@ -15,6 +15,8 @@ _WORTH_A_TERM = 0.85  # the error with it, as a share of that without
 
 
 class Formula(Stored):
+    """A weighted sum of a few features, plus a constant."""
+
     terms: list[int]  # places among the features
     weights: list[float]
     constant: float = 0
@@ -31,34 +33,35 @@ def find_formulas(x: np.ndarray, y: np.ndarray) -> list[Formula]:
     errors = np.nansum(np.abs(x - y[:, None]), 0) / (deviations @ known).clip(1e-12)
     errors[(known.sum(0) < _FEWEST_ROWS) | (deviations @ known == 0)] = np.inf
     copies = [int(j) for j in np.argsort(errors, kind="stable")[:_COPIES] if errors[j] < 1]
-    found = [Formula(terms=[j], weights=[1]) for j in copies]
+    formulas = [Formula(terms=[j], weights=[1]) for j in copies]
     usable = known.sum(0) >= max(_FEWEST_ROWS, len(y) // 5)
-    for start in [None, *found[:_SEARCHES]]:
+    for start in [None, *formulas[:_SEARCHES]]:
         grown = _grow(x, y, start, usable)
-        if grown and sorted(grown.terms) not in [sorted(f.terms) for f in found if f != start]:
-            found += [grown] * (grown != start)
-    return found
+        if grown is None or grown == start:
+            continue
+        if sorted(grown.terms) not in [sorted(f.terms) for f in formulas if f != start]:
+            formulas.append(grown)
+    return formulas
 
 
 def _grow(
     x: np.ndarray, y: np.ndarray, formula: Formula | None, usable: np.ndarray
 ) -> Formula | None:
     """Add the term that best fits what is left, for as long as the error falls enough."""
-    for _ in range(_MOST_TERMS - bool(formula)):
+    for _ in range(_MOST_TERMS - 1 if formula else _MOST_TERMS):
         terms = formula.terms if formula else []
-        left = y - (formula(x) if formula else np.median(y))
-        rows = ~np.isnan(left)
-        gains = _gains(x[rows], left[rows], terms) * usable
+        residuals = y - (formula(x) if formula else np.median(y))
+        rows = ~np.isnan(residuals)
+        gains = _gains(x[rows], residuals[rows], terms) * usable
         best = None
         least = _WORTH_A_TERM
         for term in np.argsort(-gains, kind="stable")[:2].tolist():
             both = rows & ~np.isnan(x[:, term])
             if gains[term] > 0 and both.sum() >= _FEWEST_ROWS * (len(terms) + 1):
                 longer = _fit(x[both][:, [*terms, term]], y[both], [*terms, term])
-                error = np.abs(longer(x)[both] - y[both]).sum() / max(
-                    np.abs(left[both]).sum(), 1e-300
-                )
-                if error < least and np.abs(left[both]).sum() > 1e-9 * np.abs(y[both]).sum():
+                error_before = np.abs(residuals[both]).sum()
+                error = np.abs(longer(x)[both] - y[both]).sum() / max(error_before, 1e-300)
+                if error < least and error_before > 1e-9 * np.abs(y[both]).sum():
                     best = longer
                     least = error
         if best is None:
@@ -67,10 +70,10 @@ def _grow(
     return formula
 
 
-def _gains(x: np.ndarray, left: np.ndarray, terms: list[int]) -> np.ndarray:
-    """Each feature's squared correlation with `left`, given the terms, with outliers held down."""
+def _gains(x: np.ndarray, residuals: np.ndarray, terms: list[int]) -> np.ndarray:
+    """Each feature's squared correlation with `residuals`, given the terms. Outliers count less."""
     known = ~np.isnan(x)
-    weights = 1 / np.maximum(np.abs(left), np.quantile(np.abs(left), 0.95) + 1e-300)
+    weights = 1 / np.maximum(np.abs(residuals), np.quantile(np.abs(residuals), 0.95) + 1e-300)
     weights /= weights.max()
     values = np.where(known, x, 0)
     values = (values - values.sum(0) / known.sum(0).clip(1)) * known * weights[:, None]
@@ -78,9 +81,9 @@ def _gains(x: np.ndarray, left: np.ndarray, terms: list[int]) -> np.ndarray:
     if terms:
         basis = np.linalg.qr(values[:, terms])[0]
         values = (values - basis @ (basis.T @ values)) * known
-    left = left * weights
+    residuals = residuals * weights
     rest = (values**2).sum(0)
-    gains = (left @ values) ** 2 / np.maximum(rest * (left**2 @ known), 1e-300)
+    gains = (residuals @ values) ** 2 / np.maximum(rest * (residuals**2 @ known), 1e-300)
     return gains * np.sqrt(known.mean(0)) * (rest > 1e-9 * size)
 
 

@@ -13,6 +13,8 @@ _SCREENED_ROWS = 200
 
 
 class Inequality(NamedTuple):
+    """Two columns of one table, of which the first is never above the second."""
+
     smaller: str
     larger: str
     strict: bool
@@ -33,8 +35,8 @@ def find_inequalities(
     ]
     if not columns:
         return []
-    some = rows[:: 1 + len(rows) // _SCREENED_ROWS]
-    sample = np.stack([table.cells[column.name][some] for column in columns])
+    screened = rows[:: 1 + len(rows) // _SCREENED_ROWS]
+    sample = np.stack([table.cells[column.name][screened] for column in columns])
     inequalities = []
     for smaller, cells in zip(columns, sample, strict=True):
         for larger in (columns[j] for j in np.flatnonzero(~(cells > sample).any(1))):
@@ -43,10 +45,10 @@ def find_inequalities(
                 continue
             if not any(name in filled for name in names) or not allowed(*names):
                 continue
-            gaps = table.cells[larger.name][rows] - table.cells[smaller.name][rows]
-            gaps = gaps[~np.isnan(gaps)]
-            if len(gaps) >= _FEWEST_ROWS and gaps.min() >= 0:
-                inequalities.append(Inequality(*names, strict=bool(gaps.min() > 0)))
+            margins = table.cells[larger.name][rows] - table.cells[smaller.name][rows]
+            margins = margins[~np.isnan(margins)]
+            if len(margins) >= _FEWEST_ROWS and margins.min() >= 0:
+                inequalities.append(Inequality(*names, strict=bool(margins.min() > 0)))
     return inequalities
 
 
@@ -68,9 +70,9 @@ def keep_inequalities(
     # An observed cell also bounds a fill by way of another fill.
     for name in 2 * bounded:
         rows = filled[name].rows
-        floors[name][rows], ceilings[name][rows] = _bounds(
-            inequalities, floors, ceilings, filled[name]
-        )
+        floor, ceiling = _bounds(inequalities, floors, ceilings, filled[name])
+        floors[name][rows] = floor
+        ceilings[name][rows] = ceiling
     kept = dict(filled)
     for name in bounded:
         fills = filled[name]
@@ -99,15 +101,12 @@ def _bounds(
     """The floor and ceiling of each of the `fills`, from those of the other cells in its row."""
     floor = np.full(len(fills.rows), -np.inf)
     ceiling = np.full(len(fills.rows), np.inf)
+    least_step = fills.column.domain.least_step
     for smaller, larger, strict in inequalities:
         if larger == fills.column.name:
             other = floors[smaller][fills.rows]
-            floor = np.fmax(
-                floor, other + fills.column.domain.least_step(other) if strict else other
-            )
+            floor = np.fmax(floor, other + least_step(other) if strict else other)
         if smaller == fills.column.name:
             other = ceilings[larger][fills.rows]
-            ceiling = np.fmin(
-                ceiling, other - fills.column.domain.least_step(other) if strict else other
-            )
+            ceiling = np.fmin(ceiling, other - least_step(other) if strict else other)
     return floor, ceiling

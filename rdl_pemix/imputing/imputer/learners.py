@@ -22,6 +22,8 @@ _ITERATIONS = 6
 
 
 class BoostedTrees(Stored):
+    """A LightGBM model, held as its text."""
+
     text: str
     rounds: int
     categorical: list[int]
@@ -75,13 +77,6 @@ class BoostedTrees(Stored):
         return np.asarray(booster.predict(_coded(x, self.categorical), num_threads=1))
 
 
-def _coded(x: np.ndarray, categorical: Sequence[int]) -> np.ndarray:
-    """Rare categories share a code, since a split on many of them fits noise."""
-    coded = np.array(x, order="C")
-    coded[:, categorical] = coded[:, categorical].clip(max=_MOST_CODES)
-    return coded
-
-
 class RankMixture(Stored):
     """The context mixture of some targets and a few features, whose ranks are made Gaussian."""
 
@@ -115,7 +110,7 @@ class RankMixture(Stored):
 
 
 def quantiles(values: np.ndarray) -> np.ndarray:
-    """Evenly spaced ones, of the values that are not NaN."""
+    """Evenly spaced quantiles of the `values` that are not NaN."""
     ordered = np.sort(values[~np.isnan(values)])
     return ordered[np.linspace(0, len(ordered) - 1, _KNOTS).round().astype(int)]
 
@@ -133,3 +128,10 @@ def clearly_better(errors: np.ndarray, baseline: np.ndarray) -> bool:
         return False
     doubt = gain.std() / np.sqrt(len(gain))
     return bool(gain.mean() > min(2.5 * doubt, max(doubt, 0.025 * baseline.mean())))
+
+
+def _coded(x: np.ndarray, categorical: Sequence[int]) -> np.ndarray:
+    """Rare categories share a code, since a split on many of them fits noise."""
+    coded = np.array(x, order="C")
+    coded[:, categorical] = coded[:, categorical].clip(max=_MOST_CODES)
+    return coded

@@ -54,23 +54,23 @@ class Orderings:
         if self.evidence.past_only and table.time is None:
             return []
         keys = list(table.parents)[: MOST_KEYS + 2]
-        found = [Ordering()] if self.in_order or table.time is not None else []
-        found += [Ordering((key,)) for key in keys]
-        found += [Ordering(pair) for pair in combinations(keys[:3], 2)]
-        found += [Ordering(alike=(feature,)) for feature in categories[:4]]
-        found += [Ordering(alike=pair) for pair in combinations(categories[:3], 2)]
-        found += [Ordering((key,), (feature,)) for key in keys[:3] for feature in categories[:2]]
-        found += [Ordering((key,), by=feature) for key in keys[:3] for feature in numbers[:2]]
-        found += [Ordering(by=feature) for feature in numbers[:2]]
-        return found + [Ordering(alike=(a,), by=b) for a in categories[:2] for b in numbers[:1]]
+        orders = [Ordering()] if self.in_order or table.time is not None else []
+        orders += [Ordering((key,)) for key in keys]
+        orders += [Ordering(pair) for pair in combinations(keys[:3], 2)]
+        orders += [Ordering(alike=(feature,)) for feature in categories[:4]]
+        orders += [Ordering(alike=pair) for pair in combinations(categories[:3], 2)]
+        orders += [Ordering((key,), (feature,)) for key in keys[:3] for feature in categories[:2]]
+        orders += [Ordering((key,), by=feature) for key in keys[:3] for feature in numbers[:2]]
+        orders += [Ordering(by=feature) for feature in numbers[:2]]
+        return orders + [Ordering(alike=(a,), by=b) for a in categories[:2] for b in numbers[:1]]
 
     def laid_out(self, order: Ordering) -> OrderedRows:
         """The rows in that order."""
-        line = self._kept.pop(order, None) or self._lay_out(order)
-        self._kept[order] = line
+        ordered = self._kept.pop(order, None) or self._lay_out(order)
+        self._kept[order] = ordered
         if len(self._kept) > _KEPT_ORDERS:
             del self._kept[next(iter(self._kept))]
-        return line
+        return ordered
 
     def _lay_out(self, order: Ordering) -> OrderedRows:
         table = self.evidence.table
@@ -78,12 +78,12 @@ class Orderings:
         every = np.arange(table.size)
         # Each guest stands just before the first row, as it would if it came alone.
         time = np.maximum(every + 1.0, table.guests) if table.time is None else table.time
-        parts = [_as_floats(table.parents[key].parent_rows) for key in order.keys]
-        parts += list(self.evidence.read(order.alike, every).T)
+        keys = [_as_floats(table.parents[key].parent_rows) for key in order.keys]
+        keys += list(self.evidence.read(order.alike, every).T)
         scale = time if order.by is None else self.evidence.read([order.by], every)[:, 0]
         if past_only and order.by:  # or later rows would come between a row and its neighbours
-            parts.append(time)
-        groups = np.where(np.isnan(scale), -1, _group_ids(parts, table.size))
+            keys.append(time)
+        groups = np.where(np.isnan(scale), -1, _group_ids(keys, table.size))
         rows = np.lexsort((time, scale, groups) if order.by else (time, groups))
         places = np.empty_like(rows)
         places[rows] = every
@@ -92,7 +92,7 @@ class Orderings:
 
 
 def neighbours_of(
-    line: OrderedRows,
+    ordered: OrderedRows,
     values: np.ndarray,
     rows: np.ndarray,
     reach: np.ndarray | None = None,
@@ -104,42 +104,44 @@ def neighbours_of(
     `reach`, [rows, 2], passes over all that lies fewer places before and after a row. With
     `blocks`, one for each row of the table and -1 for none, a row sees nothing of its own block.
     """
-    seen = np.flatnonzero(~np.isnan(values[line.rows]))
+    seen = np.flatnonzero(~np.isnan(values[ordered.rows]))
     if not len(seen):
         nothing = np.full((len(rows), 2, width), np.nan)
         return Neighbours(nothing, np.full((len(rows), 2), np.inf), nothing[..., 0])
-    places = line.places[rows]
+    places = ordered.places[rows]
     least = np.ones((1, 2), int) if reach is None else reach.clip(max=len(values)).astype(int)
     before = np.searchsorted(seen, places - least[:, 0], "right") - 1
     after = np.searchsorted(seen, places + least[:, 1])
     if blocks is not None:
-        own = np.where(blocks[rows] < 0, -2, blocks[rows])
-        theirs = blocks[line.rows[seen]]
-        ends = np.flatnonzero(np.diff(theirs, prepend=-3, append=-3))
+        row_blocks = np.where(blocks[rows] < 0, -2, blocks[rows])
+        seen_blocks = blocks[ordered.rows[seen]]
+        ends = np.flatnonzero(np.diff(seen_blocks, prepend=-3, append=-3))
         for side, nearest in enumerate((before, after)):
             inside = nearest.clip(0, len(seen) - 1)
             past = ends[np.searchsorted(ends, inside, "right") - 1 + side] - 1 + side
-            np.copyto(nearest, past, where=(theirs[inside] == own) & (inside == nearest))
+            in_block = (seen_blocks[inside] == row_blocks) & (inside == nearest)
+            np.copyto(nearest, past, where=in_block)
     index = np.stack([before[:, None] - np.arange(width), after[:, None] + np.arange(width)], 1)
-    others = line.rows[seen].take(index, mode="clip")
-    groups = line.groups[rows, None, None]
-    valid = (index >= 0) & (index < len(seen)) & (line.groups[others] == groups) & (groups >= 0)
+    others = ordered.rows[seen].take(index, mode="clip")
+    groups = ordered.groups[rows, None, None]
+    valid = (index >= 0) & (index < len(seen)) & (ordered.groups[others] == groups) & (groups >= 0)
     if blocks is not None:
-        valid &= blocks[others] != own[:, None, None]
-    if line.queries is not None:
-        valid &= is_visible(line.queries.times[others], line.queries.horizons[rows, None, None])
+        valid &= blocks[others] != row_blocks[:, None, None]
+    if ordered.queries is not None:
+        horizons = ordered.queries.horizons[rows, None, None]
+        valid &= is_visible(ordered.queries.times[others], horizons)
     nearest = others[..., 0]
-    found = valid[..., 0]
+    has_nearest = valid[..., 0]
     return Neighbours(
         np.where(valid, values[others], np.nan),
-        np.where(found, np.abs(line.places[nearest] - places[:, None]), np.inf),
-        np.where(found, np.abs(line.scale[nearest] - line.scale[rows, None]), np.nan),
+        np.where(has_nearest, np.abs(ordered.places[nearest] - places[:, None]), np.inf),
+        np.where(has_nearest, np.abs(ordered.scale[nearest] - ordered.scale[rows, None]), np.nan),
     )
 
 
 def summarise(near: Neighbours) -> np.ndarray:
     """A window of numbers as features, [rows, 8]. The first five are estimates of the cell."""
-    (before, after) = near.values[..., 0].T
+    before, after = near.values[..., 0].T
     flat = np.hstack([near.values[:, 0], near.values[:, 1]])
     span = near.distances.sum(1)
     share = np.divide(near.distances[:, 0], span, out=np.full(len(span), 0.5), where=span > 0)
@@ -160,24 +162,24 @@ def copied_category(
 
     A shop's city may simply be its owner's.
     """
-    theirs = evidence.tables[feature.table].columns[feature.column or ""].vocabulary
-    ours = {label: place for place, label in enumerate(labels)}
-    places = np.array([*(ours.get(label, np.nan) for label in theirs), np.nan])
+    feature_labels = evidence.tables[feature.table].columns[feature.column or ""].vocabulary
+    place_of = {label: place for place, label in enumerate(labels)}
+    places = np.array([*(place_of.get(label, np.nan) for label in feature_labels), np.nan])
     values = np.full((len(x), 2, 1), np.nan)
-    values[:, 0, 0] = places[np.nan_to_num(x, nan=len(theirs)).astype(int)]
+    values[:, 0, 0] = places[np.nan_to_num(x, nan=len(feature_labels)).astype(int)]
     return Neighbours(values, np.ones((len(x), 2)), np.zeros((len(x), 2)))
 
 
-def _group_ids(parts: Sequence[np.ndarray], size: int) -> np.ndarray:
+def _group_ids(keys: Sequence[np.ndarray], size: int) -> np.ndarray:
     """Number the distinct combinations of some float arrays. A NaN in any of them gives -1."""
     groups = np.zeros(size, np.int64)
     unknown = np.zeros(size, bool)
-    for part in parts:
-        levels, codes = np.unique(part, return_inverse=True)
+    for key in keys:
+        levels, codes = np.unique(key, return_inverse=True)
         groups = groups * len(levels) + codes
         if groups.max(initial=0) > size:
             groups = np.unique(groups, return_inverse=True)[1]
-        unknown |= np.isnan(part)
+        unknown |= np.isnan(key)
     return np.where(unknown, -1, groups)
 
 

@@ -17,7 +17,7 @@ from rdl_pemix.imputing.imputer.learners import (
 )
 from rdl_pemix.storage import Array, Stored
 
-LEVEL = 0.9
+_LEVEL = 0.9
 _ROUNDS = 200
 _SPREAD_ROUNDS = 25
 _SPREAD_ROWS = 5000
@@ -41,6 +41,8 @@ class Estimates(NamedTuple):
 
 
 class NumberModel(Stored):
+    """Gives a cell's best estimate, and how far off that may be."""
+
     method: Literal["trees", "mixture", "median"] = "median"
     median: float
     knots: Array
@@ -55,7 +57,7 @@ class NumberModel(Stored):
     residuals: Array = np.zeros(1)  # of hidden cells, in scales
     ends: tuple[float, float] = (0, 0)  # of the interval, in scales
     deviation: float = 0  # of one scale
-    tilt: float = 0  # above 0 if the NULLs seem to be the high values
+    tilt: float = 0  # of the importance weights; above 0 if the NULLs seem to be the high values
 
     @classmethod
     def fit(
@@ -78,12 +80,11 @@ class NumberModel(Stored):
         if len(train) >= _FEWEST_TRAINED and x.shape[1] and np.ptp(y[train]):
             full = plain._trained(x[train], y[train], hints, (x[choose], y[choose]))
             mixture = plain.model_copy(update={"method": "mixture", "mixture": full.mixture})
-            errors = [
-                np.abs(possible(m.centre(x[choose])) - y[choose]) for m in (plain, mixture, full)
-            ]
+            options = [plain, mixture, full]
+            errors = [np.abs(possible(m.centre(x[choose])) - y[choose]) for m in options]
             best = 1 if errors[1].mean() <= errors[2].mean() else 2
             if clearly_better(errors[best], errors[0]):
-                model = (plain, mixture, full)[best]
+                model = options[best]
         scored = possible(model.centre(x[score]))
         if model is plain:
             model = cls(median=np.median(y), knots=plain.knots)
@@ -92,26 +93,35 @@ class NumberModel(Stored):
         model._fit_spread(x[train[:_SPREAD_ROWS]], y[train[:_SPREAD_ROWS]], hints)
         held = np.concatenate([choose, score])
         compared = y[held], model.centre(x[held]), model.centre(gaps)
-        model.tilt = find_tilt(*(to_normal(part, model.knots) for part in compared))
+        model.tilt = find_tilt(*(to_normal(values, model.knots) for values in compared))
         model._calibrate(x[held], y[held])
         if len(y) < _REFIT_BELOW:
             model._refit(x, y, hints)
         return model, scored
 
     def estimate(self, x: np.ndarray) -> Estimates:
-        """For each row of features."""
+        """The centre and the scale for each row of features."""
         centre = self.centre(x)
         if self.spread is None:
             return Estimates(centre, np.ones(len(x)))
         scale = self.spread(np.column_stack([x, centre])).clip(0) ** 2 * self.unit
         return Estimates(centre, scale + self.least_scale)
 
+    def centre(self, x: np.ndarray) -> np.ndarray:
+        """The best estimate for each row of features."""
+        if self.method == "median" or not len(x):
+            return np.full(len(x), self.median)
+        if self.trees is None:
+            return self._mixed(x)
+        features, start = self._start(x)
+        return start + self.unit * self.trees(features)
+
     def interval(self, estimates: Estimates) -> np.ndarray:
-        """[2, rows]: ends that hold the true value with a chance of `LEVEL`."""
+        """[2, rows]: ends that hold the true value with a chance of 90%."""
         return estimates.centre + estimates.scale * np.array(self.ends)[:, None]
 
     def weights(self, y: np.ndarray) -> np.ndarray:
-        """How much each of the observed values `y` counts, to stand for the real NULLs."""
+        """Importance weights, by which the observed values `y` stand for the real NULLs."""
         return np.exp(self.tilt * to_normal(y, self.knots))
 
     def _trained(
@@ -128,9 +138,10 @@ class NumberModel(Stored):
         model.from_mixture = bool(errors[1].mean() < 0.9 * errors[0].mean())
 
         def share(formula: Formula) -> float:
-            own = np.abs(formula(x) - y)
-            known = ~np.isnan(own)
-            return (own[known].sum() + 1e-300) / (errors[model.from_mixture][known].sum() + 1e-300)
+            misses = np.abs(formula(x) - y)
+            known = ~np.isnan(misses)
+            fallback = errors[model.from_mixture]
+            return (misses[known].sum() + 1e-300) / (fallback[known].sum() + 1e-300)
 
         model.formulas = sorted(hints.formulas, key=share)
         model.starts = int(sum(share(formula) < _START_BELOW for formula in model.formulas))
@@ -183,23 +194,16 @@ class NumberModel(Stored):
         features, start = self._start(x, mixed)
         return features, (y - start) / self.unit
 
-    def centre(self, x: np.ndarray) -> np.ndarray:
-        """The best estimate for each row of features."""
-        if self.method == "median" or not len(x):
-            return np.full(len(x), self.median)
-        if self.trees is None:
-            return self._mixed(x)
-        features, start = self._start(x)
-        return start + self.unit * self.trees(features)
-
     def _fit_spread(self, x: np.ndarray, y: np.ndarray, hints: FeatureHints) -> None:
         centre = self.centre(x)
         errors = np.abs(y - centre)
-        self.unit = self.unit if self.trees else float(errors.mean()) or 1.0
-        task = np.column_stack([x, centre]), np.sqrt(errors / self.unit)  # the root tames outliers
+        if not self.trees:
+            self.unit = float(errors.mean()) or 1.0
+        roots = np.sqrt(errors / self.unit)  # the root tames outliers
+        task = np.column_stack([x, centre]), roots
         small = {"num_leaves": 8, "min_data_in_leaf": 40, "learning_rate": 0.2, "max_bin": 31}
         self.spread = BoostedTrees.fit(task, None, hints.categorical, _SPREAD_ROUNDS, **small)
-        self.least_scale = 0.1 * float(task[1].mean() ** 2 + 1e-9) * self.unit
+        self.least_scale = 0.1 * float(roots.mean() ** 2 + 1e-9) * self.unit
 
     def _calibrate(self, x: np.ndarray, y: np.ndarray) -> None:
         centre, scale = self.estimate(x)
@@ -208,9 +212,12 @@ class NumberModel(Stored):
         count = min(len(y), _KEPT_RESIDUALS)
         self.residuals = np.sort(residuals)[((np.arange(count) + 0.5) * len(y) / count).astype(int)]
         self.deviation = float(np.sqrt(weights @ (y - centre) ** 2 / (weights @ scale**2)))
-        tails = [(1 - LEVEL) / 2, (1 + LEVEL) / 2]
+        tails = [(1 - _LEVEL) / 2, (1 + _LEVEL) / 2]
         # The data cannot tell whether the value or its context made a cell NULL, so allow for both.
         plain = np.quantile(residuals, tails, method="weibull")
-        tilted = np.quantile(residuals, tails, method="inverted_cdf", weights=weights)
-        few = max(1, 2 / (1 - LEVEL) / (len(y) + 1)) ** 0.5  # their extremes would cover too little
-        self.ends = few * float(min(plain[0], tilted[0])), few * float(max(plain[1], tilted[1]))
+        weighted = np.quantile(residuals, tails, method="inverted_cdf", weights=weights)
+        # The extremes of a few cells would cover too little.
+        widening = max(1, 2 / (1 - _LEVEL) / (len(y) + 1)) ** 0.5
+        low = widening * float(min(plain[0], weighted[0]))
+        high = widening * float(max(plain[1], weighted[1]))
+        self.ends = low, high

@@ -34,9 +34,11 @@ class Request:
     selective: bool = True  # whether a cell that cannot be known stays NULL
 
     def is_secret(self, name: Name) -> bool:
+        """Whether a column is in one of the `secrets`."""
         return any(name in secret for secret in self.secrets)
 
     def may_inform(self, evidence: Name, target: Name) -> bool:
+        """Whether the column `evidence` may be read to fill the column `target`."""
         return all(target in secret for secret in self.secrets if evidence in secret)
 
 
@@ -52,10 +54,10 @@ def chosen(
         return [known[name] for name in names]
 
     wanted = None if columns is None else resolve(columns, "columns")
-    left = resolve(skip, "skip")
-    for name in set(wanted or ()) & set(left):
+    skipped = resolve(skip, "skip")
+    for name in set(wanted or ()) & set(skipped):
         raise InputError(f"{'.'.join(name)} is both among the columns to fill and those to skip.")
-    return wanted, left
+    return wanted, skipped
 
 
 def check_count(value: object, name: str) -> None:
@@ -87,11 +89,14 @@ def rules_of(
     """The rules by which `columns` of a table do not apply, as far as its `rows` show them."""
     table = database.tables[name]
     rows = rows[:: 1 + len(rows) // SAMPLE_ROWS]
-    nulls = {c: null for c in columns if (null := null_mask(table.column(c))[rows]).any()}
+    masks = {column: null_mask(table.column(column))[rows] for column in columns}
+    nulls = {column: null for column, null in masks.items() if null.any()}
     if not nulls or not request.selective:
         return {}
     deciders = [Decider(name, c, table.column(c).take(rows)) for c in table.feature_columns]
-    for link in (link for link in database.links if link.child == name):
+    for link in database.links:
+        if link.child != name:
+            continue
         parent = database.tables[link.parent]
         parents = _parents(database, name, link.column, request.past_only)[rows]
         deciders += [

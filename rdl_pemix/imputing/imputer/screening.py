@@ -11,8 +11,8 @@ from rdl_pemix.imputing.imputer.neighbours import Neighbours
 
 _BINS = 12
 _CLASSES = 6
-
-_KEPT, _TERMS = 28, 5  # in all, and of those as the terms of a sum
+_KEPT = 28  # other columns, for each column of a wide table
+_TERMS = 5  # of those, as the terms of a sum
 _ROWS = 4000
 _SHAPES = 4
 
@@ -49,50 +49,51 @@ def agreement(near: Neighbours, y: np.ndarray, categorical: bool) -> np.ndarray:
     weights = np.tile(0.5 ** np.arange(near.values.shape[2]), 2) * ~np.isnan(values)
     if categorical:
         shares = np.unique(y, return_counts=True)[1] / len(y)
-        said = (values == y[:, None]) - shares @ shares
+        votes = (values == y[:, None]) - shares @ shares
     else:
         ordered = np.sort(y)
-        said = np.searchsorted(ordered, values) + np.searchsorted(ordered, values, "right") - len(y)
-    return (said * weights).sum(1) / weights.sum(1).clip(1e-9)
+        below = np.searchsorted(ordered, values)
+        votes = below + np.searchsorted(ordered, values, "right") - len(y)
+    return (votes * weights).sum(1) / weights.sum(1).clip(1e-9)
 
 
-def best_orders(said: np.ndarray, y: np.ndarray, categorical: bool, count: int) -> list[int]:
-    """Up to `count` columns of `said`, [cells, orders] of `agreement`: in turn the best of those
-    left, and the one that adds most to those taken."""
-    left = np.ones(len(y)) if categorical else as_targets(y, False)[:, 0]
-    said = said if categorical else said - said.mean(0)
-    norms = np.linalg.norm(said, axis=0).clip(1e-9)
-    alone = left @ said / norms / max(np.linalg.norm(left), 1e-9)
+def best_orders(agreements: np.ndarray, y: np.ndarray, categorical: bool, count: int) -> list[int]:
+    """Up to `count` columns of `agreements`, [cells, orders]: in turn the best of those left, and
+    the one that adds most to those taken."""
+    target = np.ones(len(y)) if categorical else as_targets(y, False)[:, 0]
+    agreements = agreements if categorical else agreements - agreements.mean(0)
+    norms = np.linalg.norm(agreements, axis=0).clip(1e-9)
+    alone = target @ agreements / norms / max(np.linalg.norm(target), 1e-9)
     useful = alone > min(2 / np.sqrt(len(y)), 0.3)
-    alone = said.mean(0) if categorical else alone
+    alone = agreements.mean(0) if categorical else alone
     taken: list[int] = []
     while len(taken) < count and useful.any():
         merit = alone
         if len(taken) % 2 and categorical:
-            merit = (said - said[:, taken].max(1, keepdims=True)).clip(0).mean(0)
+            merit = (agreements - agreements[:, taken].max(1, keepdims=True)).clip(0).mean(0)
         elif len(taken) % 2:
-            basis = np.linalg.qr(said[:, taken])[0]
-            new = said - basis @ (basis.T @ said)
-            merit = np.abs(left @ new) / np.linalg.norm(new, axis=0).clip(1e-6 * norms)
+            basis = np.linalg.qr(agreements[:, taken])[0]
+            new = agreements - basis @ (basis.T @ agreements)
+            merit = np.abs(target @ new) / np.linalg.norm(new, axis=0).clip(1e-6 * norms)
         taken.append(int(np.where(useful, merit, -np.inf).argmax()))
-        useful &= (said != said[:, taken[-1:]]).any(0)
+        useful &= (agreements != agreements[:, taken[-1:]]).any(0)
     return taken
 
 
 def complementary(x: np.ndarray, target: np.ndarray, count: int) -> list[int]:
     """Up to `count` features, each adding most to a linear fit of `target` on their ranks."""
     ranks = pd.DataFrame(x).rank(pct=True).to_numpy()
-    left = np.nan_to_num(ranks - np.nansum(ranks, 0) / (~np.isnan(ranks)).sum(0).clip(1))
-    floor = 1e-3 * (left**2).sum(0) + 1e-9
+    residuals = np.nan_to_num(ranks - np.nansum(ranks, 0) / (~np.isnan(ranks)).sum(0).clip(1))
+    floor = 1e-3 * (residuals**2).sum(0) + 1e-9
     taken = list[int]()
     while len(taken) < min(count, x.shape[1]):
-        gains = (target @ left) ** 2 / ((left**2).sum(0) + floor)
+        gains = (target @ residuals) ** 2 / ((residuals**2).sum(0) + floor)
         best = int(gains.argmax())
         if gains[best] <= 4 * (target @ target) / len(target):
             break
         taken.append(best)
-        unit = left[:, best] / np.linalg.norm(left[:, best])
-        left = left - np.outer(unit, unit @ left)
+        unit = residuals[:, best] / np.linalg.norm(residuals[:, best])
+        residuals = residuals - np.outer(unit, unit @ residuals)
         target = target - unit * (unit @ target)
     return taken
 
@@ -112,28 +113,28 @@ def passed_over(
         np.square(shapes[:, i] @ flat.T).reshape(count, count, _SHAPES).sum(2)
         for i in range(_SHAPES - 1)
     )
-    orderings = shapes[:, 0].copy()
+    linear = shapes[:, 0].copy()
     known = np.stack([~np.isnan(table.cells[n][rows]) for n in names])
-    found = {}
+    weak = {}
     for j, ranked in enumerate(np.argsort(-merits, 1, kind="stable").tolist()):
-        best = list(dict.fromkeys([j, *_terms(orderings, known, j), *ranked]))
-        found[names[j]] = {names[i] for i in best[_KEPT + 1 :]}
-    return found
+        best = list(dict.fromkeys([j, *_terms(linear, known, j), *ranked]))
+        weak[names[j]] = {names[i] for i in best[_KEPT + 1 :]}
+    return weak
 
 
-def _terms(orderings: np.ndarray, known: np.ndarray, target: int) -> list[int]:
+def _terms(linear: np.ndarray, known: np.ndarray, target: int) -> list[int]:
     """Those of a linear fit, in turn, since one may say little until the others are known."""
     taken = [target]
-    left = orderings[target]
+    residuals = linear[target]
     rows = known[target]
     for _ in range(_TERMS):
-        gains = np.abs(orderings @ left)
+        gains = np.abs(linear @ residuals)
         gains[taken] = -1
         taken.append(int(gains.argmax()))
         rows = rows & known[taken[-1]]
-        x = np.vstack([orderings[taken[1:]], np.ones(len(rows))]) * rows
-        slopes = np.linalg.solve(x @ x.T + 1e-9 * np.eye(len(x)), x @ orderings[target])
-        left = (orderings[target] * rows - slopes @ x).astype("f4")
+        x = np.vstack([linear[taken[1:]], np.ones(len(rows))]) * rows
+        slopes = np.linalg.solve(x @ x.T + 1e-9 * np.eye(len(x)), x @ linear[target])
+        residuals = (linear[target] * rows - slopes @ x).astype("f4")
     return taken[1:]
 
 

@@ -89,6 +89,8 @@ class SupportNode(Stored):
 
 
 class Support(Stored):
+    """Where a column's values can be known: in which period, and in which leaves of a tree."""
+
     tree: SupportNode = SupportNode()
     first: float | None = None  # when the column began to be recorded, if that was late
     last: float | None = None  # when it ended, if that was long ago
@@ -111,7 +113,8 @@ class Support(Stored):
         support = cls()
         if not len(nulls) or not len(observed):
             return support
-        if (time := orderings.evidence.table.time) is not None:
+        time = orderings.evidence.table.time
+        if time is not None:
             support._find_period(time[observed], time[nulls])
             nulls = nulls[~np.logical_or(*support._outside(time[nulls]))]
         if len(nulls) >= _FEWEST_ROWS:
@@ -124,15 +127,15 @@ class Support(Stored):
     def unsupported(self, orderings: Orderings, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Masks of the `rows` in which no value can be known, each under its reason."""
         masks = {}
-        if (time := orderings.evidence.table.time) is not None:
+        time = orderings.evidence.table.time
+        if time is not None:
             early, late = self._outside(time[rows])
             if self.first is not None:
                 masks[f"from before its first value, on {format_moment(int(self.first))}"] = early
             if self.last is not None:
                 masks[f"from after its last value, on {format_moment(int(self.last))}"] = late
-        outside = [
-            part for leaf, part, _ in self.tree.leaves(orderings, rows) if not leaf.supported
-        ]
+        leaves = self.tree.leaves(orderings, rows)
+        outside = [leaf_rows for leaf, leaf_rows, _ in leaves if not leaf.supported]
         if outside:
             names = dict.fromkeys(_name(d) for d in self.tree.deciders())
             reason = "since NULL seems to mean 'none' in it"
@@ -164,9 +167,8 @@ class Support(Stored):
         if (nulls < first).sum() >= fewest:
             self.first = float(first)
         later = nulls[nulls > last]
-        if len(later) >= fewest and np.quantile(later, 0.95) - last > _LONGEST_OUTAGE * (
-            last - first
-        ):
+        longest_outage = _LONGEST_OUTAGE * (last - first)
+        if len(later) >= fewest and np.quantile(later, 0.95) - last > longest_outage:
             self.last = float(last)
 
     def _outside(self, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -185,7 +187,8 @@ def _grown(
     above: SplitVariable | None = None,
 ) -> SupportNode:
     """The tree of a sample of these rows, which lie below a split by `above`, if any."""
-    some_observed, some_nulls = (rng.permutation(rows)[:_SAMPLE] for rows in (observed, nulls))
+    some_observed = rng.permutation(observed)[:_SAMPLE]
+    some_nulls = rng.permutation(nulls)[:_SAMPLE]
     tree = _Grower(orderings, offered, some_observed, some_nulls, has_rule).grow_below(above)
     if above or len(observed) <= _SAMPLE:
         return tree
@@ -209,10 +212,10 @@ def _judge_leaves(
     leaves, seen, _ = zip(*tree.leaves(orderings, observed), strict=True)
     values = np.array([len(rows) for rows in seen])
     gaps = np.array([len(rows) for _, rows, _ in tree.leaves(orderings, nulls)])
-    left = (values < _NEVER * (values + gaps)) & (gaps >= _FEWEST_ROWS)
-    means_none = gaps[left].sum() + ruled_out > _MEANS_NONE * (gaps.sum() + ruled_out)
+    unsupported = (values < _NEVER * (values + gaps)) & (gaps >= _FEWEST_ROWS)
+    means_none = gaps[unsupported].sum() + ruled_out > _MEANS_NONE * (gaps.sum() + ruled_out)
     cut_off = False
-    if left.any() and column.kind == "numerical":
+    if unsupported.any() and column.kind == "numerical":
         cells = orderings.evidence.table.cells[column.name]
         at_the_edge = [rows for rows, count in zip(seen, gaps, strict=True) if count > len(rows)]
         cut_off = _is_cut_off(cells[np.concatenate(at_the_edge)], cells[observed])
@@ -221,12 +224,12 @@ def _judge_leaves(
         # cannot be known (Elkan and Noto, 2008, on learning from positive and unlabelled data).
         odds = (gaps + 0.5) / (values + 0.5)
         usual = np.quantile(odds, 0.5, weights=values, method="inverted_cdf")
-        left |= odds > _LOSS_ODDS * usual
-        beside = np.sqrt((gaps.sum() + ruled_out) * values[~left].sum())
-        if means_none and gaps[~left].sum() < _EXCEPTIONS * beside:
-            left |= gaps > 0
-    for leaf, is_left, rows in zip(leaves, left, values + gaps, strict=True):
-        leaf.supported = not (is_left and rows)
+        unsupported |= odds > _LOSS_ODDS * usual
+        beside = np.sqrt((gaps.sum() + ruled_out) * values[~unsupported].sum())
+        if means_none and gaps[~unsupported].sum() < _EXCEPTIONS * beside:
+            unsupported |= gaps > 0
+    for leaf, is_unsupported, rows in zip(leaves, unsupported, values + gaps, strict=True):
+        leaf.supported = not (is_unsupported and rows)
 
 
 def _is_cut_off(edge: np.ndarray, everywhere: np.ndarray) -> bool:
@@ -271,8 +274,8 @@ class _Grower:
         self.deciders: list[SplitVariable] = [*features, *ranks]
         self.x = np.column_stack([x, *(_read(orderings, rank, rows) for rank in ranks)])
         # A row's own cells are few and the likeliest cause, so they get half of the chance.
-        own = np.array([isinstance(d, Feature) and is_own(d) for d in self.deciders])
-        self.chances = _CHANCE / 2 / np.where(own, own.sum(), len(own))
+        in_row = np.array([isinstance(d, Feature) and is_own(d) for d in self.deciders])
+        self.chances = _CHANCE / 2 / np.where(in_row, in_row.sum(), len(in_row))
         self.categories = [j for j, f in enumerate(features) if evidence.is_category(f)]
 
     def grow_below(self, above: SplitVariable | None) -> SupportNode:
@@ -426,13 +429,15 @@ def _ranks(orderings: Orderings, features: Sequence[Feature], merits: np.ndarray
 def _read(orderings: Orderings, decider: SplitVariable, rows: np.ndarray) -> np.ndarray:
     if isinstance(decider, Feature):
         return orderings.evidence.read([decider], rows)[:, 0]
-    line = orderings.laid_out(decider.order)
-    groups = line.groups[rows]
-    start, end = (np.searchsorted(line.groups[line.rows], groups, s) for s in ("left", "right"))
+    ordered = orderings.laid_out(decider.order)
+    groups = ordered.groups[rows]
+    sorted_groups = ordered.groups[ordered.rows]
+    start = np.searchsorted(sorted_groups, groups, "left")
+    end = np.searchsorted(sorted_groups, groups, "right")
     places = {
-        "up": line.places[rows] - start,
-        "down": end - line.places[rows],
-        "share": (line.places[rows] - start) / (end - start),
+        "up": ordered.places[rows] - start,
+        "down": end - ordered.places[rows],
+        "share": (ordered.places[rows] - start) / (end - start),
     }
     return np.where(groups < 0, np.nan, places[decider.counted])
 
