@@ -34,6 +34,7 @@ class Memo:
         self._values: dict[Hashable, Any] = {}
 
     def get(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
+        """The value under `key`, which `compute` gives the first time."""
         if key not in self._values:
             self._values[key] = compute()
         return self._values[key]
@@ -45,26 +46,28 @@ def cached(what: str, content: Content, compute: Callable[[], pa.Table]) -> pa.T
     A cache that is damaged or cannot be written costs time, and not the run.
     """
     room = gigabytes_in("RDL_PEMIX_CACHE_GB")
-    if not (room := _USUAL_BYTES if room is None else room):
+    if room is None:
+        room = _USUAL_BYTES
+    if not room:
         return compute()
     file = cache_folder() / "prepared" / f"{what}-{digest([_IMPORTED_CODE, *content()])}.arrow"
     with suppress(OSError, ValueError, pa.ArrowException), file.open("rb") as stored:
-        found = pa.ipc.open_file(pa.py_buffer(map_file(stored))).read_all()
-        found.validate(full=True)
-        noted = found.schema.metadata
-        found = found.replace_schema_metadata()
-        if noted == _checksum(found):
+        table = pa.ipc.open_file(pa.py_buffer(map_file(stored))).read_all()
+        table.validate(full=True)
+        noted = table.schema.metadata
+        table = table.replace_schema_metadata()
+        if noted == _checksum(table):
             with suppress(OSError):
                 file.touch()
-            return found
+            return table
     started = time.perf_counter()
-    found = compute()
-    if time.perf_counter() - started >= _WORTH_SECONDS and found.nbytes <= room:
+    table = compute()
+    if time.perf_counter() - started >= _WORTH_SECONDS and table.nbytes <= room:
         with suppress(InputError, OSError):
             if _code() == _IMPORTED_CODE:  # or an upgrade came while this process ran
-                _make_room(file.parent, room - found.nbytes)
-                _write(file, found.replace_schema_metadata(_checksum(found)))
-    return found
+                _make_room(file.parent, room - table.nbytes)
+                _write(file, table.replace_schema_metadata(_checksum(table)))
+    return table
 
 
 def cached_array(
@@ -77,9 +80,9 @@ def cached_array(
         made.append(compute())
         return pa.table({"values": made[0].ravel()})
 
-    found = cached(what, content, as_table)
+    table = cached(what, content, as_table)
     if not made:  # a copy, since torch takes no array that is read-only
-        stored = found["values"].to_numpy().reshape(shape)
+        stored = table["values"].to_numpy().reshape(shape)
         made.append(new_array(shape, stored.dtype))
         made[0][:] = stored
     return made[0]

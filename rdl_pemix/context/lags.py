@@ -1,4 +1,5 @@
-"""The task's own past: its label query, run for windows that closed before a query."""
+"""The task's own past as features: its labels in windows that closed before a query, and the
+season. A task's SQL is used for this only if it reads nothing from after its window."""
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -27,13 +28,12 @@ from rdl_pemix.tasks.label_sql import (
 from rdl_pemix.tasks.labels import Labels, Target
 from rdl_pemix.tasks.task_types import TaskType, task_type_of
 
-YEAR = 365 * DAY
+_YEAR = 365 * DAY
 _RECENT = 3
 _MOST_WINDOWS = 12
 _FEWEST_TIMES_AT_ONCE = 16
 _PAIRS_AT_ONCE = 10**8  # of a time and a row, which a query may join
 _LEVEL_FLOOR = 0.1  # of everyone's level
-
 _PROBES = 3
 
 
@@ -47,13 +47,14 @@ class Lagged(NamedTuple):
     def level(self) -> np.ndarray:
         """[queries] the usual size of each entity's label in the recent windows, or else of
         everyone's. It is positive, or NaN if all of those labels were 0."""
-        own, everyone = (_mean(np.abs(part[:, :-1, 0])) for part in self)
-        level = np.where(np.isnan(own), everyone, own) + _LEVEL_FLOOR * everyone
+        entity = _mean(np.abs(self.own[:, :-1, 0]))
+        everyone = _mean(np.abs(self.everyone[:, :-1, 0]))
+        level = np.where(np.isnan(entity), everyone, entity) + _LEVEL_FLOOR * everyone
         return np.where(level > 0, level, np.nan)
 
 
 class LabelHistory:
-    """Runs the query once for each time that is queries for.
+    """A task's labels at any times. The query runs once for each time that is asked for.
 
     `lost` holds the sorted times of rows whose cells an outage took. Their windows have no labels.
     """
@@ -77,15 +78,27 @@ class LabelHistory:
                 lost_before, lost_by_end = np.searchsorted(
                     self._lost, [start, start + window], "right"
                 )
-                is_complete = lost_before == lost_by_end
-                self._by_time[start] = labels.select(
-                    np.arange(first, end if is_complete else first)
-                )
+                if lost_before != lost_by_end:
+                    end = first
+                self._by_time[start] = labels.select(np.arange(first, end))
         return [self._by_time[t] for t in times]
 
     def run(self, times: np.ndarray, until: int) -> Labels:
         """The labels at `times` from the rows dated up to `until`, by time and entity."""
         return self._parse(run_label_sql(self._query.manifest, self._database, times, until))
+
+    def of(
+        self, rows: np.ndarray, starts: np.ndarray
+    ) -> tuple[list[Labels], np.ndarray, np.ndarray]:
+        """The labels of each distinct start; each query's place among those starts; and its
+        label's place among all of those labels in a row, or -1."""
+        times, window = np.unique(starts, return_inverse=True)
+        by_start = self.at(times)
+        size = len(self._database.tables[self._target.entity_table])
+        keys = np.concatenate([*(i * size + p.rows for i, p in enumerate(by_start)), [NEVER]])
+        wanted = window * size + rows
+        places = np.searchsorted(keys, wanted)
+        return by_start, window, np.where(keys[places] == wanted, places, -1)
 
     @cached_property
     def _needs_cuts(self) -> bool:
@@ -100,8 +113,8 @@ class LabelHistory:
         rows = max(map(len, self._database.tables.values()))
         step = max(_FEWEST_TIMES_AT_ONCE, _PAIRS_AT_ONCE // max(rows, 1))
         for start in range(0, len(times), step):
-            part = times[start : start + step]
-            yield part, self.run(part, NEVER - 1)
+            batch = times[start : start + step]
+            yield batch, self.run(batch, NEVER - 1)
 
     def _parse(self, table: pa.Table) -> Labels:
         target = self._target
@@ -115,103 +128,23 @@ class LabelHistory:
         order = np.lexsort((labels.rows, labels.times))
         return labels.select(order[(labels.known & (rows >= 0))[order]])
 
-    def of(
-        self, rows: np.ndarray, starts: np.ndarray
-    ) -> tuple[list[Labels], np.ndarray, np.ndarray]:
-        """The labels of each distinct start; each query's place among those starts; and its
-        label's place among all of those labels in a row, or -1."""
-        times, window = np.unique(starts, return_inverse=True)
-        parts = self.at(times)
-        size = len(self._database.tables[self._target.entity_table])
-        keys = np.concatenate([*(i * size + p.rows for i, p in enumerate(parts)), [NEVER]])
-        places = np.searchsorted(keys, wanted := window * size + rows)
-        return parts, window, np.where(keys[places] == wanted, places, -1)
 
+def label_query(task: BoundTask, train: Labels, ignored: Collection[str] = ()) -> LabelQuery | None:
+    """The query of a forecast, or None if the task has none or it is not safe.
 
-def with_past_labels(
-    database: Database, schema: Schema, labels: Labels, own_parents: bool
-) -> Database:
-    """With `labels` as one more table of events, whose cells the caller supplies.
-
-    Each belongs to the rows that its entity led to at its time, along the schema's paths.
+    `ignored` names each TABLE.COLUMN that the user keeps from the model.
     """
-    context = Context(database, own_parents=own_parents)
-    queries = Queries(labels.rows, labels.times, labels.times)
-    links = list(database.links)
-    for path in (path for path in schema.event_paths if path.end == PAST_LABELS):
-        owners = context.follow(path.but_last, queries).rows
-        links.append(Link(PAST_LABELS, path.steps[-1].key, path.but_last.end, owners))
-    table = Table.of_times(PAST_LABELS, len(labels), labels.times)
-    return Database(database.tables | {PAST_LABELS: table}, links)
-
-
-def window_count(window: int) -> int:
-    """How many windows make the recent past: a year of them, within bounds."""
-    return int(np.clip(round(YEAR / window), _RECENT, _MOST_WINDOWS))
-
-
-def window_starts(queries: Queries, window: int) -> np.ndarray:
-    """[queries, windows] as in `Lagged`. Each closes by the last second that is visible."""
-    latest = last_visible(queries.horizons) - window
-    years = np.maximum(-((latest - last_visible(queries.times)) // YEAR), 1)
-    recent = latest[:, None] - window * np.arange(window_count(window))
-    return np.column_stack([recent, last_visible(queries.times) - years * YEAR])
-
-
-def lagged(
-    history: LabelHistory, rows: np.ndarray, starts: np.ndarray, task_type: TaskType
-) -> Lagged:
-    """The `rows`' labels at their `window_starts`, as `task_type.vectors`."""
-    width = task_type.width
-    parts, of_start, places = history.of(np.repeat(rows, starts.shape[1]), starts.ravel())
-    values = [task_type.vectors(part.values) for part in parts]
-    means = np.array([_mean(part.T) for part in values]).reshape(-1, width)
-    own = np.concatenate([*values, np.full((1, width), np.nan)])[places]
-    return Lagged(*(part.reshape(*starts.shape, width) for part in (own, means[of_start])))
-
-
-def lag_names(window: int, values: list[str], is_number: bool) -> list[str]:
-    """Of `lag_values`' columns. `values` names those of a label."""
-    span = span_name(window)
-    recent = f"last {window_count(window)} windows"
-    own = [f"last {span}", "2 windows ago", "3 windows ago", "a year before", f"mean of {recent}"]
-    names = [f"label{value}: {when}" for when in [*own, "latest"] for value in values[:MAX_VALUES]]
-    names += [f"everyone's label{value}: a year before" for value in values[:MAX_VALUES]]
-    names += [f"label: share of {recent} with one", "label: 1 if it had one a year before"]
-    if is_number:
-        names += [f"label over its level: {when}" for when in own[:4]]
-        names += ["everyone's label over its level: a year before", "label's level over everyone's"]
-    return names
-
-
-def lag_values(past: Lagged, scaled: np.ndarray, year: np.ndarray, is_number: bool) -> np.ndarray:
-    """[queries, `lag_names`]. `scaled` is `past.own` at about unit size, and `year` is
-    everyone's of a year before."""
-    scaled = scaled[..., :MAX_VALUES]
-    year = year[..., :MAX_VALUES]
-    there = ~np.isnan(scaled[..., 0])
-    latest = scaled[np.arange(len(scaled)), there[:, :-1].argmax(1)]
-    parts = [*(scaled[:, k] for k in (*range(_RECENT), -1)), _mean(scaled[:, :-1].mT), latest, year]
-    parts += [there[:, :-1].mean(1), there[:, -1]]
-    if is_number:
-        level = past.level()
-        common = Lagged(past.everyone, past.everyone).level()
-        ratios = [past.own[:, k, 0] / level for k in (*range(_RECENT), -1)]
-        parts += map(np.arcsinh, [*ratios, past.everyone[:, -1, 0] / common, level / common])
-    return np.column_stack(parts)
-
-
-def season_names(window: int) -> list[str]:
-    """Of `season_values`' columns."""
-    return [f"time of the {name}: {f}" for name in _cycles(window) for f in ("sine", "cosine")]
-
-
-def season_values(times: np.ndarray, window: int) -> np.ndarray:
-    """Where each time lies in the cycles that a window does not average out."""
-    angles = [2 * np.pi * (times % span) / span for span in _cycles(window).values()]
-    return np.column_stack(
-        [times[:, None][:, :0], *(f(a) for a in angles for f in (np.sin, np.cos))]
-    )
+    if not task.has_query:
+        return None
+    query = LabelQuery(manifest=task.manifest, coding=task.coding)
+    try:
+        fault = _late_date(task) or _fault(task, query, train, ignored)
+    except InputError:
+        fault = "needs a column that the model may not read, or does not run"
+    if not fault:
+        return query.model_copy(update={"as_of": True})
+    warn(f"The SQL of task {task.manifest.name!r} {fault}, so its lagged labels are not used.")
+    return None
 
 
 def repaired_history(
@@ -224,6 +157,97 @@ def repaired_history(
     """
     lost = _times_of_lost_categories(source, repaired, query) if query.as_of else None
     return LabelHistory(_with_numbers_of(source, repaired), query, target, lost)
+
+
+def with_past_labels(
+    database: Database, schema: Schema, labels: Labels, own_parents: bool
+) -> Database:
+    """With `labels` as one more table of events, whose cells the caller supplies.
+
+    Each belongs to the rows that its entity led to at its time, along the schema's paths.
+    """
+    context = Context(database, own_parents=own_parents)
+    queries = Queries(labels.rows, labels.times, labels.times)
+    links = list(database.links)
+    for path in schema.event_paths:
+        if path.end != PAST_LABELS:
+            continue
+        owners = context.follow(path.but_last, queries).rows
+        links.append(Link(PAST_LABELS, path.steps[-1].key, path.but_last.end, owners))
+    table = Table.of_times(PAST_LABELS, len(labels), labels.times)
+    return Database(database.tables | {PAST_LABELS: table}, links)
+
+
+def window_starts(queries: Queries, window: int) -> np.ndarray:
+    """[queries, windows] as in `Lagged`. Each closes by the last second that is visible."""
+    latest = last_visible(queries.horizons) - window
+    years = np.maximum(-((latest - last_visible(queries.times)) // _YEAR), 1)
+    recent = latest[:, None] - window * np.arange(_window_count(window))
+    return np.column_stack([recent, last_visible(queries.times) - years * _YEAR])
+
+
+def lagged(
+    history: LabelHistory, rows: np.ndarray, starts: np.ndarray, task_type: TaskType
+) -> Lagged:
+    """The `rows`' labels at their `window_starts`, as `task_type.vectors`."""
+    width = task_type.width
+    by_start, of_start, places = history.of(np.repeat(rows, starts.shape[1]), starts.ravel())
+    vectors = [task_type.vectors(labels.values) for labels in by_start]
+    means = np.array([_mean(values.T) for values in vectors]).reshape(-1, width)
+    of_entities = np.concatenate([*vectors, np.full((1, width), np.nan)])[places]
+    shape = (*starts.shape, width)
+    return Lagged(of_entities.reshape(shape), means[of_start].reshape(shape))
+
+
+def lag_names(window: int, values: list[str], is_number: bool) -> list[str]:
+    """The names of `lag_values`' columns. `values` names those of a label."""
+    span = span_name(window)
+    recent = f"last {_window_count(window)} windows"
+    single = [f"last {span}", "2 windows ago", "3 windows ago", "a year before"]
+    periods = [*single, f"mean of {recent}", "latest"]
+    names = [f"label{value}: {when}" for when in periods for value in values[:MAX_VALUES]]
+    names += [f"everyone's label{value}: a year before" for value in values[:MAX_VALUES]]
+    names += [f"label: share of {recent} with one", "label: 1 if it had one a year before"]
+    if is_number:
+        names += [f"label over its level: {when}" for when in single]
+        names += ["everyone's label over its level: a year before", "label's level over everyone's"]
+    return names
+
+
+def lag_values(past: Lagged, scaled: np.ndarray, year: np.ndarray, is_number: bool) -> np.ndarray:
+    """[queries, `lag_names`]. `scaled` is `past.own` at about unit size, and `year` is
+    everyone's of a year before."""
+    scaled = scaled[..., :MAX_VALUES]
+    year = year[..., :MAX_VALUES]
+    present = ~np.isnan(scaled[..., 0])
+    latest = scaled[np.arange(len(scaled)), present[:, :-1].argmax(1)]
+    single_windows = [*range(_RECENT), -1]
+    columns = [scaled[:, k] for k in single_windows]
+    columns += [_mean(scaled[:, :-1].mT), latest, year, present[:, :-1].mean(1), present[:, -1]]
+    if is_number:
+        level = past.level()
+        common = Lagged(past.everyone, past.everyone).level()
+        ratios = [past.own[:, k, 0] / level for k in single_windows]
+        columns += map(np.arcsinh, [*ratios, past.everyone[:, -1, 0] / common, level / common])
+    return np.column_stack(columns)
+
+
+def season_names(window: int) -> list[str]:
+    """The names of `season_values`' columns."""
+    return [f"time of the {name}: {f}" for name in _cycles(window) for f in ("sine", "cosine")]
+
+
+def season_values(times: np.ndarray, window: int) -> np.ndarray:
+    """Where each time lies in the cycles that a window does not average out."""
+    angles = [2 * np.pi * (times % span) / span for span in _cycles(window).values()]
+    waves = [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
+    no_columns = times[:, None][:, :0]  # gives the shape when there is no cycle
+    return np.column_stack([no_columns, *waves])
+
+
+def _window_count(window: int) -> int:
+    """How many windows make the recent past: a year of them, within bounds."""
+    return int(np.clip(round(_YEAR / window), _RECENT, _MOST_WINDOWS))
 
 
 def _times_of_lost_categories(
@@ -251,16 +275,16 @@ def _with_numbers_of(source: Database, repaired: Database) -> Database:
     tables = {}
     for name, table in source.tables.items():
         data = table.data
-        theirs = repaired.tables[name].data
+        filled = repaired.tables[name].data
         for place, column in enumerate(data.column_names):
-            if pa.types.is_floating(theirs[column].type):
-                data = data.set_column(place, column, theirs[column])
+            if pa.types.is_floating(filled[column].type):
+                data = data.set_column(place, column, filled[column])
         tables[name] = table.holding(data)
     return Database(tables, source.links)
 
 
 def _cycles(window: int) -> dict[str, int]:
-    spans = {"year": YEAR + DAY // 4, "week": 7 * DAY, "day": DAY}
+    spans = {"year": _YEAR + DAY // 4, "week": 7 * DAY, "day": DAY}
     return {name: span for name, span in spans.items() if window < 0.9 * span}
 
 
@@ -270,28 +294,11 @@ def _mean(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, -1) / np.where(counts, counts, np.nan)
 
 
-def label_query(task: BoundTask, train: Labels, ignored: Collection[str] = ()) -> LabelQuery | None:
-    """The query of a forecast, or None if the task has none or it is not safe.
-
-    `ignored` names each TABLE.COLUMN that the user keeps from the model.
-    """
-    if not task.has_query:
-        return None
-    query = LabelQuery(manifest=task.manifest, coding=task.coding)
-    try:
-        fault = _late_date(task) or _fault(task, query, train, ignored)
-    except InputError:
-        fault = "needs a column that the model may not read, or does not run"
-    if not fault:
-        return query.model_copy(update={"as_of": True})
-    warn(f"The SQL of task {task.manifest.name!r} {fault}, so its lagged labels are not used.")
-    return None
-
-
 def _late_date(task: BoundTask) -> str | None:
     """A date of delivery was NULL when a window closed, although its row was there."""
     for table, column in columns_read(task.manifest, task.database):
-        if is_moment((cells := table.column(column)).type):
+        cells = table.column(column)
+        if is_moment(cells.type):
             dates = to_seconds(cells, f"{table.name}.{column}")
             if ((dates > table.known_from) & (dates != NEVER)).any():
                 return f"reads {table.name}.{column}, whose dates come after their rows"
@@ -306,15 +313,17 @@ def _fault(
     which is when lagged windows start."""
     shown = {}
     for name, table in task.database.tables.items():
-        own = (c for c in table.feature_columns if c != table.spec.time_col)
-        unread = [c for c in own if (name, c) in task.hidden_columns or f"{name}.{c}" in ignored]
+        features = (c for c in table.feature_columns if c != table.spec.time_col)
+        unread = [
+            c for c in features if (name, c) in task.hidden_columns or f"{name}.{c}" in ignored
+        ]
         shown[name] = table.holding(table.data.drop_columns(unread))
     history = LabelHistory(Database(shown, task.database.links), query, task.target)
     times = np.unique(train.times)
     probes = np.unique(times[np.linspace(len(times) // 3, len(times) - 1, _PROBES).astype(int)])
-    found = history.at(np.concatenate([probes, probes - 1]))
-    whole = found[: len(probes)]
-    earlier = found[len(probes) :]
+    labels = history.at(np.concatenate([probes, probes - 1]))
+    whole = labels[: len(probes)]
+    earlier = labels[len(probes) :]
     cut = (history.run(np.array([time]), time + task.window) for time in probes)
     if not all(map(agree, whole, cut)):
         return "reads rows from after its window"

@@ -34,7 +34,7 @@ class Outline(NamedTuple):
 
 
 def outline_of(task: BoundTask, overrides: Mapping[str, str]) -> Outline:
-    """`overrides` maps TABLE.COLUMN to the kind that the user chose."""
+    """The outline of a `task`. `overrides` maps TABLE.COLUMN to the kind that the user chose."""
     features = task.database.feature_names()
     kinds = task.dataset.declared_kinds()
     for name, kind in overrides.items():
@@ -106,48 +106,6 @@ def fit_schema(database: Database, task: Outline, cut: int, settings: InputSetti
     )
 
 
-def _plan_event_paths(
-    database: Database, entity: str, reach: int, past_labels: bool
-) -> list[KeyPath]:
-    """At reach 1, the entity's children. At 2, also those of its parents and of its partners."""
-    row = KeyPath(entity)
-    owners = [row]
-    if reach > 1:
-        owners += map(row.then, parent_steps(database, entity))
-        for partner in _partners(database, entity):
-            if partner.end not in [owner.end for owner in owners]:
-                owners.append(partner)
-    paths = [owner.then(step) for owner in owners for step in child_steps(database, owner.end)]
-    paths = paths if reach else []
-    if dropped := paths[_MAX_PATHS:]:
-        links = [(link.child, link.column, link.parent) for link in database.links]
-        warn(
-            f"Aggregates follow at most {_MAX_PATHS} routes, so these have none: "
-            f"{_some([path_name(path, links) for path in dropped])}. To make room, leave out "
-            "tables or --hide foreign keys."
-        )
-    paths = paths[:_MAX_PATHS]
-    if past_labels:
-        # The table of past labels has a foreign key for each kind of owner.
-        steps = (Step("all", PAST_LABELS, their_keys=(str(key),)) for key in range(len(owners)))
-        paths += map(KeyPath.then, owners, steps)
-    return paths
-
-
-def _partners(database: Database, entity: str) -> Iterator[KeyPath]:
-    """To the other, timeless parents of the entity's latest child, such as a driver's team."""
-    for down in child_steps(database, entity):
-        for up in parent_steps(database, down.table):
-            is_lasting = database.tables[up.table].time is None
-            if down.table != entity and up.key != down.key and is_lasting:
-                yield KeyPath(entity, (down._replace(kind="nearest"), up))
-
-
-def _some(names: list[str]) -> str:
-    shown = ", ".join(names[:3])
-    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown
-
-
 def warn_of_gaps(database: Database, schema: Schema, target: Target) -> None:
     """Say what a model with this schema cannot see, and what it sees too early."""
     dropped = [
@@ -159,17 +117,21 @@ def warn_of_gaps(database: Database, schema: Schema, target: Target) -> None:
     if dropped:
         warn(
             f"Aggregates average at most {MAX_VALUES} values of a table, so these have none: "
-            f"{_some(dropped)}. To make room, use --column-type TABLE.COLUMN=ignore on others."
+            f"{_first_few(dropped)}. To make room, use --column-type TABLE.COLUMN=ignore on others."
         )
     kinds = {kind for columns in schema.kinds.values() for kind in columns.values()}
     if kinds <= {"ignore"} and not (schema.links or schema.past_labels):
         apart = [name for name in database.tables if name not in schema.tables]
-        warn(
+        message = (
             f"The model has no input: {target.entity_table} has no usable column and no foreign "
             "key leads to or from it, so predictions will be all but constant."
-            + f" Tables that it is not linked to: {listed(apart)}. Add the keys in the schema "
-            "file, and import again." * bool(apart)
         )
+        if apart:
+            message += (
+                f" Tables that it is not linked to: {listed(apart)}. Add the keys in the schema "
+                "file, and import again."
+            )
+        warn(message)
     late = [f"{n}.{c.name}" for n, table in schema.tables.items() for c in table.columns if c.late]
     if late and target.time_col and not schema.hides_future_dates:
         warn(
@@ -192,3 +154,45 @@ def check_database(database: Database, schema: Schema) -> None:
             raise InputError(f"The model needs the foreign key {child}.{key} to {parent}.")
     for name, columns in schema.columns.items():
         check_columns(database.tables[name], columns)
+
+
+def _plan_event_paths(
+    database: Database, entity: str, reach: int, past_labels: bool
+) -> list[KeyPath]:
+    """At reach 1, the entity's children. At 2, also those of its parents and of its partners."""
+    row = KeyPath(entity)
+    owners = [row]
+    if reach > 1:
+        owners += map(row.then, parent_steps(database, entity))
+        for partner in _partners(database, entity):
+            if partner.end not in [owner.end for owner in owners]:
+                owners.append(partner)
+    paths = [owner.then(step) for owner in owners for step in child_steps(database, owner.end)]
+    paths = paths if reach else []
+    if dropped := paths[_MAX_PATHS:]:
+        links = [(link.child, link.column, link.parent) for link in database.links]
+        warn(
+            f"Aggregates follow at most {_MAX_PATHS} routes, so these have none: "
+            f"{_first_few([path_name(path, links) for path in dropped])}. To make room, leave out "
+            "tables or --hide foreign keys."
+        )
+    paths = paths[:_MAX_PATHS]
+    if past_labels:
+        # The table of past labels has a foreign key for each kind of owner.
+        steps = (Step("all", PAST_LABELS, their_keys=(str(key),)) for key in range(len(owners)))
+        paths += map(KeyPath.then, owners, steps)
+    return paths
+
+
+def _partners(database: Database, entity: str) -> Iterator[KeyPath]:
+    """To the other, timeless parents of the entity's latest child, such as a driver's team."""
+    for down in child_steps(database, entity):
+        for up in parent_steps(database, down.table):
+            is_lasting = database.tables[up.table].time is None
+            if down.table != entity and up.key != down.key and is_lasting:
+                yield KeyPath(entity, (down._replace(kind="nearest"), up))
+
+
+def _first_few(names: list[str]) -> str:
+    shown = ", ".join(names[:3])
+    return f"{shown} and {len(names) - 3} more" if len(names) > 3 else shown

@@ -28,6 +28,7 @@ class FittedPositions:
     scale: np.ndarray
 
     def standardise(self, positions: np.ndarray) -> np.ndarray:
+        """The `positions` on the scale at which the solved rows have mean 0 and deviation 1."""
         return ((positions - self.mean) / self.scale).astype(np.float32)
 
 
@@ -36,22 +37,22 @@ def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedP
 
     Of a large database only the latest rows and their ancestors are solved.
     """
-    rows = RowGraph(database)
+    graph = RowGraph(database)
     # In time order, so that the solver's input does not depend on the order of the files.
-    fitted = np.concatenate([rows.of(t)[t.known_before(cut)] for t in database.tables.values()])
+    fitted = np.concatenate([graph.of(t)[t.known_before(cut)] for t in database.tables.values()])
     if len(fitted) > _SOLVED_ROWS:
-        fitted = fitted[_latest_with_ancestors(rows, fitted, len(database.links))[fitted]]
-    nodes = np.full(len(rows.known_from), -1, rows.children.dtype)
+        fitted = fitted[_latest_with_ancestors(graph, fitted, len(database.links))[fitted]]
+    nodes = np.full(len(graph.known_from), -1, graph.children.dtype)
     nodes[fitted] = np.arange(len(fitted))
-    ends = nodes[np.stack([rows.children, rows.parents])]
+    ends = nodes[np.stack([graph.children, graph.parents])]
     children, parents = ends[:, (ends >= 0).all(0)]
     adjacency = undirected(children, parents, len(fitted))
-    solved = np.full((len(rows.known_from), count), np.nan, np.float32)
+    solved = np.full((len(graph.known_from), count), np.nan, np.float32)
     solved[fitted] = node_positions(adjacency, count)
 
-    result = {}
+    by_table = {}
     for name, table in database.tables.items():
-        values = solved[rows.of(table)]
+        values = solved[graph.of(table)]
         placed = np.flatnonzero(~np.isnan(values[:, 0]))
         sample = values[placed].astype(np.float64) if len(placed) else np.zeros((1, count))
         mean = sample.mean(0)
@@ -60,16 +61,8 @@ def fit_positions(database: Database, cut: int, count: int) -> dict[str, FittedP
         # Without a key a row cannot be found again; it takes its parents' average instead.
         stored = placed[:0] if table.ids is None else placed
         keys = key_matrix(key_digests(table, stored))
-        result[name] = FittedPositions(keys, values[stored], mean, scale)
-    return result
-
-
-def _latest_with_ancestors(rows: RowGraph, among: np.ndarray, generations: int) -> np.ndarray:
-    chosen = np.zeros(len(rows.known_from), bool)
-    chosen[among[np.argsort(rows.known_from[among], kind="stable")[-_SOLVED_ROWS:]]] = True
-    for _ in range(generations):
-        chosen[rows.parents[chosen[rows.children]]] = True
-    return chosen
+        by_table[name] = FittedPositions(keys, values[stored], mean, scale)
+    return by_table
 
 
 def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[str, np.ndarray]:
@@ -78,21 +71,21 @@ def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[s
     A row averages only neighbours known at or before its own time, so the result for one date is
     the same whatever comes later. Repeating that reaches through link rows of the same date.
     """
-    rows = RowGraph(database)
+    graph = RowGraph(database)
     count = len(next(iter(fitted.values())).mean)
-    positions = np.full((len(rows.known_from), count), np.nan, np.float32)
+    positions = np.full((len(graph.known_from), count), np.nan, np.float32)
     for name in fitted.keys() & database.tables.keys():
         table = database.tables[name]
         stored = fitted[name]
         if len(stored.keys) and table.ids is not None:
             keys = stored.keys.view(f"S{stored.keys.shape[1]}").ravel().tolist()
-            found = pc.index_in(key_digests(table), value_set=pa.array(keys, pa.large_string()))
-            found = found.fill_null(-1).to_numpy()
-            positions[rows.of(table)[found >= 0]] = stored.values[found[found >= 0]]
+            places = pc.index_in(key_digests(table), value_set=pa.array(keys, pa.large_string()))
+            places = places.fill_null(-1).to_numpy()
+            positions[graph.of(table)[places >= 0]] = stored.values[places[places >= 0]]
 
     outside = np.flatnonzero(np.isnan(positions[:, 0]))
     blocks = np.array_split(outside, len(outside) // _ROWS_AT_ONCE + 1)
-    earlier = [_earlier_neighbours(rows, block) for block in blocks]
+    earlier = [_earlier_neighbours(graph, block) for block in blocks]
     for _ in range(_AVERAGING_ROUNDS):
         # The last column counts the neighbours that have a position.
         known = np.ones((len(positions), count + 1))
@@ -102,13 +95,7 @@ def place_rows(database: Database, fitted: dict[str, FittedPositions]) -> dict[s
             sums, placed = np.split(neighbours @ known, [count], 1)
             positions[block] = sums / np.where(placed, placed, np.nan)
         del known
-    return {name: positions[rows.of(table)] for name, table in database.tables.items()}
-
-
-def _earlier_neighbours(rows: RowGraph, block: np.ndarray) -> sp.csr_array:
-    edges = rows.adjacency[block].tocoo()
-    past = is_visible(rows.known_from[edges.col], rows.known_from[block[edges.row]] + 1)
-    return sp.csr_array((edges.data[past], (edges.row[past], edges.col[past])), edges.shape)
+    return {name: positions[graph.of(table)] for name, table in database.tables.items()}
 
 
 def key_digests(table: Table, rows: np.ndarray | None = None) -> pa.Array:
@@ -119,12 +106,26 @@ def key_digests(table: Table, rows: np.ndarray | None = None) -> pa.Array:
     if table.ids is None:
         return pa.array([], pa.large_string())
     ids = table.ids if rows is None else table.ids.take(rows)
-    parts = [to_strings(plain(part), f"The key of {table.name}") for part in ids.columns]
+    texts = [to_strings(plain(column), f"The key of {table.name}") for column in ids.columns]
     separator = pa.scalar("\x1f", pa.large_string())
-    return digests(pc.binary_join_element_wise(*parts, separator))
+    return digests(pc.binary_join_element_wise(*texts, separator))
 
 
 def key_matrix(keys: pa.Array) -> np.ndarray:
     """Digests as [keys, bytes] of ASCII, which a file of tensors can hold."""
     texts = np.array(keys.to_pylist(), dtype=bytes)
     return texts.view(np.uint8).reshape(len(texts), texts.itemsize)
+
+
+def _latest_with_ancestors(graph: RowGraph, among: np.ndarray, generations: int) -> np.ndarray:
+    chosen = np.zeros(len(graph.known_from), bool)
+    chosen[among[np.argsort(graph.known_from[among], kind="stable")[-_SOLVED_ROWS:]]] = True
+    for _ in range(generations):
+        chosen[graph.parents[chosen[graph.children]]] = True
+    return chosen
+
+
+def _earlier_neighbours(graph: RowGraph, block: np.ndarray) -> sp.csr_array:
+    edges = graph.adjacency[block].tocoo()
+    past = is_visible(graph.known_from[edges.col], graph.known_from[block[edges.row]] + 1)
+    return sp.csr_array((edges.data[past], (edges.row[past], edges.col[past])), edges.shape)

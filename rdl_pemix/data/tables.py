@@ -38,6 +38,8 @@ class Link:
 
 @dataclass
 class Table:
+    """One table's cells, with its primary keys and its times in seconds, if it has them."""
+
     name: str
     data: pa.Table
     spec: TableManifest
@@ -58,15 +60,18 @@ class Table:
         return int(self.data.num_rows)
 
     def column(self, name: str) -> pa.Array:
+        """A column as one plain array."""
         return plain(self.data[name])
 
     @property
     def feature_columns(self) -> list[str]:
+        """The names of all columns but the keys."""
         keys = {self.spec.pkey, *self.spec.fkeys}
         return [n for n in self.data.column_names if n not in keys and not n.endswith(ORIGINAL)]
 
     @property
     def keys_or_numbers(self) -> pa.Array:
+        """Each row's primary key or, without one, its number."""
         return pa.array(np.arange(len(self))) if self.keys is None else self.keys
 
     @cached_property
@@ -91,26 +96,26 @@ class Table:
             # Chunk by chunk, since one array of plain text cannot pass 2 GiB.
             chunks = self.data[name].chunks
             masks = np.split(mask, np.cumsum([len(chunk) for chunk in chunks], dtype=int))
-            parts = [
+            taken = [
                 chunk.take(pa.array(np.arange(len(chunk)), mask=hidden))
                 for chunk, hidden in zip(chunks, masks, strict=False)
             ]
-            blanked = pa.chunked_array(parts, self.data[name].type)
+            blanked = pa.chunked_array(taken, self.data[name].type)
             twin.data = twin.data.set_column(self.data.column_names.index(name), name, blanked)
         return twin
 
     def rows_of(self, keys: pa.Array, where: str) -> np.ndarray:
         """The row that each key names, or -1."""
-        own = self.keys_or_numbers
+        known = self.keys_or_numbers
         present = pc.if_else(null_mask(keys), None, keys)
         try:
-            found = pc.index_in(present.cast(own.type), value_set=own)
+            rows = pc.index_in(present.cast(known.type), value_set=known)
         except pa.ArrowException as error:
             raise InputError(
                 f"{where} ({keys.type}) cannot be matched with the key "
-                f"{self.name}.{self.spec.pkey} ({own.type}). Give both the same type."
+                f"{self.name}.{self.spec.pkey} ({known.type}). Give both the same type."
             ) from error
-        return found.fill_null(-1).to_numpy().astype(np.int64)
+        return rows.fill_null(-1).to_numpy().astype(np.int64)
 
     def time_order(self) -> np.ndarray:
         """Rows from oldest to newest. Keys break ties, so that file order does not matter."""
@@ -131,11 +136,14 @@ class Table:
 
 @dataclass
 class Database:
+    """Tables by name, and the foreign keys between them."""
+
     tables: dict[str, Table]
     links: list[Link]
     memo: Memo = field(init=False, default_factory=Memo)  # so that runs can share their work
 
     def link(self, child: str, column: str) -> Link:
+        """The foreign key in a `column` of the table `child`."""
         return next(link for link in self.links if (link.child, link.column) == (child, column))
 
     @cached_property
@@ -150,9 +158,11 @@ class Database:
 
     @property
     def is_dated(self) -> bool:
+        """Whether any row has a time."""
         return any(t.time is not None and (t.time != NEVER).any() for t in self.tables.values())
 
     def time_span(self) -> tuple[int, int]:
+        """The times of the first and the last dated row."""
         if not self.is_dated:
             raise InputError("The database has no dated row. Declare a time_col for some table.")
         times = [t.time[t.time != NEVER] for t in self.tables.values() if t.time is not None]
@@ -187,6 +197,7 @@ class Database:
         return linked({name: replace(table) for name, table in self.tables.items()}, links)
 
     def within_hops(self, start: str, hops: int) -> list[str]:
+        """The tables that are at most `hops` links from `start`, in either direction."""
         reached = {start}
         for _ in range(hops):
             touching = [(x.child, x.parent) for x in self.links if {x.child, x.parent} & reached]
@@ -204,39 +215,21 @@ class RowGraph:
         children = [np.empty(0, np.int64)]
         parents = [np.empty(0, np.int64)]
         for link in database.links:
-            linked = np.flatnonzero(link.parent_rows >= 0)
-            children.append(self._starts[link.child] + linked)
-            parents.append(self._starts[link.parent] + link.parent_rows[linked])
-        kind = "int32" if sum(sizes) < 2**31 else "int64"
-        self.children = np.concatenate(children, dtype=kind)
-        self.parents = np.concatenate(parents, dtype=kind)
+            rows = np.flatnonzero(link.parent_rows >= 0)
+            children.append(self._starts[link.child] + rows)
+            parents.append(self._starts[link.parent] + link.parent_rows[rows])
+        dtype = "int32" if sum(sizes) < 2**31 else "int64"
+        self.children = np.concatenate(children, dtype=dtype)
+        self.parents = np.concatenate(parents, dtype=dtype)
 
     @cached_property
     def adjacency(self) -> sp.csr_array:
+        """[nodes, nodes], with an edge each way between a row and its parent."""
         return undirected(self.children, self.parents, len(self.known_from))
 
     def of(self, table: Table) -> np.ndarray:
+        """The node of each row of a `table`."""
         return self._starts[table.name] + np.arange(len(table))
-
-
-def plain(values: pa.ChunkedArray) -> pa.Array:
-    """One array, without the dictionary or extension wrapping that a writer may have chosen."""
-    if isinstance(values.type, pa.BaseExtensionType):
-        values = pa.chunked_array([c.storage for c in values.chunks], values.type.storage_type)
-    values = values.cast(_widened(values.type))
-    array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
-    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-
-
-def _widened(kind: pa.DataType) -> pa.DataType:
-    """The type with 64-bit offsets, without which one array holds at most 2 GiB."""
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(pa.int32(), _widened(kind.value_type))
-    if pa.types.is_list(kind) and is_text(kind.value_type):
-        return pa.list_(pa.large_string())
-    if pa.types.is_binary(kind):
-        return pa.large_binary()
-    return pa.large_string() if is_text(kind) else kind
 
 
 def read_database(dataset: Dataset, only: Collection[str] | None = None) -> Database:
@@ -265,12 +258,6 @@ def read_for_model(dataset: Dataset) -> Database:
     return join_tables({name: _read_table(dataset, name, True) for name in specs}, specs)
 
 
-def _read_table(dataset: Dataset, name: str, text_on_disk: bool) -> pa.Table:
-    data = read_parquet(dataset.tables[name], text_on_disk)
-    # pandas saves a filtered frame's row labels as a column; they are not data.
-    return data.select([c for c in data.column_names if not c.startswith("__index_level_")])
-
-
 def join_tables(data: Mapping[str, pa.Table], specs: Mapping[str, TableManifest]) -> Database:
     """The tables in `data`, checked and linked by the keys and times of their `specs`."""
     tables = {name: _make_table(name, data[name], spec) for name, spec in specs.items()}
@@ -282,11 +269,50 @@ def join_tables(data: Mapping[str, pa.Table], specs: Mapping[str, TableManifest]
     return linked(tables, links)
 
 
+def linked(tables: dict[str, Table], links: list[Link]) -> Database:
+    """The database of these `tables` and `links`. It sets each table's `known_from`.
+
+    A timeless row is known once all its parents exist, or once a dated row refers to it.
+    """
+    born = _births(tables, links)
+    for name, table in tables.items():
+        if table.time is not None:
+            table.known_from = table.time
+            continue
+        referring = [x for x in links if x.parent == name and tables[x.child].time is not None]
+        first = np.full(len(table), NEVER if referring or name in born else ALWAYS)
+        if name in born:
+            first = np.where(born[name] == ALWAYS, first, born[name])
+        for link in referring:
+            time = tables[link.child].time
+            assert time is not None
+            has_parent = link.parent_rows >= 0
+            np.minimum.at(first, link.parent_rows[has_parent], time[has_parent])
+        table.known_from = first
+    return Database(tables, links)
+
+
+def plain(values: pa.ChunkedArray) -> pa.Array:
+    """One array, without the dictionary or extension wrapping that a writer may have chosen."""
+    if isinstance(values.type, pa.BaseExtensionType):
+        values = pa.chunked_array([c.storage for c in values.chunks], values.type.storage_type)
+    values = values.cast(_widened(values.type))
+    array = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
+    return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+
+
+def _read_table(dataset: Dataset, name: str, text_on_disk: bool) -> pa.Table:
+    data = read_parquet(dataset.tables[name], text_on_disk)
+    # pandas saves a filtered frame's row labels as a column; they are not data.
+    return data.select([c for c in data.column_names if not c.startswith("__index_level_")])
+
+
 def _make_table(name: str, data: pa.Table, spec: TableManifest) -> Table:
     for column in (spec.pkey, spec.time_col, *spec.fkeys):
         if column is not None:
             require_known(column, data.column_names, "column", f"Table {name!r}")
-    keys = time = None
+    keys = None
+    time = None
     if spec.pkey is not None:
         keys = plain(data[spec.pkey])
         _check_primary_key(keys, f"{name}.{spec.pkey}")
@@ -322,26 +348,6 @@ def _make_link(child: Table, column: str, parent: str, tables: Mapping[str, Tabl
     return Link(child.name, column, parent, rows)
 
 
-def linked(tables: dict[str, Table], links: list[Link]) -> Database:
-    """A timeless row is known once all its parents exist, or once a dated row refers to it."""
-    born = _births(tables, links)
-    for name, table in tables.items():
-        if table.time is not None:
-            table.known_from = table.time
-            continue
-        referring = [(x, tables[x.child].time) for x in links if x.parent == name]
-        referring = [(x, time) for x, time in referring if time is not None]
-        first = np.full(len(table), NEVER if referring or name in born else ALWAYS)
-        if name in born:
-            first = np.where(born[name] == ALWAYS, first, born[name])
-        for link, time in referring:
-            assert time is not None
-            linked = link.parent_rows >= 0
-            np.minimum.at(first, link.parent_rows[linked], time[linked])
-        table.known_from = first
-    return Database(tables, links)
-
-
 def _births(tables: Mapping[str, Table], links: list[Link]) -> dict[str, np.ndarray]:
     """Each row's time or its latest dated ancestor's, for tables that have either. Else ALWAYS."""
     born = {name: table.time for name, table in tables.items() if table.time is not None}
@@ -351,3 +357,14 @@ def _births(tables: Mapping[str, Table], links: list[Link]) -> dict[str, np.ndar
             inherited = np.append(born[link.parent], ALWAYS)[link.parent_rows]
             born[link.child] = np.maximum(born.get(link.child, ALWAYS), inherited)
     return born
+
+
+def _widened(dtype: pa.DataType) -> pa.DataType:
+    """The type with 64-bit offsets, without which one array holds at most 2 GiB."""
+    if pa.types.is_dictionary(dtype):
+        return pa.dictionary(pa.int32(), _widened(dtype.value_type))
+    if pa.types.is_list(dtype) and is_text(dtype.value_type):
+        return pa.list_(pa.large_string())
+    if pa.types.is_binary(dtype):
+        return pa.large_binary()
+    return pa.large_string() if is_text(dtype) else dtype

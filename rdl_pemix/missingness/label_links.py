@@ -29,13 +29,17 @@ def label_relations(
     hidden = task.hidden_columns
     rows, names = _register_labels(subject, task)
 
-    found = []
+    relations = []
     for name, table in subject.tables.items():
         nulls = counts[name]["columns"]
         columns = [c for c in table.features if nulls[c]["nulls"] and (name, c) not in hidden]
         keys = [key.columns[0] for key in table.foreign_keys if key.parent == entity]
         routes: list[str | None] = [key for key in keys if (name, key) not in hidden]
-        for via in [None] * (name == entity) + routes if columns and names else []:
+        if not (columns and names):
+            continue
+        if name == entity:
+            routes.insert(0, None)  # the entity's own row
+        for via in routes:
             if via is None and not table.primary_key:
                 numbered = task.entities.data.select(columns)
                 numbered = numbered.append_column(_ROW, task.entities.keys_or_numbers)
@@ -44,9 +48,9 @@ def label_relations(
             key = via or table.primary_key[0]
             past_only = table.dated and via is not None
             measured = _correlate(subject, table, key, columns, names, past_only)
-            found += [{"table": name, "via": via, **row} for row in measured]
-    found.sort(key=lambda row: -abs(row["correlation"]))
-    return {"name": task.manifest.name, "train_rows": rows, "columns": found}
+            relations += [{"table": name, "via": via, **row} for row in measured]
+    relations.sort(key=lambda row: -abs(row["correlation"]))
+    return {"name": task.manifest.name, "train_rows": rows, "columns": relations}
 
 
 def _bound(dataset: Dataset, task: Task) -> BoundTask:
@@ -103,16 +107,15 @@ def _correlate(
             SELECT count(DISTINCT l.entity), {measures}
             FROM labels l ASOF JOIN so_far h ON h.entity = l.entity AND l.moment > h.moment"""
     )
-    found = []
-    for column, measured in zip(
-        columns, np.array(results, float).reshape(len(columns), -1, 3), strict=True
-    ):
+    relations = []
+    by_column = np.array(results, float).reshape(len(columns), -1, 3)
+    for column, measured in zip(columns, by_column, strict=True):
         strength = np.abs(measured[:, 0])
         usable = strength <= 1 + 1e-9  # NaN if either is constant
         if usable.any():
             best = int(np.where(usable, strength, -1).argmax())
             correlation, when_null, when_present = measured[best].tolist()
-            found.append(
+            relations.append(
                 {
                     "column": column,
                     "label": names[best],
@@ -122,4 +125,4 @@ def _correlate(
                     "label_when_present": when_present,
                 }
             )
-    return found
+    return relations

@@ -33,114 +33,7 @@ _RECOMMENDATION_FIELDS = {
     "item_table": "dst_entity_table",
     "top_k": "eval_k",
 }
-
 _DEFAULT_WINDOW = 30 * DAY
-
-
-def checked_target(task: TaskManifest, database: Database) -> Target:
-    """What the `task` predicts. Raises InputError if it names something that `database` lacks."""
-    tables = database.tables
-    where = f"The manifest of task {task.name!r}"
-    names = {name: name for name in ("entity_table", "entity_col", "time_col", "target_col")}
-    require_known(task.task_type, TASK_TYPES, "task type", where)
-    if issubclass(TASK_TYPES[task.task_type], Recommendation):
-        names |= _RECOMMENDATION_FIELDS
-    fields = {name: getattr(task, theirs) for name, theirs in names.items()}
-    optional = {"entity_col", "time_col"} if task.kind == "autocomplete" else set()
-    # Without a time every row is visible, which would show a forecast its own answer.
-    if task.kind == "external" and not database.is_dated:
-        optional = {"time_col"}
-    if missing := [names[n] for n in names if fields[n] is None and n not in optional]:
-        raise InputError(f"{where} lacks {', '.join(missing)}.")
-    require_known(fields["entity_table"], tables, "table", where)
-    if task.kind == "autocomplete":
-        entities = tables[fields["entity_table"]]
-        what = f"feature column of {entities.name}"
-        require_known(fields["target_col"], entities.feature_columns, what, where)
-        if fields["target_col"] == entities.spec.time_col:
-            raise InputError(f"{where}: a table's time column cannot be predicted.")
-        fields |= {
-            "autocomplete": True,
-            "entity_col": entities.spec.pkey or ROW_NUMBER,
-            "time_col": entities.spec.time_col,
-        }
-    for name in filter(None, (fields["entity_table"], fields.get("item_table"))):
-        require_known(name, tables, "table", where)
-        if tables[name].keys is None and task.kind != "autocomplete":
-            raise InputError(f"{where}: the entity table {name!r} has no pkey.")
-    check_hidden_columns(task, database)
-    return validated(Target, fields | {"task_type": task.task_type}, where)
-
-
-def check_hidden_columns(task: TaskManifest, database: Database) -> None:
-    """A misspelt name would leave the label's source in plain sight."""
-    where = f"The hidden columns of task {task.name!r}"
-    for table, column in task.remove_columns:
-        require_known(table, database.tables, "table", where)
-        require_known(column, database.tables[table].data.column_names, f"column of {table}", where)
-
-
-def follows_imports(task: Task, dataset: Dataset) -> bool:
-    """Whether the labels of a `task` are made afresh, even if some are stored with it.
-
-    Stored labels name rows by number, and an import renews only those inside its data set.
-    """
-    return task.manifest.can_make_labels and _misses_imports(task, dataset)
-
-
-def renewal(task: Task) -> str:
-    """The command that writes a `task` again, for a message."""
-    path = str(task.path or "TASK")
-    options = [task.manifest.name, "--manifest", path, "--out", path, "--force"]
-    return f"`rdl-pemix task DATASET {shlex.join(options)}`"
-
-
-def warn_if_older_than_import(task: Task, dataset: Dataset, split: str) -> None:
-    """For labels that cannot be made again, where their file's age is the only evidence."""
-    file = task.stored(split)
-    if not (isinstance(file, Path) and _misses_imports(task, dataset)):
-        return
-    if file.stat().st_mtime < dataset.written_at:
-        warn(
-            f"The labels in {task.path} are older than the last import of "
-            f"{dataset.path or 'these tables'}, which numbered its rows anew. They may name the "
-            "wrong rows: write them again."
-        )
-
-
-def _misses_imports(task: Task, dataset: Dataset) -> bool:
-    return IMPORT_RECORD in dataset.records and not (dataset.is_masked or dataset.holds(task))
-
-
-def warn_of_false_zeros(task: Task, database: Database, times: np.ndarray, where: str) -> None:
-    """Count the labels, at `times`, whose windows lie where no event was recorded."""
-    manifest = task.manifest
-    if not (manifest.sql and manifest.timedelta):
-        return
-    remedy = "Limit the times in the task's SQL, or move the split dates."
-    if corrected(manifest) != manifest:
-        remedy = f"To mend that, run {renewal(task)}."
-    names = label_tables(manifest, database)
-    if forecast := forecast_of(manifest, database):
-        names = [name for name in names if name == forecast.events]
-        summed = unguarded_sum(manifest, database)
-        if summed and null_mask(database.tables[forecast.events].column(summed)).any():
-            warn(f"{where}: a window in which {summed} is always NULL gets the label 0. {remedy}")
-    else:
-        own = (manifest.entity_table, manifest.src_entity_table)
-        names = [name for name in names if name not in own]
-    dated = [t[t != NEVER] for name in names if (t := database.tables[name].time) is not None]
-    if not any(map(len, dated)):
-        return
-    moments = np.concatenate(dated)
-    first = moments.min()
-    last = moments.max()
-    if outside := ((times + window_seconds(manifest) < first) | (times > last)).sum():
-        warn(
-            f"{where}: {outside:,} of {len(times):,} labels have a window outside the dates of "
-            f"{listed(names)}, {format_moment(first)} to {format_moment(last)}, so they say only "
-            f"that nothing was recorded. {remedy}"
-        )
 
 
 class BoundTask:
@@ -152,7 +45,7 @@ class BoundTask:
         self.unbound = task
         self.location = task.location
         self.manifest = task.manifest
-        self.target = checked_target(self.manifest, database)
+        self.target = _checked_target(self.manifest, database)
         self.entities = database.tables[self.target.entity_table]
         self.task_type = task_type_of(self.target)
         self.items = database.tables.get(self.target.item_table or "")
@@ -165,8 +58,11 @@ class BoundTask:
 
     @property
     def hidden_columns(self) -> list[tuple[str, str]]:
-        own = [(self.target.entity_table, self.target.target_col)] * self.target.autocomplete
-        return [*self.manifest.remove_columns, *own]
+        """Each table and column that would give the label away."""
+        hidden = list(self.manifest.remove_columns)
+        if self.target.autocomplete:
+            hidden.append((self.target.entity_table, self.target.target_col))
+        return hidden
 
     @property
     def window(self) -> int:
@@ -195,6 +91,7 @@ class BoundTask:
 
     @cached_property
     def coding(self) -> Coding:
+        """The classes of the training labels, if they have any."""
         return self.task_type.coding(self.target, *self.label_column("train"))
 
     def label_column(self, split: str) -> tuple[pa.Array, str]:
@@ -212,15 +109,18 @@ class BoundTask:
         """What the task's SQL gives at any times, on the whole database."""
         table = run_label_sql(self.manifest, self.database, times, NEVER - 1)
         where = f"The result of the SQL of task {self.manifest.name!r}"
-        return self._parse(table, where, *_column(table, self.target.target_col, where))
+        return self._parse_table(table, where)
 
     @cached_property
     def data_end(self) -> int:
         """When the events that labels come from stop. Rows that are merely planned do not count."""
         names = label_tables(self.manifest, self.database)
         tables = event_tables(self.database, self.entities.name, names)
-        dates = [t.known_from for t in ([self.entities] if self.target.autocomplete else tables)]
-        ends = (own[own <= self.dataset.written_at + DAY].max(initial=ALWAYS) for own in dates)
+        if self.target.autocomplete:
+            tables = [self.entities]
+        dates = [table.known_from for table in tables]
+        latest = self.dataset.written_at + DAY
+        ends = (times[times <= latest].max(initial=ALWAYS) for times in dates)
         return int(max(ends, default=0))
 
     def closed_windows(self, first: int) -> np.ndarray:
@@ -228,6 +128,7 @@ class BoundTask:
         return np.arange(first, max(first, self.data_end - self.window + 1), self.window)
 
     def trainable(self, labels: Labels) -> np.ndarray:
+        """A mask of the `labels` that a model can learn from."""
         return (
             labels.known & self.task_type.learnable(labels.values) & ~self._not_yet_created(labels)
         )
@@ -249,7 +150,7 @@ class BoundTask:
             fate = "are left out" if split == "train" else "get a constant prediction"
             warn(f"{where}: {early:,} rows predate their entity's own row, and {fate}.")
         if not self.dataset.hub_name:
-            warn_of_false_zeros(self.unbound, self.database, labels.times, where)
+            _warn_of_false_zeros(self.unbound, self.database, labels.times, where)
         if split != "train":
             return labels
         if labels.times.max() > self.val_time:
@@ -276,7 +177,7 @@ class BoundTask:
             if not all(map(self._is_stored_as_made, list(self._tables))):
                 warn(
                     f"The labels stored in {self.location} do not fit the last import, and "
-                    f"were made again for this run. To store those, run {renewal(self.unbound)}."
+                    f"were made again for this run. To store those, run {_renewal(self.unbound)}."
                 )
         elif self.target.autocomplete:
             self._compare_with_cells(stored)
@@ -287,8 +188,7 @@ class BoundTask:
     def _is_stored_as_made(self, split: str) -> bool:
         made = self.read(split)
         try:
-            table, where = self._read_stored(split)
-            stored = self._parse(table, where, *_column(table, self.target.target_col, where))
+            stored = self._parse_table(*self._read_stored(split))
         except InputError:
             return False
         return agree(*(x.select(self.worth_storing(split, x)) for x in (made, stored)))
@@ -297,8 +197,8 @@ class BoundTask:
         if self.coding.classes and CLASSES_FILE not in self.unbound.files:
             return  # another writer may have numbered the classes in its own way
         cells = self.entities.column(self.target.target_col).take(stored.rows)
-        found = self.task_type.read(cells, self.coding, None, self.target.target_col)
-        fresh = Labels(stored.rows, stored.times, *found)
+        values = self.task_type.read(cells, self.coding, None, self.target.target_col)
+        fresh = Labels(stored.rows, stored.times, *values)
         if not agree(*(x.select(fresh.known & stored.known) for x in (fresh, stored))):
             warn(
                 f"The labels stored in {self.location} differ from the column that they fill in. "
@@ -311,8 +211,7 @@ class BoundTask:
         stored = stored.select(np.lexsort((stored.rows, stored.times)))
         stored = stored.select(stored.times == first)
         try:
-            table, where = self._run_sql("val", first)
-            fresh = self._parse(table, where, *_column(table, self.target.target_col, where))
+            fresh = self._parse_table(*self._run_sql("val", first))
         except InputError as error:
             warn(f"{error}\nThe stored labels are used, unchecked.")
             return
@@ -324,24 +223,24 @@ class BoundTask:
 
     def _table(self, split: str) -> tuple[pa.Table, str]:
         if split not in self._tables:
-            if self.unbound.stored(split) and not self._follows_imports:
-                warn_if_older_than_import(self.unbound, self.dataset, split)
-                found = self._read_stored(split)
-            elif self.target.autocomplete:
-                table = autocomplete_table(self.target, self.dataset, self.entities, split)
-                found = table, f"Table {self.entities.name!r}"
-            elif GIVEN_LABELS in self.manifest.extra_files:
-                table = given_split(self.unbound, self.dataset, self.database, split)
-                found = table, f"The labels of task {self.manifest.name!r}"
-            elif self.manifest.sql:
-                times = label_times(self.manifest, split, self.dataset, self.database)
-                found = self._run_sql(split, times)
-            else:
-                raise InputError(
-                    f"{self.location} has neither {split}.parquet nor sql in its manifest."
-                )
-            self._tables[split] = found
+            self._tables[split] = self._make_table(split)
         return self._tables[split]
+
+    def _make_table(self, split: str) -> tuple[pa.Table, str]:
+        """The split's table of labels, and a name for messages."""
+        if self.unbound.stored(split) and not self._follows_imports:
+            _warn_if_older_than_import(self.unbound, self.dataset, split)
+            return self._read_stored(split)
+        if self.target.autocomplete:
+            table = autocomplete_table(self.target, self.dataset, self.entities, split)
+            return table, f"Table {self.entities.name!r}"
+        if GIVEN_LABELS in self.manifest.extra_files:
+            table = given_split(self.unbound, self.dataset, self.database, split)
+            return table, f"The labels of task {self.manifest.name!r}"
+        if self.manifest.sql:
+            times = label_times(self.manifest, split, self.dataset, self.database)
+            return self._run_sql(split, times)
+        raise InputError(f"{self.location} has neither {split}.parquet nor sql in its manifest.")
 
     def _read_stored(self, split: str) -> tuple[pa.Table, str]:
         file = self.unbound.stored(split)
@@ -366,9 +265,8 @@ class BoundTask:
 
     def _run_sql(self, split: str, times: np.ndarray) -> tuple[pa.Table, str]:
         cut = self.dataset.test_time
-        table = run_label_sql(
-            self.manifest, self.database, times, NEVER - 1 if split == "test" else cut
-        )
+        until = NEVER - 1 if split == "test" else cut
+        table = run_label_sql(self.manifest, self.database, times, until)
         where = f"The result of the SQL of task {self.manifest.name!r}"
         rows, times = self._seeds(table, where)
         column, named = _column(table, self.target.target_col, where)
@@ -380,8 +278,8 @@ class BoundTask:
         if self.entities.time is not None:
             order = order[self.entities.time[rows[order]] <= cut]
         if self.items is not None and self.items.time is not None:
-            every, _ = self.task_type.read(column, Coding(), self.items, named)
-            lists = [found[self.items.time[found] <= cut] for found in every]
+            item_lists, _ = self.task_type.read(column, Coding(), self.items, named)
+            lists = [items[self.items.time[items] <= cut] for items in item_lists]
             offsets = np.cumsum([0, *map(len, lists)])
             assert self.items.keys is not None
             keys = self.items.keys.take(np.concatenate([np.empty(0, np.int64), *lists]))
@@ -407,14 +305,12 @@ class BoundTask:
             raise InputError(f"{where}: {target.time_col} has NULLs. Every label needs a time.")
         return rows, times
 
+    def _parse_table(self, table: pa.Table, where: str) -> Labels:
+        return self._parse(table, where, *_column(table, self.target.target_col, where))
+
     def _parse(self, table: pa.Table, where: str, column: pa.Array, named: str) -> Labels:
         seeds = self._seeds(table, where)
         return Labels(*seeds, *self.task_type.read(column, self.coding, self.items, named))
-
-
-def _column(table: pa.Table, name: str, where: str) -> tuple[pa.Array, str]:
-    require_known(name, table.column_names, "column", where)
-    return plain(table[name]), f"{where}: column {name!r}"
 
 
 def agree(one: Labels, other: Labels) -> bool:
@@ -424,3 +320,115 @@ def agree(one: Labels, other: Labels) -> bool:
     if one.values.dtype == object:
         return all(map(np.array_equal, one.values, other.values))
     return np.allclose(one.values, other.values, equal_nan=True)
+
+
+def check_hidden_columns(task: TaskManifest, database: Database) -> None:
+    """Refuse a hidden column that `database` lacks: a misspelt name would hide nothing."""
+    where = f"The hidden columns of task {task.name!r}"
+    for table, column in task.remove_columns:
+        require_known(table, database.tables, "table", where)
+        require_known(column, database.tables[table].data.column_names, f"column of {table}", where)
+
+
+def follows_imports(task: Task, dataset: Dataset) -> bool:
+    """Whether the labels of a `task` are made afresh, even if some are stored with it.
+
+    Stored labels name rows by number, and an import renews only those inside its data set.
+    """
+    return task.manifest.can_make_labels and _misses_imports(task, dataset)
+
+
+def _checked_target(task: TaskManifest, database: Database) -> Target:
+    """What the `task` predicts. Raises InputError if it names something that `database` lacks."""
+    tables = database.tables
+    where = f"The manifest of task {task.name!r}"
+    names = {name: name for name in ("entity_table", "entity_col", "time_col", "target_col")}
+    require_known(task.task_type, TASK_TYPES, "task type", where)
+    if issubclass(TASK_TYPES[task.task_type], Recommendation):
+        names |= _RECOMMENDATION_FIELDS
+    fields = {name: getattr(task, in_manifest) for name, in_manifest in names.items()}
+    optional = {"entity_col", "time_col"} if task.kind == "autocomplete" else set()
+    # Without a time every row is visible, which would show a forecast its own answer.
+    if task.kind == "external" and not database.is_dated:
+        optional = {"time_col"}
+    if missing := [names[n] for n in names if fields[n] is None and n not in optional]:
+        raise InputError(f"{where} lacks {', '.join(missing)}.")
+    require_known(fields["entity_table"], tables, "table", where)
+    if task.kind == "autocomplete":
+        entities = tables[fields["entity_table"]]
+        what = f"feature column of {entities.name}"
+        require_known(fields["target_col"], entities.feature_columns, what, where)
+        if fields["target_col"] == entities.spec.time_col:
+            raise InputError(f"{where}: a table's time column cannot be predicted.")
+        fields |= {
+            "autocomplete": True,
+            "entity_col": entities.spec.pkey or ROW_NUMBER,
+            "time_col": entities.spec.time_col,
+        }
+    for name in filter(None, (fields["entity_table"], fields.get("item_table"))):
+        require_known(name, tables, "table", where)
+        if tables[name].keys is None and task.kind != "autocomplete":
+            raise InputError(f"{where}: the entity table {name!r} has no pkey.")
+    check_hidden_columns(task, database)
+    return validated(Target, fields | {"task_type": task.task_type}, where)
+
+
+def _renewal(task: Task) -> str:
+    """The command that writes a `task` again, for a message."""
+    path = str(task.path or "TASK")
+    options = [task.manifest.name, "--manifest", path, "--out", path, "--force"]
+    return f"`rdl-pemix task DATASET {shlex.join(options)}`"
+
+
+def _warn_if_older_than_import(task: Task, dataset: Dataset, split: str) -> None:
+    """For labels that cannot be made again, where their file's age is the only evidence."""
+    file = task.stored(split)
+    if not (isinstance(file, Path) and _misses_imports(task, dataset)):
+        return
+    if file.stat().st_mtime < dataset.written_at:
+        warn(
+            f"The labels in {task.path} are older than the last import of "
+            f"{dataset.path or 'these tables'}, which numbered its rows anew. They may name the "
+            "wrong rows: write them again."
+        )
+
+
+def _misses_imports(task: Task, dataset: Dataset) -> bool:
+    return IMPORT_RECORD in dataset.records and not (dataset.is_masked or dataset.holds(task))
+
+
+def _warn_of_false_zeros(task: Task, database: Database, times: np.ndarray, where: str) -> None:
+    """Count the labels, at `times`, whose windows lie where no event was recorded."""
+    manifest = task.manifest
+    if not (manifest.sql and manifest.timedelta):
+        return
+    remedy = "Limit the times in the task's SQL, or move the split dates."
+    if corrected(manifest) != manifest:
+        remedy = f"To mend that, run {_renewal(task)}."
+    names = label_tables(manifest, database)
+    if forecast := forecast_of(manifest, database):
+        names = [name for name in names if name == forecast.events]
+        summed = unguarded_sum(manifest, database)
+        if summed and null_mask(database.tables[forecast.events].column(summed)).any():
+            warn(f"{where}: a window in which {summed} is always NULL gets the label 0. {remedy}")
+    else:
+        entity_tables = (manifest.entity_table, manifest.src_entity_table)
+        names = [name for name in names if name not in entity_tables]
+    table_times = (database.tables[name].time for name in names)
+    dated = [time[time != NEVER] for time in table_times if time is not None]
+    if not any(map(len, dated)):
+        return
+    moments = np.concatenate(dated)
+    first = moments.min()
+    last = moments.max()
+    if outside := ((times + window_seconds(manifest) < first) | (times > last)).sum():
+        warn(
+            f"{where}: {outside:,} of {len(times):,} labels have a window outside the dates of "
+            f"{listed(names)}, {format_moment(first)} to {format_moment(last)}, so they say only "
+            f"that nothing was recorded. {remedy}"
+        )
+
+
+def _column(table: pa.Table, name: str, where: str) -> tuple[pa.Array, str]:
+    require_known(name, table.column_names, "column", where)
+    return plain(table[name]), f"{where}: column {name!r}"

@@ -16,7 +16,6 @@ from rdl_pemix.data.tables import MAX_HOPS, Database, Table
 from rdl_pemix.errors import InputError, listed
 
 KeyChain = tuple[str, ...]  # the foreign keys that lead from a row to an ancestor
-
 Node = dict[str, Any]
 
 _FRAME = "SELECT 1 WHERE "
@@ -32,6 +31,10 @@ _UNREPEATABLE = re.compile(
 )
 
 
+class UnparsedError(InputError):
+    """The text is no SQL at all, as opposed to SQL that is not allowed."""
+
+
 def ancestors_of(database: Database, table: str) -> dict[KeyChain, str]:
     """The table at the end of each chain of up to MAX_HOPS foreign keys from `table`."""
     paths = walks(KeyPath(table), MAX_HOPS, lambda path: parent_steps(database, path.end))
@@ -39,6 +42,8 @@ def ancestors_of(database: Database, table: str) -> dict[KeyChain, str]:
 
 
 class Cell(NamedTuple):
+    """A column of a row or of its ancestor, with the SQL that reads it."""
+
     table: Table
     column: str
     sql: str
@@ -59,10 +64,10 @@ class Ancestors:
         """The column that is named COLUMN, TABLE.COLUMN or KEY.COLUMN, given as its `parts`."""
         *qualifier, name = parts
         among = self._named(qualifier) if qualifier else list(self._ends)
-        found = [chain for chain in among if _spelt(name, self._end(chain))]
-        if not found:
+        holders = [chain for chain in among if _spelt(name, self._end(chain))]
+        if not holders:
             known = dict.fromkeys(
-                ".".join([self._ends[chain]] * bool(chain) + [column])
+                f"{self._ends[chain]}.{column}" if chain else column
                 for chain in sorted(among or self._ends, key=len)
                 for column in _columns(self._end(chain))
             )
@@ -70,19 +75,19 @@ class Ancestors:
                 f"{option}: there is no column {'.'.join(parts)!r} in {self.table.name} or its "
                 f"parents. Text goes in single quotes. Choose from: {listed(known)}."
             )
-        chain = _nearest(found, ".".join(parts), f".{name}", option)
+        chain = _nearest(holders, ".".join(parts), f".{name}", option)
         return self._cell(chain, _spelt(name, self._end(chain)) or name, option)
 
     def key(self, name: str, option: str) -> tuple[Table, str]:
         """The ancestor that `name` stands for, as a table or as keys, and the SQL of its key."""
-        found = [chain for chain in self._named([name]) + self._named(name.split(".")) if chain]
-        if not found:
+        chains = [chain for chain in self._named([name]) + self._named(name.split(".")) if chain]
+        if not chains:
             known = dict.fromkeys(end for chain, end in self._ends.items() if chain)
             raise InputError(
                 f"{option}: {self.table.name} refers to no table {name!r}. Choose from: "
                 f"{listed(known)}."
             )
-        chain = _nearest(list(dict.fromkeys(found)), name, "", option)
+        chain = _nearest(list(dict.fromkeys(chains)), name, "", option)
         return self._end(chain), f"{self._alias(chain)}.{sql_name(self._key_of(chain))}"
 
     def _end(self, chain: KeyChain) -> Table:
@@ -122,35 +127,14 @@ class Ancestors:
     def _alias(self, chain: KeyChain) -> str:
         if chain not in self._aliases:
             child = self._alias(chain[:-1])
-            alias = self._aliases[chain] = f"p{len(self._aliases)}"
+            alias = f"p{len(self._aliases)}"
+            self._aliases[chain] = alias
             self.links.append((self._ends[chain[:-1]], chain[-1]))
             self.joins += (
                 f"\n  LEFT JOIN {sql_name(self._ends[chain])} {alias} "
                 f"ON {alias}.{sql_name(self._key_of(chain))} = {child}.{sql_name(chain[-1])}"
             )
         return self._aliases[chain]
-
-
-def _columns(table: Table) -> list[str]:
-    return list(dict.fromkeys(name.removesuffix(ORIGINAL) for name in table.data.column_names))
-
-
-def _spelt(name: str, table: Table) -> str | None:
-    return next((column for column in _columns(table) if column.lower() == name.lower()), None)
-
-
-def _nearest(found: list[KeyChain], name: str, ending: str, option: str) -> KeyChain:
-    nearest = [chain for chain in found if len(chain) == min(map(len, found))]
-    if len(nearest) > 1:
-        spellings = listed([".".join(chain) + ending for chain in nearest])
-        raise InputError(
-            f"{option}: {name} can be reached in several ways. Write one: {spellings}."
-        )
-    return nearest[0]
-
-
-class UnparsedError(InputError):
-    """The text is no SQL at all, as opposed to SQL that is not allowed."""
 
 
 def parse_expression(text: str, option: str) -> Node:
@@ -164,21 +148,20 @@ def parse_expression(text: str, option: str) -> Node:
         raise UnparsedError(f"{refusal} is not valid SQL: {cause}.") from None
     if len(statements) != 1:
         raise InputError(f"{refusal} holds a second statement.")
-    query = _query(text)
-    frame = _query("true")
-    own, usual = (q.get("statements", [{}])[0].get("node", {}) for q in (query, frame))
-    if any(own.get(part) != usual[part] for part in ("type", *usual.keys() - _FREE_PARTS)):
+    select = _select(text)
+    bare = _select("true")
+    if any(select.get(key) != bare[key] for key in ("type", *bare.keys() - _FREE_PARTS)):
         raise InputError(f"{refusal} goes on with other clauses.")
-    for node in nodes(own["where_clause"]):
+    for node in nodes(select["where_clause"]):
         if node["class"] not in _ROW_WISE:
-            sort = node["class"].lower().replace("_", " ")
-            raise InputError(f"{refusal} holds a {sort}. For a whole query, use --manifest.")
+            kind = node["class"].lower().replace("_", " ")
+            raise InputError(f"{refusal} holds a {kind}. For a whole query, use --manifest.")
         if node["class"] == "FUNCTION" and not _is_row_wise(node):
             raise InputError(
                 f"{refusal} calls {node['function_name']}, which is not a function of a row's "
                 "values alone. Files, aggregates, chance and the clock are not allowed."
             )
-    return own["where_clause"]
+    return select["where_clause"]
 
 
 def nodes(tree: Any) -> Iterator[Node]:
@@ -213,9 +196,10 @@ def expression_sql(tree: Node, replacement: Callable[[Node], str | None] = lambd
             return list(map(replaced, branch))
         if not isinstance(branch, dict):
             return branch
-        if "class" in branch and (sql := replacement(branch)) is not None:
+        sql = replacement(branch) if "class" in branch else None
+        if sql is not None:
             return _query(sql)["statements"][0]["node"]["where_clause"]
-        return {key: replaced(part) for key, part in branch.items()}
+        return {key: replaced(child) for key, child in branch.items()}
 
     query = _query("true")
     query["statements"][0]["node"]["where_clause"] = replaced(tree)
@@ -231,8 +215,26 @@ def parse_query(sql: str) -> Node | None:
 def arguments_of(node: Node) -> list[Node]:
     """The operands of a comparison, an operator or a call, in DuckDB 1's tree or DuckDB 2's."""
     sides = [node[side] for side in ("left", "right", "input", "lower", "upper") if side in node]
-    listed = node.get("arguments") or node.get("children") or []
-    return sides or [argument.get("expression", argument) for argument in listed]
+    arguments = node.get("arguments") or node.get("children") or []
+    return sides or [argument.get("expression", argument) for argument in arguments]
+
+
+def _columns(table: Table) -> list[str]:
+    return list(dict.fromkeys(name.removesuffix(ORIGINAL) for name in table.data.column_names))
+
+
+def _spelt(name: str, table: Table) -> str | None:
+    return next((column for column in _columns(table) if column.lower() == name.lower()), None)
+
+
+def _nearest(chains: list[KeyChain], name: str, ending: str, option: str) -> KeyChain:
+    nearest = [chain for chain in chains if len(chain) == min(map(len, chains))]
+    if len(nearest) > 1:
+        spellings = listed([".".join(chain) + ending for chain in nearest])
+        raise InputError(
+            f"{option}: {name} can be reached in several ways. Write one: {spellings}."
+        )
+    return nearest[0]
 
 
 def _is_row_wise(call: Node) -> bool:
@@ -247,6 +249,10 @@ def _scalar_functions() -> set[str]:
         WHERE function_type IN ('scalar', 'macro') GROUP BY 1 HAVING NOT bool_or(
             coalesce(stability = 'VOLATILE' OR macro_definition ILIKE '%select %', false))"""
     return {name for (name,) in _parser().cursor().execute(query).fetchall()}
+
+
+def _select(condition: str) -> Node:
+    return _query(condition).get("statements", [{}])[0].get("node", {})
 
 
 def _query(condition: str) -> Node:

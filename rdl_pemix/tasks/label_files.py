@@ -23,57 +23,6 @@ from rdl_pemix.tasks.task_types import task_type_of
 _MOST_PERIODS = {"train": 6, "val": 3, "test": 3}
 
 
-def describe(labels: Labels, target: Target) -> dict[str, Any]:
-    """The count, the dates and the balance of some `labels`."""
-    balance = task_type_of(target).balance(labels.values)
-    return {
-        "rows": len(labels),
-        "entities": len(np.unique(labels.rows)),
-        "first": format_moment(labels.times.min()) if target.time_col else None,
-        "last": format_moment(labels.times.max()) if target.time_col else None,
-        "balance": {name: float(value) for name, value in balance.items()},
-    }
-
-
-def describe_periods(split: str, labels: Labels, target: Target) -> list[dict[str, Any]]:
-    """The same for a few runs of consecutive times in a `split`, so that a drift shows."""
-    times = np.unique(labels.times) if target.time_col else np.empty(0)
-    runs = [run for run in np.array_split(times, _MOST_PERIODS[split]) if len(run)]
-    periods = (labels.select((labels.times >= run[0]) & (labels.times <= run[-1])) for run in runs)
-    return [{"split": split, **describe(period, target)} for period in periods]
-
-
-def refresh_labels(folder: Path, path: Path) -> None:
-    """After a new import. Stored labels hold row numbers, and those have changed."""
-    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
-    if corrected(task) != task:
-        write_yaml(path / MANIFEST, corrected(task))
-        warn(
-            f"The SQL of task {task.name!r} is updated: windows before the first event, and sums "
-            "of only NULLs, no longer get a label of 0."
-        )
-    stored = list(filter(Path.exists, (path / f"{split}.parquet" for split in SPLITS)))
-    for file in stored:
-        if task.can_make_labels:
-            file.unlink()
-        else:
-            file.replace(file.with_suffix(".stale"))
-            warn(f"The labels of task {task.name!r} name old row numbers. They now end in .stale.")
-    # RelBench and `train` run the SQL of a task that stores no labels.
-    if task.can_make_labels and (stored or not task.sql):
-        dataset = Dataset.read(folder)
-        store_labels(dataset, read_database(dataset), path)
-
-
-def store_labels(dataset: Dataset, database: Database, path: Path) -> None:
-    """Write the labels of the task in `path` beside its manifest, or warn that there are none."""
-    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
-    try:
-        write_labels(dataset, database, path)
-    except InputError as error:
-        warn(f"No labels are stored for task {task.name!r}: {error}")
-
-
 def write_labels(dataset: Dataset, database: Database, draft: Path) -> dict[str, Any]:
     """Write each split of the task whose manifest is in `draft`, and return their summary."""
     task = BoundTask(dataset, database, Task.read(draft, hosted=bool(dataset.hub_name)))
@@ -89,7 +38,7 @@ def write_labels(dataset: Dataset, database: Database, draft: Path) -> dict[str,
     periods = []
     for split in SPLITS:
         labels = task.read(split)
-        (column, _) = task.label_column(split)
+        column, _ = task.label_column(split)
         used = task.worth_storing(split, labels)
         labels = labels.select(used)
         column = column.filter(used)
@@ -105,12 +54,35 @@ def write_labels(dataset: Dataset, database: Database, draft: Path) -> dict[str,
         columns[target.entity_col] = task.entities.keys_or_numbers.take(labels.rows)
         columns[target.target_col] = column
         pq.write_table(pa.table(columns), draft / f"{split}.parquet")
-        splits[split] = describe(labels, target)
-        periods += describe_periods(split, labels, target)
+        splits[split] = _describe(labels, target)
+        periods += _describe_periods(split, labels, target)
         if not pa.types.is_nested(column.type) and len(column.unique()) == 1:
             warn(f"Every label of the {split} split is {column[0]}. Check the definition.")
     summary = task.manifest.model_dump(include={"name", "kind", "task_type", "description"})
     return summary | {"classes": classes, "splits": splits, "periods": periods}
+
+
+def refresh_labels(folder: Path, path: Path) -> None:
+    """Renew the task in `path` after an import into `folder`, which numbered the rows anew."""
+    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
+    if corrected(task) != task:
+        write_yaml(path / MANIFEST, corrected(task))
+        warn(
+            f"The SQL of task {task.name!r} is updated: windows before the first event, and sums "
+            "of only NULLs, no longer get a label of 0."
+        )
+    files = [path / f"{split}.parquet" for split in SPLITS]
+    stored = [file for file in files if file.exists()]
+    for file in stored:
+        if task.can_make_labels:
+            file.unlink()
+        else:
+            file.replace(file.with_suffix(".stale"))
+            warn(f"The labels of task {task.name!r} name old row numbers. They now end in .stale.")
+    # RelBench and `train` run the SQL of a task that stores no labels.
+    if task.can_make_labels and (stored or not task.sql):
+        dataset = Dataset.read(folder)
+        _store_labels(dataset, read_database(dataset), path)
 
 
 def copy_task(
@@ -124,7 +96,36 @@ def copy_task(
     `dataset`. Its labels are stored, so that none is ever made from the changed cells."""
     task.write(folder)
     if not task.stored("train"):
-        store_labels(dataset, database, folder)
+        _store_labels(dataset, database, folder)
     if also_hidden:
         hidden = [*task.manifest.remove_columns, *also_hidden]
         write_yaml(folder / MANIFEST, task.manifest.model_copy(update={"remove_columns": hidden}))
+
+
+def _store_labels(dataset: Dataset, database: Database, path: Path) -> None:
+    """Write the labels of the task in `path` beside its manifest, or warn that there are none."""
+    task = read_yaml(path / MANIFEST, TaskManifest, strict=False)
+    try:
+        write_labels(dataset, database, path)
+    except InputError as error:
+        warn(f"No labels are stored for task {task.name!r}: {error}")
+
+
+def _describe(labels: Labels, target: Target) -> dict[str, Any]:
+    """The count, the dates and the balance of some `labels`."""
+    balance = task_type_of(target).balance(labels.values)
+    return {
+        "rows": len(labels),
+        "entities": len(np.unique(labels.rows)),
+        "first": format_moment(labels.times.min()) if target.time_col else None,
+        "last": format_moment(labels.times.max()) if target.time_col else None,
+        "balance": {name: float(value) for name, value in balance.items()},
+    }
+
+
+def _describe_periods(split: str, labels: Labels, target: Target) -> list[dict[str, Any]]:
+    """A description of a few runs of consecutive times in a `split`, so that a drift shows."""
+    times = np.unique(labels.times) if target.time_col else np.empty(0)
+    runs = [run for run in np.array_split(times, _MOST_PERIODS[split]) if len(run)]
+    periods = (labels.select((labels.times >= run[0]) & (labels.times <= run[-1])) for run in runs)
+    return [{"split": split, **_describe(period, target)} for period in periods]
