@@ -21,55 +21,22 @@ from rdl_pemix.report.table_files import check_table_file, write_table_file
 if TYPE_CHECKING:
     import pandas as pd
 
-SavedModel = Annotated[Path, typer.Argument(help="A folder that train --out wrote.")]
-MovedTask = Annotated[str | None, typer.Option(help="The model's task, if it has moved.")]
-OwnMethod = Annotated[
-    str | None, typer.Option(help="For a model of your own class: its package.module:Class.")
-]
-OwnOptions = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="NAME=VALUE", help="With --method, its options again."),
-]
-
 _METHODS = (
     "blend, rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix, rdl-carry, rdl-outages, context-pemix, "
     "constant, lightgbm or package.module:Class"
 )
 
+_SavedModel = Annotated[Path, typer.Argument(help="A folder that train --out wrote.")]
+_MovedTask = Annotated[str | None, typer.Option(help="The model's task, if it has moved.")]
+_OwnMethod = Annotated[
+    str | None, typer.Option(help="For a model of your own class: its package.module:Class.")
+]
+_OwnOptions = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="NAME=VALUE", help="With --method, its options again."),
+]
 _Html = Annotated[Path | None, typer.Option(help="Also write a page with plots.")]
 _At = Annotated[str | None, typer.Option(help="An ISO 8601 time.")]
-
-
-def open_model(
-    path: Path, method: str | None, settings: list[str] | None, device: str
-) -> "rdl_pemix.Model":
-    given = options.parse_settings(settings, None, None, False)
-    own = options.with_options(method, given) if method else None
-    if given:
-        raise InputError(f"--set {listed(given)}: a saved model keeps its settings.")
-    return rdl_pemix.load(path, device=device, method=own)
-
-
-def write_rows(
-    parts: Iterable["pd.DataFrame"], out: Path, force: bool, as_json: bool, access: Access
-) -> None:
-    """Write tables whose last column of dates is the time, and say what was written."""
-    sizes = []
-    moments = set[str]()
-
-    def counted() -> Iterator["pd.DataFrame"]:
-        for part in parts:
-            sizes.append(len(part))
-            times = part.select_dtypes("datetime").iloc[:, -1].dropna()
-            moments.update(map(str, times.agg(["min", "max"]) if len(times) else []))
-            yield part
-
-    write_table_file(counted(), out, force, access)
-    first = min(moments, default=None)
-    last = max(moments, default=None)
-    written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)}
-    when = f" for {' to '.join(dict.fromkeys((first, last)))}" if first and last else ""
-    options.show(written, as_json, lambda _: say(f"Wrote {sum(sizes):,} rows{when} to {out}"))
 
 
 def train(
@@ -201,7 +168,7 @@ def compare(
 
 
 def predict(
-    model: SavedModel,
+    model: _SavedModel,
     dataset: options.DatasetArgument,
     out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
     at: Annotated[
@@ -212,7 +179,7 @@ def predict(
     protocol: Annotated[
         str, typer.Option(help="rolling, or frozen to hide rows after the test cut.")
     ] = "rolling",
-    task: MovedTask = None,
+    task: _MovedTask = None,
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
@@ -226,8 +193,8 @@ def predict(
     population: Annotated[
         str, typer.Option(help="all entities; flag those that the task is about; or only those.")
     ] = "all",
-    method: OwnMethod = None,
-    settings: OwnOptions = None,
+    method: _OwnMethod = None,
+    settings: _OwnOptions = None,
     device: options.Device = "auto",
     force: options.Force = False,
     as_json: options.Json = False,
@@ -237,15 +204,15 @@ def predict(
     from rdl_pemix.datasets.opening import open_dataset
     from rdl_pemix.models.prediction_table import Extras
 
-    loaded = open_model(model, method, settings, device)
+    loaded = _open_model(model, method, settings, device)
     extras = Extras(probabilities, label, interval, population)
     opened = open_dataset(dataset)
-    parts = loaded.predict_in_chunks(opened, split, at, protocol, task, strict, extras)
-    write_rows(parts, out, force, as_json, loaded._access | opened.access)
+    chunks = loaded.predict_in_chunks(opened, split, at, protocol, task, strict, extras)
+    _write_rows(chunks, out, force, as_json, loaded._access | opened.access)
 
 
 def evaluate(
-    model: SavedModel,
+    model: _SavedModel,
     dataset: options.DatasetArgument,
     split: Annotated[
         str | None,
@@ -256,9 +223,9 @@ def evaluate(
     ] = None,
     protocol: Annotated[str, typer.Option(help="rolling or frozen.")] = "rolling",
     html: _Html = None,
-    task: MovedTask = None,
-    method: OwnMethod = None,
-    settings: OwnOptions = None,
+    task: _MovedTask = None,
+    method: _OwnMethod = None,
+    settings: _OwnOptions = None,
     device: options.Device = "auto",
     force: options.Force = False,
     as_json: options.Json = False,
@@ -266,21 +233,22 @@ def evaluate(
     """Score a saved model beside the baselines: by period and by NULLs, with its calibration."""
     if html:
         check_page(html, force)
-    loaded = open_model(model, method, settings, device)
-    _show(loaded.evaluate(dataset, split=split, protocol=protocol, task=task), html, force, as_json)
+    loaded = _open_model(model, method, settings, device)
+    evaluation = loaded.evaluate(dataset, split=split, protocol=protocol, task=task)
+    _show(evaluation, html, force, as_json)
 
 
 def explain(
-    model: SavedModel,
+    model: _SavedModel,
     dataset: options.DatasetArgument,
     entity: Annotated[
         list[str] | None, typer.Option(help="An id, to give its reasons in words. Repeatable.")
     ] = None,
     at: _At = None,
     html: _Html = None,
-    task: MovedTask = None,
-    method: OwnMethod = None,
-    settings: OwnOptions = None,
+    task: _MovedTask = None,
+    method: _OwnMethod = None,
+    settings: _OwnOptions = None,
     device: options.Device = "auto",
     force: options.Force = False,
     as_json: options.Json = False,
@@ -288,9 +256,9 @@ def explain(
     """Say which tables and columns a saved model relies on, and why an entity gets its value."""
     if html:
         check_page(html, force)
-    loaded = open_model(model, method, settings, device)
-    found = loaded.explain(dataset, entity=entity, at=at, task=task, progress=True)
-    _show(found, html, force, as_json)
+    loaded = _open_model(model, method, settings, device)
+    explanation = loaded.explain(dataset, entity=entity, at=at, task=task, progress=True)
+    _show(explanation, html, force, as_json)
 
 
 def features(
@@ -312,8 +280,41 @@ def features(
     given = options.parse_settings(settings, None, None, False)
     kinds = options.parse_pairs(column_types, "--column-type")
     opened, asked = open_together(dataset, task)
-    parts = feature_tables(opened, asked, split, at, given, kinds)
-    write_rows(parts, out, force, as_json, opened.access | asked.access)
+    chunks = feature_tables(opened, asked, split, at, given, kinds)
+    _write_rows(chunks, out, force, as_json, opened.access | asked.access)
+
+
+def _open_model(
+    path: Path, method: str | None, settings: list[str] | None, device: str
+) -> "rdl_pemix.Model":
+    given = options.parse_settings(settings, None, None, False)
+    user_method = options.with_options(method, given) if method else None
+    if given:
+        raise InputError(f"--set {listed(given)}: a saved model keeps its settings.")
+    return rdl_pemix.load(path, device=device, method=user_method)
+
+
+def _write_rows(
+    chunks: Iterable["pd.DataFrame"], out: Path, force: bool, as_json: bool, access: Access
+) -> None:
+    """Write tables whose last column of dates is the time, and say what was written."""
+    sizes = []
+    moments = set[str]()
+
+    def counted() -> Iterator["pd.DataFrame"]:
+        for chunk in chunks:
+            sizes.append(len(chunk))
+            times = chunk.select_dtypes("datetime").iloc[:, -1].dropna()
+            if len(times):
+                moments.update(map(str, times.agg(["min", "max"])))
+            yield chunk
+
+    write_table_file(counted(), out, force, access)
+    first = min(moments, default=None)
+    last = max(moments, default=None)
+    written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)}
+    when = f" for {' to '.join(dict.fromkeys((first, last)))}" if first and last else ""
+    options.show(written, as_json, lambda _: say(f"Wrote {sum(sizes):,} rows{when} to {out}"))
 
 
 def _show(findings: Report, html: Path | None, force: bool, as_json: bool) -> None:

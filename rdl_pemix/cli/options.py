@@ -57,6 +57,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 
 def parse_pairs(pairs: list[str] | None, option: str) -> dict[str, str]:
+    """The NAME=VALUE `pairs` of a repeatable `option`, by name."""
     for pair in pairs or []:
         if "=" not in pair:
             raise InputError(f"{option} takes NAME=VALUE, but got {pair!r}.")
@@ -87,8 +88,8 @@ def with_options(method: str, settings: dict[str, Any]) -> dict[str, Any]:
     from rdl_pemix.settings import Settings
 
     shared = Settings.model_fields.keys() - argument_names(method)
-    own = [name for name in settings if name not in shared]
-    return {"method": method} | {name: settings.pop(name) for name in own}
+    of_method = [name for name in settings if name not in shared]
+    return {"method": method} | {name: settings.pop(name) for name in of_method}
 
 
 def labelled_methods(methods: str, settings: dict[str, Any], outages: bool) -> dict[str, Any]:
@@ -99,7 +100,8 @@ def labelled_methods(methods: str, settings: dict[str, Any], outages: bool) -> d
     usual = OUTAGE_LINEUP if outages else USUAL_LINEUP
     for entry in dict.fromkeys(usual if methods == "all" else map(str.strip, methods.split(","))):
         label, _, method = (part.strip() for part in entry.rpartition("="))
-        if (label := label or method) in labelled:
+        label = label or method
+        if label in labelled:
             raise InputError(f"--methods has two methods labelled {label!r}.")
         labelled[label] = {"method": method}
     for name in [name for name in settings if "." in name]:
@@ -110,7 +112,7 @@ def labelled_methods(methods: str, settings: dict[str, Any], outages: bool) -> d
 
 
 def end_study(result: dict[str, Any], out: object) -> None:
-    """Status 1 tells a script that some run failed."""
+    """Say where a study was written, and exit with status 1 if some run failed."""
     if out:
         typer.echo(f"Wrote {out}", err=True)
     if result["failures"]:
@@ -118,6 +120,7 @@ def end_study(result: dict[str, Any], out: object) -> None:
 
 
 def show(result: dict[str, Any], as_json: bool, printer: Callable[[dict[str, Any]], None]) -> None:
+    """Print a `result`: as one JSON object, or for people by its `printer`."""
     if as_json:
         print(json.dumps(result, allow_nan=False))
     else:

@@ -23,17 +23,154 @@ from rdl_pemix.models.spec import ModelSpec
 from rdl_pemix.tasks.labels import Labels
 from rdl_pemix.tasks.metrics import Metric
 
+_Groups = Iterator[tuple[str, np.ndarray]]  # each with its name and its mask
+
 _BINS = 10
 _BIN_ROWS = 20
 _TOP_SHARES = (0.01, 0.05, 0.1, 0.2, 0.3, 0.5, 0.75, 1.0)
 _LEVELS = (0.5, 0.8, 0.9)
-
 _MOST_PERIODS = 12
 _FEWEST_GROUPS = 5
-_Groups = Iterator[tuple[str, np.ndarray]]
 
 
-def reliability(spec: ModelSpec, labels: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
+def labelled(data: ModelInput, split: str | None, protocol: str) -> tuple[str, Examples, Labels]:
+    """The rows of a split that have a label. By default the `new` ones or, if none, the test's."""
+    require_known(split or "new", ("train", "val", "test", "new"), "split")
+    labels = data.new_labels() if split in (None, "new") else None
+    if labels is not None and labels.known.any():
+        data.task.refuse_leaks()
+        split = "new"
+        examples = data.examples(labels.rows, labels.times, protocol)
+    elif split == "new":
+        end = data.spec.data_until
+        if end and data.spec.target.time_col:
+            raise InputError(
+                f"No label has come true since {format_moment(end)}, where the model's data ended. "
+                "A forecast's label needs a whole window of newer rows."
+            )
+        raise InputError("This model does not record where its data ended. Choose --split test.")
+    else:
+        split = split or "test"
+        examples, labels = data.of_split(split, protocol)
+    if not labels.known.any():
+        raise InputError(f"The {split} split has no labels. Choose --split val.")
+    return split, examples.only(labels.known), labels.select(labels.known)
+
+
+def evaluate(
+    data: ModelInput,
+    split: str,
+    examples: Examples,
+    labels: Labels,
+    predict: Callable[[Examples], np.ndarray],
+) -> dict[str, Any]:
+    """The content of an evaluation, as JSON values."""
+    spec = data.spec
+    task = data.task
+    metric = examples.preprocessor.task_type.criterion
+    train = _labels_learned_from(data)
+    warn_if_learned(spec, split, labels)
+    query = spec.preprocessor.schema.label_query or label_query(task, train)
+    predictions = predict(examples)
+    rules = baseline_predictions(examples, query, train)
+
+    def scored(group: np.ndarray | slice) -> dict[str, Any]:
+        of_group = labels.select(group)
+        baselines = {name: metric.score(of_group, values[group]) for name, values in rules.items()}
+        return {
+            "rows": len(of_group),
+            **_estimate(metric, of_group, predictions[group]),
+            "baselines": baselines,
+        }
+
+    def by(groups: _Groups) -> list[dict[str, Any]]:
+        return [{"group": name, **scored(group)} for name, group in groups if group.any()]
+
+    known = np.isin(labels.rows, train.rows)
+    return {
+        "dataset": data.dataset.manifest.name,
+        "task": task.manifest.name,
+        "method": spec.method,
+        "split": split,
+        "metric": metric.name,
+        **scored(slice(None)),
+        "gains": {name: _gain(metric, labels, predictions, rule) for name, rule in rules.items()},
+        "by_period": by(_periods(labels.times)) if spec.target.time_col else [],
+        "by_nulls": by(_by_null_share(_null_shares(examples))),
+        "by_novelty": by(iter([("known", known), ("new", ~known)])),
+        **_reliability(spec, labels.values, predictions),
+    }
+
+
+def count_learned(spec: ModelSpec, split: str, labels: Labels) -> int:
+    """How many of a split's `labels` are of a period that the model learned from."""
+    if spec.last_label is not None and spec.target.time_col:
+        return int((labels.times <= spec.last_label).sum())
+    refitted = split == "val" and spec.preprocessor.settings.refit
+    final = spec.result and spec.result.final
+    return len(labels) if split == "train" or refitted or final else 0
+
+
+def warn_if_learned(spec: ModelSpec, split: str, labels: Labels) -> None:
+    """Warn if the model learned from the period of some of a split's `labels`."""
+    if learned := count_learned(spec, split, labels):
+        warn(
+            f"{learned:,} of these {len(labels):,} labels are of a period that the model learned "
+            "from, so its scores here are too good."
+        )
+
+
+def _labels_learned_from(data: ModelInput) -> Labels:
+    """As far as this data set has them: a newer import has later split dates."""
+    task = data.task
+    last = data.spec.last_label
+    labels = task.read("train")
+    if last is not None and task.target.time_col:
+        every = labels.followed_by(task.read("val")).followed_by(task.read("test"))
+        labels = every.select(every.times <= last) if (every.times <= last).any() else labels
+    return labels.select(task.trainable(labels))
+
+
+def _margin(metric: Metric, labels: Labels, influence: Callable[[], np.ndarray]) -> float | None:
+    """Half of a 95% interval over samples of entities."""
+    groups = metric.effective_sample_size(labels)
+    if groups < _FEWEST_GROUPS:
+        return None
+    return float(
+        t.isf(0.025, groups - 1) * np.linalg.norm(influence()) * (groups / (groups - 1)) ** 0.5
+    )
+
+
+def _estimate(metric: Metric, labels: Labels, predictions: np.ndarray) -> dict[str, float | None]:
+    value = metric.score(labels, predictions)
+    margin = _margin(metric, labels, lambda: metric.influence(labels, predictions))
+    if value is None or margin is None:
+        return {"score": value, "low": None, "high": None}
+    most = np.inf if metric.sign < 0 else 1.0
+    return {"score": value, "low": max(value - margin, 0.0), "high": min(value + margin, most)}
+
+
+def _gain(
+    metric: Metric, labels: Labels, predictions: np.ndarray, rule: np.ndarray
+) -> dict[str, Any]:
+    """How much better than a rule, on the same rows. Above 0 is better, whatever the metric."""
+    score = metric.score(labels, predictions)
+    baseline = metric.score(labels, rule)
+    gain = None if score is None or baseline is None else metric.sign * (score - baseline)
+
+    def influence() -> np.ndarray:
+        return metric.influence(labels, predictions) - metric.influence(labels, rule)
+
+    margin = _margin(metric, labels, influence)
+    if gain is None or margin is None:
+        return {"gain": gain, "low": None, "high": None, "verdict": "too few to tell"}
+    verdict = "better" if gain > 0 else "worse"
+    if abs(gain) <= margin:
+        verdict = "no clear difference"
+    return {"gain": gain, "low": gain - margin, "high": gain + margin, "verdict": verdict}
+
+
+def _reliability(spec: ModelSpec, labels: np.ndarray, predictions: np.ndarray) -> dict[str, Any]:
     """Each measure that the type of task allows, as JSON values.
 
     A multiclass prediction counts as the probability of its likeliest class. The classes of a
@@ -44,11 +181,11 @@ def reliability(spec: ModelSpec, labels: np.ndarray, predictions: np.ndarray) ->
         return {"calibration": [], "lift": [], "bias": None, "coverage": []}
     labels, predictions = claims
     coverage = []
-    for level in filter(spec.intervals.supports, _LEVELS) if spec.intervals else ():
-        assert spec.intervals is not None
-        low, high = spec.intervals.interval(predictions, level)
-        covered = ((labels >= low) & (labels <= high)).mean()
-        coverage.append({"level": level, "covered": covered, "width": (high - low).mean()})
+    if spec.intervals:
+        for level in filter(spec.intervals.supports, _LEVELS):
+            low, high = spec.intervals.interval(predictions, level)
+            covered = ((labels >= low) & (labels <= high)).mean()
+            coverage.append({"level": level, "covered": covered, "width": (high - low).mean()})
     ranks = not spec.task_type.is_vector and labels.min() >= 0 and labels.any()
     return {
         "calibration": _calibration(labels, predictions),
@@ -75,79 +212,14 @@ def _calibration(labels: np.ndarray, predictions: np.ndarray) -> list[dict[str, 
 def _lift(labels: np.ndarray, predictions: np.ndarray) -> list[dict[str, float]]:
     """The share of the labels' total that the highest predictions hold, with ties split evenly."""
     _, tie, sizes = np.unique(-predictions, return_inverse=True, return_counts=True)
-    rows, held = (np.cumsum([0, *v]) / v.sum() for v in (sizes, np.bincount(tie, labels)))
+    totals = np.bincount(tie, labels)
+    rows = np.cumsum([0, *sizes]) / sizes.sum()
+    held = np.cumsum([0, *totals]) / totals.sum()
     shares = [share for share in _TOP_SHARES if share * len(predictions) >= 1]
     return [
-        {"top": share, "captured": part, "lift": part / share}
-        for share, part in zip(shares, np.interp(shares, rows, held).tolist(), strict=True)
+        {"top": share, "captured": captured, "lift": captured / share}
+        for share, captured in zip(shares, np.interp(shares, rows, held).tolist(), strict=True)
     ]
-
-
-def labelled(data: ModelInput, split: str | None, protocol: str) -> tuple[str, Examples, Labels]:
-    """The rows of a split that have a label. By default the `new` ones or, if none, the test's."""
-    require_known(split or "new", ("train", "val", "test", "new"), "split")
-    if split in (None, "new") and (labels := data.new_labels()).known.any():
-        data.task.refuse_leaks()
-        split = "new"
-        examples = data.examples(labels.rows, labels.times, protocol)
-    elif split == "new":
-        end = data.spec.data_until
-        raise InputError(
-            f"No label has come true since {format_moment(end)}, where the model's data ended. "
-            "A forecast's label needs a whole window of newer rows."
-            if end and data.spec.target.time_col
-            else "This model does not record where its data ended. Choose --split test."
-        )
-    else:
-        examples, labels = data.of_split(split := split or "test", protocol)
-    if not labels.known.any():
-        raise InputError(f"The {split} split has no labels. Choose --split val.")
-    return split, examples.only(labels.known), labels.select(labels.known)
-
-
-def evaluate(
-    data: ModelInput,
-    split: str,
-    examples: Examples,
-    labels: Labels,
-    predict: Callable[[Examples], np.ndarray],
-) -> dict[str, Any]:
-    """The content of an evaluation, as JSON values."""
-    spec = data.spec
-    task = data.task
-    metric = examples.preprocessor.task_type.criterion
-    train = _labels_learned_from(data)
-    warn_if_learned(spec, split, labels)
-    query = spec.preprocessor.schema.label_query or label_query(task, train)
-    predictions = predict(examples)
-    rules = baseline_predictions(examples, query, train)
-
-    def scored(part: np.ndarray | slice) -> dict[str, Any]:
-        some = labels.select(part)
-        baselines = {name: metric.score(some, values[part]) for name, values in rules.items()}
-        return {
-            "rows": len(some),
-            **_estimate(metric, some, predictions[part]),
-            "baselines": baselines,
-        }
-
-    def by(groups: _Groups) -> list[dict[str, Any]]:
-        return [{"group": name, **scored(part)} for name, part in groups if part.any()]
-
-    known = np.isin(labels.rows, train.rows)
-    return {
-        "dataset": data.dataset.manifest.name,
-        "task": task.manifest.name,
-        "method": spec.method,
-        "split": split,
-        "metric": metric.name,
-        **scored(slice(None)),
-        "gains": {name: _gain(metric, labels, predictions, rule) for name, rule in rules.items()},
-        "by_period": by(_periods(labels.times)) if spec.target.time_col else [],
-        "by_nulls": by(_by_null_share(null_shares(examples))),
-        "by_novelty": by(iter([("known", known), ("new", ~known)])),
-        **reliability(spec, labels.values, predictions),
-    }
 
 
 class _NullCounts(Cells):
@@ -163,7 +235,7 @@ class _NullCounts(Cells):
         return [WholeColumn(sum(masks, np.zeros(len(table))))]
 
 
-def null_shares(examples: Examples) -> np.ndarray:
+def _null_shares(examples: Examples) -> np.ndarray:
     """For each example, the share of NULLs in the entity's row and in the rows that referred to
     it by then, among the columns that the model reads."""
     database = examples.source
@@ -181,93 +253,31 @@ def null_shares(examples: Examples) -> np.ndarray:
     cells = np.full(len(examples), float(len(columns[row.end])))
     for path in map(row.then, child_steps(database, row.end)):
         features = [Feature(path, "nulls", "sum"), Feature(path, None, "count")]
-        their_nulls, count = context.read(features, examples.queries).T
-        nulls += np.nan_to_num(their_nulls)
-        cells += count * len(columns[path.end])
+        child_nulls, children = context.read(features, examples.queries).T
+        nulls += np.nan_to_num(child_nulls)
+        cells += children * len(columns[path.end])
     return nulls / cells.clip(1)
-
-
-def _labels_learned_from(data: ModelInput) -> Labels:
-    """As far as this data set has them: a newer import has later split dates."""
-    task = data.task
-    last = data.spec.last_label
-    labels = task.read("train")
-    if last is not None and task.target.time_col:
-        every = labels.followed_by(task.read("val")).followed_by(task.read("test"))
-        labels = every.select(every.times <= last) if (every.times <= last).any() else labels
-    return labels.select(task.trainable(labels))
-
-
-def count_learned(spec: ModelSpec, split: str, labels: Labels) -> int:
-    """How many of a split's `labels` are of a period that the model learned from."""
-    if spec.last_label is not None and spec.target.time_col:
-        return int((labels.times <= spec.last_label).sum())
-    refitted = split == "val" and spec.preprocessor.settings.refit
-    final = spec.result and spec.result.final
-    return len(labels) if split == "train" or refitted or final else 0
-
-
-def warn_if_learned(spec: ModelSpec, split: str, labels: Labels) -> None:
-    if learned := count_learned(spec, split, labels):
-        warn(
-            f"{learned:,} of these {len(labels):,} labels are of a period that the model learned "
-            "from, so its scores here are too good."
-        )
-
-
-def _margin(metric: Metric, labels: Labels, pulls: Callable[[], np.ndarray]) -> float | None:
-    """Half of a 95% interval over samples of entities."""
-    if (groups := metric.effective_sample_size(labels)) < _FEWEST_GROUPS:
-        return None
-    return float(
-        t.isf(0.025, groups - 1) * np.linalg.norm(pulls()) * (groups / (groups - 1)) ** 0.5
-    )
-
-
-def _estimate(metric: Metric, labels: Labels, predictions: np.ndarray) -> dict[str, float | None]:
-    value = metric.score(labels, predictions)
-    margin = _margin(metric, labels, lambda: metric.influence(labels, predictions))
-    if value is None or margin is None:
-        return {"score": value, "low": None, "high": None}
-    most = np.inf if metric.sign < 0 else 1.0
-    return {"score": value, "low": max(value - margin, 0.0), "high": min(value + margin, most)}
-
-
-def _gain(
-    metric: Metric, labels: Labels, predictions: np.ndarray, rule: np.ndarray
-) -> dict[str, Any]:
-    """How much better than a rule, on the same rows. Above 0 is better, whatever the metric."""
-    score = metric.score(labels, predictions)
-    baseline = metric.score(labels, rule)
-    gain = None if score is None or baseline is None else metric.sign * (score - baseline)
-
-    def pulls() -> np.ndarray:
-        return metric.influence(labels, predictions) - metric.influence(labels, rule)
-
-    margin = _margin(metric, labels, pulls)
-    if gain is None or margin is None:
-        return {"gain": gain, "low": None, "high": None, "verdict": "too few to tell"}
-    verdict = "no clear difference" if abs(gain) <= margin else "better" if gain > 0 else "worse"
-    return {"gain": gain, "low": gain - margin, "high": gain + margin, "verdict": verdict}
 
 
 def _periods(times: np.ndarray) -> _Groups:
     moments = np.unique(times)
-    for part in np.array_split(moments, min(len(moments), _MOST_PERIODS)):
-        ends = (format_moment(end) for end in part[[0, -1]])
-        yield " to ".join(dict.fromkeys(ends)), (times >= part[0]) & (times <= part[-1])
+    for period in np.array_split(moments, min(len(moments), _MOST_PERIODS)):
+        ends = (format_moment(end) for end in period[[0, -1]])
+        yield " to ".join(dict.fromkeys(ends)), (times >= period[0]) & (times <= period[-1])
 
 
 def _by_null_share(shares: np.ndarray) -> _Groups:
     """Those without a NULL, then the others in thirds."""
     yield "none", shares == 0
-    if len(some := shares[shares > 0]):
-        thirds = np.searchsorted(np.quantile(some, [1 / 3, 2 / 3]), shares)
-        parts = [(thirds == third) & (shares > 0) for third in np.unique(thirds[shares > 0])]
-        ranges = [(shares[part].min(), shares[part].max()) for part in parts]
-        digits = _distinguishing_digits({0.0, *(low for low, _ in ranges)})
-        for part, ends in zip(parts, ranges, strict=True):
-            yield " to ".join(dict.fromkeys(f"{end:.{digits}%}" for end in ends)), part
+    positive = shares[shares > 0]
+    if not len(positive):
+        return
+    thirds = np.searchsorted(np.quantile(positive, [1 / 3, 2 / 3]), shares)
+    groups = [(thirds == third) & (shares > 0) for third in np.unique(thirds[shares > 0])]
+    ranges = [(shares[group].min(), shares[group].max()) for group in groups]
+    digits = _distinguishing_digits({0.0, *(low for low, _ in ranges)})
+    for group, ends in zip(groups, ranges, strict=True):
+        yield " to ".join(dict.fromkeys(f"{end:.{digits}%}" for end in ends)), group
 
 
 def _distinguishing_digits(shares: set[float]) -> int:

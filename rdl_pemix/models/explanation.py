@@ -25,7 +25,7 @@ _REASONS = 8
 def examples_to_explain(
     data: ModelInput, entity: Any, at: str | date | None
 ) -> tuple[Examples, Examples | None]:
-    """Those that stand for all, and those about each `entity`.
+    """The examples that stand for all, and those about each `entity`.
 
     The first are the validation split's or, without the task, `predict`'s.
     """
@@ -51,7 +51,7 @@ def explain(
     progress: Progress,
 ) -> dict[str, Any]:
     """The content of an explanation, as JSON values: of the whole model on a sample of the `usual`
-    questions, and of each `chosen` one."""
+    examples, and of each `chosen` one."""
     spec = data.spec
     rng = np.random.default_rng(0)
     usual = usual.only(np.sort(rng.permutation(len(usual))[:_SAMPLE]))
@@ -72,12 +72,15 @@ def explain(
     sizes = {cause: float(move[0][:count].mean()) for cause, move in moves.items()}
 
     def ranked(*kinds: str) -> list[dict[str, Any]]:
-        order = sorted((s for s in causes if s.kind in kinds), key=lambda s: -sizes[s])
-        return [s._asdict() | {"importance": sizes[s]} for s in order]
+        order = [cause for cause in causes if cause.kind in kinds]
+        order.sort(key=lambda cause: -sizes[cause])
+        return [cause._asdict() | {"importance": sizes[cause]} for cause in order]
 
     entities = []
     for place in range(count, len(both)):
-        effects = {s: float(move[1][place]) for s, move in moves.items() if s.kind != "table"}
+        effects = {
+            cause: float(move[1][place]) for cause, move in moves.items() if cause.kind != "table"
+        }
         one = both.only(slice(place, place + 1))
         entities.append(_entity(data, one, predictions[place : place + 1], effects, alterations))
     return {
@@ -114,29 +117,31 @@ def _id_text(parts: Sequence[Any]) -> str:
 
 def _entity(
     data: ModelInput,
-    one: Examples,
+    example: Examples,
     predictions: np.ndarray,
     effects: dict[Cause, float],
     alterations: Alterations,
 ) -> dict[str, Any]:
     spec = data.spec
-    row = int(one.queries.rows[0])
+    row = int(example.queries.rows[0])
     ids = data.database.tables[spec.target.entity_table].ids
     largest = max(map(abs, effects.values()), default=0)
-    clear = [s for s in effects if abs(effects[s]) > max(0.02 * largest, 1e-7)]
+    clear = [cause for cause in effects if abs(effects[cause]) > max(0.02 * largest, 1e-7)]
     of_class = predictions.ndim == 2 and not spec.task_type.top_k
-    prediction = as_written(data.database, spec, predictions)[0] if spec.task_type.top_k else None
+    prediction: float | list[str]
+    if spec.task_type.top_k:
+        prediction = list(map(str, as_written(data.database, spec, predictions)[0]))
+    else:
+        prediction = float(predictions.max())
+    classes = spec.task_type.classes
     return {
         "entity": _id_text(list(ids.slice(row, 1).to_pylist()[0].values()) if ids else [row]),
-        "time": format_moment(one.queries.times[0]) if spec.target.time_col else None,
-        "prediction": float(predictions.max())
-        if prediction is None
-        else list(map(str, prediction)),
-        "class": spec.task_type.classes[predictions.argmax() if of_class else -1]
-        if spec.task_type.classes
-        else None,
+        "time": format_moment(example.queries.times[0]) if spec.target.time_col else None,
+        "prediction": prediction,
+        "class": classes[predictions.argmax() if of_class else -1] if classes else None,
         "reasons": [
-            cause._asdict() | {"effect": effects[cause], "fact": in_words(cause, one, alterations)}
-            for cause in sorted(clear, key=lambda s: -abs(effects[s]))[:_REASONS]
+            cause._asdict()
+            | {"effect": effects[cause], "fact": in_words(cause, example, alterations)}
+            for cause in sorted(clear, key=lambda cause: -abs(effects[cause]))[:_REASONS]
         ],
     }

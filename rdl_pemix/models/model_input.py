@@ -26,154 +26,13 @@ from rdl_pemix.tasks.labels import Coding, Labels
 from rdl_pemix.tasks.population import active_rows, event_tables
 
 
-def labels_before_split(task: BoundTask, split: str) -> Labels:
-    """A split that is scored reads no label of its own period."""
-    train = task.labels("train")
-    return train.followed_by(task.labels("val")) if split == "test" else train
-
-
-def labels_until(task: BoundTask, moment: int) -> Labels:
-    """For a prediction in earnest: all that are known by `moment`, also after validation."""
-    past = labels_before_split(task, "test")
-    if task.target.autocomplete or not task.manifest.sql or not task.target.time_col:
-        past = past.followed_by(task.read("test"))
-    elif len(times := np.arange(past.times.max() + task.window, moment - task.window, task.window)):
-        return past.followed_by(task.labels_at(times))
-    last = past.times[past.known].max()
-    if not task.target.autocomplete and moment - last > 2 * task.window:
-        warn(
-            f"The model reads past labels, and those in {task.location} stop at "
-            f"{format_moment(last)}. Add newer ones, or it will take the recent past for empty."
-        )
-    return past
-
-
-def open_rows(
-    database: Database, spec: ModelSpec, at: str | date | None, label_time: int, written_at: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """The entity rows and their times: all that exist at a time, or whose cell is NULL.
-
-    `label_time` is any time that the task had labels at. A row dated after the tables were
-    `written_at` is merely planned.
-    """
-    target = spec.target
-    entities = database.tables[spec.target.entity_table]
-    if at is not None and target.time_col is None:
-        raise InputError("The model's task has no time, so --at does not apply.")
-    forecast = bool(target.time_col) and not target.autocomplete
-    if at is not None:
-        moment = parse_moment(at, "--at")
-    else:
-        moment = _next_time(database, spec, label_time, written_at) if forecast else database.now()
-    wanted = np.ones(len(entities), bool)
-    lacking = "row"
-    if target.autocomplete and target.target_col in entities.data.column_names:
-        wanted = null_mask(entities.column(target.target_col))
-        lacking = f"NULL in {target.target_col}"
-    if spec.entity_where:
-        wanted = rows_that_meet(database, entities.name, spec.entity_where)
-        lacking = f"row where {' and '.join(spec.entity_where)}"
-    if entities.time is not None:
-        if target.autocomplete and (undated := (wanted & (entities.time == NEVER)).sum()):
-            warn(f"{undated:,} rows of {entities.name} have no time, and get no prediction.")
-        wanted &= entities.time <= moment
-    if not wanted.any():
-        advice = f" by {at}. Choose a later time." if at else ", so there is nothing to predict."
-        raise InputError(f"{entities.name} has no {lacking}{advice}")
-    rows = np.flatnonzero(wanted)
-    if forecast:
-        _check_moment(database, spec, moment)
-    if target.autocomplete and entities.time is not None:
-        return rows, entities.time[rows]
-    return rows, np.full(len(rows), moment)
-
-
-def _event_tables(database: Database, spec: ModelSpec) -> list[Table]:
-    return event_tables(database, spec.target.entity_table, spec.label_tables)
-
-
-def _dates(table: Table) -> np.ndarray:
-    assert table.time is not None
-    return table.time[table.time != NEVER]
-
-
-def _next_time(database: Database, spec: ModelSpec, label_time: int, written_at: float) -> int:
-    """The first time after the events that stands to them as the training times did.
-
-    On data dated by the day that is the next midnight. A second after the last row would show a
-    day more than any training example saw.
-    """
-    if not (tables := _event_tables(database, spec)):
-        return database.now()
-    dates = np.concatenate([_dates(table) for table in tables])
-    step = int(np.gcd.reduce(np.append(dates - label_time, spec.preprocessor.schema.window)))
-    if (entities := database.tables[spec.target.entity_table]).time is not None:
-        dates = np.concatenate([dates, _dates(entities)])  # so that each of them is answered for
-    happened = dates[dates <= written_at + DAY]
-    last = int((happened if len(happened) else dates).max())
-    moment = last + step - (last - label_time) % step
-    later = [
-        f"{count:,} of {name}"
-        for name, table in database.tables.items()
-        if table.time is not None and (count := (_dates(table) > moment + DAY).sum())
-    ]
-    if later:
-        warn(
-            f"Predicting for {format_moment(moment)}, after the last row of "
-            f"{listed([table.name for table in tables])}. Later rows are not seen: {listed(later)}."
-            " To choose the time, use --at."
-        )
-    return moment
-
-
-def _check_moment(database: Database, spec: ModelSpec, moment: int) -> None:
-    tables = _event_tables(database, spec)
-    when = format_moment(moment)
-    item = spec.target.item_table
-    if item and not is_visible(database.tables[item].known_from, moment).any():
-        raise InputError(f"No row of {item} is known before {when}. Choose a later time.")
-    if tables:
-        dates = np.concatenate([_dates(t) for t in tables])
-        names = listed([t.name for t in tables])
-        if not is_visible(dates, moment).any():
-            warn(f"{when} is before the first row of {names}, so no prediction sees an event.")
-        elif moment - dates.max() > max(spec.preprocessor.schema.window, DAY):
-            warn(
-                f"The last row of {names} is of {format_moment(dates.max())}, so at {when} every "
-                "entity seems to have gone quiet."
-            )
-
-
-def in_population(database: Database, spec: ModelSpec, queries: Queries) -> np.ndarray:
-    """Whether the task would label each of some open rows, as far as that is known beforehand."""
-    if spec.activity is None:
-        return np.ones(len(queries.rows), bool)
-    return active_rows(spec.activity, database, int(queries.times[0]))[queries.rows]
-
-
-def warn_of_idle(spec: ModelSpec, queries: Queries, inside: np.ndarray) -> None:
-    """`inside` is `in_population`."""
-    if spec.activity and (idle := (~inside).sum()):
-        warn(
-            f"{idle:,} of the {len(inside):,} rows of {spec.target.entity_table} were not active "
-            f"in the {spec.activity.days} days before {format_moment(queries.times[0])}. The model "
-            "was trained and scored on active ones only, so disregard their predictions. "
-            "`predict --population` can flag them or leave them out."
-        )
-
-
 class ModelInput:
     """A data set that has been checked against a model. `task` says where its task has moved.
 
     Its own `spec` has the values that the model's conceals, as far as the data set holds them.
     """
 
-    def __init__(
-        self,
-        spec: ModelSpec,
-        dataset: DatasetLike,
-        task: TaskLike | None = None,
-    ) -> None:
+    def __init__(self, spec: ModelSpec, dataset: DatasetLike, task: TaskLike | None = None) -> None:
         target = spec.target
         self._given_task = None
         if task is None:
@@ -190,6 +49,7 @@ class ModelInput:
 
     @cached_property
     def task(self) -> BoundTask:
+        """The model's task on this data set. Raises InputError if it predicts something else."""
         spec = self.spec
         task = BoundTask(self.dataset, self.whole, self._unbound_task())
         if task.target != spec.target:
@@ -211,7 +71,7 @@ class ModelInput:
 
     @property
     def has_task(self) -> bool:
-        """Newer tables need none to be predicted on."""
+        """Whether the task can be found. Newer tables need none to be predicted on."""
         try:
             return bool(self._unbound_task())
         except InputError:
@@ -228,7 +88,7 @@ class ModelInput:
             return self.dataset.find_task(self.spec.task)
         with suppress(InputError):
             stored = self.dataset.find_task(self.spec.task)
-            if _question(stored.manifest) == _question(definition):
+            if _label_definition(stored.manifest) == _label_definition(definition):
                 return stored
         return Task(definition, {})
 
@@ -242,7 +102,7 @@ class ModelInput:
     def at(self, at: str | date | None, protocol: str = "rolling") -> Examples:
         """All entities that exist at a time or, to autocomplete, the rows whose cell is NULL."""
         label_time = self.spec.label_time or self.dataset.val_time
-        rows, times = open_rows(self.whole, self.spec, at, label_time, self.dataset.written_at)
+        rows, times = _open_rows(self.whole, self.spec, at, label_time, self.dataset.written_at)
         if at is not None and self.whole.is_dated and times.max() < self.whole.now():
             refuse_leaks(self.dataset.provenance, int(times.max()), ())
         return self.examples(rows, times, protocol)
@@ -271,7 +131,8 @@ class ModelInput:
         if task.has_query:
             step = int(np.gcd(task.window, DAY))  # the time of day stays that of training
             first = spec.data_until + ((spec.label_time or 0) - spec.data_until) % step
-            if len(times := task.closed_windows(first)):
+            times = task.closed_windows(first)
+            if len(times):
                 return task.labels_at(times)
             return labels.select(np.zeros(0, int))
         labels = task.read("train").followed_by(labels)
@@ -280,6 +141,7 @@ class ModelInput:
     def examples(
         self, rows: np.ndarray, times: np.ndarray, protocol: str, split: str | None = None
     ) -> Examples:
+        """The entity `rows` at their `times`, with the past labels that they may read."""
         require_known(protocol, PROTOCOLS, "protocol")
         until = NEVER
         past = None
@@ -288,11 +150,155 @@ class ModelInput:
         queries = ask(rows, times, until)
         if self.spec.preprocessor.schema.past_labels:
             last = int(queries.horizons.max())
-            past = labels_before_split(self.task, split) if split else labels_until(self.task, last)
+            task = self.task
+            past = _labels_before_split(task, split) if split else _labels_until(task, last)
         return Examples(self.spec.preprocessor, self.database, queries, past)
 
 
-def _question(manifest: TaskManifest) -> tuple[object, ...]:
+def in_population(database: Database, spec: ModelSpec, queries: Queries) -> np.ndarray:
+    """Whether the task would label each of some open rows, as far as that is known beforehand."""
+    if spec.activity is None:
+        return np.ones(len(queries.rows), bool)
+    return active_rows(spec.activity, database, int(queries.times[0]))[queries.rows]
+
+
+def warn_of_idle(spec: ModelSpec, queries: Queries, inside: np.ndarray) -> None:
+    """Warn of the `queries` that are not `inside` the task's population."""
+    idle = (~inside).sum()
+    if spec.activity and idle:
+        warn(
+            f"{idle:,} of the {len(inside):,} rows of {spec.target.entity_table} were not active "
+            f"in the {spec.activity.days} days before {format_moment(queries.times[0])}. The model "
+            "was trained and scored on active ones only, so disregard their predictions. "
+            "`predict --population` can flag them or leave them out."
+        )
+
+
+def _labels_before_split(task: BoundTask, split: str) -> Labels:
+    """A split that is scored reads no label of its own period."""
+    train = task.labels("train")
+    return train.followed_by(task.labels("val")) if split == "test" else train
+
+
+def _labels_until(task: BoundTask, moment: int) -> Labels:
+    """For a prediction in earnest: all that are known by `moment`, also after validation."""
+    past = _labels_before_split(task, "test")
+    if task.target.autocomplete or not task.manifest.sql or not task.target.time_col:
+        past = past.followed_by(task.read("test"))
+    else:
+        times = np.arange(past.times.max() + task.window, moment - task.window, task.window)
+        if len(times):
+            return past.followed_by(task.labels_at(times))
+    last = past.times[past.known].max()
+    if not task.target.autocomplete and moment - last > 2 * task.window:
+        warn(
+            f"The model reads past labels, and those in {task.location} stop at "
+            f"{format_moment(last)}. Add newer ones, or it will take the recent past for empty."
+        )
+    return past
+
+
+def _open_rows(
+    database: Database, spec: ModelSpec, at: str | date | None, label_time: int, written_at: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The entity rows and their times: all that exist at a time, or whose cell is NULL.
+
+    `label_time` is any time that the task had labels at. A row dated after the tables were
+    `written_at` is merely planned.
+    """
+    target = spec.target
+    entities = database.tables[spec.target.entity_table]
+    if at is not None and target.time_col is None:
+        raise InputError("The model's task has no time, so --at does not apply.")
+    forecast = bool(target.time_col) and not target.autocomplete
+    if at is not None:
+        moment = parse_moment(at, "--at")
+    else:
+        moment = _next_time(database, spec, label_time, written_at) if forecast else database.now()
+    wanted = np.ones(len(entities), bool)
+    lacking = "row"
+    if target.autocomplete and target.target_col in entities.data.column_names:
+        wanted = null_mask(entities.column(target.target_col))
+        lacking = f"NULL in {target.target_col}"
+    if spec.entity_where:
+        wanted = rows_that_meet(database, entities.name, spec.entity_where)
+        lacking = f"row where {' and '.join(spec.entity_where)}"
+    if entities.time is not None:
+        undated = (wanted & (entities.time == NEVER)).sum()
+        if target.autocomplete and undated:
+            warn(f"{undated:,} rows of {entities.name} have no time, and get no prediction.")
+        wanted &= entities.time <= moment
+    if not wanted.any():
+        advice = f" by {at}. Choose a later time." if at else ", so there is nothing to predict."
+        raise InputError(f"{entities.name} has no {lacking}{advice}")
+    rows = np.flatnonzero(wanted)
+    if forecast:
+        _check_moment(database, spec, moment)
+    if target.autocomplete and entities.time is not None:
+        return rows, entities.time[rows]
+    return rows, np.full(len(rows), moment)
+
+
+def _event_tables(database: Database, spec: ModelSpec) -> list[Table]:
+    return event_tables(database, spec.target.entity_table, spec.label_tables)
+
+
+def _dates(table: Table) -> np.ndarray:
+    assert table.time is not None
+    return table.time[table.time != NEVER]
+
+
+def _next_time(database: Database, spec: ModelSpec, label_time: int, written_at: float) -> int:
+    """The first time after the events that stands to them as the training times did.
+
+    On data dated by the day that is the next midnight. A second after the last row would show a
+    day more than any training example saw.
+    """
+    tables = _event_tables(database, spec)
+    if not tables:
+        return database.now()
+    dates = np.concatenate([_dates(table) for table in tables])
+    step = int(np.gcd.reduce(np.append(dates - label_time, spec.preprocessor.schema.window)))
+    entities = database.tables[spec.target.entity_table]
+    if entities.time is not None:
+        dates = np.concatenate([dates, _dates(entities)])  # so that each of them is answered for
+    happened = dates[dates <= written_at + DAY]
+    last = int((happened if len(happened) else dates).max())
+    moment = last + step - (last - label_time) % step
+    unseen = {
+        name: (_dates(table) > moment + DAY).sum()
+        for name, table in database.tables.items()
+        if table.time is not None
+    }
+    later = [f"{count:,} of {name}" for name, count in unseen.items() if count]
+    if later:
+        warn(
+            f"Predicting for {format_moment(moment)}, after the last row of "
+            f"{listed([table.name for table in tables])}. Later rows are not seen: {listed(later)}."
+            " To choose the time, use --at."
+        )
+    return moment
+
+
+def _check_moment(database: Database, spec: ModelSpec, moment: int) -> None:
+    tables = _event_tables(database, spec)
+    when = format_moment(moment)
+    item = spec.target.item_table
+    if item and not is_visible(database.tables[item].known_from, moment).any():
+        raise InputError(f"No row of {item} is known before {when}. Choose a later time.")
+    if tables:
+        dates = np.concatenate([_dates(t) for t in tables])
+        names = listed([t.name for t in tables])
+        if not is_visible(dates, moment).any():
+            warn(f"{when} is before the first row of {names}, so no prediction sees an event.")
+        elif moment - dates.max() > max(spec.preprocessor.schema.window, DAY):
+            warn(
+                f"The last row of {names} is of {format_moment(dates.max())}, so at {when} every "
+                "entity seems to have gone quiet."
+            )
+
+
+def _label_definition(manifest: TaskManifest) -> tuple[object, ...]:
     """What decides a task's labels."""
     sql = (corrected(manifest).sql or "").split()
     return manifest.kind, manifest.entity_table, manifest.target_col, manifest.timedelta, sql

@@ -19,7 +19,7 @@ from rdl_pemix.context.schema import LabelQuery, path_name
 from rdl_pemix.data.columns import Column
 from rdl_pemix.data.kinds import to_numbers
 from rdl_pemix.data.paths import KeyPath, Step, steps_from, walks
-from rdl_pemix.data.tables import Database, Table
+from rdl_pemix.data.tables import Database, Link, Table
 from rdl_pemix.data.times import NEVER, format_moment, null_mask, to_seconds
 from rdl_pemix.data.visibility import dates_known_from, is_visible
 from rdl_pemix.models.examples import Examples
@@ -41,7 +41,10 @@ class Cause(NamedTuple):
 
 @dataclass(eq=False, repr=False)
 class Altered(Examples):
-    """Changes come after any repair, and leave the lagged labels alone unless `anonymous`."""
+    """Examples with one cause altered.
+
+    Changes come after any repair, and leave the lagged labels alone unless `anonymous`.
+    """
 
     changed: Database | None = None
     fixed: Mapping[int, float] = field(default_factory=dict)  # values of some of `history`
@@ -65,7 +68,7 @@ class Altered(Examples):
 
 
 class Alterations:
-    """What is typical is taken from the `usual` examples, and the rows known by their time."""
+    """Makes one cause typical, going by the `usual` examples and the rows known by their time."""
 
     def __init__(self, usual: Examples) -> None:
         self._usual = usual
@@ -77,6 +80,7 @@ class Alterations:
         }
 
     def causes(self) -> Iterator[Cause]:
+        """All that the model reads: each table and its columns, then the rest."""
         for table, columns in self._columns.items():
             yield Cause("table", table)
             yield from (Cause("column", table, name) for name in columns)
@@ -101,15 +105,17 @@ class Alterations:
     def typical_history(self) -> np.ndarray:
         """Each one's median, or NaN where most examples have none."""
         values = np.sort(self._usual.history().astype(float), 0)
-        there = (~np.isnan(values)).sum(0)
-        return np.where(2 * there >= len(values), values[there // 2, range(len(there))], np.nan)
+        counts = (~np.isnan(values)).sum(0)
+        return np.where(2 * counts >= len(values), values[counts // 2, range(len(counts))], np.nan)
 
     def typical(self, table: str, column: str) -> Any:
+        """A column's median or commonest value, or None if NULL stands for it."""
         source = self._database.tables[table]
         row = self._typical_row(table, column)
         return None if row is None else source.column(column)[row].as_py()
 
     def apply(self, cause: Cause, examples: Examples) -> Altered:
+        """The `examples` with a `cause` made typical or, for a linked table, taken away."""
         same = examples.preprocessor, examples.source, examples.queries, examples.past
         if cause in self.places:
             fixed = {place: self.typical_history[place] for place in self.places[cause]}
@@ -121,12 +127,7 @@ class Alterations:
             names = [cause.column] if cause.column else list(self._columns[cause.table])
             tables[cause.table] = self._made_typical(tables[cause.table], names)
         else:
-            links = [
-                replace(link, parent_rows=np.full_like(link.parent_rows, -1))
-                if cause.table in (link.child, link.parent)
-                else link
-                for link in links
-            ]
+            links = [_unlinked(x) if cause.table in (x.child, x.parent) else x for x in links]
         return Altered(*same, changed=Database(tables, links))
 
     def _made_typical(self, table: Table, names: list[str]) -> Table:
@@ -144,6 +145,27 @@ class Alterations:
         return None if place is None else int(rows[place])
 
 
+def in_words(cause: Cause, example: Examples, alterations: Alterations) -> str:
+    """Such as "orders.rating was last 1, averages 2.1 over its last 10 rows (typical: 4)"."""
+    if cause.kind == "season":
+        return f"The date is {format_moment(example.queries.times[0])}"
+    if cause.kind == "labels":
+        return _labels(example)
+    if cause.kind == "timing":
+        return _timing(cause, example, alterations)
+    assert cause.table and cause.column
+    typical = _shown(alterations.typical(cause.table, cause.column))
+    name = f"{cause.table}.{cause.column}"
+    cells = _cells(cause, example)
+    if cells == f"is {typical}":
+        return f"{name} of its neighbours; its own is the typical {typical}"
+    return f"{name} {cells} (typical: {typical})"
+
+
+def _unlinked(link: Link) -> Link:
+    return replace(link, parent_rows=np.full_like(link.parent_rows, -1))
+
+
 def _cause_of(aggregate: Feature) -> Cause:
     if aggregate.table == PAST_LABELS:
         return Cause("labels")
@@ -152,41 +174,28 @@ def _cause_of(aggregate: Feature) -> Cause:
 
 def _typical_place(column: Column, values: pa.Array) -> int | None:
     """Of the median or the commonest value. None, for NULL, if most are NULL or they are text."""
-    there = np.flatnonzero(~null_mask(values))
-    if 2 * len(there) <= len(values) or column.kind in ("text", "multicategorical"):
+    present = np.flatnonzero(~null_mask(values))
+    if 2 * len(present) <= len(values) or column.kind in ("text", "multicategorical"):
         return None
-    values = values.take(there)
+    values = values.take(present)
     if column.kind == "categorical":
         codes = pc.dictionary_encode(values).indices.to_numpy()
-        return int(there[np.argmax(codes == np.bincount(codes).argmax())])
-    numbers = (to_seconds if column.kind == "timestamp" else to_numbers)(values, column.name)
-    usable = np.flatnonzero(numbers < NEVER if column.kind == "timestamp" else ~np.isnan(numbers))
+        return int(present[np.argmax(codes == np.bincount(codes).argmax())])
+    if column.kind == "timestamp":
+        numbers = to_seconds(values, column.name)
+        usable = np.flatnonzero(numbers < NEVER)
+    else:
+        numbers = to_numbers(values, column.name)
+        usable = np.flatnonzero(~np.isnan(numbers))
     order = usable[np.argsort(numbers[usable], kind="stable")]
-    return int(there[order[len(order) // 2]]) if len(order) else None
+    return int(present[order[len(order) // 2]]) if len(order) else None
 
 
-def in_words(cause: Cause, one: Examples, alterations: Alterations) -> str:
-    """Such as "orders.rating was last 1, averages 2.1 over its last 10 rows (typical: 4)"."""
-    if cause.kind == "season":
-        return f"The date is {format_moment(one.queries.times[0])}"
-    if cause.kind == "labels":
-        return _labels(one)
-    if cause.kind == "timing":
-        return _timing(cause, one, alterations)
-    assert cause.table and cause.column
-    typical = _shown(alterations.typical(cause.table, cause.column))
-    name = f"{cause.table}.{cause.column}"
-    cells = _cells(cause, one)
-    if cells == f"is {typical}":
-        return f"{name} of its neighbours; its own is the typical {typical}"
-    return f"{name} {cells} (typical: {typical})"
-
-
-def _cells(cause: Cause, one: Examples) -> str:
-    table = one.source.tables[cause.table or ""]
+def _cells(cause: Cause, example: Examples) -> str:
+    table = example.source.tables[cause.table or ""]
     name = cause.column or ""
-    rows = _related_rows(one, table.name)
-    kind = one.preprocessor.schema.kinds[table.name][name]
+    rows = _related_rows(example, table.name)
+    kind = example.preprocessor.schema.kinds[table.name][name]
     if not len(rows):
         return "is read in rows of others"
     rows = rows[np.argsort(table.known_from[rows], kind="stable")][-_LATEST:]
@@ -194,30 +203,31 @@ def _cells(cause: Cause, one: Examples) -> str:
     values = cells.to_pylist()
     if kind == "numerical":
         values = [None if np.isnan(v) else v for v in to_numbers(cells, name).tolist()]
-    elif kind == "timestamp" and one.preprocessor.schema.hides_future_dates:
-        seen = is_visible(dates_known_from(table, name)[rows], one.queries.horizons[0])
+    elif kind == "timestamp" and example.preprocessor.schema.hides_future_dates:
+        seen = is_visible(dates_known_from(table, name)[rows], example.queries.horizons[0])
         values = [value if visible else None for value, visible in zip(values, seen, strict=True)]
     if len(values) == 1:
         return f"is {_shown(values[0])}"
-    there = [v for v in values if v is not None]
+    present = [v for v in values if v is not None]
     span = f"its last {len(values)} rows"
-    nulls = f", and is NULL in {len(values) - len(there)}" if len(there) < len(values) else ""
-    if not there:
+    nulls = f", and is NULL in {len(values) - len(present)}" if len(present) < len(values) else ""
+    if not present:
         return f"is NULL in {span}"
     if kind == "numerical":
-        return f"was last {_shown(there[-1])}, averages {_shown(np.mean(there))} over {span}{nulls}"
+        mean = _shown(np.mean(present))
+        return f"was last {_shown(present[-1])}, averages {mean} over {span}{nulls}"
     if kind == "categorical":
-        value, count = Counter(map(_shown, there)).most_common(1)[0]
+        value, count = Counter(map(_shown, present)).most_common(1)[0]
         return f"is {value} in {count} of {span}{nulls}"
-    return f"was last {_shown(there[-1])}"
+    return f"was last {_shown(present[-1])}"
 
 
-def _related_rows(one: Examples, table: str) -> np.ndarray:
+def _related_rows(example: Examples, table: str) -> np.ndarray:
     """The visible rows of a table that are fewest links away from the entity."""
-    database = one.source
-    target = one.preprocessor.target
+    database = example.source
+    target = example.preprocessor.target
     if table == target.entity_table:
-        return one.queries.rows
+        return example.queries.rows
 
     def onward(path: KeyPath) -> list[Step]:
         visited = {path.start, *(step.table for step in path.steps)}
@@ -227,20 +237,21 @@ def _related_rows(one: Examples, table: str) -> np.ndarray:
     for hops in range(1, _HOPS + 1):
         paths = [p for p in walks(KeyPath(target.entity_table), hops, onward) if p.end == table]
         if paths:
-            return np.unique(np.concatenate([context.chains(p, one.queries)[-1] for p in paths]))
-    return one.queries.rows[:0]
+            ends = [context.chains(path, example.queries)[-1] for path in paths]
+            return np.unique(np.concatenate(ends))
+    return example.queries.rows[:0]
 
 
-def _timing(cause: Cause, one: Examples, alterations: Alterations) -> str:
+def _timing(cause: Cause, example: Examples, alterations: Alterations) -> str:
     """From the first path to the table, which is the shortest."""
-    preprocessor = one.preprocessor
+    preprocessor = example.preprocessor
     features = preprocessor.aggregates
     path = features[alterations.places[cause][0]].path
     window = Window(preprocessor.schema.window * WINDOWS[1])
     ever = features.index(Feature(path, None, "log count"))
     recent = features.index(Feature(path, None, "log count", window))
     latest = features.index(Feature(path, None, "recency"))
-    seen, typical = np.expm1([one.history()[0].astype(float), alterations.typical_history])
+    seen, typical = np.expm1([example.history()[0].astype(float), alterations.typical_history])
     name = path_name(path, preprocessor.schema.links)
 
     def both(place: int) -> str:
@@ -255,15 +266,18 @@ def _timing(cause: Cause, one: Examples, alterations: Alterations) -> str:
     )
 
 
-def _labels(one: Examples) -> str:
-    query = one.preprocessor.schema.label_query
-    preprocessor = one.preprocessor
+def _labels(example: Examples) -> str:
+    query = example.preprocessor.schema.label_query
+    preprocessor = example.preprocessor
     if query is None or preprocessor.task_type.width > 1 or preprocessor.target.item_table:
         return "Its earlier labels"
-    past = one.unrepaired().lagged(query)
-    its, common = (
-        ["absent" if np.isnan(v) else _shown(v) for v in part[0, [0, 1, 2, -1], 0]] for part in past
-    )
+    past = example.unrepaired().lagged(query)
+
+    def shown(labels: np.ndarray) -> list[str]:
+        return ["absent" if np.isnan(v) else _shown(v) for v in labels[0, [0, 1, 2, -1], 0]]
+
+    its = shown(past.own)
+    common = shown(past.everyone)
     span = span_name(preprocessor.schema.window)
     return (
         f"Its labels for the last three windows of {span}, latest first, "

@@ -18,21 +18,21 @@ def findings(audit: dict[str, Any]) -> list[str]:
 
 def drifts(audit: dict[str, Any]) -> list[tuple[str, dict[str, float | None]]]:
     """Columns whose NULL share moves by a tenth or more between splits, and beyond chance."""
-    found = []
+    drifting = []
     for name, table in audit["tables"].items():
         for column, counts in table["columns"].items():
             known = [
-                (s, table["rows_by_split"][k])
-                for k, s in counts["by_split"].items()
-                if s is not None
+                (share, table["rows_by_split"][split])
+                for split, share in counts["by_split"].items()
+                if share is not None
             ]
             if known:
-                (low, few) = min(known)
-                (high, others) = max(known)
-                noise = 0.5 * math.sqrt(1 / few + 1 / others)
+                low, low_rows = min(known)
+                high, high_rows = max(known)
+                noise = 0.5 * math.sqrt(1 / low_rows + 1 / high_rows)
                 if high - low >= max(_LARGE_DRIFT, 3 * noise):
-                    found.append((high - low, f"{name}.{column}", counts["by_split"]))
-    return [(name, shares) for _, name, shares in sorted(found, key=lambda row: -row[0])]
+                    drifting.append((high - low, f"{name}.{column}", counts["by_split"]))
+    return [(name, shares) for _, name, shares in sorted(drifting, key=lambda row: -row[0])]
 
 
 def _sentences(audit: dict[str, Any]) -> Iterator[str]:
@@ -67,10 +67,11 @@ def _sentences(audit: dict[str, Any]) -> Iterator[str]:
         yield f"NULL in every row: {listed(empty)}."
     if late := [n for n, column in columns.items() if column["null_share"] == 1 and n not in empty]:
         yield f"Filled only after the test cut, so no model learns from them: {listed(late)}."
-    if disguised := [
+    disguised = [
         f"{row['table']}.{row['column']} ('{row['value']}' in {row['rows']:,} rows)"
         for row in audit["disguised"]
-    ]:
+    ]
+    if disguised:
         yield (
             f"Likely NULLs in disguise, not counted: {listed(disguised)}. "
             "An import reads them as NULL if its schema file lists them under nulls."

@@ -21,7 +21,6 @@ from rdl_pemix.report.section import Section, deferred
 from rdl_pemix.report.table_files import csv_text
 
 _PLOT_OF_COLUMN = {"area": "robustness", "gap": "intervals", "won back": "outages"}
-
 _RUN_COLUMNS = ["injection", "method", "seed", "val", "test_frozen", "test_rolling", "best_epoch"]
 
 
@@ -36,13 +35,14 @@ def illustrated(
         return drawn[name]
 
     sections = []
-    for section in [*comparison_sections(comparison), *failure_sections(comparison["failures"])]:
+    for section in [*_comparison_sections(comparison), *failure_sections(comparison["failures"])]:
         names = [_PLOT_OF_COLUMN[h] for h in section.headers if h in _PLOT_OF_COLUMN]
         sections.append(section._replace(plot=partial(plot, names[0])) if names else section)
     return sections
 
 
 def print_comparison(comparison: Mapping[str, Any]) -> None:
+    """Print all tables of a comparison."""
     print_sections(illustrated(comparison))
 
 
@@ -51,92 +51,152 @@ def print_recoveries(comparison: Mapping[str, Any]) -> None:
     print_sections([*_recovery_sections(comparison), *failure_sections(comparison["failures"])])
 
 
-def comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
-    summary = comparison["summary"]
-    runs = comparison["runs"]
-    scores = shown_scores(runs)
-    score = scores.get(comparison["score"], "test")
-    task = comparison["task"]
-    injected = any(run["injection"] for run in runs)
-
-    def keys(row: Mapping[str, Any]) -> list[str]:
-        return [row["injection"]] * injected + [row["method"]]
-
-    headers = ["removed"] * injected + ["method"]
-    seeds = max((row["seeds"] for row in summary), default=0)
-    rows = [
-        [
-            *keys(row),
-            *(format_score(row[f"{name}_mean"], row[f"{name}_std"]) for name in scores),
-            *[f"{row['train_epoch_s']:.2f}"] * (not injected),
-        ]
-        for row in summary
-    ]
-    spread = f"mean ± sd of {seeds} seeds" if seeds > 1 else "one seed"
-    notes = [*_injection_notes(runs), *run_notes(runs)]
-    notes += [] if comparison["tune"] else _setting_notes(runs)
-    columns = [*headers, *scores.values(), *["s/epoch"] * (not injected)]
-    yield Section(f"{run_title(comparison)}; {spread}", columns, rows, notes)
-
-    if comparison["tune"]:
-        chosen = {(run["injection"] or "none", run["method"]): run["settings"] for run in runs}
-        rows = [[*keys(r), format_settings(chosen[r["injection"], r["method"]])] for r in summary]
-        title = f"{task}: chosen on validation, in {comparison['tune']} trials each"
-        yield Section(title, [*headers, "settings"], rows)
-    yield from _recovery_sections(comparison)
-    if comparison["areas"]:
+def comparison_files(
+    comparisons: Sequence[dict[str, Any]], title: str
+) -> dict[str, str | bytes | None]:
+    """Each file's content, or None where there is nothing to write."""
+    files: dict[str, str | bytes | None] = {}
+    sections = []
+    stems = file_stems(comparison["task"] for comparison in comparisons)
+    for comparison, stem in zip(comparisons, stems, strict=True):
+        figures = comparison_figures(comparison)
+        sections += illustrated(comparison, figures)
+        for name, figure in figures.items():
+            files |= picture_files(f"{name}-{stem}", figure)
+    files["results.md"] = markdown(title, sections)
+    files["results.tex"] = latex(sections, paper_tables({"comparisons": comparisons}))
+    files["report.html"] = as_html(title, sections, whole_page=True) if comparisons else None
+    for part in ("summary", "differences", "areas", "recoveries", "runs"):
         rows = [
-            [
-                row["mechanism"],
-                ", ".join(f"{rate:.0%}" for rate in row["rates"]),
-                row["method"],
-                format_score(row["area_mean"], row["area_std"]),
-            ]
-            for row in comparison["areas"]
+            {name: comparison[name] for name in ("dataset", "task", "metric")}
+            | ({name: row[name] for name in _RUN_COLUMNS} if part == "runs" else row)
+            for comparison in comparisons
+            for row in comparison[part]
         ]
-        title = f"{task}: area under the curve of {score}"
-        yield Section(title, ["mechanism", "rates", "method", "area"], rows)
-    if differences := comparison["differences"]:
-        rows = [[*keys(r), r["baseline"], *_interval(r), r["verdict"]] for r in differences]
-        note = (
-            "Intervals cover seeds and test entities, and hold together for the whole table with "
-            f"{1 - comparison['error_rate']:.0%} confidence. A wide one shows no equality: more "
-            "seeds or fewer comparisons narrow it."
-        )
-        if all(row["low"] is None for row in differences):
-            note = "An interval needs two seeds, and five test entities with each outcome."
-        columns = [*headers, "minus", "gap", "interval", "verdict"]
-        yield Section(f"{task}: paired differences in {score}", columns, rows, [note])
+        files[f"{part}.csv"] = csv_text(pd.DataFrame(rows)) if rows else None
+    return files
 
 
 def failure_sections(failures: Iterable[Mapping[str, str]]) -> list[Section]:
+    """A table of the runs that failed, or no section if none did."""
     rows = [[failure["run"], failure["error"]] for failure in failures]
     note = "These are left out above. Running the study again tries them again."
-    return [Section("Failed runs", ["run", "error"], rows, [note])] * bool(rows)
+    return [Section("Failed runs", ["run", "error"], rows, [note])] if rows else []
+
+
+def _comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
+    yield _score_section(comparison)
+    if comparison["tune"]:
+        yield _tuning_section(comparison)
+    yield from _recovery_sections(comparison)
+    if comparison["areas"]:
+        yield _area_section(comparison)
+    if comparison["differences"]:
+        yield _difference_section(comparison)
+
+
+def _score_section(comparison: Mapping[str, Any]) -> Section:
+    summary = comparison["summary"]
+    runs = comparison["runs"]
+    scores = shown_scores(runs)
+    keys = _key_columns(comparison)
+    headers = [*keys.values(), *scores.values()]
+    timed = "injection" not in keys
+    if timed:
+        headers.append("s/epoch")
+    rows = []
+    for row in summary:
+        cells = [row[key] for key in keys]
+        cells += [format_score(row[f"{name}_mean"], row[f"{name}_std"]) for name in scores]
+        if timed:
+            cells.append(f"{row['train_epoch_s']:.2f}")
+        rows.append(cells)
+    seeds = max((row["seeds"] for row in summary), default=0)
+    spread = f"mean ± sd of {seeds} seeds" if seeds > 1 else "one seed"
+    notes = [*_injection_notes(runs), *run_notes(runs)]
+    if not comparison["tune"]:
+        notes += _setting_notes(runs)
+    return Section(f"{run_title(comparison)}; {spread}", headers, rows, notes)
+
+
+def _tuning_section(comparison: Mapping[str, Any]) -> Section:
+    keys = _key_columns(comparison)
+    runs = comparison["runs"]
+    chosen = {(run["injection"] or "none", run["method"]): run["settings"] for run in runs}
+    rows = [
+        [*(row[key] for key in keys), format_settings(chosen[row["injection"], row["method"]])]
+        for row in comparison["summary"]
+    ]
+    title = f"{comparison['task']}: chosen on validation, in {comparison['tune']} trials each"
+    return Section(title, [*keys.values(), "settings"], rows)
+
+
+def _area_section(comparison: Mapping[str, Any]) -> Section:
+    rows = [
+        [
+            row["mechanism"],
+            ", ".join(f"{rate:.0%}" for rate in row["rates"]),
+            row["method"],
+            format_score(row["area_mean"], row["area_std"]),
+        ]
+        for row in comparison["areas"]
+    ]
+    title = f"{comparison['task']}: area under the curve of {_score_heading(comparison)}"
+    return Section(title, ["mechanism", "rates", "method", "area"], rows)
+
+
+def _difference_section(comparison: Mapping[str, Any]) -> Section:
+    keys = _key_columns(comparison)
+    differences = comparison["differences"]
+    rows = [
+        [*(row[key] for key in keys), row["baseline"], *_interval(row), row["verdict"]]
+        for row in differences
+    ]
+    note = (
+        "Intervals cover seeds and test entities, and hold together for the whole table with "
+        f"{1 - comparison['error_rate']:.0%} confidence. A wide one shows no equality: more "
+        "seeds or fewer comparisons narrow it."
+    )
+    if all(row["low"] is None for row in differences):
+        note = "An interval needs two seeds, and five test entities with each outcome."
+    title = f"{comparison['task']}: paired differences in {_score_heading(comparison)}"
+    return Section(title, [*keys.values(), "minus", "gap", "interval", "verdict"], rows, [note])
 
 
 def _recovery_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
-    if not (found := comparison["recoveries"]):
+    recoveries = comparison["recoveries"]
+    if not recoveries:
         return
     score = comparison["score"]
-    baseline = found[0]["baseline"]
+    baseline = recoveries[0]["baseline"]
     means = {(r["injection"], r["method"]): r[f"{score}_mean"] for r in comparison["summary"]}
     rows = [["none", baseline, format_score(means["none", baseline]), "", ""]]
-    for outage in dict.fromkeys(row["injection"] for row in found):
-        own = [r for r in found if r["injection"] == outage]
+    for outage in dict.fromkeys(row["injection"] for row in recoveries):
         name = outage.removeprefix("outage ")
         rows.append([name, baseline, format_score(means[outage, baseline]), "", ""])
         rows += [
             ["", row["method"], format_score(means[outage, row["method"]]), *_won_back(row)]
-            for row in own
+            for row in recoveries
+            if row["injection"] == outage
         ]
     note = (
         "Each method was trained once, on the data as they are. 100% would be the baseline's "
         "score without the outage. Each interval holds by itself with 95% confidence."
     )
     title = f"{run_title(comparison)}; what each method wins back of {baseline}'s loss"
-    name = shown_scores(comparison["runs"]).get(score, "test")
-    yield Section(title, ["outage", "method", name, "won back", "interval"], rows, [note])
+    headers = ["outage", "method", _score_heading(comparison), "won back", "interval"]
+    yield Section(title, headers, rows, [note])
+
+
+def _key_columns(comparison: Mapping[str, Any]) -> dict[str, str]:
+    """The fields that tell a table's rows apart, with their headings."""
+    if any(run["injection"] for run in comparison["runs"]):
+        return {"injection": "removed", "method": "method"}
+    return {"method": "method"}
+
+
+def _score_heading(comparison: Mapping[str, Any]) -> str:
+    return shown_scores(comparison["runs"]).get(comparison["score"], "test")
 
 
 def _won_back(row: Mapping[str, Any]) -> tuple[str, str]:
@@ -154,13 +214,17 @@ def _interval(row: Mapping[str, Any]) -> tuple[str, str]:
 def _setting_notes(runs: list[Mapping[str, Any]]) -> Iterator[str]:
     """What all methods changed of the preset, then what each changed alone."""
     by_method = {run["method"]: run["settings"] for run in runs}
-    pairs = [settings.items() for settings in by_method.values()]
-    shared = dict(pair for pair in next(iter(pairs), ()) if all(pair in own for own in pairs))
+    first: dict[str, Any] = next(iter(by_method.values()), {})
+    shared = {
+        name: value
+        for name, value in first.items()
+        if all((name, value) in settings.items() for settings in by_method.values())
+    }
     if shared:
         yield f"Beside the preset: {format_settings(shared)}."
     for method, settings in by_method.items():
-        if own := {name: value for name, value in settings.items() if name not in shared}:
-            yield f"{method}: {format_settings(own)}."
+        if alone := {name: value for name, value in settings.items() if name not in shared}:
+            yield f"{method}: {format_settings(alone)}."
 
 
 def _injection_notes(runs: list[Mapping[str, Any]]) -> Iterator[str]:
@@ -168,32 +232,7 @@ def _injection_notes(runs: list[Mapping[str, Any]]) -> Iterator[str]:
         shares = [run["injected_share"] for run in runs if run["injection"] == injection]
         spans = []
         for split in ("train", "val", "test"):
-            if found := sorted(share[split] for share in shares if share[split] is not None):
-                ends = dict.fromkeys(f"{value:.0%}" for value in (found[0], found[-1]))
+            if removed := sorted(share[split] for share in shares if share[split] is not None):
+                ends = dict.fromkeys(f"{value:.0%}" for value in (removed[0], removed[-1]))
                 spans.append(f"{split} {' to '.join(ends)}")
         yield f"{injection} removed {', '.join(spans)}."
-
-
-def comparison_files(
-    comparisons: Sequence[dict[str, Any]], title: str
-) -> dict[str, str | bytes | None]:
-    """Each file's content, or None where there is nothing to write."""
-    files: dict[str, str | bytes | None] = {}
-    sections = []
-    for one, stem in zip(comparisons, file_stems(c["task"] for c in comparisons), strict=True):
-        figures = comparison_figures(one)
-        sections += illustrated(one, figures)
-        for name, figure in figures.items():
-            files |= picture_files(f"{name}-{stem}", figure)
-    files["results.md"] = markdown(title, sections)
-    files["results.tex"] = latex(sections, paper_tables({"comparisons": comparisons}))
-    files["report.html"] = as_html(title, sections, whole_page=True) if comparisons else None
-    for part in ("summary", "differences", "areas", "recoveries", "runs"):
-        rows = [
-            {name: one[name] for name in ("dataset", "task", "metric")}
-            | ({name: row[name] for name in _RUN_COLUMNS} if part == "runs" else row)
-            for one in comparisons
-            for row in one[part]
-        ]
-        files[f"{part}.csv"] = csv_text(pd.DataFrame(rows)) if rows else None
-    return files

@@ -26,10 +26,9 @@ def scores(groups: _Rows, metric: str) -> Figure:
     axes.hlines(places, low, high, color=BLUE)
     axes.plot(value, places, "o", color=BLUE, label="model", zorder=3)
     for rule in groups[0]["baselines"]:
-        values = [g["baselines"][rule] for g in groups]
-        (colour, marker) = _RULES[rule]
-        own = np.array(values, float)
-        axes.plot(own, places, marker, color=colour, markersize=5, label=baseline_name(rule))
+        values = np.array([group["baselines"][rule] for group in groups], float)
+        colour, marker = _RULES[rule]
+        axes.plot(values, places, marker, color=colour, markersize=5, label=baseline_name(rule))
     axes.set_yticks(places, [group["group"] for group in groups])
     axes.set(xlabel=metric_named(metric).heading, ylim=(len(groups) - 0.5, -0.5))
     figure.legend(loc="outside upper center", ncols=4, frameon=False)
@@ -38,8 +37,10 @@ def scores(groups: _Rows, metric: str) -> Figure:
 
 def calibration(bins: _Rows) -> Figure:
     """Mean label against mean prediction."""
-    axes = (figure := new_figure(3.2)).subplots()
-    predicted, observed = ([row[key] for row in bins] for key in ("predicted", "observed"))
+    figure = new_figure(3.2)
+    axes = figure.subplots()
+    predicted = [row["predicted"] for row in bins]
+    observed = [row["observed"] for row in bins]
     ends = [min(predicted + observed), max(predicted + observed)]
     axes.plot(ends, ends, ":", color=GREY, label="calibrated")
     axes.plot(predicted, observed, "o-", color=BLUE, label="model")
@@ -50,10 +51,12 @@ def calibration(bins: _Rows) -> Figure:
 
 def lift(rows: _Rows) -> Figure:
     """The share of the labels' total against the share of the rows, from the highest prediction."""
-    axes = (figure := new_figure(3.2)).subplots()
+    figure = new_figure(3.2)
+    axes = figure.subplots()
     axes.plot([0, 1], [0, 1], ":", color=GREY, label="chance")
-    points = ([0, *(row[key] for row in rows)] for key in ("top", "captured"))
-    axes.plot(*points, "o-", color=BLUE, label="model")
+    top = [0, *(row["top"] for row in rows)]
+    captured = [0, *(row["captured"] for row in rows)]
+    axes.plot(top, captured, "o-", color=BLUE, label="model")
     axes.set(xlabel="Rows, from the highest prediction", ylabel="Share of the labels' total")
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter(PercentFormatter(1))
@@ -63,7 +66,8 @@ def lift(rows: _Rows) -> Figure:
 
 def bars(named: Sequence[tuple[str, float]]) -> Figure:
     """One bar for each name, in orange if it is below 0."""
-    axes = (figure := new_figure(0.6 + 0.24 * len(named))).subplots()
+    figure = new_figure(0.6 + 0.24 * len(named))
+    axes = figure.subplots()
     names, sizes = zip(*named, strict=True)
     axes.barh(range(len(named)), sizes, color=[ORANGE if size < 0 else BLUE for size in sizes])
     axes.set_yticks(range(len(named)), [shortened(name) for name in names])

@@ -43,15 +43,17 @@ def _comparison_rows(comparison: Mapping[str, Any]) -> Iterator[_Row]:
     score = comparison["score"]
     summary = comparison["summary"]
     protocol = shown_scores(comparison["runs"]).get(score, "test").partition(", ")[2]
-    caption = "Test scores" + f" under the {protocol} protocol" * bool(protocol)
+    caption = f"Test scores under the {protocol} protocol" if protocol else "Test scores"
     for injection in dict.fromkeys(row["injection"] for row in summary):
-        own = [r for r in summary if r["injection"] == injection and r[f"{score}_mean"] is not None]
+        scored = [
+            r for r in summary if r["injection"] == injection and r[f"{score}_mean"] is not None
+        ]
         labels = {"Data set": comparison["dataset"], "Task": comparison["task"]}
         yield _Row(
             f"{caption}, {_seeds(max(row['seeds'] for row in summary))}",
             labels | {"Removed": injection},
             comparison["metric"],
-            {row["method"]: (row[f"{score}_mean"], row[f"{score}_std"]) for row in own},
+            {row["method"]: (row[f"{score}_mean"], row[f"{score}_std"]) for row in scored},
         )
 
 
@@ -65,16 +67,16 @@ def _experiment_rows(experiment: Mapping[str, Any]) -> Iterator[_Row]:
         caption = f"{caption}, {rates[0]:.0%} to {rates[-1]:.0%}"
         removed = mechanism
     for score, metric in ("test", experiment["metric"]), ("test_auroc", "roc_auc"):
-        found = {
-            method["method"]: curve["area"] if len(rates) > 1 else curve["by_rate"][0]
-            for method in experiment["methods"]
-            if (curve := method.get(score))
+        curves = {m["method"]: m[score] for m in experiment["methods"] if m.get(score)}
+        by_method = {
+            name: curve["area"] if len(rates) > 1 else curve["by_rate"][0]
+            for name, curve in curves.items()
         }
         yield _Row(
             f"{caption}, {_seeds(len(experiment['seeds']))}",
             {"Graph": experiment["data"], "Removed": removed},
             metric,
-            {name: (spread["mean"], spread["std"]) for name, spread in found.items()},
+            {name: (spread["mean"], spread["std"]) for name, spread in by_method.items()},
         )
 
 
@@ -82,19 +84,23 @@ def _imputation_rows(benchmark: Mapping[str, Any]) -> Iterator[_Row]:
     errors: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for run in benchmark["runs"]:
         errors[f"{run['mechanism']}:{run['rate']:g}"][run["imputer"]].append(run["mae"])
-    for removed, found in errors.items():
+    for removed, by_imputer in errors.items():
         yield _Row(
             f"Error on hidden entries, {_seeds(benchmark['repeats'], 'mask')}",
             {"Graph": benchmark["data"], "Removed": removed},
             "mae",
-            {n: (fmean(maes), stdev(maes) if maes[1:] else None) for n, maes in found.items()},
+            {
+                name: (fmean(maes), stdev(maes) if maes[1:] else None)
+                for name, maes in by_imputer.items()
+            },
         )
 
 
 def _board_rows(boards: Iterable[Mapping[str, Any]]) -> Iterator[_Row]:
     for board in boards:
         for run in board["runs"]:
-            if (score := (run["nmae"] or run)[f"test_{board['protocol']}"]) is not None:
+            score = (run["nmae"] or run)[f"test_{board['protocol']}"]
+            if score is not None:
                 yield _Row(
                     f"Leaderboard tasks under the {board['protocol']} protocol, one seed",
                     {"Data set": run["dataset"], "Task": run["task"]},
@@ -111,9 +117,12 @@ def _told_apart(rows: Iterable[_Row]) -> Iterator[_Row]:
     """A study may hold one task twice, with other settings. The later rows are numbered."""
     seen = Counter[tuple[str, ...]]()
     for row in rows:
-        seen[key := (row.caption, row.metric, *row.labels.values())] += 1
+        key = (row.caption, row.metric, *row.labels.values())
+        seen[key] += 1
         heading = "Task" if "Task" in row.labels else "Graph"
-        name = row.labels[heading] + f" ({seen[key]})" * (seen[key] > 1)
+        name = row.labels[heading]
+        if seen[key] > 1:
+            name += f" ({seen[key]})"
         yield row._replace(labels=row.labels | {heading: name})
 
 
@@ -128,7 +137,9 @@ def _table(rows: Sequence[_Row]) -> list[str]:
         metric = f"{_METRICS.get(row.metric, row.metric.capitalize())} {arrow}"
         labels = (latex_text(row.labels.get(heading, "")) for heading in headings)
         body.append(" & ".join([*labels, metric, *_cells(row, methods)]) + r" \\")
-    caption = f"{rows[0].caption}." + " The best mean of each row is in bold." * (len(methods) > 1)
+    caption = f"{rows[0].caption}."
+    if len(methods) > 1:
+        caption += " The best mean of each row is in bold."
     return [
         r"\begin{table}[ht]",
         r"\centering\small",

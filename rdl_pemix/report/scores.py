@@ -15,7 +15,8 @@ _PROTOCOLS = {
 
 
 def baseline_name(key: str) -> str:
-    """
+    """A baseline's key in words.
+
     >>> baseline_name("last_window")
     'last window'
     """
@@ -29,6 +30,7 @@ def shown_scores(runs: Iterable[Mapping[str, Any]]) -> dict[str, str]:
 
 
 def print_run(run: Mapping[str, Any]) -> None:
+    """Print the columns that a run read, and its scores."""
     print_sections(_run_sections(run))
 
 
@@ -39,44 +41,14 @@ def run_html(run: Mapping[str, Any]) -> str:
     return as_html(f"{run['method']} for {run['task']}", shown)
 
 
-def _run_sections(run: Mapping[str, Any]) -> list[Section]:
-    rows = []
-    for table, columns in run["column_types"].items():
-        kinds = dict.fromkeys(columns.values())
-        groups = (f"{k}: {', '.join(c for c in columns if columns[c] == k)}" for k in kinds)
-        rows.append([table, "\n".join(groups) or "keys only"])
-    types = Section("", ["table", "columns (change with --column-type TABLE.COLUMN=TYPE)"], rows)
-    scores = shown_scores([run])
-    rows = [[run["method"], *(format_score(run[score]) for score in scores)]]
-    if run["nmae"]:
-        rows.append(["as RelBench's nmae", *(format_score(run["nmae"][score]) for score in scores)])
-    for name, own in run["baselines"].items():
-        rows.append([f"baseline: {baseline_name(name)}", *(format_score(own[s]) for s in scores)])
-    epochs = len(run["val_by_epoch"])
-    weights = (run["weights"] or {}).items()
-    until = "" if run["timeless"] else f" up to {run['final']}"
-    notes = [
-        f"Kept epoch {run['best_epoch']} of {epochs}. "
-        * (epochs > 1)
-        + f"Preparing took {run['prepare_s']:.1f} s and {'an epoch' if epochs > 1 else 'training'} "
-        f"{run['train_epoch_s']:.2f} s; "
-        f"peak memory was {run['peak_rss_mb']:,} MB.",
-        *[f"Beside the preset: {format_settings(run['settings'])}."] * bool(run["settings"]),
-        *[f"The blend is {' and '.join(f'{w:.0%} {n}' for n, w in weights)}."] * bool(weights),
-        *[f"After scoring, it learned again from all labels{until}."] * bool(run["final"]),
-        *run_notes([run]),
-    ]
-    title = f"{run_title(run)}; seed {run['seed']}"
-    return [types, Section(title, ["method", *scores.values()], rows, notes)]
-
-
 def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
+    """A leaderboard's scores, then the tasks that are missing, if any."""
     score = f"test_{board['protocol']}"
     rows = []
     for run in board["runs"]:
-        found = run["nmae"] or run
+        by_split = run["nmae"] or run
         metric = "nmae" if run["nmae"] else run["metric"]
-        scores = format_score(found["val"]), format_score(found[score])
+        scores = format_score(by_split["val"]), format_score(by_split[score])
         rows.append([run["name"], metric, *scores, format_score(board["validated"][run["name"]])])
     done = len(board["validated"])
     missing = board["missing"]
@@ -122,16 +94,19 @@ def board_sections(board: Mapping[str, Any]) -> Iterator[Section]:
 
 
 def run_title(run: Mapping[str, Any]) -> str:
+    """The data set, task, metric and preset of a run or a comparison."""
     heading = metric_named(run["metric"]).heading
     return f"{run['dataset']}, {run['task']}: {heading}; {run['preset']} preset"
 
 
 def format_settings(settings: Mapping[str, Any]) -> str:
+    """The `settings` as NAME=VALUE pairs, for a sentence."""
     pairs = (f"{name}={value}".replace(" ", "") for name, value in settings.items())
     return ", ".join(pairs) or "the preset's settings"
 
 
 def format_score(value: float | None, spread: float | None = None) -> str:
+    """A score, with its standard deviation if there is one."""
     if value is None:
         return "no labels"
     digits = 3 if value < 100 else 1
@@ -148,8 +123,9 @@ def format_number(value: float, sign: str = "") -> str:
 
 
 def run_notes(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """What a reader needs to know about the scores of some `runs`, each said once."""
     dated = shown_scores(runs) is SCORES
-    notes = [" ".join(_PROTOCOLS.values())] * dated
+    notes = [" ".join(_PROTOCOLS.values())] if dated else []
     for run in runs:
         if dated and run["protocol"] == "frozen":
             notes.append("Validation is frozen at its own cut.")
@@ -164,3 +140,43 @@ def run_notes(runs: Sequence[Mapping[str, Any]]) -> list[str]:
                     "rdl-pemix acts like rdl-gmm here."
                 )
     return list(dict.fromkeys(notes))
+
+
+def _run_sections(run: Mapping[str, Any]) -> list[Section]:
+    scores = shown_scores([run])
+    rows = [[run["method"], *(format_score(run[score]) for score in scores)]]
+    if run["nmae"]:
+        rows.append(["as RelBench's nmae", *(format_score(run["nmae"][score]) for score in scores)])
+    for name, baseline in run["baselines"].items():
+        cells = [format_score(baseline[score]) for score in scores]
+        rows.append([f"baseline: {baseline_name(name)}", *cells])
+    title = f"{run_title(run)}; seed {run['seed']}"
+    notes = [*_training_notes(run), *run_notes([run])]
+    return [_column_section(run), Section(title, ["method", *scores.values()], rows, notes)]
+
+
+def _column_section(run: Mapping[str, Any]) -> Section:
+    rows = []
+    for table, columns in run["column_types"].items():
+        kinds = dict.fromkeys(columns.values())
+        groups = (f"{k}: {', '.join(c for c in columns if columns[c] == k)}" for k in kinds)
+        rows.append([table, "\n".join(groups) or "keys only"])
+    return Section("", ["table", "columns (change with --column-type TABLE.COLUMN=TYPE)"], rows)
+
+
+def _training_notes(run: Mapping[str, Any]) -> Iterator[str]:
+    epochs = len(run["val_by_epoch"])
+    kept = f"Kept epoch {run['best_epoch']} of {epochs}. " if epochs > 1 else ""
+    timed = "an epoch" if epochs > 1 else "training"
+    yield (
+        f"{kept}Preparing took {run['prepare_s']:.1f} s and {timed} {run['train_epoch_s']:.2f} s; "
+        f"peak memory was {run['peak_rss_mb']:,} MB."
+    )
+    if run["settings"]:
+        yield f"Beside the preset: {format_settings(run['settings'])}."
+    if run["weights"]:
+        shares = (f"{weight:.0%} {name}" for name, weight in run["weights"].items())
+        yield f"The blend is {' and '.join(shares)}."
+    if run["final"]:
+        until = "" if run["timeless"] else f" up to {run['final']}"
+        yield f"After scoring, it learned again from all labels{until}."

@@ -20,11 +20,11 @@ def board_grids(board: Board) -> dict[str, Grid]:
     shared = board.model_dump(include={"preset", "tune"})
     # The leaderboard allows only rows dated strictly before a prediction, the entity's own too.
     shared["settings"] = {"own_row": False} | board.settings
-    return {
-        name: Grid(dataset=dataset, task=task, methods=[_method(board)], seeds=1, **shared)
-        for name in LEADERBOARD_TASKS[board.board]
-        for dataset, task in [name.split("/")]
-    }
+    grids = {}
+    for name in LEADERBOARD_TASKS[board.board]:
+        dataset, task = name.split("/")
+        grids[name] = Grid(dataset=dataset, task=task, methods=[_method(board)], seeds=1, **shared)
+    return grids
 
 
 def run_board(
@@ -61,10 +61,17 @@ def run_board(
             runner.failures.append(failure.record())
             missing[name] = failure.error
         else:
-            done += [run | {"name": name, "file": file}] if run else []
-    about = {"board": board.board, "method": name_of_method, "tune": board.tune}
-    found = {"runs": done, "validated": validated, "missing": missing}
-    return about | {"protocol": entry.settings.protocol} | found
+            if run:
+                done.append(run | {"name": name, "file": file})
+    return {
+        "board": board.board,
+        "method": name_of_method,
+        "tune": board.tune,
+        "protocol": entry.settings.protocol,
+        "runs": done,
+        "validated": validated,
+        "missing": missing,
+    }
 
 
 def _method(board: Board) -> str | dict[str, Any]:
@@ -73,10 +80,10 @@ def _method(board: Board) -> str | dict[str, Any]:
 
 def _run(planned: Plan, runner: Runner) -> dict[str, Any]:
     planned.open(runner.progress)
-    found = planned.run(runner, "submit")
-    if not found["runs"]:
-        raise InputError(f"its run failed: {found['failures'][-1]['error']}")
-    return found["runs"][0]
+    comparison = planned.run(runner, "submit")
+    if not comparison["runs"]:
+        raise InputError(f"its run failed: {comparison['failures'][-1]['error']}")
+    return comparison["runs"][0]
 
 
 def _validate(name: str, file: str, dataset: Any, runner: Runner) -> float:

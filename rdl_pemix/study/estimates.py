@@ -19,11 +19,35 @@ from rdl_pemix.study.comparison import check_grid
 from rdl_pemix.study.definition import Grid, Study
 
 _FOOTER_BYTES = 2**16
+_SCORING = 1 / 3  # of training's cost: a forward pass, without the backward one
+_SEARCH = (1, 2)  # on the time: without it, a measured search on driver-top3 was above the range
+_CAVEAT = (
+    "Memory and time are estimates, for one run at a time on one core of a 2 GHz Xeon. They "
+    "multiply the task's cells and labels by the lowest and highest rates measured on databases of "
+    "0.1 to 5 million rows (trees: to 0.4 million), and are extrapolated beyond. Tuning doubles "
+    "the upper time. Runs that are already stored are counted. A GPU is unmeasured."
+)
+
+
+class _Rates(NamedTuple):
+    """The lowest and the highest that were measured."""
+
+    cell_us: tuple[float, float]  # to prepare one cell of the database
+    example_ms: tuple[float, float]  # to train on one label once
+    base_mb: tuple[float, float]
+    cell_bytes: tuple[float, float]
+
+
+_NETWORKS = {
+    "default": _Rates((0.5, 25), (0.1, 0.81), (750, 950), (50, 280)),
+    "paper": _Rates((1.9, 25), (0.62, 4.8), (1000, 1250), (50, 280)),
+}
+_TREES = _Rates((0.1, 0.3), (0.05, 1.2), (330, 400), (50, 280))
 
 
 @dataclass(frozen=True)
 class TaskSize:
-    """None stands for unknown."""
+    """The size of a task and its database. None stands for unknown."""
 
     rows: int | None = None
     cells: int | None = None
@@ -31,8 +55,36 @@ class TaskSize:
     download_bytes: int | None = None
 
 
+def estimate(grids: Sequence[tuple[Grid, Path | None]], study: Study, root: Path) -> dict[str, Any]:
+    """The `tasks` and `notes` of a plan, for `grids` with their folders if they are here, and for
+    the graphs of the `study`, which are looked for under `root`. None stands for unknown."""
+    hub = Hub()
+    tasks = []
+    notes = {_CAVEAT: None} if grids else {}
+    for grid, folder in grids:
+        size = local_size(folder, grid.task) if folder else hub.size(grid.dataset, grid.task)
+        entries, conditions = check_grid(grid)
+        costs = [_cost(grid, entry, size) for entry in entries.values()]
+        known = np.array([cost for cost in costs if cost is not None])
+        task = _task(f"{grid.dataset}/{grid.task}", folder is not None)
+        task["runs"] = len(entries) * len(conditions) * (grid.seeds + grid.tune)
+        task |= {"download_bytes": size.download_bytes, "rows": size.rows, "labels": size.labels}
+        if len(known) == len(costs):
+            task["memory_bytes"] = known[:, 0].max(0).round().tolist()
+            task["seconds"] = (len(conditions) * known[:, 1].sum(0)).round(1).tolist()
+        else:
+            notes[_why_unknown(size, hub)] = None
+        tasks.append(task)
+    if graphs := _graph_runs(study):
+        notes["Graphs have no estimate, and their runs do not count a search."] = None
+    tasks += [_task(name, _is_here(name, root)) | {"runs": runs} for name, runs in graphs.items()]
+    if not all(task["is_here"] for task in tasks):
+        notes["What is not here is skipped, unless you add --download."] = None
+    return {"tasks": tasks, "notes": list(notes)}
+
+
 def local_size(dataset: Path, task: str) -> TaskSize:
-    """Of a `task` in the folder `dataset`."""
+    """The size of a `task` in the folder `dataset`, from the footers of its files."""
     opened, stored = open_together(dataset, task)
     tables = [_footer(file) for file in opened.tables.values()]
     labels = [file and _footer(file) for file in map(stored.stored, SPLITS)]
@@ -68,7 +120,7 @@ class Hub:
         homes = [dataset] if "/" in dataset else [f"{r}/{dataset}" for r in hf.RELBENCH_REPOS]
         homes = [f"datasets/{home}" for home in homes]
         roots = [home for home in homes if files.exists(f"{home}/manifest.yaml")]
-        tasks = [path for home in homes if files.exists(path := f"{home}/tasks/{task}")]
+        tasks = list(filter(files.exists, (f"{home}/tasks/{task}" for home in homes)))
         if not (roots and tasks):
             return TaskSize()
         download = 0 if tasks[0].startswith(f"{roots[0]}/") else files.du(tasks[0])
@@ -107,56 +159,6 @@ def _size(tables: list[Any], labels: list[Any], download_bytes: int) -> TaskSize
     )
 
 
-class _Rates(NamedTuple):
-    cell_us: tuple[float, float]  # to prepare one cell of the database
-    example_ms: tuple[float, float]  # to train on one label once
-    base_mb: tuple[float, float]
-    cell_bytes: tuple[float, float]
-
-
-_NETWORKS = {
-    "default": _Rates((0.5, 25), (0.1, 0.81), (750, 950), (50, 280)),
-    "paper": _Rates((1.9, 25), (0.62, 4.8), (1000, 1250), (50, 280)),
-}
-_TREES = _Rates((0.1, 0.3), (0.05, 1.2), (330, 400), (50, 280))
-_SCORING = 1 / 3  # of training's cost: a forward pass, without the backward one
-_SEARCH = (1, 2)  # on the time: without it, a measured search on driver-top3 was above the range
-_BASIS = (
-    "Memory and time are estimates, for one run at a time on one core of a 2 GHz Xeon. They "
-    "multiply the task's cells and labels by the lowest and highest rates measured on databases of "
-    "0.1 to 5 million rows (trees: to 0.4 million), and are extrapolated beyond. Tuning doubles "
-    "the upper time. Runs that are already stored are counted. A GPU is unmeasured."
-)
-
-
-def estimate(grids: Sequence[tuple[Grid, Path | None]], study: Study, root: Path) -> dict[str, Any]:
-    """The `tasks` and `notes` of a plan, for `grids` with their folders if they are here, and for
-    the graphs of the `study`, which are looked for under `root`. None stands for unknown."""
-    hub = Hub()
-    tasks = []
-    notes = {_BASIS: None} if grids else {}
-    for grid, folder in grids:
-        size = local_size(folder, grid.task) if folder else hub.size(grid.dataset, grid.task)
-        entries, conditions = check_grid(grid)
-        costs = [_cost(grid, entry, size) for entry in entries.values()]
-        known = np.array([cost for cost in costs if cost is not None])
-        task = _task(f"{grid.dataset}/{grid.task}", folder is not None)
-        task["runs"] = len(entries) * len(conditions) * (grid.seeds + grid.tune)
-        task |= {"download_bytes": size.download_bytes, "rows": size.rows, "labels": size.labels}
-        if len(known) == len(costs):
-            task["memory_bytes"] = known[:, 0].max(0).round().tolist()
-            task["seconds"] = (len(conditions) * known[:, 1].sum(0)).round(1).tolist()
-        else:
-            notes[_why_unknown(size, hub)] = None
-        tasks.append(task)
-    if graphs := _graph_runs(study):
-        notes["Graphs have no estimate, and their runs do not count a search."] = None
-    tasks += [_task(name, _is_here(name, root)) | {"runs": runs} for name, runs in graphs.items()]
-    if not all(task["is_here"] for task in tasks):
-        notes["What is not here is skipped, unless you add --download."] = None
-    return {"tasks": tasks, "notes": list(notes)}
-
-
 def _task(name: str, is_here: bool) -> dict[str, Any]:
     unknown = dict.fromkeys(("rows", "labels", "memory_bytes", "seconds"))
     return {"task": name, "is_here": is_here, "download_bytes": 0 if is_here else None, **unknown}
@@ -169,7 +171,7 @@ def _cost(grid: Grid, entry: Entry, size: TaskSize) -> np.ndarray | None:
     if size.cells is None or size.labels is None or name not in NAMES:
         return None
     train, val, test = size.labels.values()
-    parts = [(_TREES, 0.0)] * (name == "constant")
+    parts = [(_TREES, 0.0)] if name == "constant" else []
     if name in ("lightgbm", "blend"):
         fits = grid.tune + grid.seeds * (1 + settings.refit)
         parts.append((_TREES, fits * min(train, settings.tree_rows)))

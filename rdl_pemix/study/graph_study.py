@@ -36,13 +36,69 @@ from rdl_pemix.study.jobs import Job, recent
 from rdl_pemix.study.runner import Runner
 
 _TUNING_SEED = 2026
-
 _CONTRASTS = (("n-mar", "a-mar"), ("n-mnar", "a-mnar"))
 _LEVEL = 0.05
 _FEWEST_REPEATS = 4  # with fewer, no outcome reaches that level
 
 
+def check_graph_plans(study: Study) -> None:
+    """Refuse a `study` whose graph parts are at fault, before any graph is loaded."""
+    for plan in study.imputations:
+        for imputer in plan.imputers:
+            require_known(imputer, IMPUTERS, "imputer")
+        for mechanism, rate in product(plan.mechanisms, plan.rates):
+            check_mechanism(mechanism, rate)
+    for experiment in study.experiments:
+        if not (experiment.methods or experiment.diagnose):
+            raise InputError(f"The experiment on {experiment.data} has no methods and no diagnose.")
+        if "rates" in experiment.model_fields_set and not experiment.mechanism:
+            raise InputError("Missing rates need a mechanism, such as rt.")
+        for name, settings in experiment.methods.items():
+            make_settings(name, experiment.settings | settings)
+        if experiment.mechanism:
+            for rate in experiment.rates:
+                check_mechanism(experiment.mechanism, rate)
+
+
+class GraphPlans:
+    """A study's parts on graphs. Making one loads the graphs and refuses what could not run."""
+
+    def __init__(
+        self, study: Study, root: Path, download: bool, skip_absent: bool, progress: Progress
+    ) -> None:
+        graphs: dict[str, Graph] = {}
+        self.absent: dict[str, str] = {}
+        names = [e.data for e in study.experiments] + [p.data for p in study.imputations]
+        for name in dict.fromkeys(names):
+            try:
+                graphs[name] = load_graph(name, root, download)
+            except AbsentData as error:
+                if not skip_absent:
+                    raise
+                self.absent[name] = str(error)
+                progress.say(f"Skipping {name}, which is absent")
+        paths = [Path(name).expanduser() for name in graphs]  # of a user's own graphs
+        self._access = Access.of(file for path in paths for file in [path, *path.glob("*.csv")])
+        self.ready = bool(graphs)
+        self._experiments = [
+            (e, _configured(graphs[e.data], e)) for e in study.experiments if e.data in graphs
+        ]
+        self._imputations = [
+            _Imputations(p, graphs[p.data]) for p in study.imputations if p.data in graphs
+        ]
+
+    def run(self, runner: Runner) -> dict[str, Any]:
+        """The results of the `experiments` and of the `imputations`."""
+        runner.store.access |= self._access
+        return {
+            "experiments": [Curves(*pair, runner).run() for pair in self._experiments],
+            "imputations": [benchmark.run(runner) for benchmark in self._imputations],
+        }
+
+
 class Curves:
+    """One experiment: each method's score at each missing rate, over some seeds."""
+
     def __init__(self, experiment: Experiment, data: Graph, runner: Runner) -> None:
         self.experiment = experiment
         self.data = data
@@ -110,11 +166,12 @@ class Curves:
     def _summarise(
         self, name: str, settings: GraphSettings, runs: list[dict[str, Any]]
     ) -> dict[str, Any]:
-        own = [run for run in runs if run["method"] == name]
+        method_runs = [run for run in runs if run["method"] == name]
         summary: dict[str, Any] = {"method": name, "settings": settings.model_dump()}
         for score in ("val", "test", "test_auroc"):
-            if own[0].get(score) is not None:
-                grid = np.reshape([run[score] for run in own], (len(self.rates), len(self.seeds)))
+            if method_runs[0].get(score) is not None:
+                values = [run[score] for run in method_runs]
+                grid = np.reshape(values, (len(self.rates), len(self.seeds)))
                 whole = mean_and_std(area(self.rates, grid)) if len(self.rates) > 1 else None
                 summary[score] = {"by_rate": [mean_and_std(row) for row in grid], "area": whole}
         return summary
@@ -137,16 +194,8 @@ class Curves:
         }
 
 
-def _compute(
-    data: Graph, mechanism: str | None, rate: float, seed: int, name: str, settings: GraphSettings
-) -> dict[str, Any]:
-    key = data.fingerprint, mechanism, rate, seed
-    problem = recent("problem", key, lambda: make_problem(data, mechanism, rate, seed))
-    return run_method(problem, name, settings, seed)
-
-
-class Imputations:
-    """Making one refuses whatever could not run, before any time is spent."""
+class _Imputations:
+    """One imputation benchmark. Making one refuses what could not run, before time is spent."""
 
     def __init__(self, plan: Imputation, data: Graph) -> None:
         self.plan = plan
@@ -186,23 +235,15 @@ class Imputations:
         }
 
 
-def _score(
-    data: Labelled, plan: Imputation, mechanism: str, rate: float, seed: int, imputer: str
-) -> dict[str, Any]:
-    key = data.fingerprint, mechanism, rate, seed, plan.strength, plan.hops
-    make = partial(Trial, data, mechanism, rate, seed, strength=plan.strength, hops=plan.hops)
-    return recent("trial", key, make).score(imputer, plan.steps)
-
-
 def contrasts(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Each neighbour mechanism against its attribute twin: two-sided Mann-Whitney, uncorrected."""
     tests = []
     cells = pd.DataFrame(runs).groupby(["imputer", "rate"], sort=False) if runs else []
     for ((imputer, rate), cell), pair, metric in product(cells, _CONTRASTS, ("mae", "rmse")):
-        ours, theirs = (cell[metric][cell.mechanism == name] for name in pair)
-        if min(len(ours), len(theirs)) >= _FEWEST_REPEATS:
-            statistic, p_value = mannwhitneyu(ours, theirs)
-            higher = statistic > len(ours) * len(theirs) / 2
+        by_neighbours, by_attributes = (cell[metric][cell.mechanism == name] for name in pair)
+        if min(len(by_neighbours), len(by_attributes)) >= _FEWEST_REPEATS:
+            statistic, p_value = mannwhitneyu(by_neighbours, by_attributes)
+            higher = statistic > len(by_neighbours) * len(by_attributes) / 2
             tests.append(
                 {
                     "imputer": imputer,
@@ -216,62 +257,26 @@ def contrasts(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
     return tests
 
 
-def check_graph_plans(study: Study) -> None:
-    for plan in study.imputations:
-        for imputer in plan.imputers:
-            require_known(imputer, IMPUTERS, "imputer")
-        for mechanism, rate in product(plan.mechanisms, plan.rates):
-            check_mechanism(mechanism, rate)
-    for experiment in study.experiments:
-        if not (experiment.methods or experiment.diagnose):
-            raise InputError(f"The experiment on {experiment.data} has no methods and no diagnose.")
-        if "rates" in experiment.model_fields_set and not experiment.mechanism:
-            raise InputError("Missing rates need a mechanism, such as rt.")
-        for name, own in experiment.methods.items():
-            make_settings(name, experiment.settings | own)
-        for rate in experiment.rates if experiment.mechanism else []:
-            check_mechanism(experiment.mechanism or "", rate)
+def _compute(
+    data: Graph, mechanism: str | None, rate: float, seed: int, name: str, settings: GraphSettings
+) -> dict[str, Any]:
+    key = data.fingerprint, mechanism, rate, seed
+    problem = recent("problem", key, lambda: make_problem(data, mechanism, rate, seed))
+    return run_method(problem, name, settings, seed)
 
 
-class GraphPlans:
-    """Making one loads the graphs and refuses whatever could not run."""
-
-    def __init__(
-        self, study: Study, root: Path, download: bool, skip_absent: bool, progress: Progress
-    ) -> None:
-        graphs: dict[str, Graph] = {}
-        self.absent: dict[str, str] = {}
-        names = [e.data for e in study.experiments] + [p.data for p in study.imputations]
-        for name in dict.fromkeys(names):
-            try:
-                graphs[name] = load_graph(name, root, download)
-            except AbsentData as error:
-                if not skip_absent:
-                    raise
-                self.absent[name] = str(error)
-                progress.say(f"Skipping {name}, which is absent")
-        paths = [Path(name).expanduser() for name in graphs]  # of a user's own graphs
-        self._access = Access.of(file for path in paths for file in [path, *path.glob("*.csv")])
-        self.ready = bool(graphs)
-        self._experiments = [
-            (e, _configured(graphs[e.data], e)) for e in study.experiments if e.data in graphs
-        ]
-        self._imputations = [
-            Imputations(p, graphs[p.data]) for p in study.imputations if p.data in graphs
-        ]
-
-    def run(self, runner: Runner) -> dict[str, Any]:
-        runner.store.access |= self._access
-        return {
-            "experiments": [Curves(*pair, runner).run() for pair in self._experiments],
-            "imputations": [benchmark.run(runner) for benchmark in self._imputations],
-        }
+def _score(
+    data: Labelled, plan: Imputation, mechanism: str, rate: float, seed: int, imputer: str
+) -> dict[str, Any]:
+    key = data.fingerprint, mechanism, rate, seed, plan.strength, plan.hops
+    make = partial(Trial, data, mechanism, rate, seed, strength=plan.strength, hops=plan.hops)
+    return recent("trial", key, make).score(imputer, plan.steps)
 
 
 def _configured(data: Graph, experiment: Experiment) -> Graph:
     options = experiment.model_dump(include={"window", "horizon", "standardise"}, exclude_none=True)
-    if odd := [name for name in options if not hasattr(data, name)]:
-        sort = "a series" if hasattr(data, "window") else "a classification"
-        raise InputError(f"{experiment.data} is {sort}, so {odd[0]} does not apply to it.")
+    if inapplicable := [name for name in options if not hasattr(data, name)]:
+        kind = "a series" if hasattr(data, "window") else "a classification"
+        raise InputError(f"{experiment.data} is {kind}, so {inapplicable[0]} does not apply to it.")
     check_feasible(experiment.mechanism or "", experiment.rates, data.values[0].size)
     return replace(data, **options)

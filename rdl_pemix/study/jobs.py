@@ -20,6 +20,8 @@ _RECENT: dict[str, tuple[Hashable, Any]] = {}
 
 @dataclass(frozen=True)
 class Job:
+    """One run: its name, what it is stored under, and how to compute it."""
+
     title: str
     inputs: dict[str, Any]  # everything that decides the result
     compute: Callable[[], dict[str, Any]]  # sent to another process
@@ -28,6 +30,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Failure:
+    """Why a run gave no result."""
+
     run: str
     error: str
     bad_input: bool = False
@@ -35,6 +39,7 @@ class Failure:
 
     @classmethod
     def unexpected(cls, run: str, error: BaseException) -> Self:
+        """The failure of a `run` by an `error` that is not the user's, with its traceback."""
         trace = "".join(traceback.format_exception(error))
         return cls(run, f"{type(error).__name__}: {error}", False, trace)
 
@@ -53,10 +58,15 @@ def carry_out(job: Job, versions: dict[str, str]) -> Outcome:
     with _ONE_AT_A_TIME, warnings.catch_warnings():
         warnings.simplefilter("ignore", DataWarning)  # whoever planned the job has shown them
         warnings.simplefilter("ignore", FutureWarning)
-        before = torch and torch.get_num_threads()
+        threads_before = torch and torch.get_num_threads()
         try:
-            own = library_versions()
-            if odd := [f"{n} {own[n]}, not {versions[n]}" for n in own if own[n] != versions[n]]:
+            installed = library_versions()
+            odd = [
+                f"{name} {version}, not {versions[name]}"
+                for name, version in installed.items()
+                if version != versions[name]
+            ]
+            if odd:
                 raise InputError(f"The worker has {'; '.join(odd)}.")
             with threadpool_limits(job.threads):
                 if torch:
@@ -68,7 +78,7 @@ def carry_out(job: Job, versions: dict[str, str]) -> Outcome:
             return Failure.unexpected(job.title, error)
         finally:
             if torch:
-                torch.set_num_threads(before)
+                torch.set_num_threads(threads_before)
 
 
 def recent(shelf: str, key: Hashable, make: Callable[[], _Value]) -> _Value:
@@ -80,4 +90,5 @@ def recent(shelf: str, key: Hashable, make: Callable[[], _Value]) -> _Value:
 
 
 def forget_recent() -> None:
+    """Free all that `recent` holds."""
     _RECENT.clear()

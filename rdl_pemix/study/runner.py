@@ -14,6 +14,8 @@ from rdl_pemix.study.store import Store, why_not_reused
 
 
 class Runner:
+    """Runs jobs in `jobs` local processes or on a Dask `scheduler`, and stores them in `out`."""
+
     def __init__(
         self, out: str | Path | None, jobs: int | None, scheduler: str | None, progress: Progress
     ) -> None:
@@ -62,10 +64,9 @@ class Runner:
         return [store.get(job.inputs) for job in jobs]
 
     def announce(self, failure: Failure) -> None:
-        for line in [
-            f"{failure.run} failed: {failure.error}",
-            *(failure.traceback or "").splitlines(),
-        ]:
+        """Tell the user of a `failure`."""
+        self.progress.say(f"{failure.run} failed: {failure.error}")
+        for line in (failure.traceback or "").splitlines():
             self.progress.say(line)
 
     def _explain(self, pending: Sequence[Job], title: str, task: str | None) -> None:

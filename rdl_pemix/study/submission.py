@@ -22,19 +22,18 @@ def prediction_file(splits: Splits, predictions: np.ndarray) -> str:
     items = splits.task.items
     dataset = splits.task.dataset
     reference = dataset.reference_to(splits.task.unbound)
-    theirs = relbench.load_dataset(dataset.address).load_task(reference)
+    relbench_task = relbench.load_dataset(dataset.address).load_task(reference)
     # RelBench wants its own row order, which is ours only where the labels are stored.
-    table = theirs.get_table("test", mask_input_cols=True).df
+    table = relbench_task.get_table("test", mask_input_cols=True).df
     rows = splits.task.entities.rows_of(pa.array(table[target.entity_col]), target.entity_col)
     times = to_seconds(pa.array(table[target.time_col]), "The test table's time")
-    ours = pd.Series(range(len(labels)), pd.MultiIndex.from_arrays([labels.rows, labels.times]))
-    predictions = predictions[
-        ours[~ours.index.duplicated()].loc[list(zip(rows, times, strict=True))]
-    ]
+    places = pd.Series(range(len(labels)), pd.MultiIndex.from_arrays([labels.rows, labels.times]))
+    places = places[~places.index.duplicated()]
+    predictions = predictions[places.loc[list(zip(rows, times, strict=True))]]
     if items is not None:
         predictions = np.where(predictions < 0, -1, items.keys_or_numbers.to_numpy()[predictions])
     with scratch_folder() as scratch:
-        file = write_prediction_table(theirs, predictions, scratch / "predictions.csv")
+        file = write_prediction_table(relbench_task, predictions, scratch / "predictions.csv")
         return str(file.read_text())
 
 

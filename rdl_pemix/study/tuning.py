@@ -43,15 +43,16 @@ def tune(
         numbers = range(done, min(done + _ROUND, trials))
         asked = [(search, search.ask(n)) for search in searches if search.space for n in numbers]
         jobs = [search.trial_run(changes).job() for search, (_, changes) in asked]
-        results = runner.results(
-            jobs, f"Tuning, trials {done + 1} to {numbers[-1] + 1} of {trials}"
-        )
+        title = f"Tuning, trials {done + 1} to {numbers[-1] + 1} of {trials}"
+        results = runner.results(jobs, title)
         for (search, (trial, changes)), result in zip(asked, results, strict=True):
             search.tell(trial, changes, result["val"] if result else None)
     return [search.varied(search.best) for search in searches]
 
 
 class _Search:
+    """The search for one run, which remembers its `best` changes."""
+
     def __init__(self, run: Run, fixed: Collection[str], direction: int) -> None:
         import optuna
 
