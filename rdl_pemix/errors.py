@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -68,6 +69,13 @@ def explain_full_disk(what: str) -> Iterator[None]:
 def is_address(location: object) -> bool:
     """A URL or connection string. It may hold a password, so no message repeats it."""
     return bool(re.search(r"://|:/.*@|password\s*=", str(location)))
+
+
+def as_list(given: Any) -> list[Any]:
+    """An argument that takes several texts, as a list. One text stands for itself alone."""
+    if given is None:
+        return []
+    return [given] if isinstance(given, str) else list(given)
 
 
 def listed(names: Collection[str]) -> str:

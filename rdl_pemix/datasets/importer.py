@@ -22,7 +22,7 @@ from rdl_pemix.data.manifests import (
 from rdl_pemix.data.sql import literal, quote, workspace
 from rdl_pemix.data.times import DAY, format_moment
 from rdl_pemix.datasets.summaries import ImportRecord
-from rdl_pemix.errors import InputError, is_address, warn
+from rdl_pemix.errors import InputError, as_list, is_address, warn
 from rdl_pemix.outputs import check_output, scratch_folder, staged
 from rdl_pemix.report.schema_picture import schema_svg
 from rdl_pemix.sources.dating import FILE_ORDER, TIME, dated_views, settle_split_dates, time_key
@@ -70,9 +70,9 @@ def import_database(
     target = None if out is None else check_output(out, overwrite, IMPORT_RECORD)
     in_memory = not isinstance(source, str | PathLike)
     on_disk = isinstance(source, str | Path) and not is_address(source)
-    include = _as_sequence(include)
-    entities = _as_sequence(entities)
-    times = _as_sequence(times)
+    include = as_list(include)
+    entities = as_list(entities)
+    times = as_list(times)
     if target and on_disk and Path(str(source)).expanduser().resolve().is_relative_to(target):
         raise InputError(
             f"{source} is inside {out}, which would be replaced. Choose another --out."
@@ -99,10 +99,6 @@ def import_database(
                 return ImportRecord(record, Dataset.read(draft).in_memory(opened.access))
             _renew_tasks(target, draft)
     return ImportRecord(record, target)
-
-
-def _as_sequence(names: Sequence[str]) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names
 
 
 def _ask_for_times(source: Source, options: Sequence[str]) -> None:

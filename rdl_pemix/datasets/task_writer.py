@@ -14,7 +14,7 @@ from rdl_pemix.data.manifests import GIVEN_LABELS, MANIFEST, TaskManifest, read_
 from rdl_pemix.data.tables import Table, read_database
 from rdl_pemix.datasets.opening import DatasetLike, open_dataset
 from rdl_pemix.datasets.summaries import TaskSummary
-from rdl_pemix.errors import InputError, require_known, warn
+from rdl_pemix.errors import InputError, as_list, require_known, warn
 from rdl_pemix.migrations.tasks import corrected
 from rdl_pemix.outputs import check_output, scratch_folder, staged
 from rdl_pemix.sources.proposal import read_one_table
@@ -75,10 +75,10 @@ def define_task(
 
     `hide` names each TABLE.COLUMN that models must not see.
     """
-    where = _as_list(where)
-    entity_where = _as_list(entity_where)
-    hide = _as_list(hide)
-    include = _as_list(include)
+    where = as_list(where)
+    entity_where = as_list(entity_where)
+    hide = as_list(hide)
+    include = as_list(include)
     asked = (events, column, via, active_days, threshold, items, top_k, *where, *entity_where)
     is_forecast = any(option is not None for option in asked)
     chosen = [is_forecast, labels is not None, autocomplete is not None, manifest is not None]
@@ -167,10 +167,6 @@ def define_task(
         dataset.held_tasks[name] = defined
     folder = Path(place).expanduser().resolve() if place else None
     return TaskSummary(summary | {"path": place and str(place)}, dataset, defined, folder)
-
-
-def _as_list(texts: Sequence[str] | None) -> list[str]:
-    return [texts] if isinstance(texts, str) else list(texts or ())
 
 
 def _warn_if_keyless(table: Table | None) -> None:

@@ -19,7 +19,7 @@ from rdl_pemix.data.provenance import (
 from rdl_pemix.data.sql import workspace
 from rdl_pemix.data.times import NEVER
 from rdl_pemix.datasets.opening import DatasetLike, is_source, open_dataset
-from rdl_pemix.errors import InputError, is_address, warn
+from rdl_pemix.errors import InputError, as_list, is_address, warn
 from rdl_pemix.imputing.copies.dataset_copy import DatasetCopy
 from rdl_pemix.imputing.copies.originals import Original, RawSource, file_name
 from rdl_pemix.imputing.imputer.database_model import DatabaseModel, Filled, Unfilled
@@ -158,7 +158,7 @@ def _opened(
     if path:
         check_apart(out, path)
     given = read_schema(schema, **options)
-    for name in [include] if isinstance(include, str) else include:
+    for name in as_list(include):
         given.table(name).ignore = False
     with workspace() as space:
         yield RawSource(open_source(location, space, given), path, past_only)

@@ -19,14 +19,13 @@ from rdl_pemix.context.schema import LabelQuery, path_name
 from rdl_pemix.data.columns import Column
 from rdl_pemix.data.kinds import to_numbers
 from rdl_pemix.data.paths import KeyPath, Step, steps_from, walks
-from rdl_pemix.data.tables import Database, Link, Table
+from rdl_pemix.data.tables import MAX_HOPS, Database, Link, Table
 from rdl_pemix.data.times import NEVER, format_moment, null_mask, to_seconds
 from rdl_pemix.data.visibility import dates_known_from, is_visible
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.report.scores import format_number
 
 _LATEST = 10
-_HOPS = 3
 _LONGEST = 40
 
 
@@ -234,7 +233,7 @@ def _related_rows(example: Examples, table: str) -> np.ndarray:
         return [step for step in steps_from(database, path.end) if step.table not in visited]
 
     context = Context(database, own_parents=target.autocomplete)
-    for hops in range(1, _HOPS + 1):
+    for hops in range(1, MAX_HOPS + 1):
         paths = [p for p in walks(KeyPath(target.entity_table), hops, onward) if p.end == table]
         if paths:
             ends = [context.chains(path, example.queries)[-1] for path in paths]

@@ -32,13 +32,13 @@ class PairedScores(NamedTuple):
 def analyse(
     records: list[dict[str, Any]],
     score: str,
-    telling: int | None = None,
+    effective_size: int | None = None,
     baseline: str | None = None,
 ) -> dict[str, Any]:
     """The summary, areas, differences and recoveries of a task's runs, in the test `score`.
 
-    Every method is compared with `baseline`: by default `rdl`, or else the first. `telling` is the
-    effective sample size, as in `difference`.
+    Every method is compared with `baseline`: by default `rdl`, or else the first. `effective_size`
+    is as in `difference`.
     """
     groups = defaultdict(list)
     for record in records:
@@ -58,7 +58,7 @@ def analyse(
         for (name, method), by_seed in areas.items()
         if "outage " not in name or len(rates[name]) > 2
     }
-    differences = _differences(cells | compared_areas, direction, telling, baseline)
+    differences = _differences(cells | compared_areas, direction, effective_size, baseline)
     if direction > 0:
         # Such scores lie between 0 and 1, so no gap is wider than that, or than an area's rates.
         widest = {name: curve_rates[-1] - curve_rates[0] for name, curve_rates in rates.items()}
@@ -77,30 +77,31 @@ def analyse(
             for (name, method), by_seed in areas.items()
         ],
         "differences": differences,
-        "recoveries": recoveries(cells, baseline, direction, telling),
+        "recoveries": recoveries(cells, baseline, direction, effective_size),
         "runs": [{k: v for k, v in r.items() if k != "influence"} for r in records],
     }
 
 
 def difference(
-    ours: PairedScores,
-    theirs: PairedScores,
+    method: PairedScores,
+    baseline: PairedScores,
     direction: int,
     comparisons: int,
-    telling: int | None = None,
+    effective_size: int | None = None,
 ) -> dict[str, Any]:
     """The mean difference, its interval, and a verdict.
 
     The intervals of `comparisons` differences hold together with probability 95% or more
     (Bonferroni). Each source of noise gets its own t quantile (Banerjee, 1961), which stays valid
-    with very few seeds, where pooled degrees of freedom do not. `telling` is the effective sample
-    size: the number of groups that the variance rests on, if not all.
+    with very few seeds, where pooled degrees of freedom do not. `effective_size` is the
+    number of groups that the variance rests on, if not all.
     """
-    gaps = ours.values - theirs.values
-    influence = ours.influence - theirs.influence
+    gaps = method.values - baseline.values
+    influence = method.influence - baseline.influence
     seeds, groups = influence.shape
     mean = float(gaps.mean())
-    effective_size = groups if telling is None else telling
+    if effective_size is None:
+        effective_size = groups
     if seeds < 2 or effective_size < _FEWEST_GROUPS:
         return {"difference": mean, "low": None, "high": None, "verdict": "too few to tell"}
     by_seeds = gaps.var(ddof=1) / seeds
@@ -116,7 +117,7 @@ def difference(
 
 
 def recoveries(
-    cells: _RunsByCondition, baseline: str, direction: int, telling: int | None
+    cells: _RunsByCondition, baseline: str, direction: int, effective_size: int | None
 ) -> list[dict[str, Any]]:
     """A row for each outage and method. Each interval holds by itself, at 95%.
 
@@ -131,7 +132,7 @@ def recoveries(
         if paired:
             clean, hit, repaired = paired
             row = {"injection": outage, "method": method, "baseline": baseline}
-            rows.append(row | _recovery(clean, hit, repaired, direction, telling))
+            rows.append(row | _recovery(clean, hit, repaired, direction, effective_size))
     return rows
 
 
@@ -143,7 +144,7 @@ def _recovery(
     effective_size: int | None,
 ) -> dict[str, Any]:
     """What the baseline loses from `clean` to `hit`, and the share that `repaired` wins back."""
-    compare = partial(difference, direction=direction, comparisons=1, telling=effective_size)
+    compare = partial(difference, direction=direction, comparisons=1, effective_size=effective_size)
     loss = compare(clean, hit)
     gain = compare(repaired, hit)
     lost = direction * loss["difference"]

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
-from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.errors import InputError, as_list, require_known
 from rdl_pemix.missingness.injection import parse_injection, parse_outage
 from rdl_pemix.models.estimators.methods import OUTAGE_LINEUP, Entry, Methods, line_up
 from rdl_pemix.models.spec import Result
@@ -99,8 +99,8 @@ def compare(
         "methods": methods if several or methods is None else [methods],
         "baseline": baseline,
         "seeds": seeds,
-        "inject": [inject] if isinstance(inject, str) else inject or ["none"],
-        "outage": [outage] if isinstance(outage, str) else outage,
+        "inject": as_list(inject) or ["none"],
+        "outage": as_list(outage),
         "preset": preset,
         "settings": given_settings(settings, epochs=epochs, text_model=text_model),
         "tune": tune,

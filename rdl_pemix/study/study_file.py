@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from rdl_pemix.data.manifests import MANIFEST, read_yaml
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, as_list
 from rdl_pemix.homogeneous.graphs import AbsentData
 from rdl_pemix.models.network.devices import choose_device
 from rdl_pemix.outputs import cache_folder
@@ -50,7 +50,7 @@ def run_graph(
     """
     fields = {
         "data": str(data.resolve()) if isinstance(data, Path) else data,
-        "methods": [methods] if isinstance(methods, str) else list(methods),
+        "methods": as_list(methods),
         "mechanism": mechanism,
         **({} if rates is None else {"rates": list(rates)}),
         "seeds": list(seeds),
@@ -85,7 +85,7 @@ def run_study(
     written, and the result lists each task's download, and its estimated memory and time.
     """
     study = read_yaml(Path(file).expanduser(), Study)
-    only = [only] if isinstance(only, str) else only
+    only = as_list(only)
     study = narrowed(study, only)
     if plan:
         return _plan(study, _data_root(data_folder, download), only)

@@ -13,8 +13,8 @@ from rdl_pemix.imputing.imputer.learners import (
     clearly_better,
     from_normal,
     quantiles,
-    to_normal,
 )
+from rdl_pemix.imputing.variables import to_normal
 from rdl_pemix.storage import Array, Stored
 
 _LEVEL = 0.9

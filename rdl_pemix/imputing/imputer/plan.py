@@ -10,7 +10,7 @@ from rdl_pemix.data.kinds import Kind
 from rdl_pemix.data.tables import Database
 from rdl_pemix.data.times import ALWAYS, NEVER, null_mask
 from rdl_pemix.data.visibility import visible_parents
-from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.errors import InputError, as_list, require_known
 from rdl_pemix.imputing.imputer.columns import NOT_FILLABLE, ONE_VALUE
 from rdl_pemix.missingness.inapplicable import SAMPLE_ROWS, Decider, Rule, find_rules
 
@@ -48,14 +48,14 @@ def chosen(
     """The `columns` to fill and those to `skip`, from the `known` names that a user writes."""
 
     def resolve(names: Collection[str], option: str) -> list[Name]:
-        names = [names] if isinstance(names, str) else list(map(str, names))
+        names = list(map(str, as_list(names)))
         for name in names:
             require_known(name, known, "column to fill", option)
         return [known[name] for name in names]
 
     wanted = None if columns is None else resolve(columns, "columns")
     skipped = resolve(skip, "skip")
-    for name in set(wanted or ()) & set(skipped):
+    for name in sorted(set(wanted or ()) & set(skipped)):
         raise InputError(f"{'.'.join(name)} is both among the columns to fill and those to skip.")
     return wanted, skipped
 
@@ -121,7 +121,7 @@ def ruled_out(database: Database, name: str, rule: Rule | None, past_only: bool)
 
 
 def _parents(database: Database, name: str, key: str, past_only: bool) -> np.ndarray:
-    (link,) = (x for x in database.links if (x.child, x.column) == (name, key))
+    link = database.link(name, key)
     if not past_only:
         return link.parent_rows
     time = database.tables[name].time
