@@ -20,7 +20,19 @@ LIMITS = {"tables": 500, "columns": 1_000, "categories": 1_000_000, "classes": 1
 
 
 class InputError(ValueError):
-    """A mistake in a file, table, column or option. The message names it and the fix."""
+    """A mistake in a file, table, column or option. The message names it and the fix.
+
+    It is a `ValueError`. A message may name an option as the command line spells it: `--date-order`
+    is `date_order`, and `--force` is `overwrite`.
+
+    Example:
+        >>> import rdl_pemix
+        >>> try:
+        ...     rdl_pemix.missing_mask("u-mcar", [[1.0], [2.0]], [[0], [1]], rate=2)
+        ... except rdl_pemix.InputError as error:
+        ...     print(error)
+        A missing rate lies between 0 and 1, but one is 2.
+    """
 
     def __str__(self) -> str:
         return printable(super().__str__())
@@ -31,7 +43,22 @@ class _FullDiskError(InputError):
 
 
 class DataWarning(UserWarning):
-    """Some input was set aside or reinterpreted. The message counts it."""
+    """Some input was set aside or reinterpreted. The message counts it.
+
+    It is a `UserWarning`, so Python's filters can silence it or make it an error.
+
+    Example:
+        >>> import warnings
+        >>> import pandas as pd
+        >>> import rdl_pemix
+        >>> tables = {"stores": pd.DataFrame({"store_id": [1, 2], "area": [80, 120]})}
+        >>> with warnings.catch_warnings(action="error", category=rdl_pemix.DataWarning):
+        ...     try:
+        ...         rdl_pemix.import_database(tables)
+        ...     except rdl_pemix.DataWarning as warning:
+        ...         print(str(warning).split(",")[0])
+        No row has a time
+    """
 
 
 def printable(text: str) -> str:

@@ -49,7 +49,24 @@ def from_edge_index(edge_index: Any, nodes: int) -> sp.csr_array:
 
 
 def laplacian_positions(edge_index: Any, num_nodes: int, count: int = 8) -> np.ndarray:
-    """PEMix's positional encoding: [num_nodes, count] standardised Laplacian eigenvectors."""
+    """Compute PEMix's positional encoding: standardised Laplacian eigenvectors.
+
+    They are those of the normalised Laplacian's smallest non-trivial eigenvalues.
+
+    Args:
+        edge_index: The edges, as integers of shape [2, edges]. Their direction is not read.
+        num_nodes: How many nodes the graph has.
+        count: How many positions each node gets. A graph with fewer eigenvectors is refused.
+
+    Returns:
+        A float32 array of shape [num_nodes, count].
+
+    Example:
+        >>> import rdl_pemix
+        >>> path = [[0, 1, 2, 3], [1, 2, 3, 4]]
+        >>> rdl_pemix.laplacian_positions(path, 5, count=2).shape
+        (5, 2)
+    """
     _, vectors = smallest_eigenvectors(from_edge_index(edge_index, num_nodes), count)
     if vectors.shape[1] < count:
         raise InputError(

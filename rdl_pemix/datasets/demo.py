@@ -49,6 +49,21 @@ def write_demo(
     Stores stand on a ring, in richer and poorer districts, and customers shop near home. Richer
     ones fill larger baskets, and dissatisfied ones give low ratings and leave sooner. Along two
     stretches of the ring, most details of customers and orders were never recorded.
+
+    Args:
+        path: The folder to write.
+        customers: How many customers the shop has. The number of orders grows with it.
+        seed: One seed gives one data set.
+        overwrite: Replace an earlier data set in that folder.
+
+    Returns:
+        `path`, as a `Path`. Pass it wherever a data set is asked for.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> sorted(file.stem for file in (shop / "db").iterdir())
+        ['customers', 'orders', 'stores']
     """
     rng = np.random.default_rng(seed)
     people = _customers(rng, customers)

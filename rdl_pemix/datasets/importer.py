@@ -56,16 +56,38 @@ def import_database(
     times: Sequence[str] = (),
     overwrite: bool = False,
 ) -> ImportRecord:
-    """Write a RelBench data set, and return the dict that is saved as its import.json.
+    """Turn tables into a RelBench data set that keeps your ids.
 
-    That dict also stands for the data set in later calls, and a notebook shows it as the schema.
+    Types, keys, times and split dates are proposed, unless `schema` gives them. Check the
+    proposals: a wrong time column lets a model see the future.
 
-    `source` is a dict of pandas, Polars or Arrow tables, a folder of CSV or Parquet files, a SQLite
-    or DuckDB file, or a Postgres URL. Without `out`, the data set is held in memory. `schema` is a
-    schema file, or its content as a dict. `include` names views, folders of Parquet parts or .txt
-    files, which are otherwise skipped. `entities` names id columns that get a table of their own,
-    and `times` the columns that date their tables, each as COLUMN or TABLE.COLUMN.
-    Replacing an earlier import keeps its tasks, and any other files in its folder.
+    Args:
+        source: A dict of pandas, Polars or Arrow tables, or one such table; a CSV or Parquet file,
+            or a folder of them; a SQLite or DuckDB file; or a Postgres URL.
+        out: The folder to write. Without it, the data set is held in memory.
+        schema: A schema file, or its content as a dict. What it leaves out is proposed.
+        encoding: That of CSV files, such as "cp1252". By default UTF-8.
+        decimal: "." or ",", where numbers leave it open.
+        date_order: "dmy" or "mdy", where dates such as 01/02/2023 leave it open.
+        include: Views, folders of Parquet parts or .txt files, which are otherwise skipped.
+        entities: Id columns that get a table of their own, each as COLUMN or TABLE.COLUMN.
+            NAME=COLUMN also names that table.
+        times: The columns that date their tables, each as COLUMN or TABLE.COLUMN.
+        overwrite: Replace an earlier import. Its tasks stay, as do any other files in its folder.
+
+    Returns:
+        An `ImportRecord`: the dict that is saved as import.json. It also stands for the data set in
+        later calls, and a notebook shows it as the schema.
+
+    Example:
+        >>> import pandas as pd
+        >>> import rdl_pemix
+        >>> days = pd.date_range("2024-01-01", periods=30)
+        >>> customers = pd.DataFrame({"customer_id": ["a", "b", "c"], "age": [31, None, 58]})
+        >>> orders = pd.DataFrame({"customer_id": ["a", "b", "c"] * 10, "placed": days})
+        >>> shop = rdl_pemix.import_database({"customers": customers, "orders": orders})
+        >>> shop["tables"]["customers"]["primary_key"], shop["tables"]["orders"]["time"]
+        (['customer_id'], 'placed')
     """
     target = None if out is None else check_output(out, overwrite, IMPORT_RECORD)
     in_memory = not isinstance(source, str | PathLike)

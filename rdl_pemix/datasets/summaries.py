@@ -19,7 +19,11 @@ from rdl_pemix.tasks.bound_task import BoundTask
 
 
 class ImportRecord(Record):
-    """The content of import.json. Pass it wherever a data set is asked for."""
+    """What `import_database` returns: the content of import.json, as a dict.
+
+    Pass it wherever a data set is asked for. `tables` has each table's rows, keys and time,
+    `changes` counts what was converted or dropped, and `skipped` lists what was not read.
+    """
 
     def __init__(self, content: dict[str, Any], dataset: Dataset | Path) -> None:
         super().__init__(content)
@@ -43,7 +47,10 @@ class ImportRecord(Record):
 
 
 class TaskSummary(Record):
-    """A task's question and label counts. Pass it wherever a task is asked for."""
+    """What `define_task` returns: a task's question and label counts, as a dict.
+
+    Pass it wherever a task is asked for.
+    """
 
     def __init__(
         self, content: dict[str, Any], dataset: Dataset, task: Task, folder: Path | None

@@ -55,25 +55,68 @@ def define_task(
     out: str | Path | None = None,
     overwrite: bool = False,
 ) -> TaskSummary:
-    """Add a task to a data set, or write it to `out`. Returns a dict of its question, and the
-    labels' count and balance by split and by period. That dict holds the task, and serves with any
-    tables of this schema. With the data set that it was defined on, `name` does too.
+    """Say what to predict: add a task to a data set, or write it to `out`.
 
     Give one of four definitions:
 
-    - A forecast asks about each row of `entity` and its `events` in the next `days`. `predict` is
-      "any", "none" or "count"; the "sum", "mean", "min" or "max" of a `column`; or the `top_k`
-      "items" of the table `items`. A `threshold` like ">100" makes a number a yes or no. `where`
-      and `entity_where` hold SQL conditions on the events and on the entities, and `active_days`
-      keeps the entities with a recent event. `label` names the answer's column.
-    - `labels` is your own table of ids of `entity`, dates and labels, as a DataFrame or a file.
-      `label` says which column is the label, and `days` how long it takes to become known.
-      `schema`, `encoding`, `decimal`, `date_order` and `include` say how to read it, as in
-      `import_database`. In a schema, its table has the file's stem for a name, or else "labels".
-    - `autocomplete` names a TABLE.COLUMN to fill in.
+    - A forecast asks about each row of `entity` and its `events` in the next `days`.
+    - `labels` is your own table of ids of `entity`, dates and labels.
+    - `autocomplete` names a column to fill in.
     - `manifest` is a RelBench task manifest.
 
-    `hide` names each TABLE.COLUMN that models must not see.
+    Args:
+        dataset: The data set, as in `train`.
+        name: The new task's name.
+        entity: The table whose rows are asked about.
+        events: The dated table that a forecast looks ahead in.
+        days: How far a forecast looks ahead, or how long one of `labels` takes to become known.
+        predict: "any", "none" or "count" of the events; the "sum", "mean", "min" or "max" of their
+            `column`; or "items".
+        column: The events' column, for "sum", "mean", "min" and "max".
+        where: Conditions that an event must all meet to count, as "status=paid" or in SQL.
+        via: The foreign key to follow, if the events reach the entity in several ways.
+        active_days: Label only the entities with an event in that many days before.
+        entity_where: Conditions like those of `where`, on the entities.
+        threshold: Makes a number a yes or no: 5 for at least 5, or a text like ">100".
+        items: The table to recommend from, with `predict="items"`.
+        top_k: How many items a model names. By default 10.
+        label: The name of a forecast's answer column, or the column of `labels` that is the label.
+        labels: Your own labels, as a DataFrame or a CSV or Parquet file.
+        schema: How to read `labels`, as in `import_database`. In it, their table has the file's
+            stem for a name, or else "labels".
+        encoding: For `labels`, as in `import_database`.
+        decimal: For `labels`, as in `import_database`.
+        date_order: For `labels`, as in `import_database`.
+        include: For `labels`, as in `import_database`.
+        autocomplete: The TABLE.COLUMN to fill in.
+        manifest: A RelBench task manifest, or the folder that holds it.
+        hide: Each TABLE.COLUMN that models must not see. It may be a foreign key.
+        out: The task's folder. By default tasks/NAME in the data set, or none if that is in memory.
+            A data set on the Hub needs it.
+        overwrite: Replace an earlier task in that folder.
+
+    Returns:
+        A `TaskSummary`: a dict of the question, and the labels' count and balance by split and by
+        period. It holds the task, and serves with any tables of this schema. With the data set that
+        it was added to, `name` does too.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> churn = rdl_pemix.define_task(
+        ...     shop,
+        ...     "churn",
+        ...     entity="customers",
+        ...     events="orders",
+        ...     days=90,
+        ...     predict="none",
+        ...     active_days=365,
+        ...     label="leaves",
+        ...     out="churn",
+        ...     overwrite=True,
+        ... )
+        >>> list(churn.labels())
+        ['customer_id', 'timestamp', 'leaves', 'split']
     """
     where = as_list(where)
     entity_where = as_list(entity_where)

@@ -11,10 +11,27 @@ from rdl_pemix.missingness.mechanisms import check_mechanism, missing_mask
 
 
 class InjectMissing(BaseTransform):
-    """Sets some of `data.x` to NaN, and marks those entries in `data.injected_mask`."""
+    """A PyG transform that sets some of `data.x` to NaN, by a missingness mechanism.
+
+    It marks those entries in `data.injected_mask`. A mechanism that needs labels reads `data.y`.
+
+    Args:
+        mechanism: One of `missing_mask`, such as "u-mcar" or "rt".
+        rate: The share of entries to remove, from 0 to 1.
+        seed: One seed gives one mask, in every call.
+        **options: `strength`, `hops` and `hidden_edges`, as in `missing_mask`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> import rdl_pemix
+        >>> path = Data(x=torch.ones(4, 3), edge_index=torch.tensor([[0, 1, 2], [1, 2, 3]]))
+        >>> data = rdl_pemix.InjectMissing("rt", 0.5)(path)
+        >>> int(data.x.isnan().sum()), int(data.injected_mask.sum())
+        (6, 6)
+    """
 
     def __init__(self, mechanism: str, rate: float, seed: int = 0, **options: Any) -> None:
-        """`options` are `strength`, `hops` and `hidden_edges`, as in `missing_mask`."""
         check_mechanism(mechanism, rate)
         self.mechanism = mechanism
         self.rate = rate

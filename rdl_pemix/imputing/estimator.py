@@ -52,18 +52,24 @@ class _Fitted(Stored):
 class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     """Fills the NULLs of a dict of DataFrames, or of one DataFrame or array, from their context.
 
-    In a dict, a cell that cannot be known stays NULL, as with `impute`. One table is filled whole,
-    as a step of a pipeline must, and each of its rows from the fitted rows alone.
+    It is a scikit-learn transformer. In a dict, a cell that cannot be known stays NULL, as with
+    `impute`. One table is filled whole, as a step of a pipeline must, and each of its rows from the
+    fitted rows alone.
 
-    `columns` names the only columns to fill, whatever they hold, and `skip` those to leave: as
-    TABLE.COLUMN in a dict. With `past_only`, no row is filled from a later one. Keys and times are
-    found as `import_database` finds them, unless `schema`, a file or a dict, gives them.
+    Args:
+        columns: The only columns to fill, whatever they hold. In a dict, each is TABLE.COLUMN.
+        skip: The columns to leave, named in the same way.
+        past_only: Fill no row from a later one.
+        schema: A schema file, or its content as a dict, that gives keys and times. Otherwise they
+            are found as `import_database` finds them.
+        seed: Picks the hidden cells on which errors are measured, and the draws.
 
-    After `fit`, `report_` has each column's method and error, and the NULLs that are left.
-
-    >>> sizes = pd.DataFrame({"size": ["s", "s", "m", "m", "s", None]})
-    >>> Imputer().fit_transform(sizes)["size"].tolist()
-    ['s', 's', 'm', 'm', 's', 's']
+    Example:
+        >>> import pandas as pd
+        >>> import rdl_pemix
+        >>> sizes = pd.DataFrame({"size": ["s", "s", "m", "m", "s", None]})
+        >>> rdl_pemix.Imputer().fit_transform(sizes)["size"].tolist()
+        ['s', 's', 'm', 'm', 's', 's']
     """
 
     def __init__(
@@ -82,25 +88,54 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.seed = seed
 
     def fit(self, X: Tables, y: object = None) -> Self:
-        """Learn how to fill each column of `X`. `y` is not read."""
+        """Learn how to fill each column of `X`.
+
+        Args:
+            X: A dict of DataFrames by name, one DataFrame, or a 2-D array.
+            y: Not read. A pipeline passes it.
+
+        Returns:
+            This imputer.
+        """
         self._fit(X)
         return self
 
     def fit_transform(self, X: Tables, y: object = None) -> Any:
-        """`fit`, and return `X` filled."""
+        """`fit`, and return `X` filled.
+
+        Args:
+            X: As in `fit`.
+            y: Not read. A pipeline passes it.
+
+        Returns:
+            A filled copy of `X`, as from `transform`.
+        """
         database, filled = self._fit(X)
         return self._like(X, database, filled)
 
     def transform(self, X: Tables) -> Any:
-        """A filled copy of `X`, with the same tables, index and dtypes.
+        """Fill the NULLs of `X` with their best estimates.
 
-        Columns go by name. Those of one DataFrame come back in the order that `fit` saw.
+        Args:
+            X: The same tables and columns as in `fit`, with any rows. Columns go by name.
+
+        Returns:
+            A filled copy of `X`, with the same tables, index and dtypes. The columns of one
+            DataFrame come back in the order that `fit` saw.
         """
         database, _, filled = self._fill(X)
         return self._like(X, database, filled)
 
     def draw(self, X: Tables, copies: int) -> list[Any]:
-        """That many copies of `X`, each filled with plausible values, for multiple imputation."""
+        """Fill `X` several times with plausible values, for multiple imputation.
+
+        Args:
+            X: As in `transform`.
+            copies: How many copies to draw.
+
+        Returns:
+            A list of that many filled copies of `X`.
+        """
         check_count(copies, "copies")
         database, model, filled = self._fill(X)
         memory = self.fitted_.memory
@@ -108,21 +143,37 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         return [self._like(X, database, drawn) for drawn in draws]
 
     def uncertainty(self, X: Tables) -> Any:
-        """A DataFrame with a row for each cell that `transform` fills, or a dict of those: the
-        `row`'s place and the `column`, with the `number` and its 90% interval from `low` to `high`,
-        or the `category` and its `probability`."""
+        """Say how sure each fill of `transform` is.
+
+        Args:
+            X: As in `transform`.
+
+        Returns:
+            A DataFrame with a row for each filled cell or, for a dict, a dict of those. It has the
+            `row`'s place and the `column`, with the `number` and its 90% interval from `low` to
+            `high`, or the `category` and its `probability`.
+        """
         database, _, filled = self._fill(X)
         tables = {name: uncertainty_table(database.tables[name], filled[name]) for name in filled}
         return tables if isinstance(X, Mapping) else tables[_LONE]
 
     @property
     def report_(self) -> ImputationReport:
-        """Of the tables that were fitted on. Print it, or call `save_html` or `to_dict`."""
+        """After `fit`, an `ImputationReport` of the tables that were fitted on.
+
+        It has each column's method and error, and the NULLs that are left. Print it, or call
+        `save_html` or `to_dict`.
+        """
         check_is_fitted(self)
         return ImputationReport(self.fitted_.record, self._access)
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write one JSON file, in which any value that may name a person is a digest."""
+        """Write one JSON file, in which any value that may name a person is a digest.
+
+        Args:
+            path: The file to write.
+            overwrite: Replace an existing file.
+        """
         check_is_fitted(self)
         model = renamed(self.fitted_.model, self._pseudonyms)
         changes = {"model": model, "record": _renamed_record(self.fitted_.record, model)}
@@ -133,7 +184,14 @@ class Imputer(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
-        """The imputer that `save` wrote to `path`."""
+        """Open an imputer that `save` wrote. Call it on the class.
+
+        Args:
+            path: The file.
+
+        Returns:
+            The fitted `Imputer`.
+        """
         fitted = validated(_Fitted, _read(path), str(path))
         return cls(**fitted.settings)._adopt(fitted, {}, Access.of([Path(path).expanduser()]))
 

@@ -51,14 +51,41 @@ def impute(
     overwrite: bool = False,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Write a filled copy, and return the record that is saved as its imputation.json.
+    """Write a copy of a database with its NULLs filled, and measure the error.
 
-    `dataset` is a RelBench data set, or what `import_database` reads, with the same options. The
-    copy has its format, and is compared with the source before it is published. A cell that cannot
-    be known stays NULL, unless it is in one of `columns`, the only TABLE.COLUMNs to fill then.
-    `skip` names those to leave.
-    Later rows inform earlier ones unless `past_only`, so only that copy is fit for forecasting.
-    `draws` plausible copies are written too, for multiple imputation, and a report to `html`.
+    The copy has the source's format, or Parquet for Postgres, and is compared with the source
+    before it is published. A cell that cannot be known stays NULL.
+
+    Args:
+        dataset: A RelBench data set, or what `import_database` reads.
+        out: The copy's folder or, if the source is one file, a file of the same kind.
+        columns: The only TABLE.COLUMNs to fill. Even their cells that cannot be known are filled.
+        skip: The TABLE.COLUMNs to leave.
+        past_only: Fill no row from a later one. Only such a copy is fit for forecasting.
+        draws: How many plausible copies to write too, for multiple imputation.
+        html: A file for a report with plots.
+        schema: For a source in files or a database, as in `import_database`.
+        encoding: The same, for its CSV files.
+        decimal: The same, for its numbers.
+        date_order: The same, for its dates.
+        include: The same, for what is otherwise skipped.
+        seed: Picks the hidden cells on which errors are measured, and the draws.
+        overwrite: Replace an earlier copy and report.
+        progress: Show progress on standard error.
+
+    Returns:
+        The dict that is saved as imputation.json. `columns` has each filled column's method and
+        error, and `does_not_apply`, `unknown` and `skipped` the NULLs that stay.
+
+    Example:
+        >>> import pandas as pd
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> record = rdl_pemix.impute(shop, "filled", columns=["customers.income"], overwrite=True)
+        >>> [column["column"] for column in record["columns"]]
+        ['income']
+        >>> pd.read_parquet("filled/db/customers.parquet")["income"].hasnans
+        False
     """
     check_count(draws, "draws")
     check_count(seed, "seed")

@@ -36,10 +36,14 @@ _FORMAT_VERSION = 1
 
 
 class AuditReport(Report):
-    """Print it, show it in a notebook, or take it as a dict or an HTML page."""
+    """What `audit` returns.
+
+    Print it, show it in a notebook, or take it as a dict or an HTML page.
+    """
 
     @property
     def findings(self) -> list[str]:
+        """What stands out, as a list of plain sentences."""
         return list(self._content["findings"])
 
     def columns(self) -> pd.DataFrame:
@@ -67,9 +71,27 @@ def audit(
     decimal: str | None = None,
     date_order: str | None = None,
 ) -> AuditReport:
-    """Measure the NULLs of a RelBench data set, or of anything that `import_database` reads.
+    """Measure a database's NULLs: how many, where, when, and whether they cluster.
 
     A data set's counts cover its rows up to the test cut; a raw source's cover all rows.
+
+    Args:
+        source: A RelBench data set, or anything that `import_database` reads.
+        task: A task, as in `train`, to relate the NULLs to its training labels.
+        schema: For a raw source without `task`, as in `import_database`.
+        encoding: The same, for its CSV files.
+        decimal: The same, for its numbers.
+        date_order: The same, for its dates.
+
+    Returns:
+        An `AuditReport`.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> columns = rdl_pemix.audit(shop).columns()
+        >>> sorted(columns.query("table == 'orders' and nulls > 0")["column"])
+        ['note', 'rating']
     """
     options = (schema, encoding, decimal, date_order)
     with sql.workspace() as space:

@@ -21,9 +21,10 @@ _FORMAT_VERSION = 1
 class MaskedDataset:
     """What `inject` returns.
 
-    `mask` has a boolean table for each table with features, True where a value was removed.
-    For tables in memory, it is indexed by their primary keys.
-    `shares` is the share of observed feature cells removed: in `all`, `train`, `val` and `test`.
+    Attributes:
+        mask: A boolean DataFrame for each table with features, True where a value was removed. For
+            tables in memory, it is indexed by their primary keys.
+        shares: The share of observed feature cells removed: in `all`, `train`, `val` and `test`.
     """
 
     def __init__(
@@ -55,7 +56,7 @@ class MaskedDataset:
         self.shares = shares_reached(self._original, masks, self._dataset)
 
     def get_db(self) -> RelBenchDatabase:
-        """All rows, also those after the test cut."""
+        """The masked tables as a RelBench `Database`: all rows, also those after the test cut."""
         return RelBenchDatabase(
             {
                 name: RelBenchTable(t.data.to_pandas(), t.spec.fkeys, t.spec.pkey, t.spec.time_col)
@@ -64,7 +65,12 @@ class MaskedDataset:
         )
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write a RelBench folder, with the masks in mask/ and labels from the unmasked data."""
+        """Write a RelBench folder, with the masks in mask/ and labels from the unmasked data.
+
+        Args:
+            path: The folder to write, apart from the data set's own.
+            overwrite: Replace an earlier masked copy.
+        """
         if self._dataset.path:
             check_apart(path, self._dataset.path)
         with staged(path, overwrite, INJECTION_RECORD, self._dataset.access) as draft:
@@ -92,5 +98,27 @@ def inject(
     strength: float = 1.0,
     hops: int = 1,
 ) -> MaskedDataset:
-    """Remove feature cells of every type by a missingness mechanism. Native NULLs stay."""
+    """Remove feature cells of every type from a data set, by a missingness mechanism.
+
+    Native NULLs stay. Keys, time columns and labels are never touched, and neither is the source.
+
+    Args:
+        dataset: The data set, as in `train`.
+        mechanism: Any of `missing_mask` that needs no labels, such as "u-mcar", "rt" or "n-mnar".
+        rate: The share of cells to remove, from 0 to 1.
+        seed: One seed gives one mask.
+        strength: For the mechanisms of GAMM, as in `missing_mask`.
+        hops: For the mechanisms of GAMM, as in `missing_mask`.
+
+    Returns:
+        A `MaskedDataset`. Save it to get a folder for `audit`, `train` and the rest.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> masked = rdl_pemix.inject(shop, "u-mcar", 0.5)
+        >>> list(masked.mask["orders"]), 0.4 < masked.shares["all"] < 0.6
+        (['amount', 'rating', 'note'], True)
+        >>> masked.save("shop-masked", overwrite=True)
+    """
     return MaskedDataset(dataset, mechanism, float(rate), int(seed), float(strength), int(hops))

@@ -31,13 +31,31 @@ def missing_mask(
     hops: int = 1,
     hidden_edges: Any = None,
 ) -> np.ndarray:
-    """A boolean array like `x`, True where the mechanism removes a value.
+    """Draw the entries that a missingness mechanism removes from a graph's features.
 
-    `strength`, `hops` and `hidden_edges` apply to the mechanisms of GAMM.
+    Args:
+        mechanism: "u-mcar", "u-mcar-fixed", "s-mcar", "rt", "ld-mcar", "fd-mnar" or "cd-mnar"; or
+            of GAMM, "mcar", or "a", "s", "n" or "g" followed by "-mar" or "-mnar".
+        x: The features, as an array or a CPU tensor of shape [nodes, columns].
+        edge_index: The edges, as integers of shape [2, edges]. Their direction is not read.
+        rate: The share of entries to remove, from 0 to 1.
+        seed: One seed gives one mask.
+        y: An integer class for each node, or -1 for none. "ld-mcar" and "cd-mnar" need it.
+        strength: For GAMM, how strongly an entry's score decides whether it vanishes.
+        hops: For GAMM, the number of edges within which nodes count as neighbours.
+        hidden_edges: For GAMM, edges that nobody observes, in the form of `edge_index`. "s-mnar"
+            and "g-mnar" need them.
 
-    >>> path = [[0, 1, 2], [1, 2, 3]]
-    >>> int(missing_mask("rt", np.ones((4, 3)), path, 0.5).sum())
-    6
+    Returns:
+        A boolean array like `x`, True where the mechanism removes a value.
+
+    Example:
+        >>> import numpy as np
+        >>> import rdl_pemix
+        >>> path = [[0, 1, 2], [1, 2, 3]]
+        >>> mask = rdl_pemix.missing_mask("rt", np.ones((4, 3)), path, 0.5)
+        >>> mask.shape, int(mask.sum())
+        ((4, 3), 6)
     """
     features = np.asarray(x, dtype=float)
     if features.ndim != 2 or not features.size:

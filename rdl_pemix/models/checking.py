@@ -33,14 +33,31 @@ def check_predictor(
     task_type: str = "binary_classification",
     settings: Mapping[str, Any] | None = None,
 ) -> None:
-    """Fit a method on a tiny generated database, and raise AssertionError unless:
+    """Fit a method on a tiny generated database, and check that it keeps four rules.
 
-    - one seed gives one result;
-    - rows from the validation cut on change nothing that is learned;
-    - rows dated at or after an example's time do not change its prediction;
-    - a prediction does not depend on the other examples that are predicted with it.
+    - One seed gives one result.
+    - Rows from the validation cut on change nothing that is learned.
+    - Rows dated at or after an example's time do not change its prediction.
+    - A prediction does not depend on the other examples that are predicted with it.
 
-    `method` and `settings` are as in `train`. `task_type` may also be "regression".
+    Args:
+        method: As in `train`.
+        task_type: The task to check on: "binary_classification" or "regression".
+        settings: As in `train`, over small ones that keep the check short.
+
+    Raises:
+        AssertionError: The method breaks a rule. The message says which.
+
+    Example:
+        >>> import numpy as np
+        >>> import rdl_pemix
+        >>> class Guess:
+        ...     def fit(self, train, val, seed):
+        ...         self.chance = np.random.default_rng(seed).random()
+        ...
+        ...     def predict(self, examples):
+        ...         return np.full(len(examples), self.chance)
+        >>> rdl_pemix.check_predictor(Guess())
     """
     require_known(task_type, _TASKS, "task type to check on")
     template = resolve(method)

@@ -54,6 +54,20 @@ class Examples:
     """Rows of the task's entity table, each at a time. The harness makes them for a method.
 
     `len` counts them, and a slice, a mask or an array of places selects some.
+
+    Example:
+        >>> import numpy as np
+        >>> import rdl_pemix
+        >>> class Peek:
+        ...     def fit(self, train, val, seed):
+        ...         some = train[:5]
+        ...         print(some.task_type, some.labels.shape, len(some.features()))
+        ...
+        ...     def predict(self, examples):
+        ...         return np.zeros(len(examples))
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> model = rdl_pemix.train(shop, "customer-spend", method=Peek())
+        regression (5,) 5
     """
 
     preprocessor: Preprocessor
@@ -81,13 +95,16 @@ class Examples:
 
     @property
     def labels(self) -> np.ndarray | None:
-        """For `fit`, each example's number, 0 or 1, place among `classes`, 0/1 vector over
-        `classes`, or array of item rows. None in `predict`."""
+        """The examples' labels in `fit`, and None in `predict`.
+
+        Each is a number, 0 or 1, a place among `classes`, a 0/1 vector over `classes`, or an array
+        of item rows.
+        """
         return None if self.values is None else self.values.copy()
 
     @property
     def task_type(self) -> str:
-        """RelBench's name for it, such as "regression" or "binary_classification"."""
+        """RelBench's name for the task's type, such as "regression" or "binary_classification"."""
         return self.preprocessor.target.task_type
 
     @property

@@ -30,10 +30,26 @@ def features(
     settings: Mapping[str, Any] | None = None,
     column_types: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    """The entity's id, the time, the split and the label, then named numbers as of that time.
+    """Compute the features that the trees read, as a table for any other tool.
 
-    The rows are those of all three splits, or of one `split`. With `at`, they are all entities at
-    that time, without split or label. `settings` and `column_types` are as in `train`.
+    Args:
+        dataset: The data set, as in `train`.
+        task: The task, as in `train`.
+        split: "train", "val" or "test". By default the rows are those of all three.
+        at: Instead, a date or an ISO 8601 time, for all entities then, without split or label.
+        settings: As in `train`.
+        column_types: As in `train`.
+
+    Returns:
+        A DataFrame of the entity's id, the time, the split and the label, and then named numbers as
+        of that time.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> table = rdl_pemix.features(shop, "customer-spend", split="val")
+        >>> list(table)[:4]
+        ['customer_id', 'timestamp', 'split', 'spend']
     """
     parts = feature_tables(dataset, task, split, at, settings, column_types)
     return pd.concat(parts, ignore_index=True)

@@ -27,7 +27,21 @@ from rdl_pemix.report.scores import run_html
 
 
 class Model:
-    """A trained model, as `train` and `load` return it."""
+    """A trained model, as `train` and `load` return it.
+
+    It holds its task, and serves newer tables of the same schema.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=200, overwrite=True)
+        >>> model = rdl_pemix.train(shop, "customer-spend", method="lightgbm")
+        >>> list(model.predict(shop, at="2023-10-01", interval=0.8))
+        ['customer_id', 'timestamp', 'spend', 'spend_low', 'spend_high']
+        >>> list(model.evaluate(shop).groups())[:6]
+        ['by', 'group', 'rows', 'score', 'low', 'high']
+        >>> sorted(model.explain(shop, entity=7).tables()["table"])
+        ['customers', 'orders', 'stores']
+    """
 
     def __init__(
         self,
@@ -51,12 +65,25 @@ class Model:
 
     @property
     def result(self) -> Result:
-        """The scores and costs of the run that trained this model."""
+        """The scores and costs of the run that trained this model.
+
+        `val`, `test_frozen` and `test_rolling` are its scores by `metric`. A test score is None
+        where the labels allow none. `baselines` has the scores of the obvious rules, and `settings`
+        those that differ from the preset. `model_dump()` gives all fields as a dict.
+        """
         assert self._spec.result is not None
         return self._spec.result
 
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write a folder of safetensors and JSON. Ids and personal values are in it as digests."""
+        """Write a folder of safetensors and JSON, which `load` opens.
+
+        Ids and personal values are in it as digests.
+
+        Args:
+            path: The folder to write.
+            overwrite: Replace an earlier model. Other files in its folder stay, unless they are
+                named `model.*`.
+        """
         write_model(path, overwrite, self._stored(), self._access)
 
     def predict(
@@ -73,17 +100,30 @@ class Model:
         interval: float | None = None,
         population: str = "all",
     ) -> pd.DataFrame:
-        """A table of entity, time and prediction. `probabilities` adds a column for each class.
+        """Predict for all entities at a time, or for the rows of a split.
 
-        With `split`, the rows are those of the task's table, in its order; `task` says where that
-        is if it has moved. Otherwise they are all entities that exist `at` a time, by default the
-        first one after the latest event or, to autocomplete, the rows whose cell is NULL.
         A final model answers for a split that it has learned as it did when it was scored.
-        The `frozen` protocol hides rows after the test cut, or after the validation cut for `val`.
-        A column that has drifted since training is warned of, or with `strict` refused.
 
-        `label` adds a split's true values, and `interval` a regression's range of that level.
-        `population` can `flag` the entities that the task is about, or keep `only` those.
+        Args:
+            dataset: The data set, as in `train`. It may be newer than the model.
+            split: "train", "val" or "test", for the rows of the task's table, in its order.
+            at: Instead, a date or an ISO 8601 time, for all entities that exist then. By default
+                the first one after the latest event. To autocomplete, the rows are those whose cell
+                is NULL.
+            protocol: "rolling", or "frozen" to hide rows after the test cut, or after the
+                validation cut for "val".
+            task: The model's task, if it has moved, or if its labels are your own and not in
+                `dataset`.
+            probabilities: Add a column for each class of a multiclass or multilabel task.
+            strict: Refuse a column that has drifted since training. Otherwise it is warned of.
+            label: Add a split's true values, as NAME_true.
+            interval: Add a regression's range of this level, at most 0.99, as NAME_low and
+                NAME_high.
+            population: "all" entities; "flag" to mark those that the task is about by its
+                `active_days`, as in_population; or "only" to keep just those.
+
+        Returns:
+            A DataFrame of the entity's id, the time and the prediction.
         """
         extras = Extras(probabilities, label, interval, population)
         parts = self.predict_in_chunks(dataset, split, at, protocol, task, strict, extras)
@@ -97,11 +137,19 @@ class Model:
         protocol: str = "rolling",
         task: TaskLike | None = None,
     ) -> Evaluation:
-        """Scores with intervals beside the baselines, overall and by group, and calibration.
+        """Score the model beside the baselines, with intervals, overall and by group.
 
-        `split` is "val", "test", or "new" for the labels that have come true since the model's
-        data ended. The default is "new" if there are any, and otherwise "test". On labels that a
-        final model has learned, the scores are those of its first fit.
+        On labels that a final model has learned, the scores are those of its first fit.
+
+        Args:
+            dataset: The data set, as in `train`. It may be newer than the model.
+            split: "val", "test", or "new" for the labels that have come true since the model's data
+                ended. By default "new" if there are any, and otherwise "test".
+            protocol: "rolling" or "frozen", as in `predict`.
+            task: As in `predict`.
+
+        Returns:
+            An `Evaluation` of those scores, and of the model's calibration.
         """
         data = self._input(dataset, task)
         split, examples, labels = evaluation.labelled(data, split, protocol)
@@ -120,10 +168,20 @@ class Model:
         task: TaskLike | None = None,
         progress: bool = False,
     ) -> Explanation:
-        """The tables and columns that the model relies on.
+        """Find the tables and columns that the model relies on.
 
-        For an `entity`, given as an id or a list of ids, also the reasons for what `predict` gives
-        it `at` that time.
+        It changes one thing at a time, and measures how far the predictions move. That shows what
+        the model uses, and not what causes the label.
+
+        Args:
+            dataset: The data set, as in `train`.
+            entity: An id or a list of ids, to also get the reasons for what `predict` gives each.
+            at: The time of those predictions, as in `predict`.
+            task: As in `predict`.
+            progress: Show progress on standard error.
+
+        Returns:
+            An `Explanation`.
         """
         data = self._input(dataset, task)
         usual, chosen = explanation.examples_to_explain(data, entity, at)
@@ -147,7 +205,20 @@ class Model:
         strict: bool,
         extras: Extras,
     ) -> Iterator[pd.DataFrame]:
-        """For the command line, which writes the table of `predict` without holding all of it."""
+        """For the command line, which writes the table of `predict` without holding all of it.
+
+        Args:
+            dataset: As in `predict`.
+            split: As in `predict`.
+            at: As in `predict`.
+            protocol: As in `predict`.
+            task: As in `predict`.
+            strict: As in `predict`.
+            extras: The `probabilities`, `label`, `interval` and `population` of `predict`.
+
+        Yields:
+            The parts of that table, in order.
+        """
         if split is not None and at is not None:
             raise InputError("Give a split or a time to predict at, not both.")
         extras.check(self._spec, split)
@@ -193,8 +264,24 @@ class Model:
 def load(path: str | Path, *, device: str = "auto", method: MethodLike | None = None) -> Model:
     """Open a model that `Model.save` or `rdl-pemix train --out` wrote.
 
-    Loading runs no code from the folder or named in it. So if the model was trained with a class
-    of your own, pass that `method` again, as you passed it to `train`.
+    Loading runs no code from the folder or named in it.
+
+    Args:
+        path: The model's folder.
+        device: Where it predicts: "auto", "cpu", "cuda" or "cuda:N".
+        method: If the model was trained with a class of your own, that method again, as you passed
+            it to `train`.
+
+    Returns:
+        The `Model`.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=200, overwrite=True)
+        >>> model = rdl_pemix.train(shop, "customer-spend", method="lightgbm")
+        >>> model.save("model", overwrite=True)
+        >>> rdl_pemix.load("model").predict(shop).equals(model.predict(shop))
+        True
     """
     stored = read_model(path)
     trained_with = _code_names(stored.method, stored.options)

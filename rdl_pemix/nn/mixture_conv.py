@@ -69,14 +69,25 @@ class Propagation:
 class PEMixConv(nn.Module):
     """A GCN layer with its ReLU, in expectation over the NaN entries of its input.
 
-    `positions` is the width of `pe`, which steers the mixture and is not propagated. The
-    `legacy` likelihood leaves out the log-variance term, as GCNmf's released code does.
+    Args:
+        in_channels: The number of features of a node.
+        out_channels: The number of outputs for a node.
+        components: How many Gaussians the mixture has.
+        positions: The width of `pe`, which steers the mixture and is not propagated. With 0, the
+            layer takes no `pe`, and is GCNmf's.
+        likelihood: "gaussian", or "legacy" to leave out the log-variance term, as GCNmf's released
+            code does.
 
-    >>> x, ring = torch.tensor([[1.0], [torch.nan], [3.0]]), torch.tensor([[0, 1, 2], [1, 2, 0]])
-    >>> conv = PEMixConv(1, 4, components=2, positions=0)
-    >>> conv.initialize(x)
-    >>> conv(x, ring).shape
-    torch.Size([3, 4])
+    Example:
+        >>> import torch
+        >>> import rdl_pemix
+        >>> x = torch.tensor([[1.0], [torch.nan], [3.0], [4.0]])
+        >>> path = torch.tensor([[0, 1, 1, 2, 2, 3], [1, 0, 2, 1, 3, 2]])
+        >>> pe = torch.from_numpy(rdl_pemix.laplacian_positions(path, 4, count=2))
+        >>> conv = rdl_pemix.PEMixConv(1, 8, components=2, positions=2)
+        >>> conv.initialize(x, pe)
+        >>> conv(x, path, pe).shape
+        torch.Size([4, 8])
     """
 
     def __init__(
@@ -102,7 +113,12 @@ class PEMixConv(nn.Module):
 
     @torch.no_grad()
     def initialize(self, x: Tensor, pe: Tensor | None = None) -> None:
-        """Start the mixture from EM on the mean-filled rows. Call it once, before training."""
+        """Start the mixture from EM on the mean-filled rows. Call it once, before training.
+
+        Args:
+            x: The features, as in `forward`.
+            pe: The positions, as in `forward`.
+        """
         rows = self._evidence(x, pe).double().cpu()
         rows = torch.where(rows.isnan(), rows.nanmean(0).nan_to_num(), rows)
         wanted = len(self.mixture.logits)
@@ -124,7 +140,19 @@ class PEMixConv(nn.Module):
         pe: Tensor | None = None,
         edge_weight: Tensor | None = None,
     ) -> Tensor:
-        """`x` is [nodes, in_channels], or [nodes, samples, in_channels] on one graph."""
+        """Apply the layer, as calling it does.
+
+        Args:
+            x: [nodes, in_channels], or [nodes, samples, in_channels] on one graph. NaN is missing.
+            edge_index: [2, edges]. Messages flow from the first row to the second, with self-loops
+                and GCN's symmetric normalisation.
+            pe: [nodes, positions], as from `laplacian_positions`. It is needed unless `positions`
+                is 0.
+            edge_weight: A weight for each edge, by default 1. The weights get no gradient.
+
+        Returns:
+            A tensor like `x`, with `out_channels` in its last dimension. The ReLU is included.
+        """
         if pe is not None and pe.ndim != 2:
             raise InputError("The third argument is pe, [nodes, positions]. Name edge_weight=.")
         graph = edge_index

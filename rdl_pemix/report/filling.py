@@ -10,7 +10,10 @@ _MOST_DRAWN = 48
 
 
 class ImputationReport(Report):
-    """Print it, show it in a notebook, or take it as a dict or an HTML page."""
+    """Each filled column's method and error, and the NULLs that are left.
+
+    Print it, show it in a notebook, or take it as a dict or an HTML page.
+    """
 
     def _title(self) -> str:
         return "Filled NULLs"

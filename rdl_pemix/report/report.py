@@ -28,9 +28,14 @@ class Shown(ABC):
 
 
 class Report(Shown):
-    """`content` is JSON values, made from data to which only some may have `access`."""
+    """A result that prints itself, shows itself in a notebook, and can be saved as a page.
+
+    A comparison, an audit's report, an evaluation, an explanation and an imputer's report are all
+    of this kind.
+    """
 
     def __init__(self, content: dict[str, Any], access: Access = OPEN) -> None:
+        """`content` is JSON values, made from data to which only some may have `access`."""
         self._content = content
         self._access = access
 
@@ -42,7 +47,12 @@ class Report(Shown):
         return copy.deepcopy(self._content)
 
     def save_html(self, path: str | Path, *, overwrite: bool = False) -> None:
-        """Write one page, with its plots, that needs no other file and no network."""
+        """Write one page, with its plots, that needs no other file and no network.
+
+        Args:
+            path: The file to write.
+            overwrite: Replace an existing file.
+        """
         check_page(path, overwrite)
         page = as_html(self._title(), self._sections(), whole_page=True)
         with staged(path, overwrite, access=self._access) as draft:

@@ -35,6 +35,7 @@ class Comparison(Report):
 
     @property
     def runs(self) -> list[Result]:
+        """Each run's scores and costs, in the form of `Model.result`."""
         return [Result.model_validate(run) for run in self._content["runs"]]
 
     @property
@@ -82,14 +83,44 @@ def compare(
     scheduler: str | None = None,
     progress: bool = False,
 ) -> Comparison:
-    """Train each method with the seeds 0 to `seeds` - 1. Each run equals the one `train` gives.
+    """Train several methods over several seeds, and say which differences are clear.
 
-    `methods` maps labels to methods as `train` takes them, or lists them; by default, the five
-    networks, a constant, LightGBM and the blend. Each is compared with the one labelled `baseline`:
-    by default "rdl", or the first. `inject` holds conditions like "rt:0.5", or "none" for the data
-    as they are. `outage` holds such conditions, or "columns:0.5", that begin only after training.
-    With `out`, finished runs and the reports are kept there, and a second call resumes. Runs
-    spread over `jobs` local processes, or over the Dask cluster at `scheduler`.
+    Each run equals the one that `train` gives. A run that fails is listed, and the others go on.
+
+    Args:
+        dataset: The data set, as in `train`.
+        task: The task, as in `train`.
+        methods: A list of methods as `train` takes them, or a dict of them by label. By default the
+            five networks, a constant, LightGBM and the blend; with `outage`, "rdl" and the three
+            against it.
+        baseline: The label that each method is compared with. By default "rdl", or else the first.
+        seeds: How many runs each method gets, with the seeds 0 to `seeds` - 1.
+        inject: Conditions like "rt:0.5" that remove cells before training, or "none" for the data
+            as they are.
+        outage: Instead, such conditions, or "columns:0.5", that begin only after training.
+        preset: As in `train`.
+        epochs: As in `train`.
+        settings: As in `train`, for all methods. A method's own settings beat these.
+        tune: How many trials search the settings, for each method and condition.
+        device: As in `train`.
+        text_model: As in `train`.
+        column_types: As in `train`.
+        out: A folder that keeps finished runs and the reports. A second call resumes from it.
+        jobs: How many local processes share the runs. By default as cores and memory allow, or one
+            on a GPU.
+        scheduler: The address of a Dask cluster to run on instead. It needs the `dask` extra.
+        progress: Show progress on standard error.
+
+    Returns:
+        A `Comparison`.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> methods = ["constant", "lightgbm"]
+        >>> found = rdl_pemix.compare(shop, "customer-spend", methods=methods, seeds=2, jobs=1)
+        >>> found.summary()["method"].tolist(), len(found.runs)
+        (['constant', 'lightgbm'], 4)
     """
     dataset, task = open_together(dataset, task)
     several = isinstance(methods, Mapping | Iterable) and not isinstance(methods, str)

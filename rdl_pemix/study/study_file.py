@@ -46,7 +46,41 @@ def run_graph(
 ) -> dict[str, Any]:
     """Run methods on one graph, at each missing rate of a mechanism or on its own gaps.
 
-    `rates` defaults to the paper's eleven. With `out`, runs are kept there and never repeated.
+    The task is node classification or forecasting, as the data decide. It runs on the CPU.
+
+    Args:
+        data: A name such as "graphmso", "metr-la" or "cora"; a .npz or .pt file; or a folder of CSV
+            files.
+        methods: Names such as "pemix", "gcnmf", "fp", "gnn-mim" or "constant".
+        mechanism: One of `missing_mask`. Without it, a run meets only the data's own gaps.
+        rates: The mechanism's missing rates. By default the paper's eleven: 0, 0.1, ... 0.9, 0.99.
+        seeds: The seeds themselves, and not their number. By default the paper's first.
+        settings: Changes for all methods, as in `{"hidden": 32}`.
+        tune: Choose each method's other settings on validation.
+        diagnose: Also measure how the gaps cluster.
+        window: How many steps of a series a forecast reads. For your own files, 24 by default.
+        horizon: How many steps it predicts. For your own files, 6 by default.
+        standardise: Whether to standardise a classification's features. By default only from CSV.
+        data_folder: The folder of data sets. By default graphs/ in the cache.
+        download: Fetch a data set that is absent.
+        out: A folder that keeps the runs and the reports. A run that is there is never repeated.
+        jobs: As in `compare`.
+        scheduler: As in `compare`.
+        progress: Show progress on standard error.
+
+    Returns:
+        A dict as from `run_study`, with one entry under `experiments`.
+
+    Example:
+        >>> import numpy as np
+        >>> import rdl_pemix
+        >>> nodes = np.arange(40)
+        >>> x = np.random.default_rng(0).normal(size=(40, 3))
+        >>> np.savez("ring.npz", x=x, y=nodes // 20, edge_index=[nodes, np.roll(nodes, 1)])
+        >>> quick = {"settings": {"epochs": 2}, "jobs": 1}
+        >>> found = rdl_pemix.run_graph("ring.npz", mechanism="rt", rates=[0.2, 0.5], **quick)
+        >>> [(run["method"], run["rate"]) for run in found["experiments"][0]["runs"]]
+        [('pemix', 0.2), ('pemix', 0.5)]
     """
     fields = {
         "data": str(data.resolve()) if isinstance(data, Path) else data,
@@ -78,11 +112,36 @@ def run_study(
     scheduler: str | None = None,
     progress: bool = False,
 ) -> dict[str, Any]:
-    """Run a study file. What needs data that are not here is listed under `absent`.
+    """Run a study file of comparisons, boards, graph experiments and imputation benchmarks.
 
-    `data_folder` is the folder of data sets, as `--data` is.
-    `only` keeps the parts named DATASET/TASK, DATASET or TASK. With `plan` nothing is run or
-    written, and the result lists each task's download, and its estimated memory and time.
+    The file can name a class of yours, which is then imported. So read a file before you run it.
+
+    Args:
+        file: The study's YAML file.
+        data_folder: The folder of data sets, as `--data` is. By default graphs/ in the cache.
+        download: Fetch the data sets that are absent.
+        out: A folder that keeps finished runs and the reports, and is resumed. A board needs it.
+        only: Keep only the parts named DATASET/TASK, DATASET or TASK.
+        plan: Run and write nothing. List each task's download, and its estimated memory and time.
+        device: As in `train`. Graph experiments run on the CPU.
+        jobs: As in `compare`.
+        scheduler: As in `compare`.
+        progress: Show progress on standard error.
+
+    Returns:
+        A dict that shows itself in a notebook. Without `plan` it has `comparisons`, `boards`,
+        `experiments`, `imputations` and `failures`. What needs data that are not here is under
+        `absent`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> entry = "{dataset: shop, task: customer-spend, methods: [constant], seeds: 1}"
+        >>> _ = Path("study.yaml").write_text(f"{{title: My study, comparisons: [{entry}]}}")
+        >>> found = rdl_pemix.run_study("study.yaml", jobs=1)
+        >>> [comparison["task"] for comparison in found["comparisons"]], found["absent"]
+        (['customer-spend'], {})
     """
     study = read_yaml(Path(file).expanduser(), Study)
     only = as_list(only)

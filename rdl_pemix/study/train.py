@@ -39,16 +39,37 @@ def train(
     progress: bool = False,
     final: bool = False,
 ) -> Model:
-    """Train one method on one task. The scores are in the model's `result`.
+    """Train one method on one task.
 
-    `dataset` is a RelBench folder, name, Hub path or object, or a dict of DataFrames. `task` is a
-    name, a folder, a RelBench task, or what `define_task` returned.
-    `method` is a name, an `RDL`, your own `Predictor`, or its "package.module:Class". By default
-    it is "blend" or, under the preset "paper", "rdl".
-    `settings` changes the preset, as in `{"ensemble": 5}`. `tune` searches the other settings
-    with that many trials, in `jobs` processes. `column_types` overrides guessed types, as in
-    `{"results.grid": "categorical"}`. With a folder for `checkpoints`, a killed run resumes.
-    A `final` model is scored, and then learns again from all labels up to the end of the data.
+    Args:
+        dataset: A RelBench folder, name, Hub path or object; what `import_database` returned; or a
+            dict of DataFrames or another source that it reads.
+        task: A name in the data set, a folder, a RelBench task, or what `define_task` returned.
+        method: A name such as "lightgbm" or "rdl-pemix", an `RDL`, your own `Predictor`, or its
+            "package.module:Class". By default "blend" or, under the preset "paper", "rdl".
+        preset: "default", or "paper" for RelBench's published setting.
+        seed: One seed gives one result.
+        epochs: The most epochs that a network trains for, in place of the preset's 10.
+        settings: Changes to the preset, as in `{"ensemble": 5}`.
+        tune: How many trials search the settings that you did not set. It needs the `tune` extra.
+        jobs: How many processes run those trials. By default as cores and memory allow.
+        device: "auto", "cpu", "cuda" or "cuda:N".
+        text_model: A sentence-transformers name or folder that embeds text, with the `text` extra.
+            By default words are hashed.
+        column_types: Overrides guessed types, as in `{"results.grid": "categorical"}`.
+        checkpoints: A folder from which a killed run resumes.
+        progress: Show progress on standard error.
+        final: Score the model, and then learn again from all labels up to the end of the data.
+
+    Returns:
+        The trained `Model`. Its scores are in `result`.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=200, overwrite=True)
+        >>> model = rdl_pemix.train(shop, "customer-spend", method="lightgbm")
+        >>> model.result.metric, model.result.test_rolling > 0
+        ('mae', True)
     """
     method = default_method(preset) if method is None else method
     given = given_settings(settings, epochs=epochs, text_model=text_model)

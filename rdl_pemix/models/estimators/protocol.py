@@ -33,13 +33,48 @@ SearchSpace = Mapping[str, list[Any] | tuple[float, float]]
 
 @runtime_checkable
 class Predictor(Protocol):
-    """Any object with these two methods can be trained, compared, tuned and checked."""
+    """Any object with these two methods can be trained, compared, tuned and checked.
+
+    It needs no base class, and each run fits a deep copy of it. To be tuned, it has a
+    `search_space`: for each attribute, a list of choices or a range as a pair. Its attributes are
+    saved if they are numeric NumPy arrays or JSON values. For others, add `get_state()` and
+    `set_state(state)`.
+
+    Example:
+        >>> import numpy as np
+        >>> import rdl_pemix
+        >>> class Mean:
+        ...     def fit(self, train, val, seed):
+        ...         self.mean = train.labels.mean()
+        ...
+        ...     def predict(self, examples):
+        ...         return np.full(len(examples), self.mean)
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> model = rdl_pemix.train(shop, "customer-spend", method=Mean())
+        >>> model.predict(shop)["spend"].nunique()
+        1
+    """
 
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
-        """Learn from `train`. `val` is for choices such as when to stop."""
+        """Learn from labelled examples.
+
+        Args:
+            train: The `Examples` to learn from.
+            val: The `Examples` for choices such as when to stop.
+            seed: The source of all its random numbers.
+        """
 
     def predict(self, examples: Examples) -> np.ndarray:
-        """For each example a number, a probability, one for each class, or the best item rows."""
+        """Predict for examples that come without labels.
+
+        Args:
+            examples: The `Examples` to predict for.
+
+        Returns:
+            For each example a number, a probability, or one for each class: [examples] or
+            [examples, classes]. For a recommendation, [examples, k] item rows, best first, padded
+            with -1.
+        """
 
 
 @dataclass(frozen=True)

@@ -61,10 +61,23 @@ def network_count(settings: Settings, labels: int) -> int:
 class RDL(Estimator):
     """A network of row encoders and a backbone, as a method for `train` and `compare`.
 
-    `encoder` treats NULL cells: "stock", "mean", "mim", "gmm", "pemix", or a torch module's class,
-    built as `Class(columns, channels)` and called with `(tokens, nulls)`. `backbone` passes
-    messages: "sage", "attention", or a class built as `Class(node_types, edge_types, channels,
-    layers)` and called with `(x_dict, edge_index_dict)`. `settings` beat those of the run.
+    A class of your own for an encoder is built as `Class(columns, channels)` and called with
+    `(tokens, nulls)`. One for a backbone is built as
+    `Class(node_types, edge_types, channels, layers)` and called with `(x_dict, edge_index_dict)`.
+    Either can be named as "package.module:Class".
+
+    Args:
+        encoder: What treats NULL cells: "stock", "mean", "mim", "gmm", "pemix", or a torch module's
+            class.
+        backbone: What passes messages: "sage", "attention", or a torch module's class.
+        **settings: Settings such as `channels=32`. They beat those of the run.
+
+    Example:
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> network = rdl_pemix.RDL(encoder="mim", channels=8, epochs=1, min_steps=1, ensemble=1)
+        >>> rdl_pemix.train(shop, "customer-spend", method=network, device="cpu")
+        <Model rdl-mim for customer-spend>
     """
 
     reads = (*Estimator.reads, OutputSettings, NetworkSettings, TrainingSettings)
@@ -105,7 +118,15 @@ class RDL(Estimator):
         return self._parts.values[1]
 
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
-        """As `Predictor.fit`. Inside another predictor, the run has already fixed what is read."""
+        """Train the networks. `train` and `compare` call this, and so may a `Predictor` of yours.
+
+        Inside another predictor, the run has already fixed what is read.
+
+        Args:
+            train: The `Examples` to learn from.
+            val: The `Examples` by which the best epoch is chosen.
+            seed: One seed gives one result.
+        """
         settings = self.settings_for(train.preprocessor)
         metric = val.preprocessor.task_type.criterion
         labels = val.labelled()
@@ -123,7 +144,14 @@ class RDL(Estimator):
         self._fit_members(train, seed, [curve.best + 1 for curve in self._curves], None)
 
     def predict(self, examples: Examples) -> np.ndarray:
-        """After `fit`, as `Predictor.predict`."""
+        """After `fit`, predict with the average of the networks.
+
+        Args:
+            examples: The `Examples` to predict for.
+
+        Returns:
+            An array as from `Predictor.predict`.
+        """
         with isolated(self._device, self.settings_for(examples.preprocessor).threads):
             return self._predict(list(self.networks), examples)
 

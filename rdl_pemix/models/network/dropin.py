@@ -38,9 +38,37 @@ def attach(
 ) -> None:
     """Give every table model in `model`'s HeteroEncoder a NULL-aware encoder, in place.
 
-    `data` is the graph that `make_pkey_fkey_graph` made from `db`; its frames gain the positions.
-    Positions and the mixture are fitted on rows before `cut`, normally `dataset.val_timestamp`.
-    Call this before creating the optimiser, since it adds parameters.
+    The existing weights stay. Call this before creating the optimiser, since it adds parameters.
+
+    Args:
+        model: A torch module that is or holds RelBench's `HeteroEncoder`.
+        data: The graph that `make_pkey_fkey_graph` made from `db`. Its frames gain the positions.
+        db: The RelBench `Database`.
+        cut: Positions and the mixture are fitted on rows before this time, which is normally
+            `dataset.val_timestamp`.
+        method: "rdl-pemix", "rdl-gmm", "rdl-mim" or "rdl".
+        components: How many the mixture has, for "rdl-pemix" and "rdl-gmm".
+        positions: How many Laplacian positions a row gets, for "rdl-pemix".
+
+    Example:
+        >>> import relbench
+        >>> from relbench.modeling.graph import make_pkey_fkey_graph
+        >>> from relbench.modeling.nn import HeteroEncoder
+        >>> from torch_frame import categorical, numerical
+        >>> import rdl_pemix
+        >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
+        >>> dataset = relbench.load_dataset(str(shop))
+        >>> db = dataset.get_db()
+        >>> types = {
+        ...     "customers": {"income": numerical},
+        ...     "orders": {"rating": numerical},
+        ...     "stores": {"format": categorical},
+        ... }
+        >>> data, stats = make_pkey_fkey_graph(db, types)
+        >>> model = HeteroEncoder(8, {name: data[name].tf.col_names_dict for name in types}, stats)
+        >>> rdl_pemix.attach(model, data, db, dataset.val_timestamp)
+        >>> model(data.tf_dict)["stores"].shape
+        torch.Size([36, 8])
     """
     require_known(method, [name for name in ENCODER_OF if name != "rdl-stock"], "drop-in method")
     settings = make_settings("paper", components=components, positions=positions)
