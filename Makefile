@@ -9,7 +9,7 @@ INSTALL := $(UV) pip install --quiet --python $(VENV) --constraint constraints.t
 # Nothing is compiled at install time, so each module must be kept once it is.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint check-install constraints
+.PHONY: demo test lint reference check-install constraints
 
 demo: $(VENV)/.package
 	$(BIN)/rdl-pemix demo
@@ -21,6 +21,9 @@ lint: $(VENV)/.development
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+reference: $(VENV)/.package
+	$(BIN)/python docs/reference.py
 
 # As a user installs: without the pins, outside the checkout. Narrow it with VERSIONS= and FROM=.
 VERSIONS ?= newest lowest

@@ -1,10 +1,13 @@
 """The manual's links and commands lead somewhere. benchmarks/tutorials.py runs its tutorials."""
 
+import inspect
 import re
 from pathlib import Path
 
 from typer.main import get_command
 
+import rdl_pemix
+from docs import reference
 from rdl_pemix.cli.main import app
 
 ROOT = Path(__file__).parents[1]
@@ -45,3 +48,17 @@ def test_every_command_shown_has_the_options_shown():
     ]
     known = {(n, o) for n, c in commands.items() for p in c.params for o in p.opts}
     assert shown and not set(shown) - known
+
+
+def test_the_reference_is_what_the_docstrings_give():
+    assert reference.PAGE.read_text("utf-8") == reference.page(), "Run `make reference`."
+
+
+def test_the_reference_describes_every_argument_and_has_an_example_of_every_name():
+    shown = dict(entry for group in reference.GROUPS for entry in reference.entries(group).items())
+    assert not [name for name in rdl_pemix.__all__ if ">>> " not in shown[name].__doc__]
+    for name, thing in shown.items():
+        section = inspect.cleandoc(thing.__doc__).partition("\nArgs:\n")[2].partition("\n\n")[0]
+        described = re.findall(r"^    \**(\w+): \S", section, re.M)
+        signature = reference.signature(name, thing)
+        assert described == list(signature.parameters if signature else ()), name
