@@ -1,5 +1,6 @@
 """What is kept between commands is never stale, never too much, and never needed."""
 
+from rdl_pemix.models.examples import Examples
 import os
 
 import numpy as np
@@ -9,7 +10,6 @@ import pytest
 
 import rdl_pemix
 from rdl_pemix import cache
-from rdl_pemix.context.engine import Context
 from rdl_pemix.data import laplacian, text
 from tests.shop import make_shop, train_tiny
 
@@ -35,7 +35,7 @@ def is_computed(key, size=1000):
 def test_a_second_run_prepares_nothing_and_gives_the_same(shop_folder, monkeypatch, method):
     first = train_tiny(shop_folder, method).predict(shop_folder, split="test")
     with monkeypatch.context() as patch:
-        patch.setattr(Context, "_reduce", None)
+        patch.setattr(Examples, "_season_and_lags", None)  # the last step of the aggregates
         patch.setattr(text, "_word_codes", lambda *_: 1 / 0)
         patch.setattr(laplacian, "_solve_positions", None)
         again = train_tiny(shop_folder, method)

@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 import pyarrow as pa
 
-from rdl_pemix.context.engine import Cells, take_rows
+from rdl_pemix.context.engine import CellReader, take_rows
 from rdl_pemix.context.events import WholeColumn
 from rdl_pemix.context.feature import PAST_LABELS, Feature
 from rdl_pemix.context.schema import Schema
@@ -43,7 +43,7 @@ def cell_features(schema: Schema, path: KeyPath) -> list[Feature]:
     return features
 
 
-class ScoredCells(Cells):
+class ScoredCells(CellReader):
     """The cells of a database under some fitted `columns`, by table.
 
     With `hides_future_dates`, a date is NULL until it has passed. `past_labels` are the cells of

@@ -28,7 +28,7 @@ ROW_READINGS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
 _BLOCK_ROWS = 2**16  # events and queries, so that their work stays in the processor's cache
 
 
-class Cells:
+class CellReader:
     """A database's cells as numbers. Each use of a `Context` encodes them in its own way."""
 
     standardised = True  # whether they are of about unit size
@@ -62,14 +62,14 @@ class Context:
     def __init__(
         self,
         database: Database,
-        cells: Cells | None = None,
+        cells: CellReader | None = None,
         *,
         own_parents: bool = False,
         guests: int = 0,
         reused: bool = False,
     ) -> None:
         self.database = database
-        self._cells = cells or Cells()
+        self._cells = cells or CellReader()
         self._own_parents = own_parents
         self._guests = guests
         self._reused = reused

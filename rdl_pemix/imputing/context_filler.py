@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from rdl_pemix.cache import Memo
-from rdl_pemix.context.engine import Cells, Context
+from rdl_pemix.context.engine import CellReader, Context
 from rdl_pemix.context.events import WholeColumn
 from rdl_pemix.context.feature import Feature, Window
 from rdl_pemix.context.positions import FittedPositions, fit_positions, place_rows
@@ -149,7 +149,7 @@ class ContextFiller(Stored):
         return self.mixtures[name].conditionals(x, cells.shape[1])
 
 
-class _Reader(Cells):
+class _Reader(CellReader):
     """A database as the filler's variables. Each table's are made once."""
 
     def __init__(self, filler: ContextFiller, database: Database, scope: Scope) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import rankdata, t
 
-from rdl_pemix.context.engine import Cells, Context
+from rdl_pemix.context.engine import CellReader, Context
 from rdl_pemix.context.events import WholeColumn
 from rdl_pemix.context.feature import Feature
 from rdl_pemix.context.lags import label_query
@@ -222,7 +222,7 @@ def _lift(labels: np.ndarray, predictions: np.ndarray) -> list[dict[str, float]]
     ]
 
 
-class _NullCounts(Cells):
+class _NullCounts(CellReader):
     """Each row's NULLs, among some `columns` of each table."""
 
     def __init__(self, database: Database, columns: dict[str, list[str]]) -> None:

@@ -31,7 +31,7 @@ _NAMES = {
 
 
 class Evaluation(Report):
-    """Print it, show it in a notebook, or take it as a table, a dict or an HTML page."""
+    """What `Model.evaluate` returns. Print it, or take it as a table, a dict or an HTML page."""
 
     @property
     def score(self) -> float | None:
@@ -126,7 +126,7 @@ def _range(row: Mapping[str, Any]) -> str:
 
 
 class Explanation(Report):
-    """Print it, show it in a notebook, or take it as tables, a dict or an HTML page."""
+    """What `Model.explain` returns. Print it, or take it as tables, a dict or an HTML page."""
 
     def columns(self) -> pd.DataFrame:
         """Each column, with how far predictions move on average when it is made typical."""

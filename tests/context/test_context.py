@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from rdl_pemix.context import engine
-from rdl_pemix.context.engine import Cells, Context
+from rdl_pemix.context.engine import CellReader, Context
 from rdl_pemix.context.events import WholeColumn
 from rdl_pemix.context.feature import Feature, Window
 from rdl_pemix.data.manifests import TableManifest
@@ -42,7 +42,7 @@ ORACLES = {
 }
 
 
-class Amounts(Cells):
+class Amounts(CellReader):
     def __init__(self, database, standardised):
         self.tables, self.standardised = database.tables, standardised
 

@@ -259,7 +259,7 @@ def test_nor_does_one_of_a_flat_table_whose_people_have_no_key(tmp_path):
     Imputer().fit(visits).save(file := tmp_path / "imputer.json")
     assert "Anna" not in file.read_text() and str(visits.reach[0]) not in file.read_text()
     columns = Imputer.load(file).fitted_.model.tables["table"].columns
-    assert max(column.levels.max(initial=0) for column in columns) < 1000
+    assert max(level for column in columns for level in column.domain.levels) < 1000
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """What is chosen on validation: the blend's shares, calibration, and relative trees."""
 
+from rdl_pemix.tasks.metrics import MAE
 import numpy as np
 import pandas as pd
 import pytest
@@ -19,7 +20,7 @@ def shares(rows, noise):
         truth, *errors = np.random.default_rng(seed).normal(size=(3, rows))
         labels = Labels(np.arange(rows), np.zeros(rows), truth, np.ones(rows, bool))
         errors = np.array(noise)[:, None] * errors
-        yield choose_share(lambda s, t=truth, e=errors: t + [s, 1 - s] @ e, "mae", labels)
+        yield choose_share(lambda s, t=truth, e=errors: t + [s, 1 - s] @ e, MAE, labels)
 
 
 def test_a_small_split_leaves_equal_parts_even_and_a_large_one_drops_a_bad_part():

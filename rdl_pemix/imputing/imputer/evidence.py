@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from rdl_pemix.context.engine import Cells, Context
+from rdl_pemix.context.engine import CellReader, Context
 from rdl_pemix.context.events import WholeColumn
 from rdl_pemix.context.feature import Feature, Window
 from rdl_pemix.data.paths import KeyPath, Step, child_steps, parent_steps, relative_steps
@@ -21,7 +21,7 @@ _MOST_COLUMNS = 40  # of another table, or of a neighbouring row
 _TIME_READINGS = ("value", "time of day", "time of week", "time of year")
 
 
-class _OwnUnits(Cells):
+class _OwnUnits(CellReader):
     standardised = False
 
     def __init__(self, tables: Mapping[str, EncodedTable]) -> None:
