@@ -1,6 +1,5 @@
 """What is kept between commands is never stale, never too much, and never needed."""
 
-from rdl_pemix.models.examples import Examples
 import os
 
 import numpy as np
@@ -11,6 +10,7 @@ import pytest
 import rdl_pemix
 from rdl_pemix import cache
 from rdl_pemix.data import laplacian, text
+from rdl_pemix.models.examples import Examples
 from tests.shop import make_shop, train_tiny
 
 

@@ -65,7 +65,7 @@ def test_the_early_stages_import_no_torch():
     assert early == {"task_types.py"}
 
 
-def test_lightgbm_trains_predicts_and_compares_without_torch(shop_folder, tmp_path):
+def test_lightgbm_trains_predicts_and_compares_without_torch_or_matplotlib(shop_folder, tmp_path):
     code = """
 import sys
 from rdl_pemix.cli.main import app
@@ -76,7 +76,7 @@ for words in (
     ["compare", shop, "buys", "--methods=constant,lightgbm", "--seeds=1", "--jobs=1"],
 ):
     assert not app(words, standalone_mode=False)
-sys.exit("torch" in sys.modules)
+sys.exit("torch" in sys.modules or "matplotlib" in sys.modules)
 """
     subprocess.run([sys.executable, "-c", code, shop_folder], cwd=tmp_path, check=True)
     assert len((tmp_path / "found.csv").read_text().splitlines()) == 41
@@ -90,3 +90,8 @@ def test_no_class_name_has_two_meanings():
     trees = (ast.parse(file.read_text()) for file in PACKAGE.rglob("*.py"))
     names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
     assert [name for name, count in Counter(names).items() if count > 1] == []
+
+
+def test_the_help_waits_for_no_numerical_library():
+    code = "import sys, rdl_pemix.cli.main; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

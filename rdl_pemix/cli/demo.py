@@ -8,7 +8,6 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.outputs import scratch_folder
-from rdl_pemix.report.comparisons import print_recoveries
 
 _PICTURE = "rdl-pemix-demo.png"
 _OUTAGES = "columns:0.5", "u-mcar:0.7", "rt:0.5"
@@ -41,6 +40,8 @@ def demo(
             settings={"epochs": epochs, "ensemble": 1, "text_dimensions": 16},
             progress=True,
         ).to_dict()
+    from rdl_pemix.report.comparisons import print_recoveries
+
     options.show(comparison, as_json, print_recoveries)
     if picture := outage_plot(comparison, "png"):
         file = (out or Path()) / _PICTURE

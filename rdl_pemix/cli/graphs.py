@@ -8,7 +8,6 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError
-from rdl_pemix.report.studies import print_plan, print_study
 
 _DataFolder = Annotated[
     Path | None, typer.Option("--data", help="Where data sets are kept. Default: in the cache.")
@@ -82,6 +81,8 @@ def graph(
         scheduler=scheduler,
         progress=True,
     )
+    from rdl_pemix.report.studies import print_study
+
     options.show(result, as_json, print_study)
     if tune:
         for method in result["experiments"][0]["methods"]:
@@ -120,6 +121,8 @@ def run(
         scheduler=scheduler,
         progress=True,
     )
+    from rdl_pemix.report.studies import print_plan, print_study
+
     options.show(result, as_json, print_plan if plan else print_study)
     if not plan:
         options.end_study(result, out.exists() and out)

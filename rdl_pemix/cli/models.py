@@ -12,10 +12,8 @@ from rdl_pemix.access import Access
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError, listed
 from rdl_pemix.outputs import MODEL_MARKER, check_output, check_page
-from rdl_pemix.report.comparisons import print_comparison
 from rdl_pemix.report.rendering import say
 from rdl_pemix.report.report import Report
-from rdl_pemix.report.scores import print_run
 from rdl_pemix.report.table_files import check_table_file, write_table_file
 
 if TYPE_CHECKING:
@@ -76,6 +74,7 @@ def train(
     if out:
         target = check_output(out, force, MODEL_MARKER)
         checkpoints = target.with_name(f"{target.name}.checkpoints")
+    from rdl_pemix.report.scores import print_run
     from rdl_pemix.settings import given_settings
     from rdl_pemix.study.train import launched_processes
 
@@ -142,6 +141,8 @@ def compare(
 
     --set LABEL.NAME=VALUE changes one method alone.
     """
+    from rdl_pemix.report.comparisons import print_comparison
+
     given = options.parse_settings(settings, protocol, ensemble, refit)
     comparison = rdl_pemix.compare(
         dataset,

@@ -6,8 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from rdl_pemix.report.comparison_plots import comparison_figures
-from rdl_pemix.report.figures import file_stems, picture_files
 from rdl_pemix.report.paper_tables import paper_tables
 from rdl_pemix.report.rendering import as_html, latex, markdown, print_sections
 from rdl_pemix.report.scores import (
@@ -55,6 +53,10 @@ def comparison_files(
     comparisons: Sequence[dict[str, Any]], title: str
 ) -> dict[str, str | bytes | None]:
     """Each file's content, or None where there is nothing to write."""
+    # Matplotlib would cost every other command 30 MB.
+    from rdl_pemix.report.comparison_plots import comparison_figures
+    from rdl_pemix.report.figures import file_stems, picture_files
+
     files: dict[str, str | bytes | None] = {}
     sections = []
     stems = file_stems(comparison["task"] for comparison in comparisons)

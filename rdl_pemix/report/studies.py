@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rdl_pemix.report.comparisons import failure_sections, illustrated
+from rdl_pemix.report.comparisons import comparison_files, failure_sections, illustrated
 from rdl_pemix.report.graphs import curve_sections, curves_figure, with_curves
 from rdl_pemix.report.paper_tables import paper_tables
 from rdl_pemix.report.rendering import latex, markdown, print_sections
@@ -49,7 +49,6 @@ def print_plan(plan: Mapping[str, Any]) -> None:
 
 def study_files(result: dict[str, Any]) -> dict[str, str | bytes | None]:
     """Each report's and plot's content by file name, or None where there is nothing to write."""
-    from rdl_pemix.report.comparisons import comparison_files
     from rdl_pemix.report.figures import file_stems, picture_files
 
     sections = _sections(result, most_rates=100)

@@ -1,6 +1,5 @@
 """What is chosen on validation: the blend's shares, calibration, and relative trees."""
 
-from rdl_pemix.tasks.metrics import MAE
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +9,7 @@ import rdl_pemix
 from rdl_pemix.models.calibration import Calibration, ConformalIntervals
 from rdl_pemix.models.estimators.blend import choose_share
 from rdl_pemix.tasks.labels import Labels
+from rdl_pemix.tasks.metrics import MAE
 from rdl_pemix.tasks.task_types import Binary, Multiclass, Regression
 from tests.shop import make_shop, prepare
 
