@@ -69,9 +69,9 @@ def identifying(cells: pa.Array, owners: Sequence[np.ndarray] = ()) -> set[str]:
     (set(), {'Elm Street'})
     """
     texts, codes = _encoded(cells)
-    flags = _matches(texts, _CONTACT) | (_holders(codes, np.arange(len(codes))) < _CROWD)
+    flags = _matches(texts, _CONTACT) | (np.bincount(codes[codes >= 0]) < _CROWD)
     for rows in owners:
-        if len(np.unique(rows)) > _FEW:
+        if _count_distinct(rows) > _FEW:
             flags |= _holders(codes, rows) < _CROWD
     return set(texts.filter(flags).to_pylist())
 
@@ -90,7 +90,7 @@ def impersonal(cells: pa.Array, owners: Sequence[np.ndarray] = ()) -> set[str]:
         return set()
     flags = ~_matches(texts, _NAME)
     for rows in owners:
-        if len(np.unique(rows)) > 1:
+        if _count_distinct(rows) > 1:
             flags &= _holders(codes, rows) > 1
     return set(texts.filter(flags).to_pylist()) - identifying(cells, owners)
 
@@ -129,5 +129,10 @@ def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
 def _holders(codes: np.ndarray, owners: np.ndarray) -> np.ndarray:
     """For each code, how many distinct owners have it. Rows without an owner count as one."""
     size = int(owners.max(initial=0)) + 2
-    pairs = pa.array((codes * size + owners + 1)[codes >= 0]).unique().to_numpy()
-    return np.bincount(pairs // size)
+    pairs = (codes * size + owners + 1)[codes >= 0]
+    pairs.sort()  # a hash table would take several times the memory
+    return np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] // size)
+
+
+def _count_distinct(owners: np.ndarray) -> int:
+    return int(np.count_nonzero(np.bincount(owners + 1)))
