@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib.util import find_spec
 from typing import Any
 
@@ -15,6 +16,7 @@ _NAMES_SHOWN = 30
 # Control characters but tab and newline, and the marks that reorder the text around them.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _NO_ROOM = "|".join(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
+_GATHERED = ContextVar[list[str] | None]("gathered", default=None)
 
 LIMITS = {"tables": 500, "columns": 1_000, "categories": 1_000_000, "classes": 10_000}
 
@@ -71,8 +73,24 @@ def printable(text: str) -> str:
 
 
 def warn(message: str) -> None:
-    """Issue `message` as a DataWarning."""
-    warnings.warn(printable(message), DataWarning, stacklevel=2)
+    """Issue `message` as a DataWarning, unless warnings are being gathered."""
+    message = printable(message)
+    gathered = _GATHERED.get()
+    if gathered is None:
+        warnings.warn(message, DataWarning, stacklevel=2)
+    elif message not in gathered:
+        gathered.append(message)
+
+
+@contextmanager
+def gathered_warnings() -> Iterator[list[str]]:
+    """Yield a list that takes the block's messages to `warn`, each once, and issue none of them."""
+    messages: list[str] = []
+    token = _GATHERED.set(messages)
+    try:
+        yield messages
+    finally:
+        _GATHERED.reset(token)
 
 
 @contextmanager

@@ -62,11 +62,10 @@ def imported(source, folder, tables=None, **options):
     if tables:
         options["schema"] = folder / "given.yaml"
         options["schema"].write_text(yaml.safe_dump({"tables": tables}))
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", rdl_pemix.DataWarning)
+    with warnings.catch_warnings(action="ignore", category=rdl_pemix.DataWarning):
         record = rdl_pemix.import_database(source, folder / "out", overwrite=True, **options)
     found = {f.stem: pq.read_table(f).to_pydict() for f in (folder / "out" / "db").iterdir()}
-    return Imported(found, record, [str(warning.message) for warning in caught])
+    return Imported(found, record, record["decisions"])
 
 
 def csv_text(**columns):

@@ -1,5 +1,6 @@
 """The commands that read, describe, fill and write databases."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,7 @@ import typer
 import rdl_pemix
 from rdl_pemix.cli import options
 from rdl_pemix.outputs import check_page
-from rdl_pemix.report.datasets import print_import, print_task
+from rdl_pemix.report.datasets import DECISIONS_TITLE, print_import, print_task
 from rdl_pemix.report.filling import ImputationReport
 
 _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
@@ -70,6 +71,8 @@ def import_(
     as_json: options.Json = False,
 ) -> None:
     """Turn files or a database into a RelBench data set that keeps your ids."""
+    if not as_json:  # the report ends with that list
+        warnings.filterwarnings("ignore", DECISIONS_TITLE)
     record = rdl_pemix.import_database(
         source,
         out,

@@ -22,8 +22,9 @@ from rdl_pemix.data.manifests import (
 from rdl_pemix.data.sql import literal, quote, workspace
 from rdl_pemix.data.times import DAY, format_moment
 from rdl_pemix.datasets.summaries import ImportRecord
-from rdl_pemix.errors import InputError, as_list, is_address, warn
+from rdl_pemix.errors import InputError, as_list, gathered_warnings, is_address, warn
 from rdl_pemix.outputs import check_output, scratch_folder, staged
+from rdl_pemix.report.datasets import DECISIONS_TITLE, decision_lines
 from rdl_pemix.report.schema_picture import schema_svg
 from rdl_pemix.sources.dating import FILE_ORDER, TIME, dated_views, settle_split_dates, time_key
 from rdl_pemix.sources.frames import Frames
@@ -32,7 +33,7 @@ from rdl_pemix.sources.proposal import linked_views, propose_types
 from rdl_pemix.sources.readers import open_source
 from rdl_pemix.sources.review import review
 from rdl_pemix.sources.schema_file import SchemaLike, read_schema, write_schema
-from rdl_pemix.sources.source import Source, check_distinct
+from rdl_pemix.sources.source import DANGLING, UNDATED, Source, check_distinct
 from rdl_pemix.tasks.label_files import refresh_labels
 
 _SCHEMA_FILE = "schema.yaml"
@@ -104,7 +105,7 @@ def import_database(
         given.table(name).ignore = False
     if target:
         _protect_edits(target, schema)
-    with workspace() as space:
+    with workspace() as space, gathered_warnings() as decisions:
         opened = open_source(source, space, given)
         _ask_for_times(opened, times)
         # A flat table that is passed as it is has no other way to name its entities.
@@ -114,13 +115,17 @@ def import_database(
         ask_for_entities(opened, entities or ())
         place = staged(out, overwrite, IMPORT_RECORD, opened.access) if out else scratch_folder()
         with place as draft:
-            record = _write_dataset(opened, draft)
+            record = _write_dataset(opened, draft) | {"decisions": decisions}
+            _write_record(record, draft)
             if provenance := opened.provenance():
                 provenance.write(draft)
-            if target is None:
-                return ImportRecord(record, Dataset.read(draft).in_memory(opened.access))
-            _renew_tasks(target, draft)
-    return ImportRecord(record, target)
+            if target:
+                _renew_tasks(target, draft)
+                _write_record(record, draft)  # with what was said of the tasks
+            dataset = target or Dataset.read(draft).in_memory(opened.access)
+    if decisions:
+        warn("\n".join([f"{DECISIONS_TITLE}:", *decision_lines(record)]))
+    return ImportRecord(record, dataset)
 
 
 def _ask_for_times(source: Source, options: Sequence[str]) -> None:
@@ -206,10 +211,12 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
         "skipped": [entry._asdict() for entry in source.skipped],
     }
     (folder / _SCHEMA_PICTURE).write_text(schema_svg(record), encoding="utf-8")
-    (folder / IMPORT_RECORD).write_text(
-        json.dumps(record, indent=1, ensure_ascii=False), encoding="utf-8"
-    )
     return record
+
+
+def _write_record(record: Mapping[str, Any], folder: Path) -> None:
+    text = json.dumps(record, indent=1, ensure_ascii=False)
+    (folder / IMPORT_RECORD).write_text(text, encoding="utf-8")
 
 
 class Writer:
@@ -280,16 +287,11 @@ class Writer:
 
     def _count_links(self, name: str, columns: list[str], condition: str, parent: str) -> None:
         complete = " AND ".join(f"c.{quote(column)} IS NOT NULL" for column in columns)
-        dangling, example = self.space.row(
-            f"""SELECT count(*), min(c.{quote(columns[0])})::VARCHAR FROM {self.numbered[name]} c
+        dangling = self.space.value(
+            f"""SELECT count(*) FROM {self.numbered[name]} c
                 ANTI JOIN {parent} p ON {condition} WHERE {complete}"""
         )
-        self.source.note(name, "+".join(columns), "dangling keys read as NULL", dangling)
-        if dangling:
-            warn(
-                f"{name}.{'+'.join(columns)} names no parent row in {dangling:,} rows, such as "
-                f"{example!r}. Those keys are NULL in the data set."
-            )
+        self.source.note(name, "+".join(columns), DANGLING, dangling)
 
     def _with_time(self, name: str, columns: dict[str, str]) -> tuple[str, dict[str, str]]:
         schema = self.source.schema.table(name)
@@ -313,9 +315,7 @@ class Writer:
         )
         if schema.time_from:
             self.source.note(name, column, f"times taken from {owner}", dated)
-        if dated < rows:
-            self.source.note(name, column, "rows without a time, placed last", rows - dated)
-            warn(f"{name} has no time in {rows - dated:,} rows. No prediction will see those rows.")
+        self.source.note(name, column, UNDATED, rows - dated)
         if extreme:
             warn(
                 f"{name}.{column} is outside the years 1678 to 2261 in {extreme:,} rows, which "

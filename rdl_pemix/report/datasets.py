@@ -8,6 +8,8 @@ from rdl_pemix.errors import listed
 from rdl_pemix.report.rendering import print_sections, say
 from rdl_pemix.report.section import Section
 
+DECISIONS_TITLE = "Worth checking"
+
 _HEADERS = ("split", "from", "to", "labels", "entities", "balance")
 
 
@@ -17,7 +19,8 @@ def print_import(record: dict[str, Any]) -> None:
 
 
 def import_sections(record: dict[str, Any]) -> list[Section]:
-    """The tables with their keys and times, then what was changed, skipped and split."""
+    """The tables with their keys and times, what was changed, skipped and split, and last the
+    decisions worth checking."""
     rows = []
     for name, table in record["tables"].items():
         time = table["time"] or (table["time_from"] and f"from {table['time_from']}")
@@ -40,14 +43,24 @@ def import_sections(record: dict[str, Any]) -> list[Section]:
         sections.append(Section("Changes", headers, rows))
 
     notes = []
-    skipped = [f"{entry['name']} ({entry['what']})" for entry in record.get("skipped", ())]
+    decisions = decision_lines(record)
+    described = (f"{entry['name']} ({entry['what']})" for entry in record.get("skipped", ()))
+    skipped = [entry for entry in described if not any(entry in line for line in decisions)]
     if skipped:
         notes.append(f"Skipped: {listed(skipped)}.")
     if any(table["time"] or table["time_from"] for table in record["tables"].values()):
         val = record["val_timestamp"]
         test = record["test_timestamp"]
         notes.append(f"Validation from {val}, test from {test}.")
-    return [*sections, Section("", notes=notes)]
+    sections.append(Section("", notes=notes))
+    if decisions:
+        sections.append(Section(DECISIONS_TITLE, notes=decisions))
+    return sections
+
+
+def decision_lines(record: Mapping[str, Any]) -> list[str]:
+    """The decisions in the `record` of an import, as a numbered list."""
+    return [f"{n}. {decision}" for n, decision in enumerate(record.get("decisions", ()), 1)]
 
 
 def print_task(task: Mapping[str, Any]) -> None:

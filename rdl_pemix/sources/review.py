@@ -9,23 +9,34 @@ from rdl_pemix.errors import listed, warn
 from rdl_pemix.sources.column_types import ZONED_TYPE, is_real_date
 from rdl_pemix.sources.dating import TIME
 from rdl_pemix.sources.keys import join_condition
-from rdl_pemix.sources.source import Source
+from rdl_pemix.sources.source import DANGLING, UNDATED, Source
 from rdl_pemix.sources.spellings import ZONED, matches
 
 _HIDDEN = (
     "Forecasts see each date only once it has passed, but other columns that were filled in at "
     "that time can leak the future: drop those in the schema file."
 )
+_CHANGES = {
+    DANGLING: "Keys that name no parent row are NULL in the data set: {}.",
+    UNDATED: "No prediction will see the rows that have no time: {}.",
+}
 
 
 def review(source: Source, tables: Mapping[str, str]) -> None:
     """Warn of what an owner should check. `tables` holds each table's rows with their time."""
+    _warn_of_changes(source)
     _warn_of_later_dates(source, tables)
-    _warn_of_dates_in_timeless_tables(source, tables)
     _warn_of_late_parents(source, tables)
     _warn_of_stray_times(source, tables)
     _warn_of_mixed_zones(source, tables)
     _warn_of_lone_tables(source, tables)
+
+
+def _warn_of_changes(source: Source) -> None:
+    for what, message in _CHANGES.items():
+        places = [f"{c.table}.{c.column} ({c.count:,})" for c in source.changes if c.what == what]
+        if places:
+            warn(message.format(listed(places)))
 
 
 def _dates(source: Source, name: str) -> list[str]:
@@ -44,16 +55,23 @@ def _warn_of_later_dates(source: Source, tables: Mapping[str, str]) -> None:
         for column in _dates(source, name)
         if source.space.value(f"SELECT avg(({quote(column)} > {TIME})::INT) > 0.5 FROM {rows}")
     ]
+    findings = []
     if later:
-        more = f", and so are these: {listed(later[1:])}" if later[1:] else ""
-        warn(f"{later[0]} is mostly later than its row's time{more}. {_HIDDEN}")
+        findings.append(f"These dates are mostly later than their row's time: {listed(later)}.")
+    if timeless := _dates_in_timeless_tables(source, tables):
+        findings.append(
+            f"These dates are in tables without a time: {listed(timeless)}. If a row appears only "
+            "at that date, make it the `time`."
+        )
+    if findings:
+        warn(" ".join([*findings, _HIDDEN]))
 
 
-def _warn_of_dates_in_timeless_tables(source: Source, tables: Mapping[str, str]) -> None:
+def _dates_in_timeless_tables(source: Source, tables: Mapping[str, str]) -> list[str]:
     firsts = [source.space.value(f"SELECT epoch(min({TIME})) FROM {t}") for t in tables.values()]
     start = min((first for first in firsts if first is not None), default=None)
     among = "true" if start is None else f"epoch(d) > {start}"
-    dates = [
+    return [
         f"{name}.{column}"
         for name, rows in tables.items()
         if not source.schema.table(name).is_dated
@@ -64,14 +82,10 @@ def _warn_of_dates_in_timeless_tables(source: Source, tables: Mapping[str, str])
             "LIMIT 1"
         )
     ]
-    if dates:
-        warn(
-            f"These dates are in tables without a time, whose rows every prediction sees: "
-            f"{listed(dates)}. {_HIDDEN} If a row appears only at that date, make it the `time`."
-        )
 
 
 def _warn_of_late_parents(source: Source, tables: Mapping[str, str]) -> None:
+    early = []
     for name, rows in tables.items():
         for key in source.schema.table(name).foreign_keys:
             parent = tables[key.parent]
@@ -83,12 +97,13 @@ def _warn_of_late_parents(source: Source, tables: Mapping[str, str]) -> None:
                 f"JOIN {parent} p ON {join_condition(source.space, rows, parent, key)}"
             )
             if (share or 0) > 0.05:
-                warn(
-                    f"{share:.0%} of the rows of {name} are dated before their parent's "
-                    f"{key.parent}.{time}, and no prediction sees or labels a parent before its "
-                    f"time. If either time is not when the row appeared, set another `time`, or "
-                    "null, in the schema file."
-                )
+                early.append(f"{share:.0%} of {name} before {key.parent}.{time}")
+    if early:
+        warn(
+            f"Some rows are dated before their parent: {listed(early)}. No prediction sees or "
+            "labels a parent before its time. If either time is not when the row appeared, set "
+            "another `time`, or null, in the schema file."
+        )
 
 
 def _warn_of_stray_times(source: Source, tables: Mapping[str, str]) -> None:
@@ -102,15 +117,18 @@ def _warn_of_stray_times(source: Source, tables: Mapping[str, str]) -> None:
         if source.schema.table(name).time
     }
     spans = {name: span for name, span in spans.items() if span}
+    strays = []
     for name, (first, low, high, last) in spans.items():
         margin = max(high - low, timedelta(days=365))
         for stray, gap in ((first, low - first), (last, last - high)):
             if gap > margin and not any(span[1] <= stray <= span[2] for span in spans.values()):
-                warn(
-                    f"{name}.{source.schema.table(name).time} holds {stray}, far from most of its "
-                    f"times ({low:%Y-%m-%d} to {high:%Y-%m-%d}). If that is a mistake, mend it or "
-                    "list it under nulls."
-                )
+                where = f"{name}.{source.schema.table(name).time}"
+                strays.append(f"{where} holds {stray} (most: {low:%Y-%m-%d} to {high:%Y-%m-%d})")
+    if strays:
+        warn(
+            f"Some times are far from the rest: {listed(strays)}. If that is a mistake, mend it "
+            "or list it under nulls."
+        )
 
 
 def _warn_of_mixed_zones(source: Source, tables: Mapping[str, str]) -> None:

@@ -12,6 +12,10 @@ from rdl_pemix.data.sql import Workspace
 from rdl_pemix.errors import InputError, check_limit, listed, require_known
 from rdl_pemix.sources.schema_file import ForeignKey, SchemaFile
 
+# The changes that an import also lists among its decisions.
+DANGLING = "dangling keys read as NULL"
+UNDATED = "rows without a time, placed last"
+
 
 class Change(NamedTuple):
     """Something converted or dropped on the way in."""

@@ -61,7 +61,7 @@ def test_the_written_schema_gives_the_same_import_again(tmp_path):
     file = sqlite_file(tmp_path / "store.db", STORE_SQL)
     first = rdl_pemix.import_database(file, tmp_path / "a")
     second = rdl_pemix.import_database(file, tmp_path / "b", schema=tmp_path / "a" / "schema.yaml")
-    assert first == second
+    assert {**first, "decisions": []} == second  # a schema file leaves nothing to decide
     assert (tmp_path / "a/schema.yaml").read_text() == (tmp_path / "b/schema.yaml").read_text()
     assert_is_the_store(tmp_path / "b")
 
@@ -182,8 +182,23 @@ def test_a_name_alone_does_not_make_a_key(run, tmp_path):
 
 
 def test_a_date_from_the_future_of_its_row_is_pointed_out(run, tmp_path):
-    with pytest.warns(DataWarning, match=r"posts\.updated is mostly later"):
+    with pytest.warns(DataWarning, match=r"mostly later than their row's time: posts\.updated"):
         run(write_files(tmp_path / "in", **FILES))
+
+
+def test_an_import_ends_with_one_list_that_says_each_decision_once(tmp_path, cli):
+    folder = write_files(tmp_path / "in", **FILES, likes="post_id,day\nb,2020-07-01\nq,\nb,\n")
+    with pytest.warns(DataWarning) as caught:
+        record = rdl_pemix.import_database(folder)
+    (warning,) = caught
+    assert all(str(warning.message).count(decision) == 1 for decision in record["decisions"])
+    (dangling,) = (decision for decision in record["decisions"] if "no parent row" in decision)
+    assert "posts.OwnerUserId (1)" in dangling and "likes.post_id (1)" in dangling
+
+    printed = cli("import", folder, "--out", tmp_path / "out")
+    words = " ".join(printed.stdout.split())
+    assert words.endswith(record["decisions"][-1]) and words.count(dangling) == 1
+    assert "warning" not in printed.stderr
 
 
 def test_big_nullable_keys_stay_exact(run, tmp_path):
