@@ -169,6 +169,7 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
     views, keys = linked_views(source)
     keys.verify()
     views = dated_views(source, views)
+    proposed_dates = schema.open_split_dates()
     cuts = settle_split_dates(source, views)
     if not cuts:
         warn(
@@ -199,12 +200,13 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
         name=schema.name, val_timestamp=val, test_timestamp=test, tables=manifests
     )
     write_yaml(folder / MANIFEST, manifest)
-    write_schema(folder / _SCHEMA_FILE, schema)
+    write_schema(folder / _SCHEMA_FILE, schema, proposed_dates)
     record = {
         "format_version": _FORMAT_VERSION,
         "name": schema.name,
         "val_timestamp": val,
         "test_timestamp": test,
+        "proposed_dates": proposed_dates,
         "schema_sha256": _digest(folder / _SCHEMA_FILE),
         "tables": tables,
         "changes": [change._asdict() for change in source.changes],

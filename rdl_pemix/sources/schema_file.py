@@ -1,6 +1,6 @@
 """The editable schema file. Whatever it leaves out is proposed from the data."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
@@ -16,6 +16,7 @@ ColumnType = Literal[
 ]
 SchemaLike: TypeAlias = str | Path | Mapping[str, Any] | None
 
+_SPLIT_DATES = ("val_timestamp", "test_timestamp")
 _CSV_LAYOUT = {"delimiter", "quote", "escape", "skip_lines"}
 _HEADER = """\
 # Edit this file, and pass it back with: rdl-pemix import SOURCE --schema FILE --out DATASET
@@ -108,6 +109,10 @@ class SchemaFile(Strict):
         """The schema of the table `name`. An empty one is added if there is none."""
         return self.tables.setdefault(name, TableSchema())
 
+    def open_split_dates(self) -> list[str]:
+        """The names of the split dates that are not set."""
+        return [field for field in _SPLIT_DATES if not getattr(self, field)]
+
 
 def read_schema(content: SchemaLike, **options: str | None) -> SchemaFile:
     """A schema file or its `content` as a dict, if any, with command-line options laid over it."""
@@ -124,9 +129,15 @@ def key_columns(primary_key: list[str], foreign_keys: list[ForeignKey]) -> set[s
     return {*primary_key, *(column for key in foreign_keys for column in key.columns)}
 
 
-def write_schema(path: Path, schema: SchemaFile) -> None:
-    """Write a completed `schema` as YAML for a user to edit."""
+def write_schema(path: Path, schema: SchemaFile, proposed_dates: Collection[str]) -> None:
+    """Write a completed `schema` as YAML for a user to edit.
+
+    The split dates named in `proposed_dates` are comments, so that the next import proposes anew.
+    """
     content = {"format_version": 1, **schema.model_dump(mode="json", exclude_defaults=True)}
+    dates = [f"# {field}: {content.pop(field)}\n" for field in proposed_dates if field in content]
+    if dates:
+        dates.insert(0, "#\n# Proposed afresh by each import. To fix a date, uncomment it.\n")
     for name, table in schema.tables.items():
         if name in schema.entities:
             del content["tables"][name]
@@ -149,7 +160,7 @@ def write_schema(path: Path, schema: SchemaFile) -> None:
             },
         }
     text = yaml.dump(content, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=200)
-    path.write_text(_HEADER + text, encoding="utf-8")
+    path.write_text("".join([_HEADER, *dates, text]), encoding="utf-8")
 
 
 class _Line(dict[str, Any]):

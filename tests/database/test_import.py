@@ -434,6 +434,21 @@ def test_a_new_import_loses_nothing_of_the_users(tmp_path):
     assert labels[["id", "status"]][:2].values.tolist() == [[0, 0], [1, 1]]
 
 
+def test_proposed_split_dates_follow_the_data_and_chosen_ones_stay(tmp_path):
+    days = [str(day.date()) for day in pd.date_range("2020-01-01", periods=200)]
+    file = tmp_path / "out" / "schema.yaml"
+
+    def split_dates(rows, schema):
+        source = write_files(tmp_path / "in", orders={"created": days[:rows]})
+        record = rdl_pemix.import_database(source, file.parent, schema=schema, overwrite=True)
+        return record["val_timestamp"], record["test_timestamp"]
+
+    assert split_dates(100, None) == (days[69], days[84])
+    assert split_dates(200, file) == (days[139], days[169])
+    file.write_text(file.read_text().replace("# val_timestamp", "val_timestamp"))
+    assert split_dates(180, file) == split_dates(180, file) == (days[139], days[152])
+
+
 def test_a_repeated_schema_entry_is_refused(tmp_path):
     (tmp_path / "s.yaml").write_text("tables:\n  t: {drop: [a]}\n  t: {time: b}\n")
     with pytest.raises(InputError, match="'t' is given 2 times"):
