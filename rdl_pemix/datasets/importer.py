@@ -165,6 +165,7 @@ def _renew_tasks(earlier: Path, draft: Path) -> None:
 def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
     schema = source.schema
     schema.name = schema.name or source.name
+    source.drops_stray_words = True
     propose_types(source)
     views, keys = linked_views(source)
     keys.verify()

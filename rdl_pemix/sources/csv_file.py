@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from collections.abc import Iterable
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -29,6 +30,11 @@ class _Layout(NamedTuple):
     above: int  # lines of the file that the copy lacks
     width: int
     delimiter: str
+
+
+class _Swallowed(NamedTuple):
+    cell: str  # that seems to hold whole rows
+    is_sure: bool
 
 
 def read_csv(source: Source, name: str, path: Path) -> SourceTable:
@@ -127,22 +133,26 @@ def _load(source: Source, name: str, path: Path, layout: _Layout) -> str:
     quotings = [(mark, mark and (options.escape or mark))]
     if mark and not options.escape:
         quotings.append((mark, "\\"))  # as MySQL writes
-    if options.quote is None and not options.escape and layout.delimiter == "\t":
-        quotings.append(("", ""))  # many programs write TSV without quoting
+    may_be_plain = options.quote is None and not options.escape
+    if may_be_plain:
+        quotings.append(("", ""))
 
     longest = min(layout.copy.stat().st_size, _LONGEST_ROW)
     errors = []
-    doubtful = None
+    swallowed = None
     for quoting in quotings:
+        # Many programs write TSV without quoting. Other files have to show it.
+        is_shown = layout.delimiter == "\t" or (swallowed and swallowed.is_sure)
+        if may_be_plain and not (quoting[0] or is_shown):
+            break
         scan = csv_scan(layout.copy, layout.width, longest, layout.delimiter, *quoting)
         try:
             raw = space.create("TABLE", f"FROM {scan}")
         except duckdb.InvalidInputException as error:
             errors.append(error)
             continue
-        cell = _swallowed_rows(source, raw, layout) if options.quote is None else None
-        if cell:
-            doubtful = doubtful or (raw, cell)
+        if options.quote is None and (found := _swallowed_rows(source, raw, layout)):
+            swallowed = found
             continue
         if quoting != quotings[0]:
             if quoting[0]:
@@ -154,30 +164,53 @@ def _load(source: Source, name: str, path: Path, layout: _Layout) -> str:
                 how = "quotes as plain text"
             source.note(name, None, f"file read with {how}", 1)
         return raw
-    if not doubtful:
+    if not swallowed:
         raise _misfit(path, layout, str(errors[0])) from errors[0]
-    raw, cell = doubtful
-    warn(
-        f"{path}: the quoted cell that begins {cell[:40]!r} seems to hold whole rows. If "
-        'its quotes are plain text, set `quote: ""` for the table in the schema file.'
+    raise InputError(
+        f"{path}: the quoted cell that begins {swallowed.cell[:40]!r} seems to hold whole rows. "
+        'Mend its quotes, or set `quote: ""` for the table in the schema file if quotes are plain '
+        "text, or `quote: '\"'` if that is one cell."
     )
-    return raw
 
 
-def _swallowed_rows(source: Source, raw: str, layout: _Layout) -> str | None:
-    """A cell between two stray quotes holds one row's delimiters for each of its line ends."""
+def _swallowed_rows(source: Source, raw: str, layout: _Layout) -> _Swallowed | None:
+    """A cell between two stray quotes holds one row's delimiters for each of its line ends.
+
+    So may prose, but its lines lack the numbers and dates that the other rows have.
+    """
     if layout.width == 1:
         return None
-    cells = f"SELECT unnest([*COLUMNS(*)]) AS v FROM {raw}"
+    space = source.space
     delimiters, ends = (
         f"(length(v) - length(replace(v, {literal(mark)}, '')))"
         for mark in (layout.delimiter, "\n")
     )
-    fits = f"{delimiters} = {ends} * {layout.width - 1}"
-    cell, every = source.space.row(
-        f"SELECT min(v) FILTER ({fits}), bool_and({fits}) FROM ({cells}) WHERE contains(v, chr(10))"
-    )
-    return cell if every or layout.delimiter == "\t" else None  # prose has commas of its own
+    every = ", ".join(f"c{place}" for place in range(layout.width))
+    broken = f"[v FOR v IN [{every}] IF contains(v, chr(10))]"
+    fitting = f"[v FOR v IN {broken} IF {delimiters} = {ends} * {layout.width - 1}]"
+    suspects = space.rows(f"FROM {raw} WHERE len({fitting}) > 0 LIMIT {_SAMPLE_LINES}")
+    if not suspects:
+        return None
+    others = space.rows(f"FROM {raw} WHERE len({broken}) = 0 LIMIT {_SAMPLE_LINES}")
+    columns = enumerate(zip(*others, strict=True))
+    numeric = [place for place, cells in columns if _data_share(cells) > 0.9]
+    for row in suspects:
+        cell = next(cell for cell in row if cell and "\n" in cell)
+        if not numeric:
+            is_prose = space.rows(f"FROM {raw} WHERE len({fitting}) < len({broken}) LIMIT 1")
+            return None if is_prose and layout.delimiter != "\t" else _Swallowed(cell, False)
+        text = layout.delimiter.join(cell or "" for cell in row)
+        lines = [line.split(layout.delimiter) for line in text.split("\n")]
+        whole = [line for line in lines if len(line) == layout.width]
+        if len(whole) > 1 and _data_share(line[i] for line in whole for i in numeric) > 0.9:
+            return _Swallowed(cell, True)
+    return None
+
+
+def _data_share(cells: Iterable[str | None]) -> float:
+    """The share of the filled `cells` that are spelt like numbers or dates."""
+    filled = [cell.strip() for cell in cells if cell]
+    return sum(bool(_DATA_CELL.fullmatch(cell)) for cell in filled) / max(len(filled), 1)
 
 
 def _misfit(path: Path, layout: _Layout, error: str) -> InputError:

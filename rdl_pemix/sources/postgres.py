@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from rdl_pemix.data.sql import csv_scan, quote
-from rdl_pemix.errors import InputError, warn
+from rdl_pemix.errors import InputError, listed
 from rdl_pemix.sources.schema_file import ForeignKey
 from rdl_pemix.sources.source import Skipped, Source, SourceTable, check_columns
 
@@ -87,7 +87,9 @@ def _read_tables(source: Source, connection: Any, inspector: Any) -> None:
         for name in by_name
         if name not in on_request and (owners[name] == name or name in source.schema.tables)
     ]
-    for name in source.wanted(tables, on_request):
+    wanted = source.wanted(tables, on_request)
+    _check_row_security(source, [name for name in wanted if by_name[name].has_row_security])
+    for name in wanted:
         oid, schema, table = by_name[name][:3]
         columns = inspector.get_columns(table, schema)
         check_columns([column["name"] for column in columns], f"Table {name!r}")
@@ -96,12 +98,6 @@ def _read_tables(source: Source, connection: Any, inspector: Any) -> None:
             members = [by_name[other].oid for other in by_name if owners[other] == name]
             rows += f" WHERE tableoid::bigint IN ({', '.join(map(str, members))})"
             source.note(name, None, "inheriting tables read as part of it", len(members) - 1)
-        if by_name[name].has_row_security:
-            source.note(name, None, "table limited by row security", 1)
-            warn(
-                f"Row security may hide rows of {name} from this role, and labels would count them "
-                "as absent. To read all rows, connect as a role with BYPASSRLS."
-            )
         copied = _copy(source, connection, name, rows, columns)
         copied.primary_key = inspector.get_pk_constraint(table, schema)["constrained_columns"]
         copied.foreign_keys = [
@@ -113,6 +109,18 @@ def _read_tables(source: Source, connection: Any, inspector: Any) -> None:
             for key in inspector.get_foreign_keys(table, schema, postgresql_ignore_search_path=True)
         ]
         source.tables[name] = copied
+
+
+def _check_row_security(source: Source, limited: list[str]) -> None:
+    """A role cannot count the rows that are hidden from it, so only the user can accept that."""
+    if refused := [name for name in limited if not source.schema.table(name).visible_rows_only]:
+        raise InputError(
+            f"Row security may hide rows of {listed(refused)} from this role, and labels would "
+            "count them as absent. Connect as a role with BYPASSRLS or, if this role's rows are "
+            "all that you want, set `visible_rows_only: true` for each in the schema file."
+        )
+    for name in limited:
+        source.note(name, None, "table limited by row security", 1)
 
 
 def _owners(source: Source, relations: dict[str, _Relation]) -> dict[str, str]:

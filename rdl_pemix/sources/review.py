@@ -25,6 +25,7 @@ _CHANGES = {
 def review(source: Source, tables: Mapping[str, str]) -> None:
     """Warn of what an owner should check. `tables` holds each table's rows with their time."""
     _warn_of_changes(source)
+    _warn_of_stray_words(source)
     _warn_of_later_dates(source, tables)
     _warn_of_late_parents(source, tables)
     _warn_of_stray_times(source, tables)
@@ -37,6 +38,19 @@ def _warn_of_changes(source: Source) -> None:
         places = [f"{c.table}.{c.column} ({c.count:,})" for c in source.changes if c.what == what]
         if places:
             warn(message.format(listed(places)))
+
+
+def _warn_of_stray_words(source: Source) -> None:
+    places = [
+        f"{name}.{column} ({', '.join(map(repr, words))})"
+        for name, table in source.tables.items()
+        for column, words in table.stray_words.items()
+    ]
+    if places:
+        warn(
+            f"Words among numbers are read as NULL: {listed(places)}. To keep them, make the "
+            "column a string without `nulls` in the schema file."
+        )
 
 
 def _dates(source: Source, name: str) -> list[str]:

@@ -17,7 +17,7 @@ ColumnType = Literal[
 SchemaLike: TypeAlias = str | Path | Mapping[str, Any] | None
 
 _SPLIT_DATES = ("val_timestamp", "test_timestamp")
-_CSV_LAYOUT = {"delimiter", "quote", "escape", "skip_lines"}
+_HOW_TO_READ = {"delimiter", "quote", "escape", "skip_lines", "visible_rows_only"}
 _HEADER = """\
 # Edit this file, and pass it back with: rdl-pemix import SOURCE --schema FILE --out DATASET
 # Anything that you delete is proposed again. To switch a key or time off, set it to null.
@@ -70,6 +70,7 @@ class TableSchema(Strict):
     quote: Literal['"', "'", ""] | None = None
     escape: Literal['"', "'", "\\"] | None = None
     skip_lines: NonNegativeInt | None = None
+    visible_rows_only: bool | None = None  # accepts what Postgres' row security lets through
     primary_key: Names = []
     foreign_keys: Annotated[list[ForeignKey], BeforeValidator(lambda v: v or [])] = []
     time: str | None = None
@@ -147,7 +148,7 @@ def write_schema(path: Path, schema: SchemaFile, proposed_dates: Collection[str]
             continue
         columns = content["tables"][name].get("columns", {})
         content["tables"][name] = {
-            **table.model_dump(include=_CSV_LAYOUT, exclude_none=True),
+            **table.model_dump(include=_HOW_TO_READ, exclude_none=True),
             "primary_key": table.primary_key,
             "foreign_keys": [
                 _Line(k.model_dump(exclude_defaults=True)) for k in table.foreign_keys

@@ -56,6 +56,7 @@ class SourceTable:
     checked_for_dates: set[str] = field(default_factory=set)  # so that none is warned of twice
     proposed: set[str] = field(default_factory=set)  # whose type the schema file left open
     proposed_markers: set[str] = field(default_factory=set)  # likewise, whose `nulls` it did
+    stray_words: dict[str, list[str]] = field(default_factory=dict)  # among those, by column
     files: list[Path] = field(default_factory=list)  # that hold its rows, in their order
     layout: TextLayout | None = None
     provenance: Provenance | None = None  # if it was filled
@@ -72,6 +73,8 @@ class Source:
     changes: list[Change] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     access: Access = OPEN
+    # Whether a stray word among numbers is NULL. An audit or a filled copy keeps it as observed.
+    drops_stray_words: bool = False
 
     def provenance(self) -> Provenance | None:
         """What any fills in its tables were made from. Call it once their times are settled."""

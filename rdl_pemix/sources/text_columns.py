@@ -20,6 +20,10 @@ _EXACT_DIGITS = 18  # with more, a digit's value decides whether a number is a B
 
 _MOSTLY = 0.5  # above this share of numbers or dates, the exceptions are worth a message
 _SOME = 0.2
+# Words among numbers stand for NULL if they are this few, and rare or among this many numbers.
+_STRAY_WORDS = 3
+_RARE = 0.02
+_MANY_NUMBERS = 50
 
 
 def propose_text_types(source: Source, name: str, columns: Mapping[str, bool]) -> None:
@@ -188,6 +192,8 @@ class _TextColumn:
 
     def _propose_number(self, share: float, decimals: _Conventions) -> None:
         spec = self.spec
+        if share > _MOSTLY and self._read_without_words(decimals):
+            return
         if not spec.unit:
             self._propose_unit()
         point, comma = (spellings.plain_number("v", mark) for mark in ".,")
@@ -221,6 +227,33 @@ class _TextColumn:
             decimals.open.append((self, differ))
             return
         self.choose_number_type()
+
+    def _read_without_words(self, decimals: _Conventions) -> bool:
+        """Read the column as numbers if only a few words, such as "unknown", are in the way.
+
+        Beside a few numbers, a common word is a class of its own, as X is among chromosomes.
+        """
+        is_open = not self.spec.type and self.spec.nulls is None and not self.is_code
+        is_word = "NOT regexp_matches(v, '[0-9]|^[+-]?(?i:inf|infinity)$')"
+        if not (self.source.drops_stray_words and is_open) or self._shaped(is_word) == [None]:
+            return False
+        space = self.source.space
+        real = _real_values(self.table.relation, [self.column], self.markers)
+        words, share, distinct = space.row(
+            f"""SELECT list(DISTINCT v ORDER BY v) FILTER ({is_word}), avg(({is_word})::INT),
+                count(DISTINCT v) FROM {real}"""
+        )
+        if not 0 < len(words or ()) <= _STRAY_WORDS or share > _MOSTLY:
+            return False
+        if share > _RARE and distinct < _MANY_NUMBERS:
+            return False
+        self.markers = [*self.markers, *words]
+        self.shapes = _Shapes(space, self.table.relation, [self.column], self.markers)
+        self.table.stray_words[self.column] = words
+        self._propose_number(1, decimals)
+        if not self.spec.type and not any(column is self for column, _ in decimals.open):
+            del self.table.stray_words[self.column]  # it stays text for another reason
+        return True
 
     def _is_plain_integers(self) -> bool:
         """Or all with .0, as pandas writes the integers of a column with NULLs."""
@@ -304,15 +337,15 @@ def _propose_markers(source: Source, name: str, texts: Mapping[str, _TextColumn]
     if not asked:
         return
     cells = stacked(source.tables[name].relation, asked)
-    markers = texts[asked[0]].markers
+    markers = [*CLEAR_MARKERS, *LIKELY_MARKERS, *source.schema.nulls]
     marked = f"(FROM {cells} WHERE list_contains([{literals(markers)}], v))"
     present = source.space.by_column(asked, "list(DISTINCT v)", marked)
     empty = []
     for column in asked:
-        if column not in present:
-            continue
         text = texts[column]
-        values = set(present[column][0])
+        values = {*present.get(column, [[]])[0], *text.table.stray_words.get(column, ())}
+        if not values:
+            continue
         text.spec.nulls = sorted(values & set(CLEAR_MARKERS) if text.is_text else values) or None
         source.tables[name].proposed_markers.add(column)
         if text.is_text and "" in values:

@@ -248,3 +248,25 @@ def test_what_is_dropped_is_counted(read):
 def test_delimited_tags_become_lists(read):
     table = {"columns": {"x": {"type": "tags", "separator": "|"}}}
     assert read(one_column(["a| b", "", '""']), table)["x"] == [["a", "b"], None, []]
+
+
+def test_stray_quotes_swallow_no_row_and_prose_stays_one_cell(read):
+    names = ["bolt", '"special', "nut", 'pipe 3"', "washer"]
+    assert read(one_column(names))["x"] == names
+    letter = "Dear Bo\nthanks, Ann"  # one comma for its line end, as two rows would have
+    assert read(one_column(["bolt", f'"{letter}"', "nut"]))["x"] == ["bolt", letter, "nut"]
+    with pytest.raises(InputError, match="whole rows"):
+        read(one_column([*names, '"bolts, long"']))
+
+
+def test_a_stray_word_among_numbers_is_null_but_a_class_is_kept(read, tmp_path):
+    weights = [n / 4 for n in range(80)]
+    content = one_column([*weights, "pending", "NA"])
+    with pytest.warns(DataWarning, match=r"t\.x \('pending'\)"):
+        assert read(content)["x"] == [*weights, None, None]
+    assert read(content, schema=tmp_path / "out/schema.yaml")["x"] == [*weights, None, None]
+    rdl_pemix.impute(tmp_path / "t.csv", tmp_path / "filled.csv")
+    assert "80,pending" in (tmp_path / "filled.csv").read_text()
+
+    floors = ["1", "2", "3", "ground"] * 30
+    assert read(one_column(floors))["x"] == floors

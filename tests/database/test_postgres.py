@@ -139,10 +139,15 @@ def test_what_a_role_may_not_see_is_named(server, tmp_path):
     """
     owner = database(server, "guarded", script)
     url = owner.replace(f"ann:{PASSWORD}", "bo:other")
-    with pytest.raises(rdl_pemix.InputError, match=r"may not read 'wages'.*ignore"):
+    accepted = {"orders": {"visible_rows_only": True}}
+    with pytest.raises(rdl_pemix.InputError, match=r"Row security .* orders .*visible_rows_only"):
         imported(url, tmp_path)
-    assert imported(url, tmp_path, {"wages": {"ignore": True}}).told("Row security", "orders")
-    assert not imported(owner, tmp_path).told("Row security")
+    with pytest.raises(rdl_pemix.InputError, match=r"may not read 'wages'.*ignore"):
+        imported(url, tmp_path, accepted)
+    imported(url, tmp_path, accepted | {"wages": {"ignore": True}})
+    again = imported(url, tmp_path, schema=tmp_path / "out/schema.yaml")
+    assert again.tables["orders"]["n"] == [1, 2]
+    assert imported(owner, tmp_path).tables["orders"]["n"] == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize(

@@ -81,20 +81,21 @@ def test_quoting_and_long_cells(tmp_path):
         mysql='a,b\n"a \\"big\\" box",\\N\n',
         windows='a,b\n"C:\\new\\",x\n',
         long=f'a,b\n"{long}",x\n',
-        merged='a,b\n"open,x\npipe 12",y\n',
     )
     (folder / "stray.tsv").write_text('a\tb\n"open\tx\nplain\ty\npipe 12"\tz\n')
     (folder / "quoted.tsv").write_text('a\tb\n"two\nlines"\tx\n')
 
     first = imported(folder, tmp_path)
-    assert {name: table["a"] for name, table in first.tables.items() if name != "merged"} == {
+    assert {name: table["a"] for name, table in first.tables.items()} == {
         "mysql": ['a "big" box'],
         "windows": ["C:\\new\\"],
         "long": [long],
         "stray": ['"open', "plain", 'pipe 12"'],
         "quoted": ["two\nlines"],
     }
-    assert first.told("merged.csv", "whole rows")
+    write_files(folder, merged='a,b\n"open,x\npipe 12",y\n')
+    with pytest.raises(InputError, match=r"merged\.csv.*whole rows"):
+        imported(folder, tmp_path)
     mended = imported(folder / "merged.csv", tmp_path, {"merged": {"quote": ""}})
     assert mended.tables["merged"]["a"] == ['"open', 'pipe 12"']
 
