@@ -7,7 +7,7 @@ from rdl_pemix.data import sql
 from rdl_pemix.data.names import name_parts, squash, stems
 from rdl_pemix.data.sql import Workspace, quote
 from rdl_pemix.errors import InputError, listed, require_known, warn
-from rdl_pemix.sources.links import KEY_WORDS, Links, Samples, as_text
+from rdl_pemix.sources.links import KEY_WORDS, Links, Samples, as_text, names_table
 from rdl_pemix.sources.schema_file import ColumnSchema, ForeignKey, TableSchema
 from rdl_pemix.sources.source import Source, SourceTable
 
@@ -37,6 +37,9 @@ class Keys:
                 declared = self.source.tables[name].primary_key
                 schema.primary_key = declared or self._guess_key(name, samples)
             self._require_columns(name, schema.primary_key, "primary_key")
+        for name in open_keys:
+            schema = self.schemas[name]
+            schema.primary_key = schema.primary_key or self._key_used_elsewhere(name, samples)
         for name in guessed:
             self.schemas[name].foreign_keys = self._declared(name)
         if guessed:
@@ -79,10 +82,13 @@ class Keys:
 
     def _guess_key(self, name: str, samples: Samples) -> list[str]:
         titles = [stem + word for word in (*KEY_WORDS, *_SURE_KEYS) for stem in ("", *stems(name))]
+        reversed_titles = [f"id{stem}" for stem in stems(name)]
+        titles += reversed_titles
         named = [c for title in titles for c in self.columns[name] if squash(c) == title]
         first = self.columns[name][0]
         for column in dict.fromkeys([*named, first]):
             surely = squash(column).endswith(_SURE_KEYS) and column in named
+            surely = surely or squash(column) in reversed_titles
             if not (surely or column == first):
                 continue
             last = "".join(name_parts(column)[-1:])
@@ -94,6 +100,22 @@ class Keys:
                 return [column]
             if surely:
                 warn(f"{name}.{column} is not taken as the primary key, since it {flaw}.")
+        return []
+
+    def _key_used_elsewhere(self, name: str, samples: Samples) -> list[str]:
+        """A unique id, wherever it stands, that other tables repeat and none has as its key."""
+        taken = {squash(key) for schema in self.schemas.values() for key in schema.primary_key}
+        for column in self.columns[name]:
+            parts = name_parts(column)
+            is_id = len(parts) > 1 and (parts[0] == "id" or parts[-1] in KEY_WORDS)
+            if not is_id or squash(column) in taken or self._flaw(name, [column]):
+                continue
+            if any(names_table(column, other) for other in self.schemas if other != name):
+                continue
+            others = (other for other in self.schemas if column in self.columns[other])
+            repeats = any(self._flaw(other, [column], allow_null=True) for other in others)
+            if repeats and self._is_shared(name, column, samples):
+                return [column]
         return []
 
     def _is_shared(self, name: str, column: str, samples: Samples) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from rdl_pemix.data import sql
 from rdl_pemix.data.names import name_parts, names_a_code, squash, stems, words
 from rdl_pemix.data.sql import Workspace, alike, literal, literals, quote, stacked
-from rdl_pemix.errors import listed, warn
+from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.sources.schema_file import ForeignKey, key_columns
 from rdl_pemix.sources.source import Source
 
@@ -18,6 +18,7 @@ _SELF_WORDS = ("parent", "manager", "supervisor", "referrer")
 _SELF_NAMES = ("reportsto", "boss", "manager", "supervisor", "parent")
 _MIN_FOUND = 0.5  # of a proposed foreign key's values
 _TOKEN_LENGTH = 16  # values this long, such as UUIDs, do not coincide by chance
+_CHANCE = 0.001
 
 # How strongly a name points at a table; a longer match is higher.
 _BARE_NAME = 1
@@ -28,6 +29,15 @@ def as_text(value: str, kind: str) -> str:
     """SQL for a key's value as text, in which 7.0 and 7 agree."""
     text = f"{value}::VARCHAR"
     return rf"regexp_replace({text}, '\.0$', '')" if sql.is_float(kind) else text
+
+
+def names_table(column: str, table: str) -> bool:
+    """Whether a column is named after a table.
+
+    >>> names_table("userId", "users"), names_table("id_user", "users"), names_table("id", "users")
+    (True, True, False)
+    """
+    return squash(column).startswith(tuple(stems(table))) or _subject(column) in stems(table)
 
 
 class Overlap(NamedTuple):
@@ -97,6 +107,7 @@ class Samples:
 class _Match(NamedTuple):
     found: float  # the share of the column's values that are in the parent
     spread: float  # how many parents they name, of as many as they could
+    named: int  # how many parents they name
 
 
 class Links:
@@ -178,8 +189,7 @@ class Links:
             elif rank == _BARE_NAME and self._is_amount(name, column, parent, matches[parent]):
                 complaint = complaint or f"{parent}, but its few values may be amounts or grades"
             else:
-                self._warn_of_rivals(name, column, parent, tied)
-                return parent
+                return self._among_rivals(name, column, parent, tied, matches[parent])
         if complaint:
             self.doubted.add((name, column))
             warn(
@@ -195,10 +205,21 @@ class Links:
 
     def _standing(self, name: str) -> tuple[bool, int, int, str]:
         """Of tables that share a key, the greatest is its home, and the others extend it."""
-        is_named = squash(self.keys[name]).startswith(tuple(stems(name)))
-        return is_named, self.rows[name], len(self.types[name]), name
+        return names_table(self.keys[name], name), self.rows[name], len(self.types[name]), name
 
-    def _warn_of_rivals(self, name: str, column: str, parent: str, tied: list[str]) -> None:
+    def _are_kinds(self, column: str, *tables: str) -> bool:
+        """Whether the tables hold different kinds of what a column names, each with ids of its
+        own, as bank_accounts and web_accounts do for account_id."""
+        subject = _subject(column)
+        return bool(subject) and all(
+            not names_table(column, table) and any(s.endswith(subject) for s in stems(table))
+            for table in tables
+        )
+
+    def _among_rivals(
+        self, name: str, column: str, parent: str, tied: list[str], match: _Match
+    ) -> str:
+        """The greatest table, `parent`, unless the values keep to the ids of a smaller one."""
         rivals = [
             other
             for other in tied
@@ -206,11 +227,23 @@ class Links:
             and _schema_of(other) == _schema_of(parent)
             and self._standing(other)[0] == self._standing(parent)[0]
         ]
-        if rivals and self.keys.get(name) != column:
-            warn(
-                f"{name}.{column} is linked to {parent}, but fits {listed(rivals)} as well. If "
-                "that is the wrong parent, change it under foreign_keys in the schema file."
+        if not rivals or self.keys.get(name) == column:
+            return parent
+        smallest, *larger = sorted([parent, *rivals], key=self.rows.__getitem__)
+        chance = (self.rows[smallest] / max(self.rows[larger[0]], 1)) ** match.named
+        if chance < _CHANCE:
+            parent = smallest
+        elif self._are_kinds(column, parent, *rivals):
+            raise InputError(
+                f"{name}.{column} fits {listed(sorted([parent, *rivals]))} equally, by name and "
+                f"by value. Name its parent under the foreign_keys of {name} in the schema file."
             )
+        others = [other for other in (smallest, *larger) if other != parent]
+        warn(
+            f"{name}.{column} is linked to {parent}, but fits {listed(others)} as well. If that "
+            "is the wrong parent, change it under foreign_keys in the schema file."
+        )
+        return parent
 
     def _match(self, name: str, column: str, parent: str) -> _Match:
         key = self.keys[parent]
@@ -222,8 +255,9 @@ class Links:
                 WHERE c.{quote(column)} IS NOT NULL"""
         )
         if not values:
-            return _Match(1, 1)
-        return _Match(matched / values, distinct / max(1, min(values, self.rows[parent])))
+            return _Match(1, 1, 0)
+        spread = distinct / max(1, min(values, self.rows[parent]))
+        return _Match(matched / values, spread, distinct)
 
     def _rank(self, name: str, column: str, parent: str) -> int:
         """How strongly a column's name points at a table; 0 for not at all."""
@@ -235,12 +269,14 @@ class Links:
             return 0
         endings = {"".join(parts[i:]) for i in range(1 if is_own_key else len(parts))}
         titles = {stem + word for stem in stems(parent) for word in ("id", target)}
+        titles |= {f"id{stem}" for stem in stems(parent)}
         if len(parts) == 1 and not is_own_key:  # REFERRINGPROVIDERID
             endings |= {title for title in titles if len(title) > 6 and whole.endswith(title)}
         if named := endings & titles:  # owner_user_id; the longest match is the closest
             return _KEYS_NAME + max(map(len, named))
         if is_own_key:
             extends = whole == target and self._standing(parent) > self._standing(name)
+            extends = extends and not self._are_kinds(column, name, parent)
             return _KEYS_NAME if extends and target not in (*KEY_WORDS, "rowid", "pk") else 0
         # TPC-H's style gives each table a prefix: o_custkey refers to c_custkey.
         first, *rest = words(self.keys[parent]) or [""]
@@ -254,7 +290,8 @@ class Links:
         # customers.orders counts orders, and names none.
         is_count = whole == plural and singulars and not plural.endswith(("ss", "us", "ies"))
         is_bare = whole in (*singulars, plural) and not is_count
-        return _BARE_NAME if (parent == name and to_self) or is_bare else 0
+        # ratings.rating is what the row records, and names no other rating.
+        return _BARE_NAME if (to_self if parent == name else is_bare) else 0
 
     def _by_values(self, names: list[str]) -> dict[tuple[str, str], list[str]]:
         """Link the columns whose values can only be keys. Returns others' possible parents."""
@@ -310,6 +347,11 @@ class Links:
         reach = overlap.high - overlap.low >= 0.9 * (high - low)
         many = overlap.found >= max(8, min(self.rows[parent] / 4, 100))
         return reach and many and overlap.found == overlap.sampled
+
+
+def _subject(column: str) -> str:
+    """What a key's name says that it identifies: "account" for account_id and for id_account."""
+    return "".join(part for part in name_parts(column) if part not in KEY_WORDS)
 
 
 def _schema_of(table: str) -> str:

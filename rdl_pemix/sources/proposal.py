@@ -6,14 +6,20 @@ from pathlib import Path
 import pandas as pd
 import pyarrow as pa
 
-from rdl_pemix.data.names import is_code_name, name_parts, names_a_code
+from rdl_pemix.data.names import (
+    is_code_name,
+    name_parts,
+    names_a_code,
+    names_a_key,
+    names_a_serial,
+)
 from rdl_pemix.data.sql import quote, workspace
 from rdl_pemix.errors import InputError, listed
 from rdl_pemix.sources.column_types import check_conversions, propose_column_types, typed_view
 from rdl_pemix.sources.keys import Keys, entity_views
-from rdl_pemix.sources.links import Samples
+from rdl_pemix.sources.links import Samples, as_text
 from rdl_pemix.sources.readers import open_source
-from rdl_pemix.sources.schema_file import SchemaFile, key_columns
+from rdl_pemix.sources.schema_file import ColumnType, SchemaFile, key_columns
 from rdl_pemix.sources.source import Source
 
 _MAX_CATEGORIES = 1000
@@ -22,29 +28,14 @@ _LONG_CODE = 6  # digits, past which two columns seldom share values by chance
 _SAVED_INDEX = re.compile(r"Unnamed: 0(\.\d+)*")  # pandas' row numbers, saved and read again
 
 
-def propose_categories(source: Source, views: dict[str, str], samples: Samples) -> None:
-    """Retype such columns as categories, in the schema and in `views`.
+def propose_codes(source: Source, views: dict[str, str], samples: Samples) -> None:
+    """Retype the numbers that measure nothing, in the schema and in `views`.
 
-    They are those named like REASONCODE, and those that hold the values of a column of codes.
+    They are those named like REASONCODE or basket_id, and those that hold the values of a column
+    of codes. With few values they are categories, and otherwise text.
     """
-    schemas = {name: source.schema.table(name) for name in views}
-    referred = {
-        (key.parent, column)
-        for schema in schemas.values()
-        for key in schema.foreign_keys
-        for column in key.parent_columns
-    }
-    integers = [
-        (name, column)
-        for name, schema in schemas.items()
-        for column, spec in schema.columns.items()
-        if spec.type == "integer"
-        and column in source.tables[name].proposed
-        and column not in {*schema.drop, *key_columns(schema.primary_key, schema.foreign_keys)}
-        and (name, column) not in referred
-        and not is_code_name(column)  # training knows these
-    ]
-    if not integers:
+    numbers = _plain_numbers(source)
+    if not numbers:
         return
     shared = {
         (overlap.table, overlap.column)
@@ -54,21 +45,63 @@ def propose_categories(source: Source, views: dict[str, str], samples: Samples) 
         for overlap in samples.found_in(name, column)
         if overlap.length >= _LONG_CODE and overlap.found >= 0.5 * overlap.sampled
     }
-    for name, column in integers:
-        if not (names_a_code(column) or (name, column) in shared):
-            continue
-        cell = quote(column)
-        view = views[name]
-        if source.space.value(f"SELECT count(DISTINCT {cell}) FROM {view}") > _MAX_CATEGORIES:
-            continue
-        schemas[name].columns[column].type = "category"
-        query = f"SELECT * REPLACE ({cell}::VARCHAR AS {cell}) FROM {view}"
-        views[name] = source.space.create("VIEW", query)
-        source.changes = [
-            change
-            for change in source.changes
-            if change[:2] != (name, column) or not change.what.endswith("converted to integer")
-        ]
+    for name, column in numbers:
+        if kind := _type_of_code(source, name, column, views[name], (name, column) in shared):
+            source.schema.table(name).columns[column].type = kind
+            text = as_text(quote(column), source.space.types(views[name])[column])
+            query = f"SELECT * REPLACE ({text} AS {quote(column)}) FROM {views[name]}"
+            views[name] = source.space.create("VIEW", query)
+            _forget_conversion(source, name, column)
+
+
+def _plain_numbers(source: Source) -> list[tuple[str, str]]:
+    """Each table and column that is proposed as a number, and is part of no key."""
+    schemas = {name: source.schema.table(name) for name in source.tables}
+    referred = {
+        (key.parent, column)
+        for schema in schemas.values()
+        for key in schema.foreign_keys
+        for column in key.parent_columns
+    }
+    return [
+        (name, column)
+        for name, schema in schemas.items()
+        for column, spec in schema.columns.items()
+        if spec.type in ("integer", "number")
+        and column in source.tables[name].proposed
+        and column not in {*schema.drop, *key_columns(schema.primary_key, schema.foreign_keys)}
+        and (name, column) not in referred
+    ]
+
+
+def _type_of_code(
+    source: Source, name: str, column: str, view: str, is_shared: bool
+) -> ColumnType | None:
+    """The type of a column of numbers that are codes, and None for quantities."""
+    is_code = names_a_code(column) or is_shared
+    is_id = names_a_key(column) or name_parts(column)[:1] == ["id"]
+    is_identifier = is_code or is_id or is_code_name(column)
+    if not (is_identifier or names_a_serial(column)):
+        return None
+    cell = f"c.{quote(column)}"
+    distinct, whole, lowest = source.space.row(
+        f"""SELECT count(DISTINCT {cell}), bool_and({cell} % 1 = 0 AND abs({cell}::DOUBLE) < 1e19),
+            min({cell}) FROM {view} c"""
+    )
+    if distinct > _MAX_CATEGORIES:
+        # A count that is named like view_num has small values too.
+        return "string" if whole and (is_identifier or lowest >= _MAX_CATEGORIES) else None
+    is_integer = source.schema.table(name).columns[column].type == "integer"
+    is_known = is_code_name(column)  # to training
+    return "category" if is_code and is_integer and not is_known else None
+
+
+def _forget_conversion(source: Source, name: str, column: str) -> None:
+    source.changes = [
+        change
+        for change in source.changes
+        if change[:2] != (name, column) or "values converted to" not in change.what
+    ]
 
 
 def propose_types(source: Source, keep_all: bool = False) -> None:
@@ -102,7 +135,7 @@ def linked_views(source: Source) -> tuple[dict[str, str], Keys]:
     samples = Samples(source.space, views)
     keys = Keys(source, views)
     keys.propose(samples)
-    propose_categories(source, views, samples)
+    propose_codes(source, views, samples)
     return views, keys
 
 

@@ -205,6 +205,38 @@ def test_what_is_no_key_stays_a_feature(run):
     assert result.told("films.rating is named like a key")
 
 
+def test_a_key_is_found_wherever_it_stands_and_a_score_is_none(run):
+    result = run(
+        {
+            "exams": {"room": list("AB") * 5, "id_exam": range(10)},
+            "roll": {"town": list("AB") * 5, "pupil_no": range(50, 60)},
+            "grades": {
+                "id": range(40),
+                "id_exam": list(range(10)) * 4,
+                "pupil_no": list(range(50, 60)) * 4,
+                "grade": [1, 2, 3, 4] * 10,
+            },
+        }
+    )
+    assert result.links("grades") == {"id_exam": "exams", "pupil_no": "roll"}
+
+
+def test_of_two_parents_the_values_choose_one_or_the_user_must(run):
+    cards = {"gift_cards": {"card_id": range(30)}, "debit_cards": {"card_id": range(90)}}
+    result = run({**cards, "swipes": {"card_id": list(range(30)) * 2}})
+    assert result.links("swipes") == {"card_id": "gift_cards"} and not result.links("gift_cards")
+    with pytest.raises(InputError, match=r"swipes\.card_id fits debit_cards, gift_cards equally"):
+        run({**cards, "swipes": {"card_id": [1, 2, 2]}})
+
+
+def test_an_identifier_with_many_values_is_no_quantity(run):
+    serials = range(700_000, 701_500)
+    columns = {"session_id": serials, "ticket_number": serials, "view_num": range(1500)}
+    found = run({"t": {"id": range(1500), "cents": serials, **columns}}).tables["t"]
+    assert found["session_id"] == found["ticket_number"] == list(map(str, serials))
+    assert found["cents"] == list(serials) and found["view_num"] == list(range(1500))
+
+
 def test_chinook_as_its_owner_would_have_it(real_data, tmp_path):
     result = imported(real_data / "sources/chinook/Chinook_Sqlite.sqlite", tmp_path)
     dated = {name: time for name, time in times_of(result).items() if time}
