@@ -5,7 +5,7 @@ import json
 import keyword
 import re
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -33,7 +33,7 @@ from rdl_pemix.sources.proposal import linked_views, propose_types
 from rdl_pemix.sources.readers import open_source
 from rdl_pemix.sources.review import review
 from rdl_pemix.sources.schema_file import SchemaLike, read_schema, write_schema
-from rdl_pemix.sources.source import DANGLING, UNDATED, Source, check_distinct
+from rdl_pemix.sources.source import DANGLING, UNDATED, Source, check_distinct, unused_name
 from rdl_pemix.tasks.label_files import refresh_labels
 
 _SCHEMA_FILE = "schema.yaml"
@@ -255,7 +255,7 @@ class Writer:
         for i, key in enumerate(schema.foreign_keys):
             column = key.columns[0]
             if len(key.columns) > 1 or column in (*manifest.fkeys, schema.time):
-                column = _unused(f"{key.parent}_key", columns)
+                column = unused_name(f"{key.parent}_key", columns)
             parent = self.numbered[key.parent]
             condition = join_condition(self.space, relation, parent, key)
             self._count_links(name, key.columns, condition, parent)
@@ -274,7 +274,7 @@ class Writer:
         if schema.primary_key or referred:
             manifest.pkey = next(iter(schema.primary_key), "")
             if len(schema.primary_key) != 1 or manifest.pkey in (*manifest.fkeys, schema.time):
-                manifest.pkey = _unused(f"{self.file_names[name]}_row", columns)
+                manifest.pkey = unused_name(f"{self.file_names[name]}_row", columns)
             columns.pop(manifest.pkey, None)
             columns = {manifest.pkey: f"c.{_ROW}", **columns}
         if schema.is_dated:
@@ -308,7 +308,7 @@ class Writer:
         column = re.sub(r"\W|^(?=\d)", "_", origin.time)
         if keyword.iskeyword(column):
             column += "_"
-        column = _unused(column, [other for other in columns if other != schema.time])
+        column = unused_name(column, [other for other in columns if other != schema.time])
         if schema.time and column != schema.time:
             self.source.note(name, schema.time, f"column renamed to {column}", 1)
 
@@ -328,9 +328,3 @@ class Writer:
         value = f"c.{TIME}" if extreme else f"c.{TIME}::TIMESTAMP_NS"
         renamed = {column if old == schema.time else old: sql for old, sql in columns.items()}
         return column, renamed | {column: value}
-
-
-def _unused(name: str, taken: Collection[str]) -> str:
-    while name.lower() in map(str.lower, taken):
-        name += "_"
-    return name

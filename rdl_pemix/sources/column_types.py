@@ -10,6 +10,7 @@ from rdl_pemix.data.names import names_a_code
 from rdl_pemix.data.sql import alike, literal, literals, quote, stacked
 from rdl_pemix.errors import InputError, check_limit, require_known, warn
 from rdl_pemix.sources import spellings
+from rdl_pemix.sources.date_orders import DateOrders
 from rdl_pemix.sources.schema_file import ColumnSchema, ColumnType, key_columns
 from rdl_pemix.sources.source import Source
 from rdl_pemix.sources.text_columns import propose_text_types
@@ -31,8 +32,15 @@ _HINTS = {
 }
 
 
-def propose_column_types(source: Source, name: str) -> None:
-    """Give every column of the table `name` an entry in the schema, with a type if it has one."""
+def propose_column_types(source: Source, *names: str) -> None:
+    """Give every column of the tables `names` an entry in the schema, with a type if it has one."""
+    orders = DateOrders()
+    for name in names:
+        _propose_table(source, name, orders)
+    orders.settle(source)
+
+
+def _propose_table(source: Source, name: str, orders: DateOrders) -> None:
     table = source.tables[name]
     schema = source.schema.table(name)
     types = source.space.types(table.relation)
@@ -56,7 +64,7 @@ def propose_column_types(source: Source, name: str) -> None:
             spec.type = spec.type or _native_type(stored)
         elif column not in schema.drop:
             texts[column] = is_code
-    propose_text_types(source, name, texts)
+    propose_text_types(source, name, texts, orders)
 
 
 def typed_view(source: Source, name: str) -> str:

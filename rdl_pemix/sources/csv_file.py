@@ -15,7 +15,15 @@ import pyarrow as pa
 from rdl_pemix.data.sql import csv_scan, literal, quote, stacked
 from rdl_pemix.errors import InputError, warn
 from rdl_pemix.sources.schema_file import TableSchema
-from rdl_pemix.sources.source import Source, SourceTable, TextLayout, check_columns
+from rdl_pemix.sources.source import (
+    DATE_INDEX,
+    Source,
+    SourceTable,
+    TextLayout,
+    check_columns,
+    unused_name,
+)
+from rdl_pemix.sources.spellings import DATE_LIKE, ROUGH_DATE
 
 _DELIMITERS = ",;\t|"
 _SAMPLE_LINES = 200
@@ -254,6 +262,8 @@ def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) ->
     padded = space.by_column(cells, f"count(*) FILTER ({untidy})", stacked(raw, cells))
     selected = []
     for i, title in enumerate(header):
+        if not title and i == 0 and _holds_dates(source, raw, trimmed[i]):
+            title = unused_name(DATE_INDEX, header)
         if not title:
             values = space.value(f"SELECT count_if({trimmed[i]} <> '') FROM {raw}")
             if values and i > 0:  # pandas and R write their row numbers first, without a name
@@ -274,6 +284,12 @@ def _tidy(source: Source, name: str, path: Path, raw: str, header: list[str]) ->
         source.note(name, title, "values trimmed of spaces", count)
         selected.append(f"{trimmed[i] if count else cells[i]} AS {quote(title)}")
     return space.create("VIEW", f"SELECT {', '.join(selected)} FROM {raw}")
+
+
+def _holds_dates(source: Source, raw: str, cell: str) -> bool:
+    first = source.space.rows(f"SELECT {cell} FROM {raw} WHERE {cell} <> '' LIMIT {_SAMPLE_LINES}")
+    dates = [text for (text,) in first if re.fullmatch(f"{DATE_LIKE}|{ROUGH_DATE}", text)]
+    return 2 * len(dates) > len(first)
 
 
 def _refuse_totals_row(source: Source, path: Path, raw: str, cells: list[str]) -> None:

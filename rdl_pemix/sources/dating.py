@@ -3,27 +3,19 @@
 from collections.abc import Iterable, Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from rdl_pemix.data.names import BIRTHS, name_parts, names_a_code, squash, stems
-from rdl_pemix.data.sql import alike, quote
+from rdl_pemix.data.names import BIRTHS, name_parts, squash, stems
+from rdl_pemix.data.sql import quote
 from rdl_pemix.data.times import DAY, format_moment, parse_moment
 from rdl_pemix.errors import InputError, listed, require_known, warn
 from rdl_pemix.sources.column_types import is_real_date, placeholder_dates
 from rdl_pemix.sources.keys import join_condition
-from rdl_pemix.sources.schema_file import ForeignKey, TableSchema, key_columns
+from rdl_pemix.sources.number_dates import warn_of_unread_dates
+from rdl_pemix.sources.schema_file import ForeignKey, TableSchema
 from rdl_pemix.sources.source import Source
-from rdl_pemix.sources.spellings import matches, numeric_date_formats
 
 TIME = quote("__time__")
 FILE_ORDER = quote("__order__")
 SPLIT_QUANTILES = (0.7, 0.85)
-
-_DATE_WORDS = {"date", "datetime", "timestamp", "ts", "created", "joined", "signup", "registered"}
-_TIME_WORDS = _DATE_WORDS | {
-    *("time", "day", "week", "month", "year"),
-    *("at", "on", "creation", "placed"),
-}
-_CLOCK = r"[+-]?\d+:[\d:.]+( ?[AP]M)?|[+-]\d.*"  # times of day, and durations
-_RECENT_SECONDS = (946_684_800, 2_051_222_400)  # 2000 to 2035
 
 _BEGINNINGS = {"created", "creation", "placed", "joined", "signup", "registered", "timestamp"}
 _EDITS = {"updated", "update", "modified", "last"}
@@ -41,8 +33,7 @@ def dated_views(source: Source, views: Mapping[str, str]) -> dict[str, str]:
     _propose_times(source, views, undecided)
     for name in undecided:
         views[name] = _without_placeholders(source, name, views[name])
-    for name in views:
-        _warn_of_unread_dates(source, name, views[name])
+    warn_of_unread_dates(source, views)
     heirs = [f"{name} ({schemas[name].time_from})" for name in undecided if schemas[name].time_from]
     if heirs:
         warn(
@@ -317,61 +308,3 @@ def _has_time(source: Source, name: str) -> bool:
 
 def _time(source: Source, name: str) -> str:
     return quote(source.schema.table(name).time or "")
-
-
-def _warn_of_unread_dates(source: Source, name: str, view: str) -> None:
-    """Name each column of the table `name` that is declared, named or valued like a date."""
-    table = source.tables[name]
-    schema = source.schema.table(name)
-    keys = key_columns(schema.primary_key, schema.foreign_keys)
-    types = source.space.types(view)
-    formats = dict[str, str | None]()
-    unchecked = [c for c in types if c in table.proposed and c not in table.checked_for_dates]
-    table.checked_for_dates.update(unchecked)
-    suspects = [column for column in unchecked if not BIRTHS.intersection(name_parts(column))]
-    for columns in alike(suspects, types.get):
-        if types[columns[0]] in ("BIGINT", "DOUBLE", "VARCHAR"):
-            formats |= numeric_date_formats(source.space, view, columns)
-    for column in suspects:
-        if column not in formats:
-            continue
-        parts = name_parts(column)
-        format = formats[column]
-        is_named = bool(_TIME_WORDS.intersection(parts[-1:]) or _DATE_WORDS.intersection(parts))
-        if column in table.dates:
-            sign = "is declared as a date"
-        elif is_named and (format or _may_be_time(source, name, view, column)):
-            sign = "is named like a time"
-        elif format and column not in keys and _are_dates(source, view, column, format):
-            sign = "holds numbers that look like dates"
-        else:
-            continue
-        how = f"`format: {format!r}`" if format else "a format such as '%Y%m%d' or unix_s"
-        shortcut = f" `import --time {name}.{column}` does both." if format else ""
-        warn(
-            f"{name}.{column} {sign}, but is not read as one, so a model can see it too early. If "
-            f"it is a date, give it `type: timestamp` and {how} in the schema file, and make it "
-            f"the `time` if it dates the row.{shortcut}"
-        )
-
-
-def _may_be_time(source: Source, name: str, view: str, column: str) -> bool:
-    """By name alone. Beside a real time, a `year` or `lap_time` is ordinary."""
-    last = name_parts(column)[-1]
-    is_dated = bool(source.schema.table(name).time)
-    if last not in ({"date", "datetime", "timestamp"} if is_dated else _TIME_WORDS):
-        return False
-    text = f"c.{quote(column)}::VARCHAR"
-    query = f"SELECT avg((regexp_matches({text}, '[0-9]') AND NOT {matches(text, _CLOCK)})::INT)"
-    return bool(source.space.value(f"{query} FROM {view} c") > 0.5)
-
-
-def _are_dates(source: Source, view: str, column: str, format: str) -> bool:
-    """By values alone, which must be several, and calendar days or recent Unix times."""
-    number = f"nullif(TRY_CAST(c.{quote(column)} AS DOUBLE), 0)"
-    distinct, low, high = source.space.row(
-        f"SELECT count(DISTINCT {number}), min({number}), max({number}) FROM {view} c"
-    )
-    first, last = _RECENT_SECONDS
-    recent = any(first * unit <= low and high <= last * unit for unit in (1, 1e3, 1e6, 1e9))
-    return distinct >= 5 and not names_a_code(column) and (recent or format.startswith("%"))

@@ -9,10 +9,18 @@ import pyarrow.parquet as pq
 
 from rdl_pemix.data.provenance import DRAWS, IMPUTATION_RECORD, UNCERTAINTY, record_folder
 from rdl_pemix.data.sql import Workspace, parquet_parts_scan, parquet_scan, quote
-from rdl_pemix.data.times import PER_SECOND, is_text
+from rdl_pemix.data.times import PER_SECOND, is_moment, is_text
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.sources.csv_file import read_csv
-from rdl_pemix.sources.source import Skipped, Source, SourceTable, check_columns, check_distinct
+from rdl_pemix.sources.source import (
+    DATE_INDEX,
+    Skipped,
+    Source,
+    SourceTable,
+    check_columns,
+    check_distinct,
+    unused_name,
+)
 
 _PLAIN = (".csv", ".tsv", ".parquet")
 _SURE_TABLE = re.compile(r"(.+)\.((csv|tsv)(\.(gz|bz2|zst))?|parquet)", re.IGNORECASE)
@@ -78,7 +86,9 @@ def read_parquet_table(source: Source, name: str, path: Path) -> SourceTable:
     selected = []
     for title, field in fields.items():
         cell = quote(title)
-        if title.startswith("__index_level_"):
+        if title.startswith("__index_level_") and is_moment(field.type):
+            title = unused_name(DATE_INDEX, fields)
+        elif title.startswith("__index_level_"):
             if not is_text(field.type):
                 rows = sum(pq.read_metadata(file).num_rows for file in files)
                 source.note(name, title, "pandas row labels dropped", rows)

@@ -18,6 +18,7 @@ from rdl_pemix.errors import InputError, listed
 from rdl_pemix.sources.column_types import check_conversions, propose_column_types, typed_view
 from rdl_pemix.sources.keys import Keys, entity_views
 from rdl_pemix.sources.links import Samples, as_text
+from rdl_pemix.sources.number_dates import read_named_dates, read_unnamed_dates
 from rdl_pemix.sources.readers import open_source
 from rdl_pemix.sources.schema_file import ColumnType, SchemaFile, key_columns
 from rdl_pemix.sources.source import Source
@@ -51,26 +52,27 @@ def propose_codes(source: Source, views: dict[str, str], samples: Samples) -> No
             text = as_text(quote(column), source.space.types(views[name])[column])
             query = f"SELECT * REPLACE ({text} AS {quote(column)}) FROM {views[name]}"
             views[name] = source.space.create("VIEW", query)
-            _forget_conversion(source, name, column)
+            source.forget_conversion(name, column)
 
 
 def _plain_numbers(source: Source) -> list[tuple[str, str]]:
     """Each table and column that is proposed as a number, and is part of no key."""
     schemas = {name: source.schema.table(name) for name in source.tables}
-    referred = {
-        (key.parent, column)
-        for schema in schemas.values()
-        for key in schema.foreign_keys
-        for column in key.parent_columns
-    }
+    keys = set[tuple[str, str]]()
+    for name, schema in schemas.items():
+        # What the source declares counts until the schema has keys of its own.
+        primary = (schema if schema.gives("primary_key") else source.tables[name]).primary_key
+        foreign = (schema if schema.gives("foreign_keys") else source.tables[name]).foreign_keys
+        keys.update((name, column) for column in key_columns(primary, foreign))
+        keys.update((key.parent, column) for key in foreign for column in key.parent_columns)
     return [
         (name, column)
         for name, schema in schemas.items()
         for column, spec in schema.columns.items()
         if spec.type in ("integer", "number")
         and column in source.tables[name].proposed
-        and column not in {*schema.drop, *key_columns(schema.primary_key, schema.foreign_keys)}
-        and (name, column) not in referred
+        and column not in schema.drop
+        and (name, column) not in keys
     ]
 
 
@@ -96,25 +98,17 @@ def _type_of_code(
     return "category" if is_code and is_integer and not is_known else None
 
 
-def _forget_conversion(source: Source, name: str, column: str) -> None:
-    source.changes = [
-        change
-        for change in source.changes
-        if change[:2] != (name, column) or "values converted to" not in change.what
-    ]
-
-
 def propose_types(source: Source, keep_all: bool = False) -> None:
     """Drops bytes, nested values and row numbers, unless they are keys or `keep_all` is set."""
+    given = {name: set(source.schema.table(name).columns) for name in source.tables}
+    propose_column_types(source, *source.tables)
     for name, table in source.tables.items():
         schema = source.schema.table(name)
-        listed = set(schema.columns)
-        propose_column_types(source, name)
         in_keys = key_columns(table.primary_key, table.foreign_keys)
         in_keys |= key_columns(schema.primary_key, schema.foreign_keys)
         for column, spec in schema.columns.items():
             is_index = spec.type == "integer" and _SAVED_INDEX.fullmatch(column)
-            unwanted = spec.type is None or (is_index and column not in listed)
+            unwanted = spec.type is None or (is_index and column not in given[name])
             if keep_all or column in in_keys:
                 spec.type = spec.type or "string"
             elif unwanted and column not in schema.drop:
@@ -132,9 +126,11 @@ def linked_views(source: Source) -> tuple[dict[str, str], Keys]:
         if table.untyped:  # parse text once, not in every later query
             views[name] = source.space.create("TABLE", f"FROM {views[name]}")
     views |= entity_views(source, views)
+    read_named_dates(source, views, _plain_numbers(source))
     samples = Samples(source.space, views)
     keys = Keys(source, views)
     keys.propose(samples)
+    read_unnamed_dates(source, views, _plain_numbers(source))
     propose_codes(source, views, samples)
     return views, keys
 

@@ -6,11 +6,11 @@ from datetime import timedelta
 from rdl_pemix.data.names import BIRTHS, name_parts
 from rdl_pemix.data.sql import quote
 from rdl_pemix.errors import listed, warn
-from rdl_pemix.sources.column_types import ZONED_TYPE, is_real_date
+from rdl_pemix.sources.column_types import is_real_date
 from rdl_pemix.sources.dating import TIME
 from rdl_pemix.sources.keys import join_condition
 from rdl_pemix.sources.source import DANGLING, UNDATED, Source
-from rdl_pemix.sources.spellings import ZONED, matches
+from rdl_pemix.sources.zones import check_zones
 
 _HIDDEN = (
     "Forecasts see each date only once it has passed, but other columns that were filled in at "
@@ -29,7 +29,7 @@ def review(source: Source, tables: Mapping[str, str]) -> None:
     _warn_of_later_dates(source, tables)
     _warn_of_late_parents(source, tables)
     _warn_of_stray_times(source, tables)
-    _warn_of_mixed_zones(source, tables)
+    check_zones(source, tables)
     _warn_of_lone_tables(source, tables)
 
 
@@ -142,35 +142,6 @@ def _warn_of_stray_times(source: Source, tables: Mapping[str, str]) -> None:
         warn(
             f"Some times are far from the rest: {listed(strays)}. If that is a mistake, mend it "
             "or list it under nulls."
-        )
-
-
-def _warn_of_mixed_zones(source: Source, tables: Mapping[str, str]) -> None:
-    """Local times taken for UTC do no harm until they meet times that state their zone."""
-    zoned = []
-    local = []
-    for name in tables:
-        relation = source.tables[name].relation
-        schema = source.schema.table(name)
-        if not schema.time:
-            continue
-        stored = source.space.types(relation)[schema.time]
-        spec = schema.columns[schema.time]
-        text = f"trim(c.{quote(schema.time)}::VARCHAR)"
-        has_zone = matches(text, ZONED)
-        has_clock = f"regexp_matches({text}, '\\d:\\d') AND NOT contains({text}, '00:00:00')"
-        some_zoned, some_local = source.space.row(
-            f"SELECT bool_or({has_zone}), bool_or({has_clock} AND NOT {has_zone}) FROM {relation} c"
-        )
-        if some_zoned or stored == ZONED_TYPE:
-            zoned.append(f"{name}.{schema.time}")
-        if some_local and not spec.timezone:
-            local.append(f"{name}.{schema.time}")
-    if zoned and local:
-        warn(
-            f"Times without a zone in {listed(local)} are taken as UTC, beside times that state "
-            f"theirs in {zoned[0]}. If they are local, events fall out of order: give those "
-            "columns a `timezone` in the schema file, such as America/Chicago or UTC."
         )
 
 

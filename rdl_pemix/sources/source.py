@@ -1,7 +1,7 @@
 """What every reader returns."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from rdl_pemix.data.sql import Workspace
 from rdl_pemix.errors import InputError, check_limit, listed, require_known
 from rdl_pemix.sources.schema_file import ForeignKey, SchemaFile
 
+DATE_INDEX = "index"  # the name for an index of dates that pandas saved without one
 # The changes that an import also lists among its decisions.
 DANGLING = "dangling keys read as NULL"
 UNDATED = "rows without a time, placed last"
@@ -53,7 +54,7 @@ class SourceTable:
     foreign_keys: list[ForeignKey] = field(default_factory=list)
     dates: set[str] = field(default_factory=set)  # declared as dates, however they are stored
     durations: set[str] = field(default_factory=set)  # which the relation shows as seconds
-    checked_for_dates: set[str] = field(default_factory=set)  # so that none is warned of twice
+    date_like: dict[str, str] = field(default_factory=dict)  # text left unread, with an example
     proposed: set[str] = field(default_factory=set)  # whose type the schema file left open
     proposed_markers: set[str] = field(default_factory=set)  # likewise, whose `nulls` it did
     stray_words: dict[str, list[str]] = field(default_factory=dict)  # among those, by column
@@ -89,6 +90,14 @@ class Source:
         if count:
             self.changes.append(Change(table, column, what, int(count)))
 
+    def forget_conversion(self, table: str, column: str) -> None:
+        """Take back the note of a column's conversion, since it gets another type."""
+        self.changes = [
+            change
+            for change in self.changes
+            if change[:2] != (table, column) or "values converted to" not in change.what
+        ]
+
     def wanted(
         self, names: Iterable[str], on_request: Mapping[str, Skipped] | None = None
     ) -> list[str]:
@@ -116,6 +125,13 @@ class Source:
             offer = f" With --include, it can read: {listed(on_request)}." if on_request else ""
             raise InputError(f"{self.name} holds no table.{offer}")
         return kept
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    """`name`, with as many underscores after it as set it apart from those `taken`."""
+    while name.lower() in map(str.lower, taken):
+        name += "_"
+    return name
 
 
 def check_distinct(names: Sequence[str], where: str, what: str) -> None:

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from datetime import date
+from itertools import compress
 
 from rdl_pemix.data.sql import Workspace, literal, literals, stacked
 
@@ -31,7 +33,8 @@ ROUGH_DATE = "|".join(  # read only with a format
         rf"(\d\d?[-/]|Q\d[- ]){_YEAR}|{_MONTH}-\d\d",  # 01/2023, Jan-23
         rf"{_YEAR}(-?\d\d){{2}}[T_ -]\d\d.*",  # 20230101T1030
         rf"{_YEAR}[-/ ]{_MONTH}([-/ ]\d.*)?|{_YEAR}\u5e74.*|/Date\(\d+.*",
-        rf"({_WORD}+,? )?(\d\d?[a-z]*[-/ ]?)?{_MONTH}[-/., \d:sthnrdA-Z]*{_YEAR}([: ,].*)?",  # logs
+        # as in logs
+        rf"({_WORD}+,? )?(\d\d?[a-z]*[-/ ]?)?{_MONTH}[-+/., \d:sthnrdA-Z]*{_YEAR}([: ,].*)?",
     ]
 )
 
@@ -49,8 +52,25 @@ _ORDERED_DAYS = {
     "mdy": ("%m/%d/%Y", "%m-%d-%Y", "%m.%d.%Y"),
 }
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
+_RARER_DAYS = (
+    *("%d/%m/%y", "%m/%d/%y", "%y/%m/%d", "%d-%m-%y", "%m-%d-%y", "%y-%m-%d"),
+    *("%d.%m.%y", "%m.%d.%y", "%y.%m.%d", "%d-%b-%y", "%d %b %y"),
+    *("%Y-%b-%d", "%Y/%b/%d", "%Y %b %d", "%d/%b/%Y", "%d%b%Y", "%Y%m%d"),
+    *("%a, %d %b %Y", "%a %d %b %Y", "%a, %b %d, %Y", "%a %b %d %Y"),
+    *("%A, %B %d, %Y", "%A, %d %B %Y", "%Y\u5e74%m\u6708%d\u65e5"),
+)
+_RARER_CLOCKS = (
+    *(" %H:%M:%S %z", " %H:%M:%S GMT", ":%H:%M:%S", ":%H:%M:%S %z"),
+    *("T%H%M", "T%H%M%S", "T%H%M%SZ"),
+)
+_RARER_FORMATS = (
+    *(day + clock for day in _RARER_DAYS for clock in _CLOCKS + _RARER_CLOCKS),
+    *(f"%a %b %d %H:%M:%S {zone}%Y" for zone in ("", "%z ", "UTC ")),
+)
 _UNIX_UNITS = {"unix_s": 1e6, "unix_ms": 1e3, "unix_us": 1, "unix_ns": 1e-3}
 _JULIAN_1970 = 2440587.5
+_FIRST_YEAR = 1800
+_YEARS_AHEAD = 10
 
 _NUMBER = "nullif(TRY_CAST(v AS DOUBLE), 0)"
 # The ranges do not overlap. Unix times run from 1973 to 2100.
@@ -105,6 +125,8 @@ def timestamp(text: str, format: str | None, zone: str | None = None) -> str:
         return f"TRY(make_timestamp(({text}::DOUBLE * {_UNIX_UNITS[format]})::BIGINT))"
     if format == "julian":
         return f"TRY(epoch_ms((({text}::DOUBLE - {_JULIAN_1970}) * 86400000)::BIGINT))"
+    if format in _RANGES:  # a NULL makes pandas write 20230131.0
+        text = rf"regexp_replace({text}, '\.0$', '')"
     if format and format not in _ORDERED_DAYS:
         parsed = f"try_strptime({text}, {literal(format)})::TIMESTAMP"
         return parsed if "%z" in format.lower() else from_zone(parsed, zone)
@@ -134,6 +156,23 @@ def from_zone(local: str, zone: str | None) -> str:
     return f"timezone({literal(zone)}, {local})::TIMESTAMP" if zone else local
 
 
+def rarer_date_formats(space: Workspace, cells: str, example: str) -> dict[str, tuple[date, date]]:
+    """The less usual patterns that read all the text `cells`, as v, each with the first and last
+    day that it finds. `example` is one of the cells."""
+    if re.fullmatch(r"\d+\.\d+\.\d+", example) and len(example) < len("01.02.23"):
+        return {}  # a version
+    tries = ", ".join(f"{timestamp(literal(example), f)} IS NOT NULL" for f in _RARER_FORMATS)
+    found = {}
+    for format in compress(_RARER_FORMATS, space.row(f"SELECT {tries}")):
+        days = f"SELECT ({timestamp('v', format)})::DATE AS d FROM (SELECT DISTINCT v FROM {cells})"
+        fits, first, last = space.row(f"SELECT count(d) = count(*), min(d), max(d) FROM ({days})")
+        # %Y reads 23 as the year 23, and %y reads a birth in 55 as 2055.
+        is_far = fits and "%y" in format and last.year > date.today().year + _YEARS_AHEAD
+        if fits and first.year >= _FIRST_YEAR and not is_far:
+            found[format] = (first, last)
+    return found
+
+
 def numeric_date_formats(
     space: Workspace, relation: str, columns: Sequence[str]
 ) -> dict[str, str | None]:
@@ -147,7 +186,8 @@ def _format(space: Workspace, cells: str, low: float | None, high: float) -> str
     for format, (start, end) in _RANGES.items():
         if low is None or not start <= low <= high <= end:
             continue
-        date = timestamp(f"{_NUMBER}::BIGINT::VARCHAR", format)
-        if space.value(f"SELECT count({date}) = count({_NUMBER}) FROM {cells}"):
+        moment = timestamp(f"{_NUMBER}::BIGINT::VARCHAR", format)
+        is_whole = f"bool_and({_NUMBER} % 1 = 0)" if format.startswith("%") else "true"
+        if space.value(f"SELECT count({moment}) = count({_NUMBER}) AND {is_whole} FROM {cells}"):
             return format
     return None

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -11,6 +12,7 @@ from rdl_pemix.data.names import is_code_name, name_parts
 from rdl_pemix.data.sql import Workspace, alike, literal, literals, quote, stacked
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.sources import spellings
+from rdl_pemix.sources.date_orders import DateOrders, OpenOrder
 from rdl_pemix.sources.source import Source
 from rdl_pemix.sources.spellings import CLEAR_MARKERS, LIKELY_MARKERS, matches
 
@@ -26,10 +28,14 @@ _RARE = 0.02
 _MANY_NUMBERS = 50
 
 
-def propose_text_types(source: Source, name: str, columns: Mapping[str, bool]) -> None:
-    """Complete the schema entries of a table's text `columns`, each with whether it is a code."""
+def propose_text_types(
+    source: Source, name: str, columns: Mapping[str, bool], orders: DateOrders
+) -> None:
+    """Complete the schema entries of a table's text `columns`, each with whether it is a code.
+
+    Dates that fit either order of day and month are left to `orders`.
+    """
     decimals = _Conventions()
-    orders = _Conventions()
     space = source.space
     relation = source.tables[name].relation
     texts = {c: _TextColumn(source, name, c, is_code) for c, is_code in columns.items()}
@@ -45,7 +51,6 @@ def propose_text_types(source: Source, name: str, columns: Mapping[str, bool]) -
     for text in texts.values():
         text.propose_type(decimals, orders)
     _settle_decimals(source, name, decimals)
-    _settle_date_orders(source, orders)
     _propose_markers(source, name, texts)
 
 
@@ -101,6 +106,7 @@ class _TextColumn:
 
     def __init__(self, source: Source, table: str, column: str, is_code: bool) -> None:
         self.source = source
+        self.table_name = table
         self.where = f"{table}.{column}"
         self.is_code = is_code
         self.spec = source.schema.table(table).columns[column]
@@ -121,7 +127,11 @@ class _TextColumn:
     def is_text(self) -> bool:
         return self.spec.type in ("string", "category", "text", "tags")
 
-    def propose_type(self, decimals: _Conventions, orders: _Conventions) -> None:
+    @property
+    def _cells(self) -> str:
+        return _real_values(self.table.relation, [self.column], self.markers)
+
+    def propose_type(self, decimals: _Conventions, orders: DateOrders) -> None:
         spec = self.spec
         numbers = self.numbers
         dates = self._share_like(spellings.DATE_LIKE)
@@ -134,9 +144,9 @@ class _TextColumn:
             spec.type = "timestamp"
             spec.format = spec.format or self._date_order(orders)
         elif not spec.type and dates > _MOSTLY:
-            self._warn_of_dates(spellings.DATE_LIKE)
+            self._propose_rarer_dates(spellings.DATE_LIKE, orders)
         elif not spec.type and not self.is_code and (rough > _MOSTLY or dates > _SOME):
-            self._warn_of_dates(f"{spellings.DATE_LIKE}|{spellings.ROUGH_DATE}")
+            self._propose_rarer_dates(f"{spellings.DATE_LIKE}|{spellings.ROUGH_DATE}", orders)
         elif spec.type in ("integer", "number") or (not spec.type and self.untyped and numbers):
             self._propose_number(numbers, decimals)
         elif not spec.type and self.untyped and self.is_flag and self._is_boolean():
@@ -151,16 +161,40 @@ class _TextColumn:
         dmy, mdy = (spellings.timestamp("v", order, self.spec.timezone) for order in ("dmy", "mdy"))
         return self._examples(f"isfinite(coalesce({dmy}, {mdy}))") != [None]
 
-    def _warn_of_dates(self, pattern: str) -> None:
+    def _propose_rarer_dates(self, pattern: str, orders: DateOrders) -> None:
+        """Read values that match `pattern` as dates, if one format fits them all."""
         example = min(self._glimpsed(pattern))
-        (zoned,) = self._examples(matches("v", spellings.ZONED))
-        zone = ", or a timezone like America/Chicago," if zoned else ""
-        self.table.checked_for_dates.add(self.column)
-        warn(
-            f"{self.where} holds values like {example!r}, which are kept as text, so a model sees "
-            f"them before they have passed. If they are dates, give the column a format like "
-            f"'%d/%m/%y'{zone} in the schema file."
-        )
+        found = spellings.rarer_date_formats(self.source.space, self._cells, example)
+        if self.is_code or not found:
+            self.table.date_like[self.column] = example
+            return
+        starts = {format[:2]: format for format in reversed(found)}
+        formats = {o: starts[s] for o, s in (("dmy", "%d"), ("mdy", "%m")) if s in starts}
+        self.spec.type = "timestamp"
+        self.spec.format = next(iter(found))
+        if "%y" in starts and formats:
+            self._refuse_year_first(example, found[starts["%y"]], found[self.spec.format])
+        if len(formats) == 2:
+            dmy, mdy = (spellings.timestamp("v", format) for format in formats.values())
+            if differ := self._examples(f"{dmy} <> {mdy}")[0]:
+                orders.open.append(self._open_order(differ, formats))
+        elif formats and "%m" in self.spec.format:
+            orders.show(self.table_name, example, next(iter(formats)))
+
+    def _refuse_year_first(
+        self, example: str, year_first: tuple[date, date], year_last: tuple[date, date]
+    ) -> None:
+        """Of the spans under two readings. A few recent years would be read as days of decades."""
+        first, last = year_first
+        is_recent = first.year > 2012 and last.year <= date.today().year + 1
+        if is_recent and last - first < year_last[1] - year_last[0]:
+            raise InputError(
+                f"{self.where} holds {example!r}, where the year may come first or last. Give the "
+                "column a format like '%y/%m/%d' or '%d/%m/%y' in the schema file."
+            )
+
+    def _open_order(self, example: str, formats: Mapping[str, str]) -> OpenOrder:
+        return OpenOrder(self.table_name, self.column, example, self._cells, formats)
 
     def _share_like(self, pattern: str) -> float:
         count = sum(self.glance[value] for value in self._glimpsed(pattern))
@@ -172,8 +206,8 @@ class _TextColumn:
     def _examples(self, *conditions: str) -> list[str | None]:
         """For each condition, a value that meets it."""
         firsts = _least_meeting(conditions)
-        real = _real_values(self.table.relation, [self.column], self.markers)
-        return list(self.source.space.row(f"SELECT {firsts} FROM (SELECT DISTINCT v FROM {real})"))
+        distinct = f"SELECT DISTINCT v FROM {self._cells}"
+        return list(self.source.space.row(f"SELECT {firsts} FROM ({distinct})"))
 
     def _shaped(self, *conditions: str) -> list[str | None]:
         """The same, for conditions that do not tell the digits 1 to 9 apart."""
@@ -238,10 +272,9 @@ class _TextColumn:
         if not (self.source.drops_stray_words and is_open) or self._shaped(is_word) == [None]:
             return False
         space = self.source.space
-        real = _real_values(self.table.relation, [self.column], self.markers)
         words, share, distinct = space.row(
             f"""SELECT list(DISTINCT v ORDER BY v) FILTER ({is_word}), avg(({is_word})::INT),
-                count(DISTINCT v) FROM {real}"""
+                count(DISTINCT v) FROM {self._cells}"""
         )
         if not 0 < len(words or ()) <= _STRAY_WORDS or share > _MOSTLY:
             return False
@@ -272,7 +305,7 @@ class _TextColumn:
             else:
                 spec.type = "number" if fraction else "integer"
 
-    def _date_order(self, orders: _Conventions) -> str | None:
+    def _date_order(self, orders: DateOrders) -> str | None:
         plain, dmy, mdy = (
             spellings.timestamp("v", order, self.spec.timezone) for order in (None, "dmy", "mdy")
         )
@@ -285,14 +318,13 @@ class _TextColumn:
             f"{mdy} IS NULL AND {dmy} IS NOT NULL",
             f"{dmy} <> {mdy}",
         )
-        if no_mdy and unread is None:
-            return "dmy"  # 13.02.2023, which says nothing of columns written with slashes
-        if no_dmy or no_mdy:
+        if shown := no_mdy or no_dmy:
             order = "dmy" if no_mdy else "mdy"
-            orders.shown.add(order)
-            return self.source.schema.date_order or order
+            orders.show(self.table_name, shown, order)
+            is_dotted = no_mdy and unread is None  # 13.02.2023, whatever is said of slashes
+            return order if is_dotted else self.source.schema.date_order or order
         if differ:
-            orders.open.append((self, differ))
+            orders.open.append(self._open_order(differ, {"dmy": "dmy", "mdy": "mdy"}))
         return "dmy"  # either order gives the same, or the conversion names the value that fails
 
 
@@ -310,24 +342,6 @@ def _settle_decimals(source: Source, name: str, decimals: _Conventions) -> None:
             )
         column.spec.decimal = "," if mark == "," else "."
         column.choose_number_type()
-
-
-def _settle_date_orders(source: Source, orders: _Conventions) -> None:
-    shown = next(iter(orders.shown)) if len(orders.shown) == 1 else None
-    for column, example in orders.open:
-        order = source.schema.date_order or shown
-        if not order and re.match(r"\s*\d+\.", example):
-            order = "dmy"
-            warn(
-                f"{column.where} holds {example!r}, read with the day first, as is usual with "
-                "dots. If the month comes first, pass --date-order mdy."
-            )
-        if not order:
-            raise InputError(
-                f"{column.where} holds {example!r}, where the day or the month may come first. "
-                "Say which with --date-order dmy or --date-order mdy."
-            )
-        column.spec.format = order
 
 
 def _propose_markers(source: Source, name: str, texts: Mapping[str, _TextColumn]) -> None:

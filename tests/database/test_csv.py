@@ -131,11 +131,11 @@ def test_a_format_reads_any_other_date(read, text, format):
     assert read(one_column([text]), table)["x"] == [datetime(2023, 2, 13)]
 
 
-def test_an_integer_is_a_time_only_with_a_format(read):
-    with pytest.warns(DataWarning, match=r"t\.order_date is named like a time"):
-        read("id,order_date\n1,20230213\n")
+def test_a_number_that_is_no_date_is_no_time(read):
+    with pytest.warns(DataWarning, match=r"t\.order_date \(named like a time"):
+        read("id,order_date\n1,44970\n")
     with pytest.raises(InputError, match=r"t\.order_date has type integer.*format"):
-        read("id,order_date\n1,20230213\n", {"time": "order_date"})
+        read("id,order_date\n1,44970\n", {"time": "order_date"})
 
 
 @pytest.mark.parametrize(
@@ -227,9 +227,9 @@ def test_a_columns_name_does_not_reach_into_another_columns_type(read):
     assert (found["zip"], found["at"][0]) == (["12345", "01234"], datetime(2023, 1, 1, 15))
 
 
-@pytest.mark.parametrize("value", ["1.2.10", "13/02/23"])
+@pytest.mark.parametrize("value", ["1.2.10", "13/02/55"])
 def test_what_may_be_a_date_stays_text_with_a_warning(read, value):
-    with pytest.warns(DataWarning, match="give the column a format"):
+    with pytest.warns(DataWarning, match="may be dates"):
         assert read(one_column([value]))["x"] == [value]
 
 

@@ -351,11 +351,11 @@ USERS = "id,signup\n1,2020-01-01\n2,2020-02-01\n"
 
 
 def test_a_time_that_is_inherited_or_unread_is_pointed_out(run, tmp_path):
-    folder = write_files(tmp_path / "in", users=USERS, logins="user_id,login_time\n1,1600000000\n")
+    folder = write_files(tmp_path / "in", users=USERS, logins="user_id,login_time\n1,44200\n1,9\n")
     with pytest.warns(DataWarning) as caught:
         run(folder)
     messages = " ".join(str(warning.message) for warning in caught)
-    assert "logins.login_time is named like a time" in messages
+    assert "logins.login_time (named like a time)" in messages
     assert "take their parent's: logins (user_id)" in messages
 
 

@@ -1,6 +1,7 @@
 """Values, keys and times that an import could misread without a word."""
 
 import random
+import re
 import uuid
 from datetime import date, datetime, timedelta
 
@@ -56,8 +57,9 @@ def test_a_schema_that_lists_the_saved_index_keeps_it(run):
 def test_dotted_dates_follow_the_date_order(run):
     files = {"t": {"a": ["01.02.2020"]}}
     assert run(files, date_order="mdy").tables["t"]["a"] == [datetime(2020, 1, 2)]
-    guessed = run(files)
-    assert guessed.tables["t"]["a"] == [datetime(2020, 2, 1)] and guessed.told("--date-order")
+    with pytest.raises(InputError, match="--date-order"):
+        run(files)
+    assert run(files | {"u": {"b": ["13.02.2020"]}}).tables["t"]["a"] == [datetime(2020, 2, 1)]
 
 
 def test_zones_are_read_but_never_guessed(run):
@@ -72,7 +74,7 @@ def test_zones_are_read_but_never_guessed(run):
         "go": [ten, None],
         "short": columns["short"],
     }
-    assert result.told("t.short", "timezone") and result.told("without a zone in t.created")
+    assert result.told("t.short", "timezone") and result.told("without a zone", "t.created")
 
     china = {"timezone": "Asia/Shanghai"}
     found = run({"t": columns}, {"t": {"columns": {"short": china, "created": china}}}).tables["t"]
@@ -89,20 +91,20 @@ def test_declared_dates_that_are_stored_as_numbers(tmp_path):
     day = datetime(2021, 1, 1)
     expected = {"s": [day, day], "odd": [17, 18]} | {c: [day, None] for c in ("ms", "j", "d")}
     assert result.tables["t"] == expected and times_of(result) == {"t": "s"}
-    assert result.told("t.odd is declared as a date")
+    assert result.told("t.odd (declared as a date)")
 
 
 def test_every_unread_date_is_named_and_nothing_else(run):
     dates = {
         "period": ["2021-03"] * 5,
-        "logged": ["Mon Jan 04 15:04:05 2021"] * 5,
+        "logged": ["4th Jan 2021"] * 5,
         "seen": range(1610000000, 1610000005),
-        "left": range(20210101, 20210106),
         "SHIPDATE": [44200] * 5,
     }
     others = {"lap_time": ["1:27.452"] * 5, "year": [2021] * 5, "phone": [5082225200] * 5}
     result = run({"t": {"created": days(range(5)), **dates, **others}})
-    assert sorted(w.split()[0] for w in result.warnings) == sorted(f"t.{c}" for c in dates)
+    (warning,) = result.warnings
+    assert re.findall(r" t\.(\w+)", warning) == list(dates)
 
 
 def test_late_dates_date_their_table_or_are_named(run):
