@@ -26,14 +26,14 @@ from rdl_pemix.errors import InputError, as_list, gathered_warnings, is_address,
 from rdl_pemix.outputs import check_output, scratch_folder, staged
 from rdl_pemix.report.datasets import DECISIONS_TITLE, decision_lines
 from rdl_pemix.report.schema_picture import schema_svg
-from rdl_pemix.sources.dating import FILE_ORDER, TIME, dated_views, settle_split_dates, time_key
+from rdl_pemix.sources.dating import FILE_ORDER, dated_views, settle_split_dates, time_key
 from rdl_pemix.sources.frames import Frames
 from rdl_pemix.sources.keys import ask_for_entities, columns_named, join_condition, repeated_ids
 from rdl_pemix.sources.proposal import linked_views, propose_types
 from rdl_pemix.sources.readers import open_source
 from rdl_pemix.sources.review import review
-from rdl_pemix.sources.schema_file import SchemaLike, read_schema, write_schema
-from rdl_pemix.sources.source import DANGLING, UNDATED, Source, check_distinct, unused_name
+from rdl_pemix.sources.schema_file import DATING, SchemaLike, read_schema, write_schema
+from rdl_pemix.sources.source import DANGLING, TIME, UNDATED, Source, check_distinct, unused_name
 from rdl_pemix.tasks.label_files import refresh_labels
 
 _SCHEMA_FILE = "schema.yaml"
@@ -189,7 +189,7 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
         table = schema.table(name)
         tables[file_name] = {
             "rows": rows,
-            **table.model_dump(include={"primary_key", "foreign_keys", "time", "time_from"}),
+            **table.model_dump(include={"primary_key", "foreign_keys", *DATING}),
             "column_types": {
                 column: _MODEL_KINDS[spec.type]
                 for column, spec in table.columns.items()
@@ -301,11 +301,11 @@ class Writer:
         relation = self.numbered[name]
         origin = schema
         owner = name
-        while origin.time is None:
+        while origin.time_from:
             owner = time_key(owner, origin).parent
             origin = self.source.schema.table(owner)
         # RelBench puts this name into a pandas query and into SQL, unquoted.
-        column = re.sub(r"\W|^(?=\d)", "_", origin.time)
+        column = re.sub(r"\W|^(?=\d)", "_", origin.time or "first_event")
         if keyword.iskeyword(column):
             column += "_"
         column = unused_name(column, [other for other in columns if other != schema.time])

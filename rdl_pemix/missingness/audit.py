@@ -28,9 +28,9 @@ from rdl_pemix.report.audit import audit_sections
 from rdl_pemix.report.audit_findings import findings
 from rdl_pemix.report.report import Report
 from rdl_pemix.report.section import Section
-from rdl_pemix.sources.dating import TIME
 from rdl_pemix.sources.keys import join_condition
 from rdl_pemix.sources.schema_file import SchemaLike, read_schema
+from rdl_pemix.sources.source import TIME
 
 _FORMAT_VERSION = 1
 

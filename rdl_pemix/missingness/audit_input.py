@@ -11,11 +11,12 @@ from rdl_pemix.data.manifests import ORIGINAL
 from rdl_pemix.data.sql import Workspace, quote
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.sources import spellings
-from rdl_pemix.sources.dating import TIME, dated_views, settle_split_dates
+from rdl_pemix.sources.dating import dated_views, settle_split_dates
 from rdl_pemix.sources.files import parquet_view
 from rdl_pemix.sources.proposal import linked_views, propose_types
 from rdl_pemix.sources.readers import open_source
 from rdl_pemix.sources.schema_file import ForeignKey, SchemaFile, key_columns
+from rdl_pemix.sources.source import TIME
 
 
 @dataclass

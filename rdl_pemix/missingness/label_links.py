@@ -11,7 +11,7 @@ from rdl_pemix.data.sql import quote
 from rdl_pemix.data.tables import read_database
 from rdl_pemix.data.times import to_datetimes
 from rdl_pemix.missingness.audit_input import AuditedTable, AuditInput
-from rdl_pemix.sources.dating import TIME
+from rdl_pemix.sources.source import TIME
 from rdl_pemix.tasks.bound_task import BoundTask, follows_imports
 
 _ROW = "__row__"

@@ -10,8 +10,8 @@ from rdl_pemix.data.sql import alike, literals, quote, stacked
 from rdl_pemix.data.times import DAY, format_moment
 from rdl_pemix.missingness.audit_input import AuditedTable, AuditInput, moment
 from rdl_pemix.missingness.comissingness import within_groups
-from rdl_pemix.sources.dating import TIME
 from rdl_pemix.sources.keys import join_condition
+from rdl_pemix.sources.source import TIME
 from rdl_pemix.sources.spellings import CLEAR_MARKERS, LIKELY_MARKERS
 
 _PERIODS = 40

@@ -6,6 +6,7 @@ from typing import Any
 
 from rdl_pemix.errors import listed
 from rdl_pemix.report.rendering import print_sections, say
+from rdl_pemix.report.schema_picture import time_label
 from rdl_pemix.report.section import Section
 
 DECISIONS_TITLE = "Worth checking"
@@ -23,8 +24,7 @@ def import_sections(record: dict[str, Any]) -> list[Section]:
     decisions worth checking."""
     rows = []
     for name, table in record["tables"].items():
-        time = table["time"] or (table["time_from"] and f"from {table['time_from']}")
-        about = f"key: {'+'.join(table['primary_key']) or 'none'}; time: {time or 'none'}"
+        about = f"key: {'+'.join(table['primary_key']) or 'none'}; time: {time_label(table)}"
         links = [f"{'+'.join(key['columns'])} -> {key['parent']}" for key in table["foreign_keys"]]
         rows.append([name, f"{table['rows']:,}", "\n".join([about, *links])])
     sections = [Section("Keys and times", ["table", "rows", "keys and time"], rows)]

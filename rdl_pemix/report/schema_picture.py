@@ -48,13 +48,20 @@ class DrawnTable(NamedTuple):
     shade: str  # of its heading: blue, orange or grey
 
 
+def time_label(table: Mapping[str, Any]) -> str:
+    """How a `table` in the record of an import is dated."""
+    if table["time"] or table["time_from"]:
+        return table["time"] or f"from {table['time_from']}"
+    labels = {"first_event": "its first event", "left_out": "none, so in no forecast"}
+    return labels.get(table.get("undated", ""), "none")
+
+
 def schema_svg(record: Mapping[str, Any]) -> str:
     """The picture of the `record` of an import."""
     tables = {}
     for name, table in record["tables"].items():
-        time = table["time"] or (table["time_from"] and f"from {table['time_from']}")
-        facts = [f"key: {'+'.join(table['primary_key']) or 'none'}", f"time: {time or 'none'}"]
-        shade = "blue" if table["time"] else "orange" if time else "grey"
+        facts = [f"key: {'+'.join(table['primary_key']) or 'none'}", f"time: {time_label(table)}"]
+        shade = "blue" if table["time"] else "orange" if table["time_from"] else "grey"
         tables[name] = DrawnTable(table["rows"], facts, table["foreign_keys"], shade)
     legend = {
         "blue": "has its own time",

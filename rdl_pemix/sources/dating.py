@@ -1,56 +1,158 @@
 """When each table's rows became known, by its own column or a parent's, and the split dates."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
-from rdl_pemix.data.names import BIRTHS, name_parts, squash, stems
 from rdl_pemix.data.sql import quote
 from rdl_pemix.data.times import DAY, format_moment, parse_moment
 from rdl_pemix.errors import InputError, listed, require_known, warn
 from rdl_pemix.sources.column_types import is_real_date, placeholder_dates
 from rdl_pemix.sources.keys import join_condition
+from rdl_pemix.sources.lifetimes import Lifetimes
 from rdl_pemix.sources.number_dates import warn_of_unread_dates
-from rdl_pemix.sources.schema_file import ForeignKey, TableSchema
-from rdl_pemix.sources.source import Source
+from rdl_pemix.sources.schema_file import DATING, ForeignKey, TableSchema
+from rdl_pemix.sources.source import TIME, Source
+from rdl_pemix.sources.time_columns import propose_times
 
-TIME = quote("__time__")
 FILE_ORDER = quote("__order__")
 SPLIT_QUANTILES = (0.7, 0.85)
 
-_BEGINNINGS = {"created", "creation", "placed", "joined", "signup", "registered", "timestamp"}
-_EDITS = {"updated", "update", "modified", "last"}
-_ENDINGS = {
-    *("end", "ended", "stop", "to", "until", "due", "expires", "expiry", "expiration"),
-    *("deleted", "closed", "cancelled", "canceled", "death", "died", "deceased"),
-}
+_OVERWRITTEN = "later than the rows that refer to it, as if overwritten"
 
 
 def dated_views(source: Source, views: Mapping[str, str]) -> dict[str, str]:
     """Settle each table's time. The views returned have it as one more column, NULL if none."""
     views = dict(views)
     schemas = {name: source.schema.table(name) for name in views}
-    undecided = [name for name, schema in schemas.items() if not schema.gives("time", "time_from")]
-    _propose_times(source, views, undecided)
+    undecided = [name for name, schema in schemas.items() if not schema.gives(*DATING)]
+    for schema in schemas.values():
+        if schema.time or schema.time_from:
+            schema.undated = None
+    doubtful = _settle_times(source, views, undecided)
     for name in undecided:
         views[name] = _without_placeholders(source, name, views[name])
     warn_of_unread_dates(source, views)
-    heirs = [f"{name} ({schemas[name].time_from})" for name in undecided if schemas[name].time_from]
-    if heirs:
+    _warn_of_decisions(source, undecided, doubtful)
+
+    lifetimes = Lifetimes(source, views, _with_times(source, views, {}))
+    completed = {}
+    for name, schema in schemas.items():
+        if schema.time or schema.undated == "first_event":
+            completed[name], count = lifetimes.with_first_events(name)
+            source.note(name, schema.time, "rows dated by their first event", count)
+    return _with_times(source, views, completed)
+
+
+def _settle_times(source: Source, views: Mapping[str, str], undecided: list[str]) -> list[str]:
+    """Propose times for the `undecided` tables, until the rows that refer to them belie none.
+
+    Returns the tables that take a parent's time though they may have been written later.
+    """
+    while True:
+        propose_times(source, views, undecided)
+        lifetimes = Lifetimes(source, views, _with_times(source, views, {}))
+        times = {name: source.schema.table(name).time for name in undecided}
+        overwritten = [
+            (n, time) for n, time in times.items() if time and lifetimes.is_overwritten(n)
+        ]
+        if not overwritten:
+            return _settle_undated(source, lifetimes, [n for n in undecided if not times[n]])
+        for name, time in overwritten:
+            source.tables[name].passed_over[time] = _OVERWRITTEN
+
+
+def _settle_undated(source: Source, lifetimes: Lifetimes, names: list[str]) -> list[str]:
+    """Let no table among `names` that gains rows over time be seen from its parent's time on.
+
+    Returns those that keep their parent's time on little evidence.
+    """
+    below = {name: _descendants(source, name) for name in names}
+    doubtful = []
+    # Children first, since one that turns out to be undated is no event.
+    for name in sorted(names, key=lambda name: len(below[name])):
+        schema = source.schema.table(name)
+        has_events = lifetimes.has_events(name)
+        if schema.time_from:
+            keys = [time_key(name, schema)]
+        elif any(source.schema.table(other).is_dated for other in below[name]):
+            continue  # an entity or a lookup table, whose rows are known once they are referred to
+        else:
+            keys = [key for key in schema.foreign_keys if key.parent != name]
+        signs = [growth for key in keys if (growth := lifetimes.growth(name, key))]
+        if any(growth.is_shown for growth in signs):
+            schema.time_from = None
+            schema.undated = "first_event" if has_events else "left_out"
+        elif schema.time_from and signs:
+            is_under_an_event = bool(source.schema.table(keys[0].parent).foreign_keys)
+            if signs[0].parent_lasts or not is_under_an_event:
+                doubtful.append(name)
+    for name in names:
+        if source.schema.table(name).undated == "left_out":
+            _leave_out_below(source, name, names)
+    return [name for name in doubtful if source.schema.table(name).time_from]
+
+
+def _leave_out_below(source: Source, parent: str, names: list[str]) -> None:
+    """What is written with a row that cannot be dated cannot be dated either."""
+    for name in names:
+        schema = source.schema.table(name)
+        keys = [time_key(name, schema)] if schema.time_from else schema.foreign_keys
+        if not schema.undated and any(key.parent == parent for key in keys):
+            schema.time_from = None
+            schema.undated = "left_out"
+            _leave_out_below(source, name, names)
+
+
+def _descendants(source: Source, name: str) -> set[str]:
+    """The other tables from which foreign keys lead to `name`."""
+    parents = {t: {k.parent for k in source.schema.table(t).foreign_keys} for t in source.tables}
+    found = {name}
+    while more := {table for table in parents.keys() - found if parents[table] & found}:
+        found |= more
+    return found - {name}
+
+
+def _warn_of_decisions(source: Source, undecided: list[str], doubtful: list[str]) -> None:
+    schemas = {name: source.schema.table(name) for name in undecided}
+    passed_over = [
+        f"{name}.{column} ({reason})"
+        for name in undecided
+        for column, reason in source.tables[name].passed_over.items()
+    ]
+    if passed_over:
         warn(
-            f"These tables have no time, and take their parent's: {listed(heirs)}. That is right "
-            "only for rows written together with the parent; later ones show a model the future. "
-            "Confirm time_from in the schema file, or set `time` or `ignore: true` there."
+            f"These dates do not date their tables: {listed(passed_over)}. If a row did appear "
+            "only then, make that date the `time` in the schema file."
+        )
+    if left_out := [name for name, schema in schemas.items() if schema.undated == "left_out"]:
+        warn(
+            f"Left out of forecasts, since they gain rows over time and nothing says when: "
+            f"{listed(left_out)}. To use one, export it with a date or, if its rows are written "
+            "with their parent, set its `time_from` in the schema file."
+        )
+    if doubtful:
+        heirs = [f"{name} ({schemas[name].time_from})" for name in doubtful]
+        warn(
+            f"These tables have no time, and take their parent's: {listed(heirs)}. If their rows "
+            "are added later, put `undated: left_out` in place of `time_from` in the schema file."
         )
 
+
+def _with_times(
+    source: Source, views: Mapping[str, str], completed: Mapping[str, str]
+) -> dict[str, str]:
+    """The `views` with the times that the schema now gives. Those `completed` have theirs."""
+    schemas = {name: source.schema.table(name) for name in views}
     inherited = {name: time_key(name, s) for name, s in schemas.items() if s.time_from}
     parents = {name: [inherited[name].parent] if name in inherited else [] for name in views}
     try:
         order = list(TopologicalSorter(parents).static_order())
     except CycleError as error:
         raise InputError(f"time_from goes in a circle: {', '.join(error.args[1])}.") from error
-    dated: dict[str, str] = {}
+    dated = dict(completed)
     for name in order:
-        dated[name] = _dated_view(source, name, views[name], inherited.get(name), dated)
+        if name not in dated:
+            dated[name] = _dated_view(source, name, views[name], inherited.get(name), dated)
     return {name: dated[name] for name in views}
 
 
@@ -134,177 +236,3 @@ def _without_placeholders(source: Source, name: str, view: str) -> str:
     source.note(name, schema.time, "placeholder dates read as NULL", count)
     real = f"CASE WHEN {is_real_date(cell)} THEN {cell} END"
     return source.space.create("VIEW", f"SELECT * REPLACE ({real} AS {cell}) FROM {view}")
-
-
-def _propose_times(source: Source, views: Mapping[str, str], undecided: list[str]) -> None:
-    """Set `time` or `time_from` in the schemas of the `undecided` tables, where one fits."""
-    schemas = {name: source.schema.table(name) for name in undecided}
-    late = BIRTHS | _EDITS | _ENDINGS
-    options = {name: _candidates(source, name, views[name], late) for name in undecided}
-    for name, schema in schemas.items():
-        schema.time = next(iter(options[name]), None)
-    loaded = [name for name in undecided if _is_load_date(source, name, views)]
-    for name in loaded:
-        warn(
-            f"{name}.{schemas[name].time} is nearly all one day, after most other rows, like the "
-            f"day of a bulk load. It does not date {name}, whose rows every prediction now sees. "
-            "If they did appear only then, make it the `time` in the schema file."
-        )
-        schemas[name].time = None
-    undecided = [name for name in undecided if name not in loaded]
-    for name in undecided:
-        if len(options[name]) > 1:
-            schemas[name].time = _first_after_parents(source, name, options[name], views)
-
-    # Left timeless, a future cancellation would be visible to every prediction.
-    for name in undecided:
-        if not schemas[name].time and any(k.parent != name for k in schemas[name].foreign_keys):
-            dates = _candidates(source, name, views[name], BIRTHS | _EDITS, min_filled=0.9)
-            schemas[name].time = next(iter(dates), None) if not _children(source, name) else None
-    # And the lines of a future order would be visible before that order.
-    while heirs := _heirs(source, undecided, views):
-        for name, column in heirs.items():
-            # Even a late date of its own is safer than the parent's, which may be far too early.
-            dates = _candidates(source, name, views[name], BIRTHS, min_filled=0.9)
-            schemas[name].time = next(iter(dates), None)
-            schemas[name].time_from = None if dates else column
-
-
-def _heirs(source: Source, names: list[str], views: Mapping[str, str]) -> dict[str, str]:
-    """The undated tables among `names` that have a dated parent, each with its key to that."""
-    heirs = {}
-    for name in names:
-        if source.schema.table(name).is_dated:
-            continue
-        if column := _closest_dated_parent(source, name, views):
-            heirs[name] = column
-    return heirs
-
-
-def _candidates(
-    source: Source, name: str, view: str, barred: set[str], min_filled: float = 0.5
-) -> list[str]:
-    """By name first, then the fullest, then the earliest: an order precedes its shipping."""
-    columns = source.schema.table(name).columns
-    ranked = []
-    for column in source.space.types(view):
-        parts = name_parts(column)
-        cell = f"c.{quote(column)}"
-        is_last = "last" in barred and squash(column).startswith("last")
-        if columns[column].type != "timestamp" or barred.intersection(parts) or is_last:
-            continue
-        filled, mean = source.space.row(
-            f"SELECT coalesce(avg(coalesce({is_real_date(cell)}, false)::INT), 1), "
-            f"coalesce(avg(epoch({cell})) FILTER ({is_real_date(cell)}), 0) FROM {view} c"
-        )
-        begins = bool(_BEGINNINGS.union(stems(name)).intersection(parts))
-        if filled > min_filled:
-            ranked.append((not begins, -round(filled, 1), mean, column))
-    return [column for *_, column in sorted(ranked)]
-
-
-def _children(source: Source, name: str) -> list[str]:
-    return [
-        other
-        for other, schema in source.schema.tables.items()
-        if other != name
-        and not schema.ignore
-        and any(k.parent == name for k in schema.foreign_keys)
-    ]
-
-
-def _times_of(source: Source, names: Iterable[str], views: Mapping[str, str]) -> str:
-    """A relation of the times, as t, of those tables that have a column for them."""
-    selects = [
-        f"SELECT {_time(source, name)} AS t FROM {views[name]}"
-        for name in names
-        if _has_time(source, name)
-    ]
-    return f"({' UNION ALL '.join(['SELECT NULL::TIMESTAMP AS t', *selects])})"
-
-
-def _is_load_date(source: Source, name: str, views: Mapping[str, str]) -> bool:
-    """Whether a parent's time is nearly all one day, which most rows of other tables precede."""
-    if not (source.schema.table(name).time and _children(source, name)):
-        return False
-    times = _times_of(source, [name], views)
-    day = f"(SELECT mode(t::DATE) FROM {times})"
-    rows, same = source.space.row(f"SELECT count(t), avg((t::DATE = {day})::INT) FROM {times}")
-    if rows < 5 or same < 0.9:
-        return False
-    others = _times_of(source, views.keys() - {name}, views)
-    return (source.space.value(f"SELECT avg((t < {day})::INT) FROM {others}") or 0) > 0.5
-
-
-def _first_after_parents(
-    source: Source, name: str, candidates: list[str], views: Mapping[str, str]
-) -> str:
-    """A claim is not known at the onset of its illness, if that precedes the visit it bills."""
-    space = source.space
-    early = dict.fromkeys(candidates, 0.0)
-    for key in source.schema.table(name).foreign_keys:
-        if key.parent == name or not _has_time(source, key.parent):
-            continue
-        parent = views[key.parent]
-        averages = (
-            f"avg((c.{quote(c)}::DATE < p.{_time(source, key.parent)}::DATE)::INT)"
-            for c in candidates
-        )
-        shares = space.row(
-            f"SELECT {', '.join(averages)} FROM {views[name]} c "
-            f"JOIN {parent} p ON {join_condition(space, views[name], parent, key)}"
-        )
-        early = {c: max(early[c], share or 0) for c, share in zip(candidates, shares, strict=True)}
-    first = candidates[0]
-    if _BEGINNINGS.union(stems(name)).intersection(name_parts(first)):
-        return first
-    return next((column for column in candidates if early[column] <= 0.01), first)
-
-
-def _closest_dated_parent(source: Source, name: str, views: Mapping[str, str]) -> str | None:
-    """Of several dated parents, the latest on average: an order says more than a product's launch.
-    If some only inherit their time, the largest table."""
-    keys = source.schema.table(name).foreign_keys
-    dated = [
-        key
-        for key in keys
-        if source.schema.table(key.parent).is_dated and not _long_before(source, name, key, views)
-    ]
-    ranks = [source.space.value(f"SELECT count(*) FROM {views[key.parent]}") for key in dated]
-    if len(dated) > 1 and all(_has_time(source, key.parent) for key in dated):
-        lateness = (_lateness(source, views[name], key, views) for key in dated)
-        ranks = list(zip(lateness, ranks, strict=True))
-    return dated[ranks.index(max(ranks))].columns[0] if dated else None
-
-
-def _long_before(source: Source, name: str, key: ForeignKey, views: Mapping[str, str]) -> bool:
-    """Whether all parents precede every event, so that their time would hide nothing, and would
-    only mislead: customers did not arrive when their sales agent was hired."""
-    if not any(source.schema.table(child).time for child in _children(source, name)):
-        return False
-    parents = _times_of(source, [key.parent], views)
-    events = _times_of(source, views.keys() - {key.parent}, views)
-    query = f"SELECT (SELECT max(t) FROM {parents}) < (SELECT min(t) FROM {events})"
-    return bool(source.space.value(query))
-
-
-def _lateness(source: Source, view: str, key: ForeignKey, views: Mapping[str, str]) -> float:
-    """The mean time of the rows' parents, unless the key would leave many rows undated."""
-    parent = views[key.parent]
-    time = f"p.{_time(source, key.parent)}"
-    mean = source.space.value(
-        f"SELECT CASE WHEN count({time}) >= 0.9 * count(*) THEN avg(epoch({time})) END "
-        f"FROM {view} c LEFT JOIN {parent} p ON {join_condition(source.space, view, parent, key)}"
-    )
-    return float("-inf" if mean is None else mean)
-
-
-def _has_time(source: Source, name: str) -> bool:
-    """A time that the schema file gets wrong is refused later, with the cause."""
-    schema = source.schema.table(name)
-    spec = schema.columns.get(schema.time or "")
-    return spec is not None and spec.type == "timestamp" and schema.time not in schema.drop
-
-
-def _time(source: Source, name: str) -> str:
-    return quote(source.schema.table(name).time or "")

@@ -7,9 +7,8 @@ from rdl_pemix.data.names import BIRTHS, name_parts
 from rdl_pemix.data.sql import quote
 from rdl_pemix.errors import listed, warn
 from rdl_pemix.sources.column_types import is_real_date
-from rdl_pemix.sources.dating import TIME
 from rdl_pemix.sources.keys import join_condition
-from rdl_pemix.sources.source import DANGLING, UNDATED, Source
+from rdl_pemix.sources.source import DANGLING, TIME, UNDATED, Source
 from rdl_pemix.sources.zones import check_zones
 
 _HIDDEN = (
@@ -59,6 +58,7 @@ def _dates(source: Source, name: str) -> list[str]:
         column
         for column, spec in schema.columns.items()
         if spec.type == "timestamp" and column not in schema.drop
+        if column not in source.tables[name].passed_over  # which is said already
     ]
 
 
@@ -88,7 +88,7 @@ def _dates_in_timeless_tables(source: Source, tables: Mapping[str, str]) -> list
     return [
         f"{name}.{column}"
         for name, rows in tables.items()
-        if not source.schema.table(name).is_dated
+        if not (source.schema.table(name).is_dated or source.schema.table(name).undated)
         for column in _dates(source, name)
         if not BIRTHS.intersection(name_parts(column))
         and source.space.rows(

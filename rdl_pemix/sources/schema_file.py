@@ -16,6 +16,8 @@ ColumnType = Literal[
 ]
 SchemaLike: TypeAlias = str | Path | Mapping[str, Any] | None
 
+DATING = {"time", "time_from", "undated"}  # the fields of a table that say how it is dated
+
 _SPLIT_DATES = ("val_timestamp", "test_timestamp")
 _HOW_TO_READ = {"delimiter", "quote", "escape", "skip_lines", "visible_rows_only"}
 _HEADER = """\
@@ -25,6 +27,7 @@ _HEADER = """\
 # entities: new tables, each made of the ids in some TABLE.COLUMN
 # time: the column that says when a row became known
 # time_from: a foreign-key column, whose parent's time the row takes instead
+# undated: with neither, a row is known from its first_event, or is left_out of forecasts
 # drop: columns to leave out; `ignore: true` leaves out a whole table
 # type: integer, number, boolean, timestamp, string, category, text or tags
 # nulls: values to read as NULL, in quotes
@@ -75,6 +78,7 @@ class TableSchema(Strict):
     foreign_keys: Annotated[list[ForeignKey], BeforeValidator(lambda v: v or [])] = []
     time: str | None = None
     time_from: str | None = None
+    undated: Literal["first_event", "left_out"] | None = None  # heeded only without those two
     drop: Names = []
     columns: dict[
         str,
@@ -85,7 +89,7 @@ class TableSchema(Strict):
 
     @property
     def is_dated(self) -> bool:
-        return bool(self.time or self.time_from)
+        return bool(self.time or self.time_from or self.undated == "first_event")
 
     def gives(self, *fields: str) -> bool:
         """Whether any of the `fields` was set, if only to null."""
@@ -153,7 +157,7 @@ def write_schema(path: Path, schema: SchemaFile, proposed_dates: Collection[str]
             "foreign_keys": [
                 _Line(k.model_dump(exclude_defaults=True)) for k in table.foreign_keys
             ],
-            **({"time_from": table.time_from} if table.time_from else {"time": table.time}),
+            **(table.model_dump(include=DATING, exclude_none=True) or {"time": None}),
             "drop": table.drop,
             "columns": {
                 column: spec["type"] if list(spec) == ["type"] else _Line(spec)

@@ -8,10 +8,11 @@ from typing import NamedTuple
 
 from rdl_pemix.access import OPEN, Access
 from rdl_pemix.data.provenance import Provenance
-from rdl_pemix.data.sql import Workspace
+from rdl_pemix.data.sql import Workspace, quote
 from rdl_pemix.errors import InputError, check_limit, listed, require_known
 from rdl_pemix.sources.schema_file import ForeignKey, SchemaFile
 
+TIME = quote("__time__")  # the column of a dated view that says when each row became known
 DATE_INDEX = "index"  # the name for an index of dates that pandas saved without one
 # The changes that an import also lists among its decisions.
 DANGLING = "dangling keys read as NULL"
@@ -55,6 +56,7 @@ class SourceTable:
     dates: set[str] = field(default_factory=set)  # declared as dates, however they are stored
     durations: set[str] = field(default_factory=set)  # which the relation shows as seconds
     date_like: dict[str, str] = field(default_factory=dict)  # text left unread, with an example
+    passed_over: dict[str, str] = field(default_factory=dict)  # dates that are no time, and why
     proposed: set[str] = field(default_factory=set)  # whose type the schema file left open
     proposed_markers: set[str] = field(default_factory=set)  # likewise, whose `nulls` it did
     stray_words: dict[str, list[str]] = field(default_factory=dict)  # among those, by column

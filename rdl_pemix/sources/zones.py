@@ -7,10 +7,9 @@ from itertools import product
 from rdl_pemix.data.sql import quote
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.sources.column_types import ZONED_TYPE
-from rdl_pemix.sources.dating import TIME
 from rdl_pemix.sources.keys import join_condition
 from rdl_pemix.sources.schema_file import ForeignKey
-from rdl_pemix.sources.source import Source
+from rdl_pemix.sources.source import TIME, Source
 from rdl_pemix.sources.spellings import ZONED, matches
 
 _SAMPLED = 2000

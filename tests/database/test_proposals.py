@@ -137,7 +137,9 @@ def test_a_parent_dated_after_its_children(run):
     loaded = run({"customers": {"id": range(5), "created": days([99] * 5)}, "orders": orders})
     assert times_of(loaded)["customers"] is None and loaded.told("customers.created", "bulk load")
     late = run({"customers": {"id": range(5), "created": days(range(50, 55))}, "orders": orders})
-    assert times_of(late)["customers"] == "created" and late.told("100%", "customers.created")
+    assert times_of(late)["customers"] is None and late.told("customers.created", "overwritten")
+    chosen = run({}, {"customers": {"time": "created"}})
+    assert times_of(chosen)["customers"] == "created" and chosen.told("100%", "customers.created")
 
 
 def test_times_that_say_nothing_of_when_a_row_appeared_are_passed_over(run):
@@ -243,7 +245,7 @@ def test_chinook_as_its_owner_would_have_it(real_data, tmp_path):
     result = imported(real_data / "sources/chinook/Chinook_Sqlite.sqlite", tmp_path)
     dated = {name: time for name, time in times_of(result).items() if time}
     assert dated == {"Employee": "HireDate", "Invoice": "InvoiceDate", "InvoiceLine": "InvoiceId"}
-    assert result.links("Customer") == {"SupportRepId": "Employee"} and len(result.warnings) == 1
+    assert result.links("Customer") == {"SupportRepId": "Employee"} and not result.warnings
 
 
 def test_synthea_as_its_owner_would_have_it(real_data, tmp_path):

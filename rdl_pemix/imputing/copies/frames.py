@@ -18,9 +18,9 @@ from rdl_pemix.imputing.copies.originals import read_tables
 from rdl_pemix.imputing.copies.patches import Patch
 from rdl_pemix.imputing.imputer.column_model import Fills
 from rdl_pemix.sources.readers import open_source
-from rdl_pemix.sources.schema_file import ColumnSchema, SchemaFile, TableSchema
+from rdl_pemix.sources.schema_file import DATING, ColumnSchema, SchemaFile, TableSchema
 
-_STRUCTURE = {"primary_key", "foreign_keys", "time", "time_from"}
+_STRUCTURE = {"primary_key", "foreign_keys", *DATING}
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "text": str,
     "number": pd.to_numeric,
