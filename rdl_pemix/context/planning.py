@@ -45,8 +45,20 @@ def outline_of(task: BoundTask, overrides: Mapping[str, str]) -> Outline:
     for table, column in task.hidden_columns:
         kinds[table][column] = "ignore"
     name = task.manifest.name
-    hidden = task.hidden_columns
+    hidden = [*task.hidden_columns, *_keys_to_cut(task)]
     return Outline(name, task.target, task.window, task.dates_its_labels, hidden, kinds)
+
+
+def _keys_to_cut(task: BoundTask) -> list[tuple[str, str]]:
+    """The foreign keys of the tables that would show a task with a time its own future."""
+    if task.target.time_col is None:
+        return []
+    tables = set(task.dataset.undatable_tables()) - {
+        task.target.entity_table,
+        task.target.item_table,
+    }
+    links = task.database.links
+    return [(link.child, link.column) for link in links if tables & {link.child, link.parent}]
 
 
 def readable(database: Database, target: Target, hidden: Collection[tuple[str, str]]) -> Database:

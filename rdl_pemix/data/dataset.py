@@ -172,6 +172,13 @@ class Dataset:
         """For each table, the column kinds that the schema file of an import fixed."""
         return {name: self.kinds.get(name, {}) for name in self.manifest.tables}
 
+    def undatable_tables(self) -> list[str]:
+        """Those that its import found to gain rows over time, with nothing to say when."""
+        if IMPORT_RECORD not in self.records:
+            return []
+        tables = json.loads(content_of(self.records[IMPORT_RECORD]))["tables"]
+        return [name for name, table in tables.items() if table.get("undated") == "left_out"]
+
     def holds(self, task: Task) -> bool:
         """Whether the folder of a `task` is among its own, so that an import renews its labels."""
         if self.path is None or task.path is None:

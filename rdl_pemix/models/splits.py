@@ -60,7 +60,7 @@ class Splits:
         self._check_labels()
         self.task.warn_if_stale(self.labels["val"])
         self.outline = outline_of(self.task, column_types or {})
-        self.database = readable(self.task.database, self.task.target, self.task.hidden_columns)
+        self.database = readable(self.task.database, self.task.target, self.outline.hidden_columns)
         self._ignored = [name for name, kind in (column_types or {}).items() if kind == "ignore"]
         self._unmasked: Splits | None = None
         self.seconds = time.perf_counter() - started

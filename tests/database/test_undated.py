@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import rdl_pemix
 from tests.stores import imported
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
@@ -92,3 +93,13 @@ def test_an_overwritten_date_is_never_the_time(gym, tmp_path, days_after):
     result = imported(gym, tmp_path)
     assert dating(result)["members"] is None
     assert sum("members.member_date" in warning for warning in result.warnings) == 1
+
+
+def test_a_forecast_is_the_same_without_a_table_that_is_left_out(gym):
+    def predictions(tables):
+        dataset = rdl_pemix.import_database(tables)
+        task = rdl_pemix.define_task(dataset, "comes", entity="members", events="visits", days=30)
+        return rdl_pemix.train(dataset, task, method="lightgbm").predict(dataset)
+
+    found = predictions(gym | {"complaints": complaints(gym)})
+    pd.testing.assert_frame_equal(found, predictions(gym))
