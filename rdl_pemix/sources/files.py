@@ -1,6 +1,8 @@
-"""CSV files, Parquet files and folders of Parquet parts, one table each."""
+"""CSV files, Parquet files and folders of Parquet parts, as tables."""
 
 import re
+from collections import Counter
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import duckdb
@@ -12,8 +14,11 @@ from rdl_pemix.data.sql import Workspace, parquet_parts_scan, parquet_scan, quot
 from rdl_pemix.data.times import PER_SECOND, is_moment, is_text
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.sources.csv_file import read_csv
+from rdl_pemix.sources.file_groups import find_groups, joined, obstacle
+from rdl_pemix.sources.schema_file import TableSchema
 from rdl_pemix.sources.source import (
     DATE_INDEX,
+    Change,
     Skipped,
     Source,
     SourceTable,
@@ -51,11 +56,79 @@ def read_files(source: Source, path: Path) -> None:
         name: Skipped(entry.name, "folder of Parquet parts" if entry.is_dir() else "file")
         for name, entry in maybe.items()
     }
-    for name in source.wanted(sure, on_request):
-        entry = sure.get(name) or maybe[name]
-        is_parquet = entry.is_dir() or entry.suffix.lower() == ".parquet"
-        read = read_parquet_table if is_parquet else read_csv
-        source.tables[name] = read(source, name, entry)
+    whole = _read_groups(source, sure, taken=maybe)
+    in_pieces = {piece for table in whole.values() for piece in table.pieces}
+    names = sorted({*(sure.keys() - in_pieces), *whole})
+    for name in source.wanted(names, on_request):
+        source.tables[name] = whole.get(name) or _read(source, name, sure.get(name) or maybe[name])
+
+
+def read_pieces(source: Source, name: str, files: Mapping[str, Path]) -> SourceTable:
+    """Load `files`, by their own names, that are known to make up the table `name`."""
+    return joined(source, {piece: _read(source, name, file) for piece, file in files.items()})
+
+
+def _read(source: Source, name: str, path: Path) -> SourceTable:
+    is_parquet = path.is_dir() or path.suffix.lower() == ".parquet"
+    return (read_parquet_table if is_parquet else read_csv)(source, name, path)
+
+
+def _read_groups(
+    source: Source, entries: Mapping[str, Path], taken: Collection[str]
+) -> dict[str, SourceTable]:
+    """The tables that several of the `entries` make up, under names that are not `taken`."""
+    files = {name: entry for name, entry in entries.items() if entry.is_file()}
+    tables = {}
+    together = []
+    apart = []
+    for name, members in find_groups(source, files).items():
+        if name in taken:
+            continue
+        given = source.schema.tables.get(name, TableSchema())
+        if given.ignore and name not in files:
+            tables[name] = SourceTable("", pieces=members)  # never read
+            continue
+        # Nothing of an attempt is kept unless it succeeds, and each file shows its own quoting.
+        attempts = {member: _attempt(source, name, given) for member in members}
+        pieces = {member: _read(attempts[member], name, files[member]) for member in members}
+        options, *others = (attempt.schema.table(name) for attempt in attempts.values())
+        reason = obstacle(source, name, pieces)
+        if not reason and any(other != options for other in others):
+            reason = "they are quoted differently"
+        if reason and name in source.schema.tables and name not in files:
+            raise InputError(
+                f"{listed(members)} do not make the table {name!r}, since {reason}. Mend them, or "
+                "list each as a table in the schema file."
+            )
+        if reason:
+            apart.append(f"{' and '.join(members)} ({reason})")
+            continue
+        source.schema.tables[name] = options
+        _add_changes(source, [change for a in attempts.values() for change in a.changes])
+        tables[name] = joined(source, pieces)
+        if len(members) > 1:
+            together.append(f"{name} ({len(members)} files, {members[0]} to {members[-1]})")
+    if together:
+        warn(
+            f"Files with the same columns are read as one table: {listed(together)}. To keep them "
+            "apart, list each under tables in the schema file."
+        )
+    if apart:
+        warn(f"These files are alike, but are read as tables of their own: {listed(apart)}.")
+    return tables
+
+
+def _attempt(source: Source, name: str, options: TableSchema) -> Source:
+    schema = source.schema.model_copy(update={"tables": {name: options.model_copy(deep=True)}})
+    return Source(source.name, source.space, schema)
+
+
+def _add_changes(source: Source, changes: list[Change]) -> None:
+    counts = Counter[tuple[str, str | None, str]]()
+    for table, column, what, count in changes:
+        counts[table, column, what] += count
+    for change, count in counts.items():
+        source.note(*change, count)
 
 
 def read_parquet_table(source: Source, name: str, path: Path) -> SourceTable:

@@ -61,6 +61,7 @@ class SourceTable:
     proposed_markers: set[str] = field(default_factory=set)  # likewise, whose `nulls` it did
     stray_words: dict[str, list[str]] = field(default_factory=dict)  # among those, by column
     files: list[Path] = field(default_factory=list)  # that hold its rows, in their order
+    pieces: list[str] = field(default_factory=list)  # their names, if each could be a table
     layout: TextLayout | None = None
     provenance: Provenance | None = None  # if it was filled
 

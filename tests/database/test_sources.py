@@ -5,13 +5,15 @@ import gzip
 from decimal import Decimal
 
 import duckdb
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import rdl_pemix
 from rdl_pemix import InputError
 from rdl_pemix.data.sql import workspace
-from tests.stores import imported, sqlite_file, write_files
+from tests.stores import csv_text, imported, sqlite_file, write_files
 
 
 def skipped(result):
@@ -50,6 +52,49 @@ def test_numbered_files_are_one_table_only_if_their_columns_agree(tmp_path):
     folder = write_files(tmp_path / "in", part1={"n": [1]}, part2={"n": [2]})
     assert imported(folder, tmp_path).tables == {"in": {"n": [1, 2]}}
     assert len(imported(write_files(folder, part2={"m": [2]}), tmp_path).tables) == 2
+
+
+@pytest.mark.parametrize("as_text", [True, False])
+def test_a_file_for_each_year_is_one_table_and_is_filled_file_by_file(tmp_path, as_text):
+    def year(first):
+        sizes = [None if n % 10 == 0 else 5 for n in range(40)]
+        if as_text:
+            return csv_text(id=range(first, first + 40), size=[size or "" for size in sizes])
+        return {"id": range(first, first + 40), "size": sizes}
+
+    folder = write_files(tmp_path / "in", sales_2021=year(0), sales_2022=year(40))
+    result = imported(folder, tmp_path)
+    assert list(result.tables) == ["sales"] and result.told("sales (2 files")
+    write_files(folder, sales_2023=year(80))
+    schema = tmp_path / "out/schema.yaml"
+    grown = imported(folder, tmp_path, schema=schema).tables["sales"]
+    assert grown["id__original"] == list(range(120)) and len(grown) == 3
+
+    rdl_pemix.impute(folder, tmp_path / "filled", schema=schema, columns=["sales.size"])
+    for file in folder.iterdir():
+        copy = (pd.read_csv if as_text else pd.read_parquet)(tmp_path / "filled" / file.name)
+        assert copy["size"].tolist() == [5] * 40
+
+    apart = imported(folder, tmp_path, {file.stem: {} for file in folder.iterdir()})
+    assert len(apart.tables) == 3
+
+
+def test_alike_files_keep_their_names_or_stay_apart(tmp_path):
+    folder = write_files(
+        tmp_path / "in",
+        probe1="level\n3\n",
+        probe2="level\n4\n",
+        calls_east="id,to\n1,a\n",
+        calls_west="id,to\n2,b\n",
+        staff_2021="id,name\n1,Bo\n",
+        staff_2022="id,name\n1,Bo\n2,Cy\n",
+        towns="id,name\n7,Ulm\n",
+    )
+    result = imported(folder, tmp_path)
+    assert set(result.tables) == {"probe", "calls", "staff_2021", "staff_2022", "towns"}
+    assert result.tables["probe"] == {"level": [3, 4], "file": ["probe1", "probe2"]}
+    assert result.told("staff_2021 and staff_2022", "repeat each other's id")
+    assert imported(folder, tmp_path, schema=tmp_path / "out/schema.yaml").tables == result.tables
 
 
 def test_other_names_are_read_where_nothing_else_is_a_table(tmp_path):

@@ -28,7 +28,7 @@ from rdl_pemix.imputing.copies.patches import (
     replaced,
 )
 from rdl_pemix.sources.csv_file import read_csv
-from rdl_pemix.sources.files import read_parquet_table
+from rdl_pemix.sources.files import read_parquet_table, read_pieces
 from rdl_pemix.sources.source import Source, TextLayout
 
 _LINE = re.compile(r"([^\r\n]*)(\r\n|\r|\n|\Z)")
@@ -42,6 +42,7 @@ class TableFiles:
         self.source = source
         (first, table), *others = source.tables.items()
         is_one_table = len(table.files) > 1 and not others and first == path.resolve().stem
+        is_one_table = is_one_table and not table.pieces
         # A table of parts keeps its own folder, apart from the record.
         self.root = path.parent if path.is_file() or is_one_table else path
 
@@ -61,7 +62,7 @@ class TableFiles:
                 for file, copy in zip(table.files, copies, strict=True):
                     shutil.copyfile(file, copy)
             elif table.layout:
-                write_text(self.source, name, patches[name], copies[0])
+                write_text(self.source, name, patches[name], copies)
             else:
                 left = write_parts(table.files, patches[name], copies)
                 refused |= {(name, column): rows for column, rows in left.items()}
@@ -72,16 +73,21 @@ class TableFiles:
         for name, table in self.source.tables.items():
             files = self._files(name, target)
             if table.layout:
-                contents.update(_text_contents(self.source, name, files[0]))
+                contents.update(_text_contents(self.source, name, files))
             else:
                 contents.update(parts_contents(self.source.space, name, files))
         return contents
 
     def read_back(self, copy: Source, target: Path) -> None:
         for name in copy.schema.tables:
-            read = read_csv if self.source.tables[name].layout else read_parquet_table
-            path = Path(os.path.commonpath(self._files(name, target)))
-            copy.tables[name] = read(copy, name, path)
+            table = self.source.tables[name]
+            files = self._files(name, target)
+            if table.pieces:
+                pieces = dict(zip(table.pieces, files, strict=True))
+                copy.tables[name] = read_pieces(copy, name, pieces)
+            else:
+                read = read_csv if table.layout else read_parquet_table
+                copy.tables[name] = read(copy, name, Path(os.path.commonpath(files)))
 
     def _files(self, name: str, target: Path | None) -> list[Path]:
         files = self.source.tables[name].files
@@ -97,18 +103,19 @@ class _Text(NamedTuple):
     mark: str
 
 
-def write_text(source: Source, name: str, patches: Patches, target: Path) -> None:
-    """Write the file of the table `name` to `target`, with the same encoding and compression."""
+def write_text(source: Source, name: str, patches: Patches, targets: Sequence[Path]) -> None:
+    """Write each file of the table `name` to its target, with the same encoding and compression."""
     table = source.tables[name]
-    (path,) = table.files
     layout = table.layout
     assert layout
-    above, records, rows, mark = _read_text(source, name, path)
+    texts = [_read_text(source, name, path) for path in table.files]
+    rows = [cells for text in texts for cells in text.rows]
+    mark = texts[0].mark
     expected = source.space.value(f"SELECT count(*) FROM {table.relation}")
     if len(rows) != expected or any(len(cells) < len(layout.header) for cells in rows):
         raise InputError(
-            f"{path} is quoted in a way that cannot be written back. Save it with standard "
-            "quoting or as Parquet, or `import` it and fill the data set."
+            f"{' or '.join(map(str, table.files))} is quoted in a way that cannot be written back. "
+            "Save it with standard quoting or as Parquet, or `import` it and fill the data set."
         )
     for column, patch in patches.items():
         place = layout.header.index(column)
@@ -116,9 +123,10 @@ def write_text(source: Source, name: str, patches: Patches, target: Path) -> Non
             cell = rows[donor][place] if number is None else patch.spell(number, rows[donor][place])
             bare = layout.delimiter in cell and not cell.lstrip().startswith(mark)
             rows[row][place] = f"{mark}{cell}{mark}" if bare else cell
-    text = above + "".join(layout.delimiter.join(cells) + end for cells, end in records)
-    with pa.output_stream(target) as out:
-        out.write(text.encode(source.schema.encoding))
+    for text, target in zip(texts, targets, strict=True):
+        lines = "".join(layout.delimiter.join(cells) + end for cells, end in text.records)
+        with pa.output_stream(target) as out:
+            out.write((text.above + lines).encode(source.schema.encoding))
 
 
 def write_parts(
@@ -172,12 +180,13 @@ def parts_contents(space: Workspace, name: str, files: Sequence[Path]) -> Conten
     return contents
 
 
-def _text_contents(source: Source, name: str, path: Path) -> Contents:
-    """What the file at `path` holds, which is laid out like that of the table `name`."""
+def _text_contents(source: Source, name: str, files: Sequence[Path]) -> Contents:
+    """What the `files` hold, which are laid out like those of the table `name`."""
     layout = source.tables[name].layout
     assert layout
-    above, records, rows, _ = _read_text(source, name, path)
-    shape = hash((above, *((len(cells), end) for cells, end in records)))
+    texts = [_read_text(source, name, path) for path in files]
+    rows = [cells for text in texts for cells in text.rows]
+    shape = [hash((t.above, *((len(cells), end) for cells, end in t.records))) for t in texts]
     columns = [
         np.fromiter(map(hash, cells), np.int64) for cells in zip_longest(*rows, fillvalue="")
     ]
