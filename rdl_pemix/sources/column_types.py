@@ -13,7 +13,7 @@ from rdl_pemix.sources import spellings
 from rdl_pemix.sources.date_orders import DateOrders
 from rdl_pemix.sources.schema_file import ColumnSchema, ColumnType, key_columns
 from rdl_pemix.sources.source import Source
-from rdl_pemix.sources.text_columns import propose_text_types
+from rdl_pemix.sources.text_columns import propose_text_types, warn_of_text
 
 ZONED_TYPE = "TIMESTAMP WITH TIME ZONE"
 
@@ -38,6 +38,7 @@ def propose_column_types(source: Source, *names: str) -> None:
     for name in names:
         _propose_table(source, name, orders)
     orders.settle(source)
+    warn_of_text({name: source.tables[name] for name in names})
 
 
 def _propose_table(source: Source, name: str, orders: DateOrders) -> None:

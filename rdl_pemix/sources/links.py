@@ -123,7 +123,7 @@ class Links:
         self.keys = {
             n: s.primary_key[0] for n, s in self.schemas.items() if len(s.primary_key) == 1
         }
-        self.doubted: set[tuple[str, str]] = set()  # already named in a warning
+        self.doubted: dict[tuple[str, str], str] = {}  # named like keys, and why they are none
 
     def propose(self, names: list[str], unnamed: list[str]) -> None:
         """Link the tables `names`. Those in `unnamed` take their first column as primary key, if
@@ -142,7 +142,9 @@ class Links:
             for column in self._features(name):
                 parents = possible.get((name, column))
                 named = self._is_named_like_a_key(name, column)
-                if (name, column) not in self.doubted and (parents or named):
+                if doubt := self.doubted.get((name, column)):
+                    loose.append(f"{name}.{column} ({doubt})")
+                elif parents or named:
                     hint = f" (its values fit {' or '.join(parents)})" if parents else ""
                     loose.append(f"{name}.{column}{hint}")
         if loose:
@@ -185,17 +187,13 @@ class Links:
             if is_own_key and rank == _KEYS_NAME and best < 0.9:
                 continue  # two tables that merely call their keys alike
             if best < _MIN_FOUND:
-                complaint = complaint or f"{parent}, but only {best:.0%} of its values are there"
+                complaint = complaint or f"only {best:.0%} of its values are in {parent}"
             elif rank == _BARE_NAME and self._is_amount(name, column, parent, matches[parent]):
-                complaint = complaint or f"{parent}, but its few values may be amounts or grades"
+                complaint = complaint or f"named like {parent}, but may be amounts or grades"
             else:
                 return self._among_rivals(name, column, parent, tied, matches[parent])
         if complaint:
-            self.doubted.add((name, column))
-            warn(
-                f"{name}.{column} is named like a key to {complaint}, so it is not linked. To link "
-                "it, edit the schema file."
-            )
+            self.doubted[name, column] = complaint
         return None
 
     def _is_amount(self, name: str, column: str, parent: str, match: _Match) -> bool:

@@ -56,6 +56,8 @@ class SourceTable:
     dates: set[str] = field(default_factory=set)  # declared as dates, however they are stored
     durations: set[str] = field(default_factory=set)  # which the relation shows as seconds
     date_like: dict[str, str] = field(default_factory=dict)  # text left unread, with an example
+    number_like: dict[str, str] = field(default_factory=dict)  # likewise, with what is in the way
+    with_empty_text: list[str] = field(default_factory=list)  # which may stand for NULL
     passed_over: dict[str, str] = field(default_factory=dict)  # dates that are no time, and why
     proposed: set[str] = field(default_factory=set)  # whose type the schema file left open
     proposed_markers: set[str] = field(default_factory=set)  # likewise, whose `nulls` it did

@@ -13,7 +13,7 @@ from rdl_pemix.data.sql import Workspace, alike, literal, literals, quote, stack
 from rdl_pemix.errors import InputError, listed, warn
 from rdl_pemix.sources import spellings
 from rdl_pemix.sources.date_orders import DateOrders, OpenOrder
-from rdl_pemix.sources.source import Source
+from rdl_pemix.sources.source import Source, SourceTable
 from rdl_pemix.sources.spellings import CLEAR_MARKERS, LIKELY_MARKERS, matches
 
 _GLANCE = 2000
@@ -52,6 +52,21 @@ def propose_text_types(
         text.propose_type(decimals, orders)
     _settle_decimals(source, name, decimals)
     _propose_markers(source, name, texts)
+
+
+def warn_of_text(tables: Mapping[str, SourceTable]) -> None:
+    """Name the columns of all `tables` that stay text, though they may hold numbers or NULLs."""
+    numbers = [f"{n}.{c} ({why})" for n, t in tables.items() for c, why in t.number_like.items()]
+    if numbers:
+        warn(
+            f"Each of these looks numeric, but is kept as text: {listed(numbers)}. To read "
+            "numbers, set its type, and its nulls if need be, in the schema file."
+        )
+    if empty := [f"{n}.{column}" for n, t in tables.items() for column in t.with_empty_text]:
+        warn(
+            f"Empty strings are kept as text in {listed(empty)}. If they stand for NULL, list "
+            '"" under nulls in the schema file.'
+        )
 
 
 class _Shapes:
@@ -152,10 +167,7 @@ class _TextColumn:
         elif not spec.type and self.untyped and self.is_flag and self._is_boolean():
             spec.type = "boolean"
         elif not spec.type and numbers > _MOSTLY and not (self.is_code or is_code_name(self.where)):
-            warn(
-                f"{self.where} looks numeric, but is stored as text and kept so. To read numbers, "
-                "set its type in the schema file."
-            )
+            self.table.number_like[self.column] = "stored as text"
 
     def _holds_a_date(self) -> bool:
         dmy, mdy = (spellings.timestamp("v", order, self.spec.timezone) for order in ("dmy", "mdy"))
@@ -245,10 +257,7 @@ class _TextColumn:
             spec.unit = None
             if share > _MOSTLY and not self.is_code:
                 odd = repr(code or neither) if code or neither else f"{no_point!r} and {no_comma!r}"
-                warn(
-                    f"{self.where} looks numeric, but is kept as text because of {odd}. To read "
-                    "numbers, set its type, and its nulls if need be, in the schema file."
-                )
+                self.table.number_like[self.column] = f"because of {odd}"
             return
         if not spec.type and self.is_code and not self._is_plain_integers():
             spec.unit = None
@@ -354,7 +363,6 @@ def _propose_markers(source: Source, name: str, texts: Mapping[str, _TextColumn]
     markers = [*CLEAR_MARKERS, *LIKELY_MARKERS, *source.schema.nulls]
     marked = f"(FROM {cells} WHERE list_contains([{literals(markers)}], v))"
     present = source.space.by_column(asked, "list(DISTINCT v)", marked)
-    empty = []
     for column in asked:
         text = texts[column]
         values = {*present.get(column, [[]])[0], *text.table.stray_words.get(column, ())}
@@ -363,12 +371,7 @@ def _propose_markers(source: Source, name: str, texts: Mapping[str, _TextColumn]
         text.spec.nulls = sorted(values & set(CLEAR_MARKERS) if text.is_text else values) or None
         source.tables[name].proposed_markers.add(column)
         if text.is_text and "" in values:
-            empty.append(text.where)
-    if empty:
-        warn(
-            f"Empty strings are kept as text in {listed(empty)}. If they stand for NULL, list "
-            '"" under nulls in the schema file.'
-        )
+            text.table.with_empty_text.append(column)
 
 
 def _real_values(relation: str, columns: Sequence[str], markers: Sequence[str]) -> str:

@@ -44,7 +44,7 @@ def test_codes_keep_their_spelling_and_money_becomes_numbers(run):
         "REASONCODE": ["7", "195662009"],
         "mixed": ["€2", "$1"],
     }
-    assert result.told("t.lot", "12E3") and result.told("t.mixed") and len(result.warnings) == 3
+    assert result.told("t.lot (because of '12E3')", "t.mixed") and len(result.warnings) == 2
     with pytest.raises(InputError, match=r"t\.x is read as number.*unit"):
         run({"t": {"x": ["$1", "€2"]}}, {"t": {"columns": {"x": "number"}}})
 
@@ -206,7 +206,7 @@ def test_what_is_no_key_stays_a_feature(run):
     )
     for name in ("films", "devices", "visits"):
         assert not result.links(name) and not result.record["tables"][name]["primary_key"]
-    assert result.told("films.rating is named like a key")
+    assert result.told("films.rating (named like ratings")
 
 
 def test_a_key_is_found_wherever_it_stands_and_a_score_is_none(run):
