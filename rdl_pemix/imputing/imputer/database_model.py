@@ -52,6 +52,7 @@ class TableModel(Stored):
     models: dict[str, ColumnModel] = {}
     rules: dict[str, Rule] = {}
     inequalities: list[Inequality] = []
+    null_shares: dict[str, float] = {}  # of the columns with a model, in the fitted rows
     skipped: dict[str, str] = {}  # with the reason
     unlearnt: list[str] = []  # had no NULL to fill, and so have only their median or mode
 
@@ -199,6 +200,7 @@ class DatabaseModel(Stored):
             gaps = null & ~plan.ruled_out(database, name, rule, request.past_only)
             in_full = gaps.any() or complete == "full" or request.columns is not None
             observed = rows[~np.isnan(table.cells[column.name][rows])]
+            model.null_shares[column.name] = 1 - len(observed) / max(len(rows), 1)
             to_fill = rows[gaps[rows]]
             support = Support()
             if request.selective and gaps.any():
@@ -268,8 +270,13 @@ class DatabaseModel(Stored):
         self, name: str, table: EncodedTable, filled: dict[str, Fills]
     ) -> dict[str, Fills]:
         model = self.tables[name]
-        surest_first = sorted(filled, key=lambda column: model.models[column].scores.mae or 0)
-        ranked = {column: filled[column] for column in surest_first}
+
+        def doubt(column: str) -> tuple[float, float]:
+            """A sparse column's fills are guesses, whatever its error on the cells that it has."""
+            sparseness = round(model.null_shares.get(column, 0.0), 1)
+            return sparseness, model.models[column].scores.mae or 0
+
+        ranked = {column: filled[column] for column in sorted(filled, key=doubt)}
         return keep_inequalities(model.inequalities, table, ranked, force=not self.selective)
 
     def _gaps(self, database: Database, name: str) -> Iterator[tuple[Column, np.ndarray]]:
