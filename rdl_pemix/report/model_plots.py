@@ -12,7 +12,16 @@ from rdl_pemix.report.scores import baseline_name
 from rdl_pemix.tasks.task_types import metric_named
 
 _Rows = Sequence[Mapping[str, Any]]
-_RULES = {"constant": (GREY, "s"), "last_window": (ORANGE, "^"), "year_before": ("#009e73", "v")}
+_RULES = {
+    "constant": (GREY, "s"),
+    "last_window": (ORANGE, "^"),
+    "year_before": ("#009e73", "v"),
+    "recent_windows": ("#d55e00", "D"),
+    "repeats": ("#d55e00", "D"),
+    "recency": ("#cc79a7", "<"),
+    "unseen_popular": ("#cc79a7", "<"),
+    "frequency": ("#56b4e9", ">"),
+}
 
 
 def scores(groups: _Rows, metric: str) -> Figure:
