@@ -67,7 +67,7 @@ class RunSettings(SettingGroup):
 class OutputSettings(SettingGroup):
     start_at_prior: bool = False  # the head starts at the labels' median or base rate
     clip_percent: float = Field(2, ge=0, lt=50)  # of the training labels, at each end
-    loss: Literal["median", "mean", "poisson"] = "median"  # what a regression aims at
+    loss: Literal["median", "mean", "poisson"] | None = None  # None: what the task aims at
 
 
 class NetworkSettings(SettingGroup):

@@ -191,6 +191,7 @@ def prepare(folder, preset="default", column_types=None, task="buys", **settings
 def train_tiny(folder, method="rdl-pemix", seed=0, preset="default", task="buys", **settings):
     options = {"method": method, "seed": seed, "preset": preset, "device": "cpu"}
     options["column_types"] = settings.pop("column_types", None)
+    options["final"] = settings.pop("final", False)
     tiny = {n: value for n, value in TINY.items() if n in resolve(method).setting_names()}
     return rdl_pemix.train(folder, task, settings=tiny | settings, **options)
 

@@ -46,7 +46,9 @@ def test_every_command_shown_has_the_options_shown():
         for name, rest in re.findall(r"rdl-pemix +([a-z]+) ((?:\\\n|[^\n`#])*)", page.read_text())
         for option in re.findall(r"--[a-z-]+", rest)
     ]
-    known = {(n, o) for n, c in commands.items() for p in c.params for o in p.opts}
+    known = {
+        (n, o) for n, c in commands.items() for p in c.params for o in p.opts + p.secondary_opts
+    }
     assert shown and not set(shown) - known
 
 

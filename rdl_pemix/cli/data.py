@@ -120,7 +120,12 @@ def task(
     label: Annotated[str | None, typer.Option(help="The name of the labels' column.")] = None,
     via: Annotated[str | None, typer.Option(help="The foreign key, if there are several.")] = None,
     active_days: Annotated[
-        int | None, typer.Option(min=1, help="Label only entities with an event this recently.")
+        int | None,
+        typer.Option(
+            min=0,
+            help="Label only entities with an event this recently; 0 for all. Default"
+            ": all, or for --predict none, the usual time between events.",
+        ),
     ] = None,
     labels: Annotated[
         Path | None, typer.Option(help="Instead of --events: a file of ids, dates and labels.")

@@ -33,6 +33,10 @@ _OwnOptions = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="With --method, its options again."),
 ]
+_Keep = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TABLE.COLUMN,...", help="Read these, even if they seem overwritten."),
+]
 _Html = Annotated[Path | None, typer.Option(help="Also write a page with plots.")]
 _At = Annotated[str | None, typer.Option(help="An ISO 8601 time.")]
 
@@ -50,8 +54,8 @@ def train(
     ensemble: options.Ensemble = None,
     refit: options.Refit = False,
     final: Annotated[
-        bool, typer.Option("--final", help="Once scored, learn again from all labels to the end.")
-    ] = False,
+        bool, typer.Option(help="Once scored, learn again from all labels to the end.")
+    ] = True,
     loss: Annotated[
         str | None, typer.Option(help="A regression aims at the median, the mean, or is poisson.")
     ] = None,
@@ -61,6 +65,7 @@ def train(
     device: options.Device = "auto",
     text_model: options.TextModel = None,
     column_types: options.ColumnTypes = None,
+    keep: _Keep = None,
     out: Annotated[
         Path | None, typer.Option(help="Save the model here. A killed run resumes.")
     ] = None,
@@ -93,6 +98,7 @@ def train(
         device=device,
         text_model=text_model,
         column_types=options.parse_pairs(column_types, "--column-type"),
+        keep=_names(keep),
         checkpoints=checkpoints,
         final=final,
         progress=True,
@@ -133,6 +139,7 @@ def compare(
     device: options.Device = "auto",
     text_model: options.TextModel = None,
     column_types: options.ColumnTypes = None,
+    keep: _Keep = None,
     scheduler: options.Scheduler = None,
     out: Annotated[Path | None, typer.Option(help="Keep runs and reports here; resumes.")] = None,
     as_json: options.Json = False,
@@ -162,6 +169,7 @@ def compare(
         device=device,
         text_model=text_model,
         column_types=options.parse_pairs(column_types, "--column-type"),
+        keep=_names(keep),
         progress=True,
     )
     options.show(comparison.to_dict(), as_json, print_comparison)
@@ -192,8 +200,9 @@ def predict(
         float | None, typer.Option(help="Add a regression's interval of this level, such as 0.9.")
     ] = None,
     population: Annotated[
-        str, typer.Option(help="all entities; flag those that the task is about; or only those.")
-    ] = "all",
+        str | None,
+        typer.Option(help="only the entities that the task is about (default); all; or flag them."),
+    ] = None,
     method: _OwnMethod = None,
     settings: _OwnOptions = None,
     device: options.Device = "auto",
@@ -270,6 +279,7 @@ def features(
     at: Annotated[str | None, typer.Option(help="All entities at this ISO 8601 time.")] = None,
     settings: options.SettingsOption = None,
     column_types: options.ColumnTypes = None,
+    keep: _Keep = None,
     force: options.Force = False,
     as_json: options.Json = False,
 ) -> None:
@@ -281,8 +291,13 @@ def features(
     given = options.parse_settings(settings, None, None, False)
     kinds = options.parse_pairs(column_types, "--column-type")
     opened, asked = open_together(dataset, task)
-    chunks = feature_tables(opened, asked, split, at, given, kinds)
+    chunks = feature_tables(opened, asked, split, at, given, kinds, _names(keep))
     _write_rows(chunks, out, force, as_json, opened.access | asked.access)
+
+
+def _names(given: list[str] | None) -> list[str]:
+    """Of an option that can be repeated, or hold several names between commas."""
+    return [name.strip() for option in given or () for name in option.split(",")]
 
 
 def _open_model(

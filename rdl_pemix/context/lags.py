@@ -138,7 +138,7 @@ def label_query(task: BoundTask, train: Labels, ignored: Collection[str] = ()) -
         return None
     query = LabelQuery(manifest=task.manifest, coding=task.coding)
     try:
-        fault = _late_date(task) or _fault(task, query, train, ignored)
+        fault = _late_date(task, ignored) or _fault(task, query, train, ignored)
     except InputError:
         fault = "needs a column that the model may not read, or does not run"
     if not fault:
@@ -294,11 +294,11 @@ def _mean(values: np.ndarray) -> np.ndarray:
     return np.nansum(values, -1) / np.where(counts, counts, np.nan)
 
 
-def _late_date(task: BoundTask) -> str | None:
+def _late_date(task: BoundTask, ignored: Collection[str]) -> str | None:
     """A date of delivery was NULL when a window closed, although its row was there."""
     for table, column in columns_read(task.manifest, task.database):
         cells = table.column(column)
-        if is_moment(cells.type):
+        if is_moment(cells.type) and f"{table.name}.{column}" not in ignored:
             dates = to_seconds(cells, f"{table.name}.{column}")
             if ((dates > table.known_from) & (dates != NEVER)).any():
                 return f"reads {table.name}.{column}, whose dates come after their rows"

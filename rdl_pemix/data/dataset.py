@@ -85,6 +85,7 @@ class _ImportedTable(Strict):
 class _ImportRecord(Strict):
     format_version: Literal[1]
     tables: dict[str, _ImportedTable]
+    proposed_dates: list[str] = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +102,7 @@ class Dataset:
     access: Access = OPEN
     written_at: float = field(default_factory=time.time)  # any later row is merely planned
     held_tasks: dict[str, Task] = field(default_factory=dict)  # defined on it, if it has no folder
+    has_proposed_dates: bool = False  # whether `import` chose both split dates, and not the user
 
     @classmethod
     def read(cls, location: str | Path) -> Self:
@@ -122,9 +124,11 @@ class Dataset:
         names = IMPORT_RECORD, INJECTION_RECORD, IMPUTATION_RECORD
         records = {name: path / name for name in names if (path / name).is_file()}
         kinds = {}
+        proposed_dates = []
         if IMPORT_RECORD in records:
             imported = read_yaml(records[IMPORT_RECORD], _ImportRecord, strict=False)
             kinds = {name: table.column_types for name, table in imported.tables.items()}
+            proposed_dates = imported.proposed_dates
         written = [table.stat().st_mtime for table in tables.values() if table.exists()]
         dataset = cls(
             manifest,
@@ -136,6 +140,7 @@ class Dataset:
             hub_name,
             access=OPEN if hub_name else Access.of(tables.values()),
             written_at=max(written, default=0),
+            has_proposed_dates=len(proposed_dates) == 2,
         )
         if dataset.val_time >= dataset.test_time:
             raise InputError(f"{file}: val_timestamp must be earlier than test_timestamp.")
@@ -148,6 +153,11 @@ class Dataset:
     @property
     def test_time(self) -> int:
         return parse_moment(self.manifest.test_timestamp, f"{self._where}: test_timestamp")
+
+    @property
+    def is_imported(self) -> bool:
+        """Whether it is a user's export. RelBench's own data sets are taken as they are."""
+        return IMPORT_RECORD in self.records
 
     @property
     def is_masked(self) -> bool:
@@ -170,7 +180,7 @@ class Dataset:
 
     def declared_kinds(self) -> dict[str, dict[str, Kind]]:
         """For each table, the column kinds that the schema file of an import fixed."""
-        return {name: self.kinds.get(name, {}) for name in self.manifest.tables}
+        return {name: dict(self.kinds.get(name, {})) for name in self.manifest.tables}
 
     def undatable_tables(self) -> list[str]:
         """Those that its import found to gain rows over time, with nothing to say when."""

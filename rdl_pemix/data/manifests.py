@@ -40,6 +40,7 @@ class Forecast(Strict):
     events: str
     keys: list[str]  # the foreign keys that lead from an event to its entity
     active_days: int | None = None
+    adds_up: bool = False  # a sum or a count, whose predictions get added up and so must be means
     # Each table whose rows it dates, with its time column, and each foreign key that it follows.
     # None for a forecast of an earlier release, which did not record them.
     times: dict[str, str | None] | None = None

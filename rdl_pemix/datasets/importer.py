@@ -59,8 +59,8 @@ def import_database(
 ) -> ImportRecord:
     """Turn tables into a RelBench data set that keeps your ids.
 
-    Types, keys, times and split dates are proposed, unless `schema` gives them. Check the
-    proposals: a wrong time column lets a model see the future.
+    Types, keys, times and split dates are proposed, unless `schema` gives them. The decisions worth
+    checking are under "decisions", and in one warning: a wrong time lets a model see the future.
 
     Args:
         source: A dict of pandas, Polars or Arrow tables, or one such table; a CSV or Parquet file,

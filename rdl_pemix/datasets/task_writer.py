@@ -75,7 +75,8 @@ def define_task(
         column: The events' column, for "sum", "mean", "min" and "max".
         where: Conditions that an event must all meet to count, as "status=paid" or in SQL.
         via: The foreign key to follow, if the events reach the entity in several ways.
-        active_days: Label only the entities with an event in that many days before.
+        active_days: Label only the entities with an event in that many days before, or with 0
+            all of them. By default all, but for "none" those within the usual time between events.
         entity_where: Conditions like those of `where`, on the entities.
         threshold: Makes a number a yes or no: 5 for at least 5, or a text like ">100".
         items: The table to recommend from, with `predict="items"`.

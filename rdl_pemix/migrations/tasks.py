@@ -15,7 +15,7 @@ _NAME = r'"(?:[^"]|"")*"'
 _SQL = r"""(?:'[^']*'|"[^"]*"|[^'"])*?"""  # never ends inside a name or a text
 _JOIN = rf"\n  JOIN {_NAME} j\d ON j\d\.{_NAME} = j\d\.({_NAME})"
 _LEFT_JOIN = rf"\n  LEFT JOIN {_NAME} p\d+ ON p\d+\.{_NAME} = [jp]\d+\.{_NAME}"
-_AMOUNT = rf"NULL|p\d+\.{_NAME}|nullif\(j0\.(?P<amount>{_NAME})::DOUBLE, 'NaN'\)"
+_AMOUNT = rf"NULL|p\d+\.{_NAME}|nullif\(j0\.{_NAME}::DOUBLE, 'NaN'\)"
 _FORECAST = re.compile(
     rf"""WITH (?P<linked>linked_*) AS \(
   SELECT j\d\.(?P<key>{_NAME}) AS entity, j0\.(?P<moment>{_NAME}) AS moment,
@@ -43,16 +43,6 @@ def forecast_of(manifest: TaskManifest, database: Database) -> Forecast | None:
     return Forecast(events=events, keys=keys, active_days=int(parts["days"] or 0) or None)
 
 
-def unguarded_sum(manifest: TaskManifest, database: Database) -> str | None:
-    """The column, if release f00117c wrote a sum that takes only NULLs for 0."""
-    parts = _FORECAST.match(manifest.sql or "")
-    if not (parts and parts["amount"] and _is_unguarded_sum(parts.string)):
-        return None
-    events = database.tables.get(_unquoted(parts["events"], database))
-    column = _unquoted(parts["amount"], database)
-    return column if events is not None and column in events.feature_columns else None
-
-
 def _unquoted(quoted: str, database: Database) -> str:
     names = (name for t in database.tables.values() for name in (t.name, *t.data.column_names))
     return next((name for name in names if sql_name(name) == quoted), quoted[1:-1])
@@ -71,5 +61,5 @@ def corrected(manifest: TaskManifest) -> TaskManifest:
 
 
 def _is_unguarded_sum(sql: str) -> bool:
-    is_sum = ", coalesce(sum(x.amount), 0) AS " in sql
+    is_sum = ", coalesce(sum(x.amount), 0) AS " in " ".join(sql.split())
     return is_sum and sql.endswith("GROUP BY s.timestamp, s.entity\n")

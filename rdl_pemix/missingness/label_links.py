@@ -60,7 +60,7 @@ def _bound(dataset: Dataset, task: Task) -> BoundTask:
     named |= {table for table, _ in manifest.remove_columns}
     stored = task.stored("train") and not follows_imports(task, dataset)
     only = [name for name in dataset.manifest.tables if name in named] if stored else None
-    return BoundTask(dataset, read_database(dataset, only or None), task)
+    return BoundTask(dataset, read_database(dataset, only or None), task, as_stored=bool(stored))
 
 
 def _register_labels(subject: AuditInput, task: BoundTask) -> tuple[int, list[str | None]]:

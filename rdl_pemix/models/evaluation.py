@@ -14,7 +14,7 @@ from rdl_pemix.context.feature import Feature
 from rdl_pemix.context.lags import label_query
 from rdl_pemix.data.paths import KeyPath, child_steps
 from rdl_pemix.data.tables import Database
-from rdl_pemix.data.times import format_moment, null_mask
+from rdl_pemix.data.times import ALWAYS, format_moment, null_mask
 from rdl_pemix.errors import InputError, require_known, warn
 from rdl_pemix.models.baselines import baseline_predictions
 from rdl_pemix.models.examples import Examples
@@ -104,10 +104,12 @@ def evaluate(
 
 def count_learned(spec: ModelSpec, split: str, labels: Labels) -> int:
     """How many of a split's `labels` are of a period that the model learned from."""
-    if spec.last_label is not None and spec.target.time_col:
-        return int((labels.times <= spec.last_label).sum())
-    refitted = split == "val" and spec.preprocessor.settings.refit
     final = spec.result and spec.result.final
+    if spec.last_label is not None and spec.target.time_col:
+        # A final fit's last windows overlap those of labels that are dated after them.
+        overlapping = labels.times < (spec.data_until if final and spec.data_until else ALWAYS)
+        return int((overlapping | (labels.times <= spec.last_label)).sum())
+    refitted = split == "val" and spec.preprocessor.settings.refit
     return len(labels) if split == "train" or refitted or final else 0
 
 

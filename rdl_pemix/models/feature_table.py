@@ -1,6 +1,6 @@
 """`features`: what the trees read, as a named table for any other tool."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import date
 from typing import Any
 
@@ -8,7 +8,7 @@ import pandas as pd
 
 from rdl_pemix.data.manifests import SPLITS
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, as_list
 from rdl_pemix.models.estimators.trees import Trees
 from rdl_pemix.models.examples import distinct
 from rdl_pemix.models.model_input import ModelInput
@@ -29,6 +29,7 @@ def features(
     at: str | date | None = None,
     settings: Mapping[str, Any] | None = None,
     column_types: Mapping[str, str] | None = None,
+    keep: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Compute the features that the trees read, as a table for any other tool.
 
@@ -39,6 +40,7 @@ def features(
         at: Instead, a date or an ISO 8601 time, for all entities then, without split or label.
         settings: As in `train`.
         column_types: As in `train`.
+        keep: As in `train`.
 
     Returns:
         A DataFrame of the entity's id, the time, the split and the label, and then named numbers as
@@ -51,7 +53,7 @@ def features(
         >>> list(table)[:4]
         ['customer_id', 'timestamp', 'split', 'spend']
     """
-    parts = feature_tables(dataset, task, split, at, settings, column_types)
+    parts = feature_tables(dataset, task, split, at, settings, column_types, as_list(keep))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -62,12 +64,13 @@ def feature_tables(
     at: str | date | None,
     settings: Mapping[str, Any] | None,
     column_types: Mapping[str, str] | None,
+    keep: Sequence[str],
 ) -> Iterator[pd.DataFrame]:
     """`features`, a chunk at a time."""
     if split is not None and at is not None:
         raise InputError("Give a split or a time, not both.")
     dataset, task = open_together(dataset, task)
-    splits = Splits(dataset, task, column_types)
+    splits = Splits(dataset, task, column_types, keep)
     trees = Trees()
     train, _ = splits.for_fit(trees.settings_under("default", settings or {}))
     data = ModelInput(spec_of(splits, trees, train), dataset, task)

@@ -98,9 +98,9 @@ class Model:
         strict: bool = False,
         label: bool = False,
         interval: float | None = None,
-        population: str = "all",
+        population: str | None = None,
     ) -> pd.DataFrame:
-        """Predict for all entities at a time, or for the rows of a split.
+        """Predict for the task's entities at a time, or for the rows of a split.
 
         A final model answers for a split that it has learned as it did when it was scored.
 
@@ -109,7 +109,7 @@ class Model:
             split: "train", "val" or "test", for the rows of the task's table, in its order.
             at: Instead, a date or an ISO 8601 time, for all entities that exist then. By default
                 the first one after the latest event. To autocomplete, the rows are those whose cell
-                is NULL.
+                is NULL. A question about each row at its own time is answered at that time.
             protocol: "rolling", or "frozen" to hide rows after the test cut, or after the
                 validation cut for "val".
             task: The model's task, if it has moved, or if its labels are your own and not in
@@ -119,8 +119,8 @@ class Model:
             label: Add a split's true values, as NAME_true.
             interval: Add a regression's range of this level, at most 0.99, as NAME_low and
                 NAME_high.
-            population: "all" entities; "flag" to mark those that the task is about by its
-                `active_days`, as in_population; or "only" to keep just those.
+            population: By default, or with "only", the rows are those that the task is about by its
+                `active_days`. "all" adds the others, and "flag" also marks them, in in_population.
 
         Returns:
             A DataFrame of the entity's id, the time and the prediction.
@@ -239,9 +239,12 @@ class Model:
             inside = in_population(data.whole, spec, examples.queries)
         if extras.population == "all":
             warn_of_idle(spec, examples.queries, inside)
-        elif extras.population == "only":
+        elif extras.population != "flag" and not inside.all():
             if not inside.any():
-                raise InputError(f"No row of {spec.target.entity_table} is active at that time.")
+                raise InputError(
+                    f"No row of {spec.target.entity_table} is active at that time. Choose another "
+                    "with --at."
+                )
             examples = examples.only(inside)
         guard(spec, examples, strict)
         database = data.database

@@ -23,6 +23,7 @@ from rdl_pemix.settings import PROTOCOLS
 from rdl_pemix.tasks.bound_task import BoundTask
 from rdl_pemix.tasks.conditions import rows_that_meet
 from rdl_pemix.tasks.labels import Coding, Labels
+from rdl_pemix.tasks.periods import prediction_time
 from rdl_pemix.tasks.population import active_rows, event_tables
 
 
@@ -51,7 +52,7 @@ class ModelInput:
     def task(self) -> BoundTask:
         """The model's task on this data set. Raises InputError if it predicts something else."""
         spec = self.spec
-        task = BoundTask(self.dataset, self.whole, self._unbound_task())
+        task = BoundTask(self.dataset, self.whole, self._unbound_task(), not spec.remakes_labels)
         if task.target != spec.target:
             raise InputError(
                 f"The model predicts {spec.target}, but {task.location} defines {task.target}."
@@ -110,9 +111,9 @@ class ModelInput:
     def about(self, rows: np.ndarray, at: str | date | None) -> Examples:
         """Some entities, at the times that `at` would ask about them."""
         entities = self.whole.tables[self.spec.target.entity_table]
-        if self.spec.target.autocomplete:
+        if self.spec.target.autocomplete or self.spec.own_time:
             if at is not None:
-                raise InputError("A cell is filled in as of its own row's time, so leave out --at.")
+                raise InputError("This model answers at each row's own time, so leave out --at.")
             times = np.full(len(rows), self.whole.now())
             times = times if entities.time is None else entities.time[rows]
         else:
@@ -146,7 +147,8 @@ class ModelInput:
         until = NEVER
         past = None
         if protocol == "frozen" and self.spec.target.time_col:
-            until = self.dataset.val_time if split == "val" else self.dataset.test_time
+            dated = self.task if split else self.dataset
+            until = dated.val_time if split == "val" else dated.test_time
         queries = ask(rows, times, until)
         if self.spec.preprocessor.schema.past_labels:
             last = int(queries.horizons.max())
@@ -157,7 +159,7 @@ class ModelInput:
 
 def in_population(database: Database, spec: ModelSpec, queries: Queries) -> np.ndarray:
     """Whether the task would label each of some open rows, as far as that is known beforehand."""
-    if spec.activity is None:
+    if spec.activity is None or spec.own_time:
         return np.ones(len(queries.rows), bool)
     return active_rows(spec.activity, database, int(queries.times[0]))[queries.rows]
 
@@ -169,8 +171,7 @@ def warn_of_idle(spec: ModelSpec, queries: Queries, inside: np.ndarray) -> None:
         warn(
             f"{idle:,} of the {len(inside):,} rows of {spec.target.entity_table} were not active "
             f"in the {spec.activity.days} days before {format_moment(queries.times[0])}. The model "
-            "was trained and scored on active ones only, so disregard their predictions. "
-            "`predict --population` can flag them or leave them out."
+            "was trained and scored on active ones only, so disregard their predictions."
         )
 
 
@@ -210,7 +211,8 @@ def _open_rows(
     entities = database.tables[spec.target.entity_table]
     if at is not None and target.time_col is None:
         raise InputError("The model's task has no time, so --at does not apply.")
-    forecast = bool(target.time_col) and not target.autocomplete
+    own_time = target.autocomplete or spec.own_time
+    forecast = bool(target.time_col) and not own_time
     if at is not None:
         moment = parse_moment(at, "--at")
     else:
@@ -225,7 +227,7 @@ def _open_rows(
         lacking = f"row where {' and '.join(spec.entity_where)}"
     if entities.time is not None:
         undated = (wanted & (entities.time == NEVER)).sum()
-        if target.autocomplete and undated:
+        if own_time and undated:
             warn(f"{undated:,} rows of {entities.name} have no time, and get no prediction.")
         wanted &= entities.time <= moment
     if not wanted.any():
@@ -234,7 +236,7 @@ def _open_rows(
     rows = np.flatnonzero(wanted)
     if forecast:
         _check_moment(database, spec, moment)
-    if target.autocomplete and entities.time is not None:
+    if own_time and entities.time is not None:
         return rows, entities.time[rows]
     return rows, np.full(len(rows), moment)
 
@@ -249,22 +251,13 @@ def _dates(table: Table) -> np.ndarray:
 
 
 def _next_time(database: Database, spec: ModelSpec, label_time: int, written_at: float) -> int:
-    """The first time after the events that stands to them as the training times did.
-
-    On data dated by the day that is the next midnight. A second after the last row would show a
-    day more than any training example saw.
-    """
+    """The `prediction_time`. It says which rows come later."""
     tables = _event_tables(database, spec)
     if not tables:
         return database.now()
-    dates = np.concatenate([_dates(table) for table in tables])
-    step = int(np.gcd.reduce(np.append(dates - label_time, spec.preprocessor.schema.window)))
     entities = database.tables[spec.target.entity_table]
-    if entities.time is not None:
-        dates = np.concatenate([dates, _dates(entities)])  # so that each of them is answered for
-    happened = dates[dates <= written_at + DAY]
-    last = int((happened if len(happened) else dates).max())
-    moment = last + step - (last - label_time) % step
+    window = spec.preprocessor.schema.window
+    moment = prediction_time(tables, entities, label_time, window, written_at)
     unseen = {
         name: (_dates(table) > moment + DAY).sum()
         for name, table in database.tables.items()
@@ -273,9 +266,9 @@ def _next_time(database: Database, spec: ModelSpec, label_time: int, written_at:
     later = [f"{count:,} of {name}" for name, count in unseen.items() if count]
     if later:
         warn(
-            f"Predicting for {format_moment(moment)}, after the last row of "
-            f"{listed([table.name for table in tables])}. Later rows are not seen: {listed(later)}."
-            " To choose the time, use --at."
+            f"Predicting for {format_moment(moment)}, where the rows of "
+            f"{listed([table.name for table in tables])} end. Later ones are not seen: "
+            f"{listed(later)}. To choose the time, use --at."
         )
     return moment
 

@@ -21,15 +21,15 @@ class Extras(NamedTuple):
     probabilities: bool
     label: bool
     interval: float | None
-    population: str
+    population: str | None
 
     def check(self, spec: ModelSpec, split: str | None) -> None:
-        require_known(self.population, ("all", "flag", "only"), "population")
+        require_known(self.population or "all", ("all", "flag", "only"), "population")
         if self.probabilities and not spec.task_type.classes:
             raise InputError("--probabilities is for tasks with named classes.")
         if self.label and split is None:
             raise InputError("--label needs --split: only the task's own rows have labels.")
-        if self.population != "all" and split is None and spec.activity is None:
+        if self.population in ("flag", "only") and split is None and spec.activity is None:
             raise InputError(
                 "--population needs a task that was made with --active-days. Of any other, it is "
                 "not known beforehand whom it will label."

@@ -32,6 +32,7 @@ class Result(Strict):
     train_epoch_s: float
     peak_rss_mb: int
     column_types: dict[str, dict[str, str]]
+    overwritten: list[str] = []  # the columns that were left out for that
     lost_columns: list[str] = []
     position_share: dict[str, float] | None = None
     injection: str | None = None
@@ -39,6 +40,7 @@ class Result(Strict):
     timeless: bool = False  # the task has no time, so the two protocols are one
     weights: dict[str, float] | None = None  # of a blend's parts
     baselines: dict[str, dict[str, float | None]] = {}  # by name, their val and test_rolling
+    loss: str | None = None  # what a regression aimed at
     final: str | None = None  # the time of the last label, if it was refitted on all after scoring
 
 
@@ -52,8 +54,10 @@ class ModelSpec(Stored):
     class_source: tuple[str, str] | None = None  # the table and column of concealed classes
     label_time: int | None = None  # one of the times that the model was validated at
     label_tables: list[str] = []  # the dated tables that its labels came from
+    own_time: bool = False  # whether each row was asked about at its own time
     activity: Activity | None = None  # who was labelled
     entity_where: list[str] = []  # the conditions that they met
+    remakes_labels: bool = False  # see `BoundTask`; earlier releases took them as stored
     sql: str | None = None  # that its labels came from
     pauses: dict[str, int] = {}  # each dated table's longest time without a row, in seconds
     calibration: Calibration | None = None

@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -34,6 +34,7 @@ from rdl_pemix.missingness.injection import (
     shares_reached,
 )
 from rdl_pemix.models.examples import Examples
+from rdl_pemix.models.overwritten import find_overwritten
 from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.settings import Settings
 from rdl_pemix.tasks.bound_task import BoundTask
@@ -43,13 +44,18 @@ _FEWEST_OUTCOMES = 5
 
 
 class Splits:
-    """`column_types` maps TABLE.COLUMN to a kind that overrides the guess."""
+    """`column_types` maps TABLE.COLUMN to a kind that overrides the guess. The `overwritten`
+    columns are left out, unless they are among those to `keep`."""
 
     injection: str | None = None
     injected_share: dict[str, float | None] | None = None
 
     def __init__(
-        self, dataset: DatasetLike, task: TaskLike, column_types: Mapping[str, str] | None = None
+        self,
+        dataset: DatasetLike,
+        task: TaskLike,
+        column_types: Mapping[str, str] | None = None,
+        keep: Collection[str] = (),
     ) -> None:
         started = time.perf_counter()
         dataset, task = open_together(dataset, task)
@@ -59,9 +65,13 @@ class Splits:
         self.labels = {split: self.task.labels(split) for split in SPLITS}
         self._check_labels()
         self.task.warn_if_stale(self.labels["val"])
-        self.outline = outline_of(self.task, column_types or {})
-        self.database = readable(self.task.database, self.task.target, self.outline.hidden_columns)
-        self._ignored = [name for name, kind in (column_types or {}).items() if kind == "ignore"]
+        kinds = dict(column_types or {})
+        hidden = outline_of(self.task, kinds).hidden_columns
+        self.database = readable(self.task.database, self.task.target, hidden)
+        self.overwritten = find_overwritten(self.task, self.database, self.labels, kinds, keep)
+        kinds |= dict.fromkeys(self.overwritten, "ignore")
+        self.outline = outline_of(self.task, kinds)
+        self._ignored = [name for name, kind in kinds.items() if kind == "ignore"]
         self._unmasked: Splits | None = None
         self.seconds = time.perf_counter() - started
 

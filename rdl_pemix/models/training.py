@@ -139,15 +139,17 @@ def score_on_test(
         train_epoch_s=round(float(np.median(trained.curve.seconds)), 3),
         peak_rss_mb=_peak_rss_mb(),
         column_types={name: dict(kinds) for name, kinds in preprocessor.schema.kinds.items()},
+        overwritten=splits.overwritten,
         injection=splits.injection,
         injected_share=splits.injected_share,
+        loss=preprocessor.task_type.loss if preprocessor.task_type.is_number else None,
         timeless=task.target.time_col is None,
         **estimator.details(rolling),
     )
     return result, predictions
 
 
-def model_of(splits: Splits, trained: Trained, preset: str, final: bool = False) -> Model:
+def model_of(splits: Splits, trained: Trained, preset: str, final: bool) -> Model:
     """The fitted estimator with its scores, and with all that it needs to predict elsewhere.
 
     Once it is scored, a `final` one learns again from all labels up to the end of the data. It
@@ -175,9 +177,11 @@ def spec_of(splits: Splits, estimator: Estimator, train: Examples) -> ModelSpec:
         definition=task.manifest,
         split_times=(task.dataset.val_time, task.dataset.test_time),
         label_time=int(splits.labels["val"].times[0]),
+        own_time=task.asks_at_own_time(splits.labels["train"]),
         label_tables=label_tables(task.manifest, task.database),
         activity=activity_of(task.manifest, task.database),
         entity_where=task.manifest.entity_where,
+        remakes_labels=True,
         sql=corrected(task.manifest).sql,
         pauses=longest_pauses(splits.database, preprocessor.schema, preprocessor.cut),
         data_until=task.data_end,

@@ -174,6 +174,8 @@ def _training_notes(run: Mapping[str, Any]) -> Iterator[str]:
     )
     if run["settings"]:
         yield f"Beside the preset: {format_settings(run['settings'])}."
+    if run["loss"] not in (None, "median"):
+        yield "It predicts the mean, so that predictions add up. --loss median has a lower MAE."
     if run["weights"]:
         shares = (f"{weight:.0%} {name}" for name, weight in run["weights"].items())
         yield f"The blend is {' and '.join(shares)}."

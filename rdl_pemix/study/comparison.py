@@ -78,6 +78,7 @@ def compare(
     device: str = "auto",
     text_model: str | None = None,
     column_types: Mapping[str, str] | None = None,
+    keep: Sequence[str] = (),
     out: str | Path | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -105,6 +106,7 @@ def compare(
         device: As in `train`.
         text_model: As in `train`.
         column_types: As in `train`.
+        keep: As in `train`.
         out: A folder that keeps finished runs and the reports. A second call resumes from it.
         jobs: How many local processes share the runs. By default as cores and memory allow, or one
             on a GPU.
@@ -136,6 +138,7 @@ def compare(
         "settings": given_settings(settings, epochs=epochs, text_model=text_model),
         "tune": tune,
         "column_types": column_types or {},
+        "keep": as_list(keep),
     }
     display = Progress(progress)
     check_store(out)
@@ -183,7 +186,7 @@ class Plan:
             label: device if remote and device != "auto" else entry.method.device_for(device)
             for label, entry in self._entries.items()
         }
-        self.problem = TaskReference.of(dataset, task, grid.column_types)
+        self.problem = TaskReference.of(dataset, task, grid.column_types, grid.keep)
 
     def open(self, progress: Progress) -> None:
         """Read the task once here, so that its faults and warnings come before any run."""

@@ -74,6 +74,7 @@ class Grid(_Training):
     outage: list[str] = []
     score: Literal["frozen", "rolling"] | None = None  # by default, the protocol trained for
     column_types: dict[str, str] = {}
+    keep: list[str] = []
 
 
 class Board(_Training):

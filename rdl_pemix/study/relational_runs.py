@@ -31,16 +31,24 @@ class TaskReference:
     task: str | Task = field(compare=False)
     name: str
     column_types: tuple[tuple[str, str], ...]
+    keep: tuple[str, ...]
     fingerprint: str
 
     @classmethod
-    def of(cls, dataset: DatasetLike, task: TaskLike, column_types: dict[str, str]) -> Self:
+    def of(
+        cls,
+        dataset: DatasetLike,
+        task: TaskLike,
+        column_types: dict[str, str],
+        keep: Iterable[str] = (),
+    ) -> Self:
         dataset, task = open_together(dataset, task)
         return cls(
             dataset.address or dataset,
             dataset.reference_to(task) if task.path else task,
             task.manifest.name,
             tuple(sorted(column_types.items())),
+            tuple(sorted(keep)),
             _fingerprint(dataset, task),
         )
 
@@ -48,7 +56,7 @@ class TaskReference:
         """Read once, for all the jobs that follow one another in a process."""
 
         def read() -> Splits:
-            splits = Splits(self.dataset, self.task, dict(self.column_types))
+            splits = Splits(self.dataset, self.task, dict(self.column_types), self.keep)
             if _fingerprint(splits.task.dataset, splits.task.unbound) != self.fingerprint:
                 raise InputError(f"{self.dataset} has changed since the study began.")
             return splits
@@ -80,6 +88,7 @@ class Run:
         inputs = {
             "data": problem.fingerprint,
             "column_types": problem.column_types,
+            "keep": problem.keep,
             "threads": threads,
             "settings": self.settings.model_dump(mode="json"),
             "features_revision": FEATURES_REVISION,

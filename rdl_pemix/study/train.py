@@ -1,12 +1,12 @@
 """`train`: one method on one task, tuned first if asked."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, as_list
 from rdl_pemix.models.estimators.methods import MethodLike, default_method, line_up
 from rdl_pemix.models.estimators.protocol import Resources
 from rdl_pemix.models.giveaways import warn_of_giveaways
@@ -35,9 +35,10 @@ def train(
     device: str = "auto",
     text_model: str | None = None,
     column_types: Mapping[str, str] | None = None,
+    keep: Sequence[str] = (),
     checkpoints: str | Path | None = None,
     progress: bool = False,
-    final: bool = False,
+    final: bool = True,
 ) -> Model:
     """Train one method on one task.
 
@@ -57,9 +58,11 @@ def train(
         text_model: A sentence-transformers name or folder that embeds text, with the `text` extra.
             By default words are hashed.
         column_types: Overrides guessed types, as in `{"results.grid": "categorical"}`.
+        keep: Each TABLE.COLUMN that is not overwritten, whatever it seems.
         checkpoints: A folder from which a killed run resumes.
         progress: Show progress on standard error.
-        final: Score the model, and then learn again from all labels up to the end of the data.
+        final: Once the model is scored, it learns again from all labels up to the end of the data.
+            False keeps the first fit alone, in about half the time.
 
     Returns:
         The trained `Model`. Its scores are in `result`.
@@ -86,11 +89,11 @@ def train(
     folder = None
     with display.bar("Reading the database"):
         dataset, task = open_together(dataset, task)
-        splits = Splits(dataset, task, column_types)
+        splits = Splits(dataset, task, column_types, as_list(keep))
         with splits.preparing():  # now, so that its faults come before any trial
             splits.schema(chosen, splits.task.val_time)
     if tune or checkpoints:
-        problem = TaskReference.of(dataset, task, dict(column_types or {}))
+        problem = TaskReference.of(dataset, task, dict(column_types or {}), as_list(keep))
         plan = Run(problem, template, preset, chosen, seed, device=place)
         with Runner(checkpoints, jobs_for([place], jobs, None), None, display) as runner:
             runner.store.access = splits.task.access

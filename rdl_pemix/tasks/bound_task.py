@@ -12,17 +12,19 @@ import pyarrow.compute as pc
 from rdl_pemix.access import Access
 from rdl_pemix.data.dataset import Dataset, Task
 from rdl_pemix.data.files import content_of, read_parquet
-from rdl_pemix.data.manifests import GIVEN_LABELS, IMPORT_RECORD, TaskManifest
+from rdl_pemix.data.manifests import GIVEN_LABELS, TaskManifest
 from rdl_pemix.data.provenance import refuse_leaks
-from rdl_pemix.data.tables import Database, plain
-from rdl_pemix.data.times import ALWAYS, DAY, NEVER, format_moment, null_mask, to_seconds
+from rdl_pemix.data.recording import Recording, recording_of
+from rdl_pemix.data.tables import Database, Table, plain
+from rdl_pemix.data.times import DAY, NEVER, format_moment, to_seconds
 from rdl_pemix.errors import InputError, listed, require_known, warn
-from rdl_pemix.migrations.tasks import corrected, forecast_of, unguarded_sum
+from rdl_pemix.migrations.tasks import corrected
 from rdl_pemix.storage import validated
 from rdl_pemix.tasks.autocomplete import CLASSES_FILE, ROW_NUMBER, autocomplete_table
 from rdl_pemix.tasks.given_labels import given_split
 from rdl_pemix.tasks.label_sql import label_times, run_label_sql, window_seconds
 from rdl_pemix.tasks.labels import Coding, Labels, Target
+from rdl_pemix.tasks.periods import events_end, split_times
 from rdl_pemix.tasks.population import event_tables, label_tables
 from rdl_pemix.tasks.task_types import TASK_TYPES, Recommendation, task_type_of
 
@@ -37,23 +39,36 @@ _DEFAULT_WINDOW = 30 * DAY
 
 
 class BoundTask:
-    """A `task` on the tables of a `dataset`, which have been read as `database`."""
+    """A `task` on the tables of a `dataset`, which have been read as `database`.
 
-    def __init__(self, dataset: Dataset, database: Database, task: Task) -> None:
+    Labels known to be stale or false are made again, unless they are wanted `as_stored`: a model
+    of an earlier release was scored on those.
+    """
+
+    def __init__(
+        self, dataset: Dataset, database: Database, task: Task, as_stored: bool = False
+    ) -> None:
         self.dataset = dataset
         self.database = database
         self.unbound = task
         self.location = task.location
-        self.manifest = task.manifest
+        self._reruns_sql = _reruns_sql(task, dataset) and not as_stored
+        self._remakes_labels = self._reruns_sql or follows_imports(task, dataset)
+        is_users = dataset.is_imported or task.manifest.forecast is not None
+        self._skips_gaps = is_users and not as_stored
+        self.manifest = corrected(task.manifest) if self._reruns_sql else task.manifest
         self.target = _checked_target(self.manifest, database)
         self.entities = database.tables[self.target.entity_table]
         self.task_type = task_type_of(self.target)
+        if self.task_type.is_number and self.manifest.forecast and self.manifest.forecast.adds_up:
+            self.task_type.loss = "mean"
         self.items = database.tables.get(self.target.item_table or "")
         self.val_time = dataset.val_time
         self.test_time = dataset.test_time
         if self.target.time_col is None:
             self.val_time = self.test_time = database.now()
-        self._follows_imports = follows_imports(task, dataset)
+        elif self.has_query and not as_stored:
+            self.val_time, self.test_time = split_times(dataset, self.event_tables, self.window)
         self._tables: dict[str, tuple[pa.Table, str]] = {}
 
     @property
@@ -106,26 +121,37 @@ class BoundTask:
         return self._parse(*self._table(split), *self.label_column(split))
 
     def labels_at(self, times: np.ndarray) -> Labels:
-        """What the task's SQL gives at any times, on the whole database."""
+        """What the task's SQL gives on the whole database, at the `times` outside any gap."""
+        return self.query_at(self._recorded(times))
+
+    def query_at(self, times: np.ndarray) -> Labels:
+        """The same at any `times`, even if the labels cannot be true."""
         table = run_label_sql(self.manifest, self.database, times, NEVER - 1)
         where = f"The result of the SQL of task {self.manifest.name!r}"
-        return self._parse_table(table, where)
+        labels = self._parse_table(table, where)
+        return labels.select(np.lexsort((labels.rows, labels.times)))  # DuckDB's order varies
+
+    @cached_property
+    def event_tables(self) -> list[Table]:
+        """The dated tables that its labels come from, as far as that is known."""
+        return event_tables(
+            self.database, self.entities.name, label_tables(self.manifest, self.database)
+        )
 
     @cached_property
     def data_end(self) -> int:
-        """When the events that labels come from stop. Rows that are merely planned do not count."""
-        names = label_tables(self.manifest, self.database)
-        tables = event_tables(self.database, self.entities.name, names)
-        if self.target.autocomplete:
-            tables = [self.entities]
-        dates = [table.known_from for table in tables]
-        latest = self.dataset.written_at + DAY
-        ends = (times[times <= latest].max(initial=ALWAYS) for times in dates)
-        return int(max(ends, default=0))
+        """When the events that labels come from stop."""
+        tables = [self.entities] if self.target.autocomplete else self.event_tables
+        return events_end(tables, self.dataset.written_at)
 
     def closed_windows(self, first: int) -> np.ndarray:
         """The times from `first` on, a window apart, whose windows end before the events do."""
         return np.arange(first, max(first, self.data_end - self.window + 1), self.window)
+
+    def asks_at_own_time(self, labels: Labels) -> bool:
+        """Whether the `labels` are about new rows, each at the time at which it was made."""
+        born = self.entities.time
+        return born is not None and np.array_equal(born[labels.rows], labels.times)
 
     def trainable(self, labels: Labels) -> np.ndarray:
         """A mask of the `labels` that a model can learn from."""
@@ -149,8 +175,8 @@ class BoundTask:
         if early := self._not_yet_created(labels).sum():
             fate = "are left out" if split == "train" else "get a constant prediction"
             warn(f"{where}: {early:,} rows predate their entity's own row, and {fate}.")
-        if not self.dataset.hub_name:
-            _warn_of_false_zeros(self.unbound, self.database, labels.times, where)
+        if not (self.dataset.hub_name or self.dataset.is_imported):
+            _warn_of_false_zeros(self.manifest, self.database, labels.times, where)
         if split != "train":
             return labels
         if labels.times.max() > self.val_time:
@@ -166,18 +192,19 @@ class BoundTask:
 
     def refuse_leaks(self) -> None:
         """Refuse a data set that was filled from what a model of this task must not see."""
-        time = self.dataset.val_time if self.database.is_dated else None
+        time = self.val_time if self.database.is_dated else None
         refuse_leaks(self.dataset.provenance, time, self.hidden_columns)
 
     def warn_if_stale(self, stored: Labels) -> None:
         """Compare the stored files with the database. `stored` holds the validation labels."""
         if self.dataset.hub_name or not self.unbound.stored("val"):
             return
-        if self._follows_imports:
+        if self._remakes_labels:
             if not all(map(self._is_stored_as_made, list(self._tables))):
                 warn(
-                    f"The labels stored in {self.location} do not fit the last import, and "
-                    f"were made again for this run. To store those, run {_renewal(self.unbound)}."
+                    f"The labels stored in {self.location} are not those that the task gives on "
+                    "these tables, and were made again for this run. To store those, run "
+                    f"{_renewal(self.unbound)}."
                 )
         elif self.target.autocomplete:
             self._compare_with_cells(stored)
@@ -228,8 +255,8 @@ class BoundTask:
 
     def _make_table(self, split: str) -> tuple[pa.Table, str]:
         """The split's table of labels, and a name for messages."""
-        if self.unbound.stored(split) and not self._follows_imports:
-            _warn_if_older_than_import(self.unbound, self.dataset, split)
+        if self.unbound.stored(split) and not self._remakes_labels:
+            _refuse_if_older_than_import(self.unbound, self.dataset, split)
             return self._read_stored(split)
         if self.target.autocomplete:
             table = autocomplete_table(self.target, self.dataset, self.entities, split)
@@ -238,9 +265,25 @@ class BoundTask:
             table = given_split(self.unbound, self.dataset, self.database, split)
             return table, f"The labels of task {self.manifest.name!r}"
         if self.manifest.sql:
-            times = label_times(self.manifest, split, self.dataset, self.database)
-            return self._run_sql(split, times)
+            cuts = self.val_time, self.test_time
+            times = label_times(self.manifest, split, cuts, self.database)
+            return self._run_sql(split, self._recorded(times, split))
         raise InputError(f"{self.location} has neither {split}.parquet nor sql in its manifest.")
+
+    def _recorded(self, times: np.ndarray, split: str | None = None) -> np.ndarray:
+        """Without those in whose window the events were not being recorded."""
+        if not (self._skips_gaps and self.has_query):
+            return times
+        read = label_tables(self.manifest, self.database)
+        tables = [t for t in self.event_tables if t.name in read and t is not self.entities]
+        if not tables:
+            return times
+        recordings = [recording_of(table, self.dataset.written_at) for table in tables]
+        # Any of them will do, since one table may take over from another.
+        covered = np.any([each.covers(times, self.window) for each in recordings], axis=0)
+        if split and not covered.all():
+            _say_unrecorded(tables[0].name, recordings[0], times, covered, self.window)
+        return times[covered]
 
     def _read_stored(self, split: str) -> tuple[pa.Table, str]:
         file = self.unbound.stored(split)
@@ -264,7 +307,7 @@ class BoundTask:
         return table.set_column(table.column_names.index(name), name, names)
 
     def _run_sql(self, split: str, times: np.ndarray) -> tuple[pa.Table, str]:
-        cut = self.dataset.test_time
+        cut = self.test_time if self.has_query else self.dataset.test_time
         until = NEVER - 1 if split == "test" else cut
         table = run_label_sql(self.manifest, self.database, times, until)
         where = f"The result of the SQL of task {self.manifest.name!r}"
@@ -380,40 +423,64 @@ def _renewal(task: Task) -> str:
     return f"`rdl-pemix task DATASET {shlex.join(options)}`"
 
 
-def _warn_if_older_than_import(task: Task, dataset: Dataset, split: str) -> None:
+def _refuse_if_older_than_import(task: Task, dataset: Dataset, split: str) -> None:
     """For labels that cannot be made again, where their file's age is the only evidence."""
     file = task.stored(split)
     if not (isinstance(file, Path) and _misses_imports(task, dataset)):
         return
     if file.stat().st_mtime < dataset.written_at:
-        warn(
+        raise InputError(
             f"The labels in {task.path} are older than the last import of "
-            f"{dataset.path or 'these tables'}, which numbered its rows anew. They may name the "
-            "wrong rows: write them again."
+            f"{dataset.path or 'these tables'}, which numbered its rows anew, so they may name the "
+            "wrong rows. Write them again, or give them under your own ids with `task --labels`."
         )
 
 
 def _misses_imports(task: Task, dataset: Dataset) -> bool:
-    return IMPORT_RECORD in dataset.records and not (dataset.is_masked or dataset.holds(task))
+    return dataset.is_imported and not (dataset.is_masked or dataset.holds(task))
 
 
-def _warn_of_false_zeros(task: Task, database: Database, times: np.ndarray, where: str) -> None:
-    """Count the labels, at `times`, whose windows lie where no event was recorded."""
+def _reruns_sql(task: Task, dataset: Dataset) -> bool:
+    """Whether a task's SQL wins over its stored labels. Those of a masked or filled copy were made
+    from the true cells, and RelBench's own are the benchmark."""
+    if dataset.is_masked or (dataset.provenance and task.stored("train") and dataset.holds(task)):
+        return False
     manifest = task.manifest
+    return bool(manifest.sql) and (dataset.is_imported or corrected(manifest) != manifest)
+
+
+def _say_unrecorded(
+    table: str, recording: Recording, times: np.ndarray, covered: np.ndarray, window: int
+) -> None:
+    """Name the gaps in which a split's windows are not `covered`. Refuses it if none is."""
+    starts = times[~covered]
+    gaps = [
+        f"from {format_moment(start)} to {format_moment(end)}"
+        for start, end in recording.gaps
+        if ((starts < end) & (starts + window > start)).any()
+    ]
+    if not covered.any():
+        span = f"from {format_moment(recording.first)} to {format_moment(recording.last)}"
+        raise InputError(
+            f"The rows of {table} run {span}{f', with a gap {listed(gaps)}' if gaps else ''}, so "
+            f"no window from {format_moment(starts[0])} to {format_moment(starts[-1] + window)} "
+            "can be labelled. Move the split dates in the schema file."
+        )
+    if gaps:
+        warn(
+            f"{table} has no row {listed(gaps)}, which is far longer than its usual pauses. That "
+            f"is taken for a gap in the records, and {len(starts):,} windows get no label."
+        )
+
+
+def _warn_of_false_zeros(
+    manifest: TaskManifest, database: Database, times: np.ndarray, where: str
+) -> None:
+    """Count the labels, at `times`, whose windows lie where no event was recorded."""
     if not (manifest.sql and manifest.timedelta):
         return
-    remedy = "Limit the times in the task's SQL, or move the split dates."
-    if corrected(manifest) != manifest:
-        remedy = f"To mend that, run {_renewal(task)}."
-    names = label_tables(manifest, database)
-    if forecast := forecast_of(manifest, database):
-        names = [name for name in names if name == forecast.events]
-        summed = unguarded_sum(manifest, database)
-        if summed and null_mask(database.tables[forecast.events].column(summed)).any():
-            warn(f"{where}: a window in which {summed} is always NULL gets the label 0. {remedy}")
-    else:
-        entity_tables = (manifest.entity_table, manifest.src_entity_table)
-        names = [name for name in names if name not in entity_tables]
+    entity_tables = (manifest.entity_table, manifest.src_entity_table)
+    names = [name for name in label_tables(manifest, database) if name not in entity_tables]
     table_times = (database.tables[name].time for name in names)
     dated = [time[time != NEVER] for time in table_times if time is not None]
     if not any(map(len, dated)):
@@ -425,7 +492,7 @@ def _warn_of_false_zeros(task: Task, database: Database, times: np.ndarray, wher
         warn(
             f"{where}: {outside:,} of {len(times):,} labels have a window outside the dates of "
             f"{listed(names)}, {format_moment(first)} to {format_moment(last)}, so they say only "
-            f"that nothing was recorded. {remedy}"
+            "that nothing was recorded. Limit the times in the task's SQL, or move the split dates."
         )
 
 

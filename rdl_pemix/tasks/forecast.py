@@ -5,18 +5,18 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.kinds import is_number
 from rdl_pemix.data.manifests import Forecast, TaskManifest
 from rdl_pemix.data.sql import sql_name
 from rdl_pemix.data.tables import MAX_HOPS, Database, Table
-from rdl_pemix.data.times import DAY, NEVER, format_moment, is_moment, null_mask
+from rdl_pemix.data.times import DAY, NEVER, format_moment, null_mask
 from rdl_pemix.errors import InputError, listed, require_known, warn
 from rdl_pemix.migrations.tasks import KNOWN_SUM, RECORDED_TIMES, sql_digest
 from rdl_pemix.tasks.conditions import Condition, keys_query, outcomes, read_condition
 from rdl_pemix.tasks.expressions import Ancestors, KeyChain, ancestors_of
+from rdl_pemix.tasks.periods import split_times
+from rdl_pemix.tasks.population import days_between_events
 
 _OF_A_COLUMN = {"sum": "sum", "mean": "mean", "min": "lowest value", "max": "highest value"}
 _PREDICTIONS = ("any", "none", "count", *_OF_A_COLUMN, "items")
@@ -35,7 +35,6 @@ _LABELS = {
 }
 _MAX_EVALUATION_WINDOWS = 40
 _MAX_CANDIDATE_LABELS = 200_000_000
-_LONG_SILENCE = 2 * 365 * DAY
 
 
 @dataclass(frozen=True)
@@ -57,7 +56,7 @@ class ForecastSpec:
 
     def __post_init__(self) -> None:
         require_known(self.predict, _PREDICTIONS, "kind of prediction")
-        if any(n is not None and n < 1 for n in (self.days, self.active_days, self.top_k)):
+        if any(n is not None and n < 1 for n in (self.days, self.active_days or None, self.top_k)):
             raise InputError("A number of days or of items must be 1 or more.")
         if (self.predict in _OF_A_COLUMN) != (self.column is not None):
             raise InputError(
@@ -135,7 +134,11 @@ def forecast_manifest(
     joins, owner, links = _joins(database, events.name, chain)
     assert entities.spec.pkey is not None
     window = question.days * DAY
-    windows = _training_windows(dataset, events, window)
+    val_time, test_time = split_times(dataset, [events], window)
+    windows = _training_windows(val_time, events, window)
+    if question.predict == "none" and question.active_days is None:
+        usual = days_between_events(database, events.name, chain, val_time)
+        question = replace(question, active_days=max(usual, question.days))
     if not question.active_days and windows * len(entities) > _MAX_CANDIDATE_LABELS:
         raise InputError(
             f"{windows:,} windows for {len(entities):,} entities pass the limit of "
@@ -156,7 +159,7 @@ def forecast_manifest(
     linked = _unlike_tables("linked", database)
     seeds = _unlike_tables("seeds", database)
     entity = Ancestors(database, entities.name)
-    chosen = _entity_filter(entity, question)
+    chosen = _entity_filter(entity, _conditions(entity, question.entity_where, "--entity-where"))
     sql = f"""\
 WITH {linked} AS (
   SELECT {owner} AS entity, j0.{sql_name(events.spec.time_col)} AS moment,
@@ -180,13 +183,14 @@ GROUP BY s.timestamp, s.entity
         description=question.in_words(),
         time_col=time_name,
         timedelta=f"{question.days} days",
-        num_eval_timestamps=_evaluation_windows(dataset, database, events, window),
+        num_eval_timestamps=_evaluation_windows(val_time, test_time, database, events, window),
         sql=sql,
         entity_where=list(question.entity_where),
         forecast=Forecast(
             events=events.name,
             keys=list(chain),
-            active_days=question.active_days,
+            active_days=question.active_days or None,
+            adds_up=question.predict in ("sum", "count") and not question.bound,
             times={table.name: table.spec.time_col for table in (events, entities)},
             links=[*links, *event.links, *entity.links],
             sql_sha256=sql_digest(sql),
@@ -204,6 +208,15 @@ GROUP BY s.timestamp, s.entity
         manifest.eval_k = question.list_length
         manifest.num_eval_timestamps = 1  # RelBench loads no recommendation with more
     return manifest
+
+
+def for_all_entities(manifest: TaskManifest, database: Database) -> tuple[TaskManifest, set[str]]:
+    """A forecast without its --entity-where, and each TABLE.COLUMN that those conditions read."""
+    row = Ancestors(database, manifest.entity_table or manifest.src_entity_table or "")
+    conditions = [read_condition(row, text, "--entity-where") for text in manifest.entity_where]
+    sql = (manifest.sql or "").replace(_entity_filter(row, conditions), "")
+    columns = {f"{table.name}.{column}" for c in conditions for table, column, _ in c.cells}
+    return manifest.model_copy(update={"sql": sql, "entity_where": []}), columns
 
 
 def _where(conditions: Sequence[str]) -> str:
@@ -299,22 +312,10 @@ def _conditions(row: Ancestors, texts: Sequence[str], option: str) -> list[Condi
     return conditions
 
 
-def _entity_filter(row: Ancestors, question: ForecastSpec) -> str:
+def _entity_filter(row: Ancestors, conditions: Sequence[Condition]) -> str:
     """The clause that keeps the chosen entities, which the query calls e."""
-    conditions = _conditions(row, question.entity_where, "--entity-where")
     if not conditions:
         return ""
-    dates = {
-        f"{table.name}.{column}": None
-        for condition in conditions
-        for table, column, _ in condition.cells
-        if is_moment(table.data.schema.field(column).type) and column != table.spec.time_col
-    }
-    if dates:
-        warn(
-            f"--entity-where reads {listed(dates)} as it is today. If it was filled in later, as a "
-            "date of leaving is, then the future chooses who is labelled, and scores mislead."
-        )
     key = sql_name(row.table.spec.pkey or "")
     return f"\n  WHERE e.{key} IN ({keys_query(row, conditions)})"
 
@@ -325,25 +326,15 @@ def _unlike_tables(name: str, database: Database) -> str:
     return name
 
 
-def _training_windows(dataset: Dataset, events: Table, window: int) -> int:
-    assert events.time is not None
-    moments = np.unique(events.time[events.time <= dataset.val_time])
-    if not len(moments) or dataset.val_time - moments[0] < window:
+def _training_windows(val_time: int, events: Table, window: int) -> int:
+    count = (val_time - int(events.known_from.min(initial=NEVER))) // window
+    if count < 1:
         raise InputError(
             f"No window of {window // DAY} days fits between the first row of {events.name} and "
-            f"the validation date, {format_moment(dataset.val_time)}. Shorten the window, or move "
+            f"the validation date, {format_moment(val_time)}. Shorten the window, or move "
             "the split dates in the schema file."
         )
-    span = dataset.val_time - moments[0]
-    gaps = np.diff(moments, append=dataset.val_time)
-    if gaps.max() > max(_LONG_SILENCE, 3 * window, span / 4):
-        start = moments[gaps.argmax()]
-        warn(
-            f"{events.name} has no row between {format_moment(start)} and "
-            f"{format_moment(start + gaps.max())}, and the training labels take that for a time "
-            "without events. If none were recorded, or a date is wrong, remove the earlier rows."
-        )
-    return int(span // window)
+    return count
 
 
 def _warn_of_null_amounts(
@@ -360,19 +351,21 @@ def _warn_of_null_amounts(
         )
 
 
-def _evaluation_windows(dataset: Dataset, database: Database, events: Table, window: int) -> int:
+def _evaluation_windows(
+    val_time: int, test_time: int, database: Database, events: Table, window: int
+) -> int:
     """RelBench runs windows up to the database's last row, even if the events stop earlier."""
     assert events.time is not None
-    count = min(max((dataset.test_time - dataset.val_time) // window, 1), _MAX_EVALUATION_WINDOWS)
+    count = min(max((test_time - val_time) // window, 1), _MAX_EVALUATION_WINDOWS)
     last = int(events.time[events.time != NEVER].max(initial=database.time_span()[0]))
     if database.time_span()[1] - last <= window:
         return count
-    if last - dataset.test_time < window:
+    if last - test_time < window:
         raise InputError(
             f"{events.name} ends at {format_moment(last)}, before the first test window does, so "
             "its labels would be false. Move the split dates in the schema file."
         )
-    return min(count, (last - dataset.test_time) // window)
+    return min(count, (last - test_time) // window)
 
 
 def _amount(events: Table, column: str | None) -> str:

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.manifests import TaskManifest
 from rdl_pemix.data.sql import WINDOW_MARK, literal, quote, silence, sql_name
 from rdl_pemix.data.tables import Database, Link, Table
@@ -38,14 +37,17 @@ def window_seconds(task: TaskManifest) -> int:
     return seconds
 
 
-def label_times(task: TaskManifest, split: str, dataset: Dataset, database: Database) -> np.ndarray:
+def label_times(
+    task: TaskManifest, split: str, split_times: tuple[int, int], database: Database
+) -> np.ndarray:
     """The times whose whole window lies inside the split."""
+    val_time, test_time = split_times
     window = window_seconds(task)
     first, last = database.time_span()
     start, end = {
-        "train": (first, dataset.val_time),
-        "val": (dataset.val_time, min(dataset.test_time, last)),
-        "test": (dataset.test_time, last),
+        "train": (first, val_time),
+        "val": (val_time, min(test_time, last)),
+        "test": (test_time, last),
     }[split]
     count = (end - start) // window
     if count < 1:

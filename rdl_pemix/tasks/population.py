@@ -1,5 +1,7 @@
 """Whom a forecast is about, and which tables its labels come from."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from pydantic import PositiveInt
 
@@ -12,6 +14,7 @@ from rdl_pemix.storage import Strict
 from rdl_pemix.tasks.label_sql import tables_read
 
 _WHERE = "The task's --active-days"
+_RETURNED = 0.9
 
 
 class Activity(Strict):
@@ -54,8 +57,29 @@ def active_rows(activity: Activity, database: Database, at: int) -> np.ndarray:
     return active if table.time is None else active & (table.time <= at)
 
 
+def days_between_events(database: Database, events: str, keys: Sequence[str], cut: int) -> int:
+    """The days within which an entity's next event follows, nine times in ten, before `cut`.
+
+    `keys` lead from the `events` to the entity. Whoever has been silent for longer has left.
+    """
+    table = database.tables[events]
+    days = table.known_from // DAY
+    owners = np.flatnonzero(table.known_from < cut)
+    days = days[owners]
+    for column in keys:
+        link = database.link(table.name, column)
+        table = database.tables[link.parent]
+        owners = np.append(link.parent_rows, -1)[owners]
+    order = np.lexsort((days, owners))
+    pauses = np.diff(days[order])
+    returns = (np.diff(owners[order]) == 0) & (owners[order][1:] >= 0) & (pauses > 0)
+    return int(np.quantile(pauses[returns], _RETURNED, method="higher")) if returns.any() else 0
+
+
 def label_tables(manifest: TaskManifest, database: Database) -> list[str]:
-    """The dated tables that the task's SQL reads, the entity's too. Empty without SQL."""
+    """A forecast's events, or the dated tables that other SQL reads. Empty without SQL."""
+    if (forecast := forecast_of(manifest, database)) and forecast.events in database.tables:
+        return [forecast.events]
     read = tables_read(manifest, database) if manifest.sql else []
     return [name for name in read if database.tables[name].time is not None]
 

@@ -102,9 +102,10 @@ class TaskType(Stored):
 
     def fitted(self, values: np.ndarray, coding: Coding, settings: OutputSettings) -> Self:
         """With what the training labels say of any prediction."""
-        if settings.loss != "median" and not self.is_number:
-            raise InputError(f"The loss {settings.loss!r} is for regression tasks.")
-        fitted = self.model_copy(update={"classes": coding.classes, "loss": settings.loss})
+        loss = settings.loss or self.loss
+        if loss != "median" and not self.is_number:
+            raise InputError(f"The loss {loss!r} is for regression tasks.")
+        fitted = self.model_copy(update={"classes": coding.classes, "loss": loss})
         fitted._fit(values, settings)
         if not settings.start_at_prior:
             fitted.offset = [0.0] * fitted.width

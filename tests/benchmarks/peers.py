@@ -38,6 +38,7 @@ def main():
     print("|---|---|---|---|---|---|---|")
     for method, peer in (pair.split("=", 1) for pair in args.pair):
         ours = [sys.executable, "-m", "rdl_pemix", "train", f"--method={method}", "--device=cpu"]
+        ours.append("--no-final")
         for dataset, task in (name.rsplit(":", 1) for name in args.tasks):
             turns = [
                 (*run(*ours, "--json", dataset, task), *run(*shlex.split(peer), dataset, task))

@@ -124,7 +124,8 @@ def main():
             if not (shop := (args.keep or scratch) / f"shop-{reviews}").exists():
                 write_shop(shop, reviews)
             cache, model, out = scratch / "cache", scratch / "model", scratch / "found.parquet"
-            train = "train", shop, "churn", "--epochs=1", "--device=cpu", "--json", "--out", model
+            train = "train", shop, "churn", "--epochs=1", "--no-final", "--device=cpu", "--json"
+            train += "--out", model
             printed, train_s, train_gb = measure(cache, *train, *options)
             _, predict_s, predict_gb = measure(cache, "predict", model, shop, "--out", out)
             run = json.loads(printed)

@@ -30,6 +30,7 @@ def main():
         script = Path(__file__).with_name("stock_rdl.py")
         stock_s, stock_mb = measure(args.stock_python, script, dataset, task, args.epochs)
         ours = [sys.executable, "-m", "rdl_pemix", "train", "--preset=paper", "--device=cpu"]
+        ours.append("--no-final")
         our_s, our_mb = measure(*ours, dataset, task, "--epochs", args.epochs, "--json")
         print(
             f"| {task} | {stock_s:.1f} s | {our_s:.2f} s | {stock_s / our_s:.1f}x | "

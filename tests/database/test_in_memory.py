@@ -18,6 +18,7 @@ from tests.shop import TEST, VAL, days
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
 CHURN = {"entity": "customers", "events": "orders", "days": 10, "predict": "none", "label": "churn"}
+CHURN["active_days"] = 0
 TREES = {"method": "lightgbm", "settings": {"window_reach": 1}}
 
 

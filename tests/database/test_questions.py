@@ -201,7 +201,9 @@ def test_next_items_are_those_of_the_window_also_in_plain_relbench(shop, shop_fo
 
 def test_only_the_chosen_entities_are_labelled_and_predicted_for(shop, shop_folder, tmp_path):
     options = {"entity_where": "plan = 'a' OR plan IS NULL", "predict": "none", "label": "churn"}
-    summary = rdl_pemix.define_task(shop_folder, "t", **BUYS, **options, out=tmp_path)
+    summary = rdl_pemix.define_task(
+        shop_folder, "t", **BUYS, **options, active_days=0, out=tmp_path
+    )
     users, labels = shop.tables["users"], stored(tmp_path)
     chosen = set(users.id[users.plan.fillna("a") == "a"])
     found = rdl_pemix.train(shop_folder, tmp_path, method="constant").predict(shop_folder)

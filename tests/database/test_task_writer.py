@@ -27,7 +27,7 @@ def between(orders, start, end):
     [
         ({}, lambda o: len(o) > 0),
         ({"predict": "count"}, len),
-        ({"predict": "none", "label": "churn"}, lambda o: len(o) == 0),
+        ({"predict": "none", "label": "churn", "active_days": 0}, lambda o: len(o) == 0),
         ({"predict": "min", "column": "amount"}, lambda o: o.amount.min()),
         ({"predict": "count", "threshold": 2}, lambda o: len(o) >= 2),
         (
@@ -194,10 +194,13 @@ def test_a_table_without_a_key_is_said_to_have_no_ids(shop, tmp_path):
         rdl_pemix.define_task(shop.write(tmp_path), "t", autocomplete="orders.paid")
 
 
-def test_a_long_time_without_events_and_null_amounts_are_reported(shop, tmp_path):
+def test_a_stray_event_gets_no_windows_and_null_amounts_are_reported(shop, tmp_path):
     shop.tables["orders"].loc[0, "placed"] = pd.Timestamp("2010-01-01")
+    shop.tables["users"]["joined"] = pd.Timestamp("2010-01-01")
     with pytest.warns(DataWarning) as caught:
-        rdl_pemix.define_task(shop.write(tmp_path), "t", **BUYS, predict="sum", column="amount")
+        task = rdl_pemix.define_task(
+            shop.write(tmp_path), "t", **BUYS, predict="sum", column="amount"
+        )
     said = " ".join(str(warning.message) for warning in caught)
-    assert "orders has no row between 2010-01-01 and 2020-01" in said
+    assert task["splits"]["train"]["first"] >= "2019-12-25"
     assert f"orders.amount is NULL in {shop.tables['orders'].amount.isna().sum()} of 240" in said

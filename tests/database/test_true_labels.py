@@ -80,12 +80,10 @@ def test_labels_follow_a_new_import_wherever_the_task_is(tmp_path):
     manifest = yaml.safe_load((tmp_path / "spend/manifest.yaml").read_text())
     (released := data / "tasks/released").mkdir(parents=True)
     (released / "manifest.yaml").write_text(yaml.safe_dump(manifest | {"sql": RELEASED_SQL}))
-    with pytest.warns(DataWarning, match="To mend that") as caught:
-        assert min(time for _, time, _ in training(released)) < days(0)
-    assert any("amount is always NULL" in str(warning.message) for warning in caught)
+    assert list(training(released)) == list(training(tmp_path / "spend"))
 
     import_(users, orders)
-    with pytest.warns(DataWarning, match="do not fit the last import"):
+    with pytest.warns(DataWarning, match="were made again"):
         spend, fill = (list(training(tmp_path / name)) for name in ("spend", "fill"))
     assert spend == list(training(released)) and {user for user, *_ in spend} == set(range(6))
     for user, time, label in spend:
@@ -98,7 +96,7 @@ def test_labels_follow_a_new_import_wherever_the_task_is(tmp_path):
     external = manifest | {"kind": "external", "sql": None}
     (tmp_path / "spend/manifest.yaml").write_text(yaml.safe_dump(external))
     os.utime(tmp_path / "spend/train.parquet", (0, 0))
-    with pytest.warns(DataWarning, match="older than the last import"):
+    with pytest.raises(rdl_pemix.InputError, match="older than the last import"):
         open_task(data, tmp_path / "spend").read("train")
 
 
@@ -111,17 +109,16 @@ def test_stored_labels_that_contradict_their_column_are_reported(shop, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("options", "keys", "tables"),
+    ("options", "keys"),
     [
-        ({"entity": "users", "where": "paid=cash"}, [("user", "users")], ["users", "orders"]),
+        ({"entity": "users", "where": "paid=cash"}, [("user", "users")]),
         (
             {"entity": "regions", "via": "product"},
             [("product", "products"), ("region", "regions")],
-            ["orders"],
         ),
     ],
 )
-def test_the_active_rows_are_those_that_get_a_label(shop_folder, tmp_path, options, keys, tables):
+def test_the_active_rows_are_those_that_get_a_label(shop_folder, tmp_path, options, keys):
     options = options | {"events": "orders", "days": 10, "active_days": 2, "hide": "orders.user"}
     rdl_pemix.define_task(shop_folder, "t", **options, out=tmp_path)
     task = open_task(shop_folder, tmp_path)
@@ -129,7 +126,7 @@ def test_the_active_rows_are_those_that_get_a_label(shop_folder, tmp_path, optio
     activity = activity_of(task.manifest, database)
 
     assert activity == Activity(events="orders", keys=keys, days=2)
-    assert label_tables(task.manifest, database) == tables
+    assert label_tables(task.manifest, database) == ["orders"]
     for time in np.unique(labels.times):
         active = np.flatnonzero(active_rows(activity, database, time))
         assert active.tolist() == labels.rows[labels.times == time].tolist()

@@ -16,6 +16,7 @@ from tests.shop import train_tiny
 from tests.shop_tasks import KINDS, shop_with
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
+MEDIAN = {"loss": "median"}
 
 
 @pytest.fixture(scope="module")
@@ -25,12 +26,12 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pays(folder):
-    return rdl_pemix.train(folder, "pays", settings=QUICK)
+    return rdl_pemix.train(folder, "pays", settings=QUICK, final=False)
 
 
 @pytest.fixture(scope="module")
 def spend(folder):
-    return rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES)
+    return rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES | MEDIAN, final=False)
 
 
 def paid_within(payments, rows, first, last):
@@ -108,7 +109,7 @@ def test_a_newer_database_is_scored_on_the_labels_that_came_true_since(tmp_path,
 
 
 def test_a_final_model_learns_to_the_end_and_keeps_its_honest_scores(folder, spend):
-    final = rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES, final=True)
+    final = rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES | MEDIAN)
     assert (final.result.val, final.result.test_rolling) == (
         spend.result.val,
         spend.result.test_rolling,
@@ -129,7 +130,9 @@ def test_intervals_cover_their_level_and_the_mean_adds_up(folder, spend):
     assert 0.76 < rows.spend_true.between(rows.spend_low, rows.spend_high).mean() < 0.9
     assert rows.spend.sum() < 0.7 * rows.spend_true.sum()
     for loss in "mean", "poisson":
-        model = rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES | {"loss": loss})
+        model = rdl_pemix.train(
+            folder, "spend", method="lightgbm", settings=TREES | {"loss": loss}, final=False
+        )
         found = model.evaluate(folder).to_dict()
         assert (found["metric"], found["gains"]["constant"]["verdict"]) == ("rmse", "better")
         total = model.predict(folder, split="test").spend.sum()
@@ -186,7 +189,9 @@ def test_baselines_do_not_read_the_repair(tmp_path):
     shop.tables["orders"].loc[lambda t: (t.id % 4 > 0) & (t.placed > "2020-03-01"), "amount"] = None
     folder = shop.write(tmp_path)
     plain, repaired = (
-        rdl_pemix.train(folder, "buys", method="lightgbm", settings=TREES | {"fill": fill})
+        rdl_pemix.train(
+            folder, "buys", method="lightgbm", settings=TREES | {"fill": fill}, final=False
+        )
         for fill in ("none", "carry")
     )
     assert plain.result.baselines == repaired.result.baselines

@@ -55,13 +55,15 @@ def test_a_time_outside_the_events_is_warned_of_or_refused(constant, shop_folder
         model.predict(tmp_path, at=days(-1))
 
 
-def test_entities_outside_the_tasks_population_are_counted(shop, tmp_path):
+def test_entities_outside_the_tasks_population_are_left_out_or_counted(shop, tmp_path):
     options = {"entity": "users", "events": "orders", "days": 10, "active_days": 15}
     rdl_pemix.define_task(shop.write(tmp_path), "active", **options)
     orders = shop.tables["orders"]
     active = orders.user[orders.placed.between(days(75), days(90), "right")].nunique()
+    model = train_tiny(tmp_path, "constant", task="active")
+    assert len(model.predict(tmp_path, at=days(90))) == active
     with pytest.warns(DataWarning, match=f"{40 - active} of the 40 rows of users were not active"):
-        train_tiny(tmp_path, "constant", task="active").predict(tmp_path, at=days(90))
+        model.predict(tmp_path, at=days(90), population="all")
 
 
 def test_past_labels_reach_up_to_the_time_of_a_prediction(shop, shop_folder, tmp_path):

@@ -45,7 +45,10 @@ def fields(content, path=""):
 
 
 def assert_predicts_as_it_did(model, name):
-    for suffix, asked in ("test", {"split": "test"}), ("at", {"at": "2021-11-15"}):
+    for suffix, asked in (
+        ("test", {"split": "test"}),
+        ("at", {"at": "2021-11-15", "population": "all"}),
+    ):
         file = Path(f"models/{name}-{suffix}.parquet")
         if suffix == "at" or file.exists():
             model.predict("library", **asked).to_parquet("now.parquet")

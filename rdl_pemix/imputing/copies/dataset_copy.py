@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +12,13 @@ from rdl_pemix.data.files import on_disk
 from rdl_pemix.data.manifests import TaskManifest
 from rdl_pemix.data.sql import Workspace, workspace
 from rdl_pemix.data.tables import plain, read_database
+from rdl_pemix.errors import InputError
 from rdl_pemix.imputing.copies.patches import Patch, Refused, prove_filled, prove_rest_unchanged
 from rdl_pemix.imputing.copies.table_files import parts_contents, read_columns, write_parts
 from rdl_pemix.imputing.imputer.column_model import Fills
 from rdl_pemix.imputing.imputer.database_model import Filled, Unfilled
 from rdl_pemix.imputing.imputer.plan import Name
+from rdl_pemix.tasks.bound_task import BoundTask
 from rdl_pemix.tasks.label_files import copy_task
 
 _FLAG = "__was_null"
@@ -33,7 +36,6 @@ class DatasetCopy:
         self.past_only = past_only
         self.database = read_database(dataset)
         self.kinds = dataset.declared_kinds()
-        self.cut = dataset.val_time if self.database.is_dated else None
         self.locked = {
             (name, column): f"since the name {column}{_FLAG} or {column}{_UNCERTAINTY} is taken"
             for name, table in self.database.tables.items()
@@ -46,6 +48,7 @@ class DatasetCopy:
         self.words: list[Unfilled] = []
         self.empty_rows: dict[str, int] = {}
         self.tasks = dict(dataset.tasks()) if past_only else {}
+        self.cut = self._first_validation_date() if self.database.is_dated else None
         self.secrets = [_hidden(task.manifest) for task in self.tasks.values()]
 
     def write(self, filled: Filled, target: Path) -> Refused:
@@ -59,6 +62,14 @@ class DatasetCopy:
             added = [(table, c + end) for table, c in given_away for end in (_FLAG, _UNCERTAINTY)]
             copy_task(self.dataset, self.database, task, target / "tasks" / name, added)
         return {}
+
+    def _first_validation_date(self) -> int:
+        """A long question may have moved its own before the data set's."""
+        dates = [self.dataset.val_time]
+        for task in self.tasks.values():
+            with suppress(InputError):  # a task that cannot run has none
+                dates.append(BoundTask(self.dataset, self.database, task).val_time)
+        return min(dates)
 
     def _write_table(
         self, space: Workspace, name: str, filled: Mapping[str, Fills], copy: Path

@@ -68,7 +68,7 @@ class Trees(Estimator):
     }
 
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
-        lightgbm = _lightgbm()
+        lightgbm = load_lightgbm()
         val = self._to_stop_by(val)
         val_features, val_targets = _table(val)
         choices = _relative_choices(train, self.settings_for(train.preprocessor).relative)
@@ -93,7 +93,7 @@ class Trees(Estimator):
         data = self._training_data(train, seed)
         rounds = [b.best_iteration or b.current_iteration() for b in self._boosters]
         self._boosters = [
-            _lightgbm().train(data.options, dataset, count)
+            load_lightgbm().train(data.options, dataset, count)
             for dataset, count in zip(self._datasets(data), rounds, strict=True)
         ]
 
@@ -127,7 +127,7 @@ class Trees(Estimator):
 
     def set_state(self, state: State, preprocessor: Preprocessor) -> None:
         texts = (array.tobytes().decode() for array in state["boosters"])
-        self._boosters = [_lightgbm().Booster(model_str=text) for text in texts]
+        self._boosters = [load_lightgbm().Booster(model_str=text) for text in texts]
         self._relative = state["relative"]
         self._units = _Units(**state["units"])
 
@@ -186,7 +186,7 @@ class Trees(Estimator):
             # As an argument of Dataset, they keep LightGBM 4.5 from training twice on it.
             "categorical_column": np.flatnonzero(is_coded).tolist(),
         }
-        dataset = _lightgbm().Dataset(features, params=options)
+        dataset = load_lightgbm().Dataset(features, params=options)
         return _TrainingData(options, dataset, examples, targets)
 
     def _datasets(self, data: _TrainingData) -> Iterator[Any]:
@@ -208,7 +208,8 @@ class Trees(Estimator):
         return {"label": labels / levels, "weight": levels / levels.mean()}
 
 
-def _lightgbm() -> Any:
+def load_lightgbm() -> Any:
+    """The module, which takes a while to import."""
     try:
         import lightgbm
     except OSError as error:
