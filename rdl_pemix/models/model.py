@@ -154,7 +154,7 @@ class Model:
         data = self._input(dataset, task)
         split, examples, labels = evaluation.labelled(data, split, protocol)
         if self._first_fit and evaluation.count_learned(self._spec, split, labels):
-            return self._first_fit.evaluate(dataset, split=split, protocol=protocol, task=task)
+            return self._first_fit.evaluate(data.dataset, split=split, protocol=protocol, task=task)
         guard(data.spec, examples, strict=False)
         content = evaluation.evaluate(data, split, examples, labels, self._predict)
         return Evaluation(content, self._access | data.task.access)
@@ -228,7 +228,7 @@ class Model:
             examples, labels = data.of_split(split, protocol)
             if self._first_fit and evaluation.count_learned(spec, split, labels):
                 yield from self._first_fit.predict_in_chunks(
-                    dataset, split, at, protocol, task, strict, extras
+                    data.dataset, split, at, protocol, task, strict, extras
                 )
                 return
             if split != "train":

@@ -36,15 +36,15 @@ def test_a_model_follows_ids_into_a_fresh_import_of_a_grown_database(cli, tmp_pa
     cli("import", write_csv(tables, tmp_path / "raw"), "--out", dataset)
     printed = cli("task", dataset, "buys", "--entity=users", "--events=orders", "--days=7").stdout
     assert "positive" in printed
-    cli("train", dataset, "buys", "--epochs=2", "--out", model)
+    cli("train", dataset, "buys", "--epochs=2", "--no-final", "--out", model)
     cli("predict", model, dataset, "--at", "2020-04-01", "--out", tmp_path / "before.csv")
 
     # An old user and a product that sort first shift every row number; the rest is new.
     users, orders = tables["users"], tables["orders"]
-    arrivals = users[:2].assign(id=[-5, 77], joined=days([-9, 150]), plan="unheard of")
+    arrivals = users[:2].assign(id=[-5, 77], joined=days([-9, 101]), plan="unheard of")
     tables["users"] = pd.concat([users, arrivals])
     tables["products"] = pd.concat([tables["products"], tables["products"][:1].assign(id=-1)])
-    tables["orders"] = pd.concat([orders, orders[:1].assign(id=999, user=77, placed=days(151))])
+    tables["orders"] = pd.concat([orders, orders[:1].assign(id=999, user=77, placed=days(102))])
     schema = ["--schema", dataset / "schema.yaml"]
     cli("import", write_csv(tables, tmp_path / "grown"), "--out", dataset, *schema, "--force")
     cli("predict", model, dataset, "--at", "2020-04-01", "--out", tmp_path / "after.csv")
@@ -56,7 +56,7 @@ def test_a_model_follows_ids_into_a_fresh_import_of_a_grown_database(cli, tmp_pa
     )
     assert after.index.tolist() == ["k-005", *before.index]
     np.testing.assert_allclose(after["any"][1:], before["any"], atol=1e-6)
-    assert now.timestamp["k0077"] == "2020-06-01 00:00:00" and 0 < now["any"]["k0077"] < 1
+    assert now.timestamp["k0077"] == "2020-04-13 00:00:00" and 0 < now["any"]["k0077"] < 1
 
 
 def test_a_composite_id_is_written_whole_and_schema_types_reach_the_model(cli, tmp_path):
@@ -109,7 +109,9 @@ def test_the_manuals_walk_through_runs_on_the_raw_f1_files(cli, real_data, tmp_p
 
     drivers = pd.read_csv("f1-csv/drivers.csv", index_col="driverId").driverRef
     predictions = pd.read_csv("podium.csv", index_col="driverId")["any"]
-    assert sorted(predictions.index) == sorted(drivers.index)
+    races = pd.read_csv("f1-csv/races.csv").query("'2022-08-01' < date <= '2023-08-01'")
+    results = pd.read_csv("f1-csv/results.csv")
+    assert set(predictions.index) == set(results.driverId[results.raceId.isin(races.raceId)])
     assert "max_verstappen" in drivers[predictions.nlargest(10).index].tolist()
 
 

@@ -67,13 +67,13 @@ def test_rows_without_a_time_are_counted_and_never_seen(tmp_path, shop, shop_fol
 
 
 def test_prediction_reaches_past_the_test_cut(tmp_path, shop, shop_folder):
-    newcomer = shop.tables["users"][:1].assign(id=77, joined=days(120), plan="unheard of")
+    newcomer = shop.tables["users"][:1].assign(id=77, joined=days(101), plan="unheard of")
     shop.tables["users"] = pd.concat([shop.tables["users"], newcomer])
 
     predictions = train_tiny(shop_folder).predict(shop.write(tmp_path))
 
     assert predictions.user.tolist() == [*range(40), 77]
-    assert (predictions.timestamp == days(121)).all()  # the shop is dated by the day
+    assert (predictions.timestamp == days(102)).all()  # the shop is dated by the day
     assert predictions.label.between(0, 1).all()
 
 

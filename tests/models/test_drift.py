@@ -83,5 +83,5 @@ def test_a_saved_model_fills_as_the_trained_one_does(model, tmp_path):
 def test_years_of_real_new_data_raise_only_true_alarms(real_data, name):
     dataset, task = real_data / "relational" / name.split(":")[0], name.split(":")[1]
     # Races have a starting time only from the year of the validation cut on.
-    found = warned(rdl_pemix.train(dataset, task, method="constant"), dataset)
+    found = warned(rdl_pemix.train(dataset, task, method="constant", final=False), dataset)
     assert [line.split()[0] for line in found] == ["races.time"] * (dataset.name == "rel-f1")

@@ -52,7 +52,10 @@ def test_a_killed_run_resumes_to_the_same_model(cli, shop_folder, tmp_path):
 
     assert "resuming after epoch" in cli(*arguments).stderr
 
-    resumed, whole = rdl_pemix.load(tmp_path / "model"), train_tiny(shop_folder, epochs=12)
+    resumed, whole = (
+        rdl_pemix.load(tmp_path / "model"),
+        train_tiny(shop_folder, epochs=12, final=True),
+    )
     assert_same_weights(resumed, whole)
     assert resumed.result.val_by_epoch == whole.result.val_by_epoch
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
@@ -73,7 +76,7 @@ def test_an_ensemble_resumes_in_its_refit_but_not_under_other_settings(
         epochs.clear()
         with monkeypatch.context() as patch:
             patch.setattr(real, "_epoch", epoch)
-            options = {"settings": settings | changes, "checkpoints": tmp_path}
+            options = {"settings": settings | changes, "checkpoints": tmp_path, "final": False}
             return rdl_pemix.train(shop_folder, "buys", method="rdl-pemix", **options)
 
     with pytest.raises(KeyboardInterrupt):
@@ -103,7 +106,7 @@ def test_two_processes_train_the_model_of_one(tmp_path):
 
     printed = subprocess.check_output(torchrun + arguments, env=os.environ | loopback, timeout=240)
 
-    alone, shared = train_tiny(folder, **settings), rdl_pemix.load(tmp_path / "model")
+    alone, shared = train_tiny(folder, final=True, **settings), rdl_pemix.load(tmp_path / "model")
     assert json.loads(printed)["val"] == shared.result.val
     np.testing.assert_allclose(shared.predict(folder).label, alone.predict(folder).label, atol=1e-4)
     assert alone.predict(folder).label.std() > 1e-2
