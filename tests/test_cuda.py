@@ -73,7 +73,7 @@ def test_frames_that_stay_on_the_host_give_the_same_predictions(shop_folder, tmp
 
 def test_a_run_on_the_cpu_leaves_the_gpus_random_state(shop_folder):
     state = torch.cuda.get_rng_state()
-    rdl_pemix.train(shop_folder, "buys", device="cpu", settings=TINY, seed=7)
+    rdl_pemix.train(shop_folder, "buys", device="cpu", settings=TINY, seed=7, final=False)
     assert torch.equal(state, torch.cuda.get_rng_state())
 
 

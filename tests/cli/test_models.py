@@ -45,7 +45,9 @@ def test_compare_summarises_the_runs_that_train_would_give(cli, shop_folder, tmp
     found = json.loads(cli("compare", shop_folder, "buys", *options, "--json").stdout)
 
     scores = [
-        rdl_pemix.train(shop_folder, "buys", method="rdl-pemix", seed=s, epochs=1).result.val
+        rdl_pemix.train(
+            shop_folder, "buys", method="rdl-pemix", seed=s, epochs=1, final=False
+        ).result.val
         for s in (0, 1)
     ]
     assert [(run["seed"], run["val"]) for run in found["runs"][2:]] == list(enumerate(scores))

@@ -91,7 +91,7 @@ def test_a_manifest_with_sql_is_taken_as_it_is(shop, shop_folder, tmp_path):
     manifest = shop_folder / "tasks" / "buys" / "manifest.yaml"
     rdl_pemix.define_task(shop_folder, "t", manifest=manifest, hide=["orders.note"], out=tmp_path)
     assert stored(tmp_path).values.tolist() == pd.concat(shop.labels.values()).values.tolist()
-    model = rdl_pemix.train(shop_folder, tmp_path, epochs=1)
+    model = rdl_pemix.train(shop_folder, tmp_path, epochs=1, final=False)
     assert model.result.column_types["orders"]["note"] == "ignore"
 
 

@@ -109,7 +109,7 @@ def test_a_newer_database_is_scored_on_the_labels_that_came_true_since(tmp_path,
 
 
 def test_a_final_model_learns_to_the_end_and_keeps_its_honest_scores(folder, spend):
-    final = rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES | MEDIAN)
+    final = rdl_pemix.train(folder, "spend", method="lightgbm", settings=TREES | MEDIAN, final=True)
     assert (final.result.val, final.result.test_rolling) == (
         spend.result.val,
         spend.result.test_rolling,
@@ -207,7 +207,7 @@ def test_a_refit_can_be_followed_by_a_final_fit(shop_folder):
 
 def test_a_model_that_loses_to_a_rule_is_warned_of(folder):
     with pytest.warns(rdl_pemix.DataWarning, match="does not beat the baseline 'constant'"):
-        rdl_pemix.train(folder, "spend", method="tests.models.test_evaluating:Wild")
+        rdl_pemix.train(folder, "spend", method="tests.models.test_evaluating:Wild", final=False)
 
 
 class Wild:

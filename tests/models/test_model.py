@@ -55,7 +55,9 @@ def test_predictions_do_not_depend_on_the_batch(shop_folder, monkeypatch, preset
 @pytest.mark.parametrize("task", ["customer-returns", "customer-spend"])
 def test_scores_equal_relbenchs_evaluation_of_the_best_epoch(tmp_path, task):
     rdl_pemix.write_demo(tmp_path, customers=100)
-    model = rdl_pemix.train(tmp_path, task, method="rdl-pemix", epochs=3, settings={"ensemble": 1})
+    model = rdl_pemix.train(
+        tmp_path, task, method="rdl-pemix", epochs=3, settings={"ensemble": 1}, final=False
+    )
     result, theirs = model.result, relbench.load_dataset(tmp_path).load_task(task)
 
     for split, protocol, score in [
@@ -154,7 +156,7 @@ def test_text_goes_through_a_sentence_transformers_model(shop_folder, tmp_path, 
 def test_the_default_preset_reaches_its_level_on_rel_f1(real_data):
     folder = real_data / "relational" / "rel-f1"
     result = rdl_pemix.train(
-        folder, "driver-top3", method="rdl-pemix", epochs=3, settings={"ensemble": 1}
+        folder, "driver-top3", method="rdl-pemix", epochs=3, settings={"ensemble": 1}, final=False
     ).result
     assert result.val > 0.87
     assert result.position_share["test"] > 0.85

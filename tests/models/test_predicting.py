@@ -159,7 +159,9 @@ def test_the_callers_precision_is_left_alone(shop_folder):
     matmul = torch.backends.cuda.matmul
     before, matmul.fp32_precision = matmul.fp32_precision, "tf32"
     try:
-        rdl_pemix.train(shop_folder, "buys", method="rdl", settings=TINY | {"bfloat16": True})
+        rdl_pemix.train(
+            shop_folder, "buys", method="rdl", settings=TINY | {"bfloat16": True}, final=False
+        )
         assert matmul.fp32_precision == "tf32"
     finally:
         matmul.fp32_precision = before

@@ -74,7 +74,7 @@ def test_an_interval_holds_for_a_rare_prediction_beside_many_equal_ones():
 def test_a_final_model_answers_for_the_test_as_it_was_scored(shop_folder, tmp_path):
     settings = QUICK_TREES | TINY
     first = rdl_pemix.train(shop_folder, "buys", settings=settings, final=False)
-    rdl_pemix.train(shop_folder, "buys", settings=settings).save(tmp_path / "model")
+    rdl_pemix.train(shop_folder, "buys", settings=settings, final=True).save(tmp_path / "model")
     final = rdl_pemix.load(tmp_path / "model")
 
     table = final.predict(shop_folder, split="test", label=True)

@@ -74,7 +74,7 @@ def test_an_unexpected_error_costs_a_board_only_its_task(tmp_path, monkeypatch):
         relational_runs, "Splits", lambda d, *a: 1 / 0 if "f1" in d.name else real(d, *a)
     )
     result = rdl_pemix.run_study(
-        board_file(tmp_path, ["regression"]), data=tmp_path, out=tmp_path / "out"
+        board_file(tmp_path, ["regression"]), data_folder=tmp_path, out=tmp_path / "out"
     )
     (board,), (failure,) = result["boards"], result["failures"]
     assert len(board["runs"]) == 1 and "ZeroDivision" in board["missing"]["rel-f1/driver-position"]

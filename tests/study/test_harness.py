@@ -193,7 +193,7 @@ def test_tuning_is_equal_for_each_method_and_blind_to_the_test(shop, shop_folder
 
     shop.labels["test"]["label"] = 1 - shop.labels["test"].label
     flipped = shop.write(tmp_path / "db")
-    model = rdl_pemix.train(flipped, "buys", method="rdl-mim", settings=TINY, tune=5)
+    model = rdl_pemix.train(flipped, "buys", method="rdl-mim", settings=TINY, tune=5, final=False)
     assert (model.result.settings, model.result.val) == (found.runs[0].settings, found.runs[0].val)
 
 

@@ -162,7 +162,9 @@ def test_a_model_loads_only_with_its_own_parts_and_arguments(cli, shop_folder, m
         MODULE.replace("by", "epochs") + "    get_state = lambda self: {'sign': float(self.sign)}\n"
     )
     cli("train", shop_folder, "buys", "--method=mine:Counts", "--set=epochs=2", "--out=model")
-    expected = rdl_pemix.train(shop_folder, "buys", method=sys.modules["mine"].Counts(2))
+    expected = rdl_pemix.train(
+        shop_folder, "buys", method=sys.modules["mine"].Counts(2), final=False
+    )
     found = rdl_pemix.load("model", method="mine:Counts").predict(shop_folder)
     assert found.equals(expected.predict(shop_folder))
 
@@ -170,7 +172,7 @@ def test_a_model_loads_only_with_its_own_parts_and_arguments(cli, shop_folder, m
         def forward(self, tokens, nulls):
             return tokens
 
-    rdl_pemix.train(shop_folder, "buys", method=RDL(Same), settings=TINY).save("own")
+    rdl_pemix.train(shop_folder, "buys", method=RDL(Same), settings=TINY, final=False).save("own")
     rdl_pemix.load("own", method=RDL(Same))
     with pytest.raises(InputError, match=r"it is of rdl with .*Same, not of rdl\."):
         rdl_pemix.load("own", method="rdl")
@@ -185,7 +187,9 @@ def test_a_cluster_runs_and_tunes_a_class_that_its_workers_cannot_import(shop_fo
         found = rdl_pemix.compare(shop_folder, "buys", **grid, scheduler=cluster.scheduler_address)
     assert (found.runs[0].val, found.runs[0].settings) == (local.val, local.settings)
     scores = [
-        rdl_pemix.train(shop_folder, "buys", method={"method": "mine:Counts", "by": by}).result.val
+        rdl_pemix.train(
+            shop_folder, "buys", method={"method": "mine:Counts", "by": by}, final=False
+        ).result.val
         for by in (0, local.settings.get("by", 0))
     ]
     assert local.val == scores[1] >= scores[0]
@@ -193,7 +197,9 @@ def test_a_cluster_runs_and_tunes_a_class_that_its_workers_cannot_import(shop_fo
 
 def test_a_model_of_a_users_class_loads_only_when_the_class_is_named_again(cli, shop_folder, mine):
     cli("train", shop_folder, "buys", "--method=mine:Counts", "--set=by=1", "--out=model")
-    expected = rdl_pemix.train(shop_folder, "buys", method={"method": "mine:Counts", "by": 1})
+    expected = rdl_pemix.train(
+        shop_folder, "buys", method={"method": "mine:Counts", "by": 1}, final=False
+    )
     mine()
     words = ["predict", "model", shop_folder, "--out=p.csv"]
     assert "imports no code" in cli(*words, status=2).stderr and "mine" not in sys.modules
@@ -203,7 +209,9 @@ def test_a_model_of_a_users_class_loads_only_when_the_class_is_named_again(cli, 
 
 
 def test_what_would_need_a_pickle_is_not_saved(shop_folder, tmp_path):
-    model = rdl_pemix.train(shop_folder, "buys", method=Answer(lambda examples: examples.rows))
+    model = rdl_pemix.train(
+        shop_folder, "buys", method=Answer(lambda examples: examples.rows), final=False
+    )
     with pytest.raises(InputError, match=r"'answer' is a function.*get_state"):
         model.save(tmp_path / "model")
     assert not any(tmp_path.iterdir())
@@ -228,7 +236,7 @@ def test_what_would_need_a_pickle_is_not_saved(shop_folder, tmp_path):
 )
 def test_a_wrong_method_is_named_with_the_cause(shop_folder, method, message):
     with pytest.raises(InputError, match=message):
-        rdl_pemix.train(shop_folder, "buys", method=method)
+        rdl_pemix.train(shop_folder, "buys", method=method, final=False)
 
 
 def test_a_users_recommender_ranks_the_candidates(tmp_path):
@@ -237,9 +245,9 @@ def test_a_users_recommender_ranks_the_candidates(tmp_path):
         return items.to_numpy().reshape(len(examples), 4)
 
     folder = shop_with("recommendation").write(tmp_path)
-    assert rdl_pemix.train(folder, "buys", method=Answer(first_four)).result.val > 0
+    assert rdl_pemix.train(folder, "buys", method=Answer(first_four), final=False).result.val > 0
     with pytest.raises(InputError, match="distinct item rows"):
-        rdl_pemix.train(folder, "buys", method=Answer(lambda e: np.zeros((len(e), 4))))
+        rdl_pemix.train(folder, "buys", method=Answer(lambda e: np.zeros((len(e), 4))), final=False)
 
 
 def test_an_rdl_inside_a_users_method_equals_the_named_one(shop_folder):
@@ -259,4 +267,4 @@ def test_an_rdl_inside_a_users_method_equals_the_named_one(shop_folder):
     )
     assert found.runs[0].test_rolling == found.runs[1].test_rolling
     with pytest.raises(InputError, match="cannot change window_reach"):
-        rdl_pemix.train(shop_folder, "buys", method=Wrapper(window_reach=0))
+        rdl_pemix.train(shop_folder, "buys", method=Wrapper(window_reach=0), final=False)

@@ -21,7 +21,10 @@ def test_the_paper_preset_trains_relbench_s_network_unless_told_otherwise(cli, s
     )
     assert run["method"] == "rdl" and run["settings"].keys() <= TINY.keys()
     assert (
-        rdl_pemix.train(shop_folder, "buys", preset="paper", settings=TINY).result.method == "rdl"
+        rdl_pemix.train(
+            shop_folder, "buys", preset="paper", settings=TINY, final=False
+        ).result.method
+        == "rdl"
     )
 
 
@@ -83,5 +86,7 @@ def test_methods_that_differ_in_own_row_do_not_share_their_cells(tmp_path):
     folder = shop.write(tmp_path)
     methods = {str(own_row): {"method": FlagsUnreadRows, "own_row": own_row} for own_row in (1, 0)}
     together = rdl_pemix.compare(folder, "buys", methods=methods, seeds=1).runs
-    alone = [rdl_pemix.train(folder, "buys", method=m).result for m in methods.values()]
+    alone = [
+        rdl_pemix.train(folder, "buys", method=m, final=False).result for m in methods.values()
+    ]
     assert [run.val for run in together] == [run.val for run in alone]
