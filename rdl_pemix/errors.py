@@ -59,7 +59,8 @@ class DataWarning(UserWarning):
         ...         rdl_pemix.import_database(tables)
         ...     except rdl_pemix.DataWarning as warning:
         ...         print(str(warning).split(",")[0])
-        No row has a time
+        Worth checking:
+        1. No row has a time
     """
 
 

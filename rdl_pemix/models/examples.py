@@ -66,7 +66,7 @@ class Examples:
         ...     def predict(self, examples):
         ...         return np.zeros(len(examples))
         >>> shop = rdl_pemix.write_demo("shop", customers=100, overwrite=True)
-        >>> model = rdl_pemix.train(shop, "customer-spend", method=Peek())
+        >>> model = rdl_pemix.train(shop, "customer-spend", method=Peek(), final=False)
         regression (5,) 5
     """
 
