@@ -23,7 +23,10 @@ def test_a_wheel_holds_the_whole_package_and_runs_outside_the_checkout(tmp_path)
         assert {name for name in wheel.namelist() if ".dist-info" not in name} == files
         wheel.extractall(site)
 
-    demo = [sys.executable, "-m", "rdl_pemix", "demo", "--seeds=1", "--epochs=1"]
+    code = (
+        "import rdl_pemix; shop = rdl_pemix.write_demo('shop', customers=60);"
+        "rdl_pemix.audit(shop).save_html('nulls.html'); print(rdl_pemix.__file__)"
+    )
     environment = os.environ | {"PYTHONPATH": str(site)}
-    result = subprocess.run(demo, cwd=tmp_path, env=environment, capture_output=True, text=True)
-    assert "context-pemix " in result.stdout, result.stderr
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, env=environment)
+    assert str(site).encode() in printed and "<img" in (tmp_path / "nulls.html").read_text()

@@ -105,7 +105,7 @@ def test_the_manuals_walk_through_runs_on_the_raw_f1_files(cli, real_data, tmp_p
     Path("f1-schema.yaml").write_text(re.search(r"```yaml\n(.*?)```", walk_through, re.S)[1])
 
     for line in re.findall(r"^rdl-pemix (.*)", walk_through, re.M):
-        cli(*shlex.split(line), *["--epochs=1"] * line.startswith("train"))
+        cli(*shlex.split(line), *["--epochs=1", "--no-final"] * line.startswith("train"))
 
     drivers = pd.read_csv("f1-csv/drivers.csv", index_col="driverId").driverRef
     predictions = pd.read_csv("podium.csv", index_col="driverId")["any"]

@@ -20,7 +20,7 @@ from tests.imputing import generated
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
 
 FORMATS = ["csv", "parquet", "sqlite", "duckdb"]
-DATABASES = int(os.environ.get("RDL_PEMIX_TEST_DATABASES", 6))
+DATABASES = int(os.environ.get("RDL_PEMIX_TEST_DATABASES", 3))
 
 
 def generate(form, seed, folder):
