@@ -53,10 +53,7 @@ def _keys_to_cut(task: BoundTask) -> list[tuple[str, str]]:
     """The foreign keys of the tables that would show a task with a time its own future."""
     if task.target.time_col is None:
         return []
-    tables = set(task.dataset.undatable_tables()) - {
-        task.target.entity_table,
-        task.target.item_table,
-    }
+    tables = set(task.dataset.undatable_tables) - {task.target.entity_table, task.target.item_table}
     links = task.database.links
     return [(link.child, link.column) for link in links if tables & {link.child, link.parent}]
 

@@ -80,6 +80,7 @@ class Task:
 
 class _ImportedTable(Strict):
     column_types: dict[str, Kind]
+    undated: str | None = None
 
 
 class _ImportRecord(Strict):
@@ -103,6 +104,7 @@ class Dataset:
     written_at: float = field(default_factory=time.time)  # any later row is merely planned
     held_tasks: dict[str, Task] = field(default_factory=dict)  # defined on it, if it has no folder
     has_proposed_dates: bool = False  # whether `import` chose both split dates, and not the user
+    undatable_tables: tuple[str, ...] = ()  # they gain rows over time, and nothing says when
 
     @classmethod
     def read(cls, location: str | Path) -> Self:
@@ -123,12 +125,11 @@ class Dataset:
         tables = {name: path / "db" / f"{name}.parquet" for name in manifest.tables}
         names = IMPORT_RECORD, INJECTION_RECORD, IMPUTATION_RECORD
         records = {name: path / name for name in names if (path / name).is_file()}
-        kinds = {}
-        proposed_dates = []
+        imported = _ImportRecord(format_version=1, tables={})
         if IMPORT_RECORD in records:
             imported = read_yaml(records[IMPORT_RECORD], _ImportRecord, strict=False)
-            kinds = {name: table.column_types for name, table in imported.tables.items()}
-            proposed_dates = imported.proposed_dates
+        kinds = {name: table.column_types for name, table in imported.tables.items()}
+        undatable = [name for name, table in imported.tables.items() if table.undated == "left_out"]
         written = [table.stat().st_mtime for table in tables.values() if table.exists()]
         dataset = cls(
             manifest,
@@ -140,7 +141,8 @@ class Dataset:
             hub_name,
             access=OPEN if hub_name else Access.of(tables.values()),
             written_at=max(written, default=0),
-            has_proposed_dates=len(proposed_dates) == 2,
+            has_proposed_dates=len(imported.proposed_dates) == 2,
+            undatable_tables=tuple(undatable),
         )
         if dataset.val_time >= dataset.test_time:
             raise InputError(f"{file}: val_timestamp must be earlier than test_timestamp.")
@@ -181,13 +183,6 @@ class Dataset:
     def declared_kinds(self) -> dict[str, dict[str, Kind]]:
         """For each table, the column kinds that the schema file of an import fixed."""
         return {name: dict(self.kinds.get(name, {})) for name in self.manifest.tables}
-
-    def undatable_tables(self) -> list[str]:
-        """Those that its import found to gain rows over time, with nothing to say when."""
-        if IMPORT_RECORD not in self.records:
-            return []
-        tables = json.loads(content_of(self.records[IMPORT_RECORD]))["tables"]
-        return [name for name, table in tables.items() if table.get("undated") == "left_out"]
 
     def holds(self, task: Task) -> bool:
         """Whether the folder of a `task` is among its own, so that an import renews its labels."""

@@ -65,7 +65,7 @@ def find_overwritten(
     task: BoundTask,
     database: Database,
     labels: Mapping[str, Labels],
-    column_types: Mapping[str, str],
+    outline: Outline,
     keep: Collection[str],
 ) -> list[str]:
     """Each overwritten TABLE.COLUMN of the `database` that methods get, but those to `keep`.
@@ -78,7 +78,6 @@ def find_overwritten(
         require_known(name, names, "feature column", "--keep")
     if not (task.dataset.is_imported and task.target.time_col):
         return []
-    outline = outline_of(task, column_types)
     suspects = {
         name: (table, column)
         for name, (table, column) in names.items()
@@ -266,8 +265,11 @@ class _Probe:
             shares /= shares.sum() or 1
             sources = self._sources[used]
             gains = {name: shares[sources == name].sum() for name in set(sources)}
-            predictions = (trees.predict(matrix, num_threads=1) for matrix in (val, export))
-            self._fits[key] = _Fit(next(predictions), next(predictions), gains)
+            self._fits[key] = _Fit(
+                val=trees.predict(val, num_threads=1),
+                export=trees.predict(export, num_threads=1),
+                gains=gains,
+            )
         return self._fits[key]
 
 

@@ -66,9 +66,9 @@ class Splits:
         self._check_labels()
         self.task.warn_if_stale(self.labels["val"])
         kinds = dict(column_types or {})
-        hidden = outline_of(self.task, kinds).hidden_columns
-        self.database = readable(self.task.database, self.task.target, hidden)
-        self.overwritten = find_overwritten(self.task, self.database, self.labels, kinds, keep)
+        outline = outline_of(self.task, kinds)
+        self.database = readable(self.task.database, self.task.target, outline.hidden_columns)
+        self.overwritten = find_overwritten(self.task, self.database, self.labels, outline, keep)
         kinds |= dict.fromkeys(self.overwritten, "ignore")
         self.outline = outline_of(self.task, kinds)
         self._ignored = [name for name, kind in kinds.items() if kind == "ignore"]
