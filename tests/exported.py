@@ -38,13 +38,14 @@ class Gym:
             }
         )
         self.visits = self.all_visits[self.all_visits.came < day(EXPORT)].copy()
+        self.others = {}
 
     def of_visits(self, column, how):
         return self.members.member_id.map(self.visits.groupby("member_id")[column].agg(how))
 
-    def imported(self, out=None):
-        tables = {"members": self.members, "visits": self.visits}
-        return rdl_pemix.import_database(tables, out)
+    def imported(self, out=None, **options):
+        tables = {"members": self.members, "visits": self.visits, **self.others}
+        return rdl_pemix.import_database(tables, out, **options)
 
     def trained(self, keep=(), **question):
         """The data set, and trees that predict who lapses."""

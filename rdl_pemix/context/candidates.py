@@ -100,6 +100,9 @@ class Candidates:
         self._spans = [schema.window * multiple for multiple in WINDOWS]
         self._paths = [_interactions(database, path) for path in schema.item_paths]
         self._shape = len(entities), len(self._items)
+        self._is_deleted = self._items.is_deleted
+        uses = (path.times[self._is_deleted[path.items]] for path in self._paths)
+        self._deleted_by = max((times.max(initial=ALWAYS) for times in uses), default=ALWAYS)
         # Ties go to the newer row, whatever the order of the files.
         self._entity_ranks, self._item_ranks = (
             np.argsort(table.time_order()) for table in (entities, self._items)
@@ -133,10 +136,14 @@ class Candidates:
         related = latest[entities] @ together
 
         popularity = [self._popularity(path, time) for path in paths]
-        known = np.flatnonzero(is_visible(self._items.known_from, horizon))
+        is_gone = self._is_deleted & is_visible(self._deleted_by, horizon)
+        known = np.flatnonzero(is_visible(self._items.known_from, horizon) & ~is_gone)
         trend = np.sum([p[known, 0] + 0.1 * p[known, 1:-1].sum(1) for p in popularity], 0)
         popular = known[np.lexsort((self._item_ranks[known], trend))[::-1][:count]]
-        items = self._merge([freshness[entities], related], popular, count)
+        lists = [freshness[entities], related]
+        if is_gone.any():
+            lists = [scores @ sp.diags_array(1.0 - is_gone) for scores in lists]
+        items = self._merge(lists, popular, count)
 
         rows = np.repeat(np.arange(len(entities)), count)
         columns = items.ravel().clip(0)

@@ -10,12 +10,13 @@ from rdl_pemix.context.engine import CellReader, take_rows
 from rdl_pemix.context.events import WholeColumn
 from rdl_pemix.context.feature import PAST_LABELS, Feature
 from rdl_pemix.context.schema import Schema
-from rdl_pemix.data.columns import CALENDAR_FIELDS, SPREAD, Column, flags
+from rdl_pemix.data.columns import CALENDAR_FIELDS, DATE_PARTS, SPREAD, Column, flags
 from rdl_pemix.data.kinds import to_strings
 from rdl_pemix.data.paths import KeyPath, Step
 from rdl_pemix.data.tables import Database, Table
 from rdl_pemix.data.text import TextVectors
-from rdl_pemix.data.visibility import Queries, dates_known_from, is_visible
+from rdl_pemix.data.times import DAY, NEVER, to_seconds
+from rdl_pemix.data.visibility import Queries, is_visible
 from rdl_pemix.mapped import new_array
 
 _KINDS = ("numerical", "categorical", "timestamp", "text")  # tags are for networks alone
@@ -37,7 +38,8 @@ def cell_features(schema: Schema, path: KeyPath) -> list[Feature]:
     features = []
     for kind in _KINDS:
         for column in (c for c in schema.tables[path.end].columns if c.kind == kind):
-            width = {"timestamp": len(CALENDAR_FIELDS), "text": column.dimensions}.get(kind)
+            dates = DATE_PARTS if column.in_advance else CALENDAR_FIELDS
+            width = {"timestamp": len(dates), "text": column.dimensions}.get(kind)
             parts = [None] if width is None else range(width)
             features += [Feature(path, column.name, part=part) for part in parts]
     return features
@@ -87,11 +89,14 @@ class ScoredCells(CellReader):
         for column, parts in self._by_column(features):
             values = table.column(column.name).take(pa.array(distinct, mask=distinct < 0))
             encoded = self._encode(column, values, f"{table.name}.{column.name}")
-            if len(parts) < encoded.shape[1]:
-                encoded = encoded[:, [part or 0 for part in parts]]
             cells = encoded[slots]
+            if column.in_advance:
+                ahead = days_until(values, slots, queries.times)
+                cells = np.column_stack([cells, ahead])
+            if len(parts) < cells.shape[1]:
+                cells = cells[:, [part or 0 for part in parts]]
             if column.kind == "timestamp" and self._hides_future_dates:
-                known_from = take_rows(dates_known_from(table, column.name), queries.rows)
+                known_from = take_rows(column.known_from(table), queries.rows)
                 cells[~is_visible(known_from, queries.horizons)] = np.nan
             blocks.append(cells)
         return np.concatenate(blocks, 1)
@@ -113,6 +118,12 @@ class ScoredCells(CellReader):
             fields = column.date_fields(values, where)
             return np.where(fields < 0, np.nan, fields).astype(np.float32)
         return column.scores(values, where)[:, None]
+
+
+def days_until(dates: pa.Array, rows: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """From each of the `times` to the date in its one of the `rows`, or NaN."""
+    seconds = to_seconds(dates, "A date")[rows]
+    return np.where(seconds == NEVER, np.nan, (seconds - times) / DAY).astype(np.float32)
 
 
 def _weights(table: Table, column: Column) -> np.ndarray | None:

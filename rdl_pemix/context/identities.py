@@ -52,6 +52,7 @@ def _matches(context: Context, path: KeyPath, columns: list[str]) -> Iterator[tu
     table = context.database.tables[path.start]
     children = context.database.tables[path.end]
     order = table.time_order()
+    order = order[~table.is_deleted[order]]
     rows = order[np.linspace(0, len(order) - 1, min(len(order), _ROWS)).astype(int)]
     today = at_any_time(rows, table.known_from[rows])
     (first,) = context.read([Feature(path, _KNOWN_FROM, "minimum")], today).T

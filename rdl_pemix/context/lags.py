@@ -26,6 +26,7 @@ from rdl_pemix.tasks.label_sql import (
     window_seconds,
 )
 from rdl_pemix.tasks.labels import Labels, Target
+from rdl_pemix.tasks.periods import were_recorded
 from rdl_pemix.tasks.task_types import TaskType, task_type_of
 
 _YEAR = 365 * DAY
@@ -56,7 +57,8 @@ class Lagged(NamedTuple):
 class LabelHistory:
     """A task's labels at any times. The query runs once for each time that is asked for.
 
-    `lost` holds the sorted times of rows whose cells an outage took. Their windows have no labels.
+    `lost` holds the sorted times of rows whose cells an outage took. Their windows have no labels,
+    and nor have those in a gap of the records.
     """
 
     def __init__(
@@ -72,13 +74,15 @@ class LabelHistory:
         """For each of the times, the labels of the window that starts there, sorted by entity."""
         new = np.array([t for t in np.unique(times) if t not in self._by_time], np.int64)
         window = window_seconds(self._query.manifest)
+        events = [self._database.tables[name] for name in self._query.tables_with_gaps]
+        unrecorded = set(new[~were_recorded(events, new, window, NEVER - DAY)].tolist())
         for starts, labels in self._runs(new):
             for start in starts:
                 first, end = np.searchsorted(labels.times, [start, start + 1])
                 lost_before, lost_by_end = np.searchsorted(
                     self._lost, [start, start + window], "right"
                 )
-                if lost_before != lost_by_end:
+                if lost_before != lost_by_end or start in unrecorded:
                     end = first
                 self._by_time[start] = labels.select(np.arange(first, end))
         return [self._by_time[t] for t in times]
@@ -142,7 +146,8 @@ def label_query(task: BoundTask, train: Labels, ignored: Collection[str] = ()) -
     except InputError:
         fault = "needs a column that the model may not read, or does not run"
     if not fault:
-        return query.model_copy(update={"as_of": True})
+        names = [table.name for table in task.tables_with_gaps]
+        return query.model_copy(update={"as_of": True, "tables_with_gaps": names})
     warn(f"The SQL of task {task.manifest.name!r} {fault}, so its lagged labels are not used.")
     return None
 

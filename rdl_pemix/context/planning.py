@@ -9,6 +9,7 @@ from rdl_pemix.context.aggregates import MAX_VALUES, event_values
 from rdl_pemix.context.candidates import plan_paths
 from rdl_pemix.context.feature import PAST_LABELS
 from rdl_pemix.context.schema import Schema, TableSpec, path_name
+from rdl_pemix.context.stand_ins import went_with_their_parents, with_stand_ins
 from rdl_pemix.data.columns import check_columns, fit_columns
 from rdl_pemix.data.kinds import KINDS, Kind
 from rdl_pemix.data.paths import KeyPath, Step, child_steps, parent_steps
@@ -31,6 +32,7 @@ class Outline(NamedTuple):
     dates_its_labels: bool
     hidden_columns: list[tuple[str, str]]
     kinds: Kinds  # those that are not guessed: declared, overridden, or hidden by the task
+    in_advance: Collection[str] = ()  # each TABLE.COLUMN of dates that are known with their row
 
 
 def outline_of(task: BoundTask, overrides: Mapping[str, str]) -> Outline:
@@ -55,12 +57,20 @@ def _keys_to_cut(task: BoundTask) -> list[tuple[str, str]]:
         return []
     tables = set(task.dataset.undatable_tables) - {task.target.entity_table, task.target.item_table}
     links = task.database.links
-    return [(link.child, link.column) for link in links if tables & {link.child, link.parent}]
+    thinned = [link for link in links if went_with_their_parents(task.database, link)]
+    for link in thinned:
+        warn(
+            f"The deleted rows of {link.parent} have no row of {link.child} left, which would tell "
+            f"a model who is to be deleted. So {link.child}.{link.column} is not followed."
+        )
+    undatable = [link for link in links if tables & {link.child, link.parent}]
+    return [(link.child, link.column) for link in (*undatable, *thinned)]
 
 
 def readable(database: Database, target: Target, hidden: Collection[tuple[str, str]]) -> Database:
-    """As methods get it: without `hidden` foreign keys, or a column to be filled in."""
-    database = database.without_keys(hidden)
+    """As methods get it: without `hidden` foreign keys, a column to be filled in, or any sign
+    of which rows were deleted."""
+    database = with_stand_ins(database.without_keys(hidden))
     table = database.tables.get(target.entity_table)
     if not target.autocomplete or table is None or target.target_col not in table.feature_columns:
         return database
@@ -89,7 +99,7 @@ def fit_schema(database: Database, task: Outline, cut: int, settings: InputSetti
     near = {name for root in (entity, item) if root for name in database.within_hops(root, hops)}
     counted = {path.end for path in event_paths} - {PAST_LABELS}
     columns = {
-        name: fit_columns(table, cut, task.kinds[name], settings)
+        name: fit_columns(table, cut, task.kinds[name], settings, task.in_advance)
         for name, table in database.tables.items()
         if name in near | counted
     }

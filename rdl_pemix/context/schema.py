@@ -36,6 +36,7 @@ class LabelQuery(Strict):
     manifest: TaskManifest
     coding: Coding
     as_of: bool = False  # whether a window is labelled only from what was known when it closed
+    tables_with_gaps: list[str] = []  # see `BoundTask`
 
 
 class Schema(Strict):

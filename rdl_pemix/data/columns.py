@@ -1,6 +1,6 @@
 """A fitted column: its kind, its encoding as numbers, its profile, and the values it can hold."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +11,7 @@ from rdl_pemix.data.kinds import Kind, guess_kind, to_numbers, to_strings, to_ta
 from rdl_pemix.data.tables import Table
 from rdl_pemix.data.text import model_dimensions
 from rdl_pemix.data.times import ALWAYS, DAY, NEVER, is_text, null_mask, to_datetimes, to_seconds
-from rdl_pemix.data.visibility import count_visible, is_visible
+from rdl_pemix.data.visibility import count_visible, dates_known_from, is_visible
 from rdl_pemix.errors import check_limit, require_known, warn
 from rdl_pemix.settings import InputSettings
 from rdl_pemix.storage import Strict
@@ -19,6 +19,7 @@ from rdl_pemix.storage import Strict
 MAX_DEVIATIONS = 10.0
 SPREAD = " (spread of its fill)"  # ends the name of a column that a repair adds
 CALENDAR_FIELDS = ("year", "month", "day", "weekday", "hour", "minute", "second")
+DATE_PARTS = (*CALENDAR_FIELDS, "days until then")  # the last only of dates known in advance
 USUAL_ROWS = 300  # the last before the cut, whose share of NULLs is the usual one
 FEWEST_ROWS = 20  # from which a change can be told
 _KNOTS = 32
@@ -110,6 +111,7 @@ class Column(Strict):
     median_time: int = 0
     spread: bool = False  # no column of the database, but one that a repair adds
     late: bool = False  # some date came after its row was known
+    in_advance: bool = False  # its dates are known with their row, as a due date is
     dimensions: int = 0
     profile: Profile = Profile()
     domain: Domain = Domain()
@@ -157,6 +159,12 @@ class Column(Strict):
         codes = pc.if_else(strings.is_null(), -1, codes.fill_null(len(self.vocabulary)))
         return codes.to_numpy().astype(np.int64)
 
+    def known_from(self, table: Table) -> np.ndarray:
+        """When each of its dates in a `table` may be read."""
+        if self.in_advance:
+            return np.full(len(table), ALWAYS)
+        return dates_known_from(table, self.name)
+
     def date_fields(self, values: pa.Array, where: str) -> np.ndarray:
         """[cells, 7] as `calendar` gives them, with -1 for NULL."""
         seconds = to_seconds(values, where)
@@ -165,9 +173,16 @@ class Column(Strict):
 
 
 def fit_columns(
-    table: Table, cut: int, kinds: Mapping[str, Kind], settings: InputSettings
+    table: Table,
+    cut: int,
+    kinds: Mapping[str, Kind],
+    settings: InputSettings,
+    in_advance: Collection[str] = (),
 ) -> list[Column]:
-    """Describe each feature column from the rows known before `cut`. `kinds` overrides guesses."""
+    """Describe each feature column from the rows known before `cut`.
+
+    `kinds` overrides guesses, and `in_advance` has each TABLE.COLUMN of dates that need no hiding.
+    """
     known = is_visible(table.known_from, cut)
     oldest_first = table.known_before(cut)
     columns = []
@@ -175,14 +190,15 @@ def fit_columns(
         where = f"{table.name}.{name}"
         kind, values = _kind_and_values(table, name, known, kinds.get(name), settings)
         late = False
-        if kind == "timestamp":
+        is_in_advance = kind == "timestamp" and where in in_advance
+        if kind == "timestamp" and not is_in_advance:
             dates = to_seconds(values, where)
             if settings.hide_future_dates:
                 values = values.filter(is_visible(dates, cut))
             dates[~is_visible(dates, cut if settings.hide_future_dates else NEVER)] = ALWAYS
             late = bool((dates > table.known_from[is_visible(table.known_from, cut)]).any())
         statistics = _statistics(kind, values, where, settings)
-        column = Column(name=name, kind=kind, late=late, **statistics)
+        column = Column(name=name, kind=kind, late=late, in_advance=is_in_advance, **statistics)
         if len(oldest_first) and kind != "ignore" and name != table.spec.time_col:
             column.profile = _profile(table, column, oldest_first, cut)
         columns.append(column)

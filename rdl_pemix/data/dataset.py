@@ -81,6 +81,7 @@ class Task:
 class _ImportedTable(Strict):
     column_types: dict[str, Kind]
     undated: str | None = None
+    changing: list[str] = []
 
 
 class _ImportRecord(Strict):
@@ -105,6 +106,7 @@ class Dataset:
     held_tasks: dict[str, Task] = field(default_factory=dict)  # defined on it, if it has no folder
     has_proposed_dates: bool = False  # whether `import` chose both split dates, and not the user
     undatable_tables: tuple[str, ...] = ()  # they gain rows over time, and nothing says when
+    changing_columns: tuple[tuple[str, str], ...] = ()  # in old rows, from one import to the next
 
     @classmethod
     def read(cls, location: str | Path) -> Self:
@@ -130,6 +132,7 @@ class Dataset:
             imported = read_yaml(records[IMPORT_RECORD], _ImportRecord, strict=False)
         kinds = {name: table.column_types for name, table in imported.tables.items()}
         undatable = [name for name, table in imported.tables.items() if table.undated == "left_out"]
+        changing = [(name, c) for name, table in imported.tables.items() for c in table.changing]
         written = [table.stat().st_mtime for table in tables.values() if table.exists()]
         dataset = cls(
             manifest,
@@ -143,6 +146,7 @@ class Dataset:
             written_at=max(written, default=0),
             has_proposed_dates=len(imported.proposed_dates) == 2,
             undatable_tables=tuple(undatable),
+            changing_columns=tuple(changing),
         )
         if dataset.val_time >= dataset.test_time:
             raise InputError(f"{file}: val_timestamp must be earlier than test_timestamp.")

@@ -16,6 +16,7 @@ MANIFEST = "manifest.yaml"
 IMPORT_RECORD = "import.json"
 INJECTION_RECORD = "injection.json"
 GIVEN_LABELS = "given-labels.parquet"  # in a task's folder, and named in its `extra_files`
+RESTORED = "__restored__"  # a column that is true in deleted rows, which `import` made again
 ORIGINAL = "__original"  # ends the name of a column that holds part of a row's original key
 
 

@@ -15,7 +15,7 @@ from rdl_pemix.cache import Memo, digest
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.files import read_parquet, size_in_memory
 from rdl_pemix.data.laplacian import undirected
-from rdl_pemix.data.manifests import ORIGINAL, TableManifest
+from rdl_pemix.data.manifests import ORIGINAL, RESTORED, TableManifest
 from rdl_pemix.data.times import ALWAYS, NEVER, is_text, null_mask, to_seconds
 from rdl_pemix.errors import InputError, require_known, warn
 from rdl_pemix.memory import require_memory
@@ -66,8 +66,15 @@ class Table:
     @property
     def feature_columns(self) -> list[str]:
         """The names of all columns but the keys."""
-        keys = {self.spec.pkey, *self.spec.fkeys}
+        keys = {self.spec.pkey, *self.spec.fkeys, RESTORED}
         return [n for n in self.data.column_names if n not in keys and not n.endswith(ORIGINAL)]
+
+    @property
+    def is_deleted(self) -> np.ndarray:
+        """A mask of the rows that only their events still named at the export."""
+        if RESTORED not in self.data.column_names:
+            return np.zeros(len(self), bool)
+        return self.column(RESTORED).to_numpy(zero_copy_only=False)
 
     @property
     def keys_or_numbers(self) -> pa.Array:

@@ -6,27 +6,34 @@ import keyword
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import duckdb
 
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.manifests import (
     IMPORT_RECORD,
     MANIFEST,
     ORIGINAL,
+    RESTORED,
     DatasetManifest,
     TableManifest,
+    read_yaml,
     write_yaml,
 )
-from rdl_pemix.data.sql import literal, quote, workspace
+from rdl_pemix.data.sql import Workspace, literal, quote, workspace
 from rdl_pemix.data.times import DAY, format_moment
+from rdl_pemix.datasets.changes import changing_columns
 from rdl_pemix.datasets.summaries import ImportRecord
 from rdl_pemix.errors import InputError, as_list, gathered_warnings, is_address, warn
 from rdl_pemix.outputs import check_output, scratch_folder, staged
 from rdl_pemix.report.datasets import DECISIONS_TITLE, decision_lines
 from rdl_pemix.report.schema_picture import schema_svg
 from rdl_pemix.sources.dating import FILE_ORDER, dated_views, settle_split_dates, time_key
+from rdl_pemix.sources.deleted_rows import with_deleted_rows
 from rdl_pemix.sources.frames import Frames
 from rdl_pemix.sources.keys import ask_for_entities, columns_named, join_condition, repeated_ids
 from rdl_pemix.sources.proposal import linked_views, propose_types
@@ -116,6 +123,8 @@ def import_database(
         place = staged(out, overwrite, IMPORT_RECORD, opened.access) if out else scratch_folder()
         with place as draft:
             record = _write_dataset(opened, draft) | {"decisions": decisions}
+            if target and (target / IMPORT_RECORD).is_file():
+                _record_changes(record, space, target, draft)
             _write_record(record, draft)
             if provenance := opened.provenance():
                 provenance.write(draft)
@@ -154,6 +163,19 @@ def _digest(file: Path) -> str:
     return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
+def _record_changes(record: dict[str, Any], space: Workspace, earlier: Path, draft: Path) -> None:
+    """Add each table's `changing` columns: since the `earlier` import, or before it."""
+    # A damaged import may be replaced like any other.
+    with suppress(InputError, duckdb.Error):
+        before = Dataset.read(earlier)
+        for name, table in read_yaml(draft / MANIFEST, DatasetManifest).tables.items():
+            if name in before.tables:
+                old, new = (folder / "db" / f"{name}.parquet" for folder in (earlier, draft))
+                known = [column for owner, column in before.changing_columns if owner == name]
+                if changing := {*known, *changing_columns(space, old, new, table)}:
+                    record["tables"][name]["changing"] = sorted(changing)
+
+
 def _renew_tasks(earlier: Path, draft: Path) -> None:
     """Keep an earlier import's tasks, with labels that fit the new rows."""
     if (earlier / "tasks").is_dir():
@@ -178,6 +200,7 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
             "forecast, set `time` in the schema file."
         )
         cuts = (0, DAY)
+    views = with_deleted_rows(source, views)
     val, test = map(format_moment, cuts)
 
     (folder / "db").mkdir()
@@ -280,6 +303,8 @@ class Writer:
         if schema.is_dated:
             manifest.time_col, columns = self._with_time(name, columns)
         columns |= {column + ORIGINAL: f"c.{quote(column)}" for column in schema.primary_key}
+        if RESTORED in self.space.types(relation):
+            columns[RESTORED] = f"c.{quote(RESTORED)}"
 
         if self.file_names[name] != name:
             self.source.note(name, None, f"table renamed to {self.file_names[name]}", 1)

@@ -70,6 +70,7 @@ def define_task(
         entity: The table whose rows are asked about.
         events: The dated table that a forecast looks ahead in.
         days: How far a forecast looks ahead, or how long one of `labels` takes to become known.
+            By default that is as long as the last label precedes the end of the data.
         predict: "any", "none" or "count" of the events; the "sum", "mean", "min" or "max" of their
             `column`; or "items".
         column: The events' column, for "sum", "mean", "min" and "max".
@@ -173,7 +174,7 @@ def define_task(
         given = read_one_table(labels, "--labels", layout)
         if isinstance(labels, str | Path):
             access |= Access.of([Path(labels).expanduser()])
-        task, kept_labels = given_labels(name, database, given, entity or "", label, days)
+        task, kept_labels = given_labels(name, dataset, database, given, entity or "", label, days)
     else:
         assert entity is not None and events is not None and days is not None
         question = ForecastSpec(

@@ -7,7 +7,7 @@ from rdl_pemix.access import Access
 from rdl_pemix.data import sql
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.files import on_disk
-from rdl_pemix.data.manifests import ORIGINAL
+from rdl_pemix.data.manifests import ORIGINAL, RESTORED
 from rdl_pemix.data.sql import Workspace, quote
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.sources import spellings
@@ -73,6 +73,7 @@ def from_dataset(dataset: Dataset, space: Workspace) -> AuditInput:
     for place, (name, spec) in enumerate(specs.items()):
         view = parquet_view(space, on_disk(dataset.tables[name], space.folder / f"{place}.parquet"))
         types = {c: kind for c, kind in space.types(view).items() if not c.endswith(ORIGINAL)}
+        types.pop(RESTORED, None)
         for column in filter(None, (spec.pkey, spec.time_col, *spec.fkeys)):
             require_known(column, types, "column", f"Table {name!r}")
         keys = []

@@ -225,6 +225,7 @@ def _open_rows(
     if spec.entity_where:
         wanted = rows_that_meet(database, entities.name, spec.entity_where)
         lacking = f"row where {' and '.join(spec.entity_where)}"
+    wanted = wanted & ~entities.is_deleted
     if entities.time is not None:
         undated = (wanted & (entities.time == NEVER)).sum()
         if own_time and undated:

@@ -11,7 +11,7 @@ from rdl_pemix.context.cells import cell_features, paths_around
 from rdl_pemix.context.feature import PAST_LABELS, Feature
 from rdl_pemix.context.lags import lag_names, season_names
 from rdl_pemix.context.schema import Schema, path_name
-from rdl_pemix.data.columns import CALENDAR_FIELDS, Column
+from rdl_pemix.data.columns import DATE_PARTS, Column
 from rdl_pemix.data.paths import KeyPath
 from rdl_pemix.data.tables import Database
 from rdl_pemix.imputing.repair import Repair
@@ -148,7 +148,7 @@ class Preprocessor:
         if feature.part is not None and column.kind == "categorical":
             cell = column.name_of(feature.part)
         elif feature.part is not None and column.kind == "timestamp":
-            cell += f": {CALENDAR_FIELDS[feature.part]}"
+            cell += f": {DATE_PARTS[feature.part]}"
         elif feature.part is not None:
             cell += f": text vector {feature.part}"
         if feature.path.leads_to_many:

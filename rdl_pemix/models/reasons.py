@@ -21,7 +21,7 @@ from rdl_pemix.data.kinds import to_numbers
 from rdl_pemix.data.paths import KeyPath, Step, steps_from, walks
 from rdl_pemix.data.tables import MAX_HOPS, Database, Link, Table
 from rdl_pemix.data.times import NEVER, format_moment, null_mask, to_seconds
-from rdl_pemix.data.visibility import dates_known_from, is_visible
+from rdl_pemix.data.visibility import is_visible
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.report.scores import format_number
 
@@ -194,7 +194,8 @@ def _cells(cause: Cause, example: Examples) -> str:
     table = example.source.tables[cause.table or ""]
     name = cause.column or ""
     rows = _related_rows(example, table.name)
-    kind = example.preprocessor.schema.kinds[table.name][name]
+    (column,) = (c for c in example.preprocessor.schema.columns[table.name] if c.name == name)
+    kind = column.kind
     if not len(rows):
         return "is read in rows of others"
     rows = rows[np.argsort(table.known_from[rows], kind="stable")][-_LATEST:]
@@ -203,7 +204,7 @@ def _cells(cause: Cause, example: Examples) -> str:
     if kind == "numerical":
         values = [None if np.isnan(v) else v for v in to_numbers(cells, name).tolist()]
     elif kind == "timestamp" and example.preprocessor.schema.hides_future_dates:
-        seen = is_visible(dates_known_from(table, name)[rows], example.queries.horizons[0])
+        seen = is_visible(column.known_from(table)[rows], example.queries.horizons[0])
         values = [value if visible else None for value, visible in zip(values, seen, strict=True)]
     if len(values) == 1:
         return f"is {_shown(values[0])}"

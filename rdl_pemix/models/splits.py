@@ -34,7 +34,7 @@ from rdl_pemix.missingness.injection import (
     shares_reached,
 )
 from rdl_pemix.models.examples import Examples
-from rdl_pemix.models.overwritten import find_overwritten
+from rdl_pemix.models.overwritten import judge_columns
 from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.settings import Settings
 from rdl_pemix.tasks.bound_task import BoundTask
@@ -68,9 +68,10 @@ class Splits:
         kinds = dict(column_types or {})
         outline = outline_of(self.task, kinds)
         self.database = readable(self.task.database, self.task.target, outline.hidden_columns)
-        self.overwritten = find_overwritten(self.task, self.database, self.labels, outline, keep)
+        verdict = judge_columns(self.task, self.database, self.labels, outline, keep)
+        self.overwritten = verdict.overwritten
         kinds |= dict.fromkeys(self.overwritten, "ignore")
-        self.outline = outline_of(self.task, kinds)
+        self.outline = outline_of(self.task, kinds)._replace(in_advance=verdict.in_advance)
         self._ignored = [name for name, kind in kinds.items() if kind == "ignore"]
         self._unmasked: Splits | None = None
         self.seconds = time.perf_counter() - started

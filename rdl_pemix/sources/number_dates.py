@@ -83,6 +83,12 @@ def _is_named(column: str) -> bool:
     return bool(is_named) and "by" not in parts
 
 
+def _may_have(column: str, format: str) -> bool:
+    """A spreadsheet's days, and months like 202301, are as large as ordinary amounts."""
+    words = {"excel": _DATE_WORDS | {"day"}, "month": _DATE_WORDS | {"month"}}.get(format)
+    return not words or bool(words.intersection(name_parts(column)[-1:]))
+
+
 def _formats(
     source: Source, views: dict[str, str], numbers: Sequence[tuple[str, str]]
 ) -> dict[tuple[str, str], str]:
@@ -92,7 +98,9 @@ def _formats(
         columns = [c for t, c in numbers if t == name and not (names_a_code(c) or names_a_key(c))]
         for group in alike(columns, source.space.types(view).get) if columns else ():
             found = spellings.numeric_date_formats(source.space, view, group)
-            formats |= {(name, column): format for column in group if (format := found.get(column))}
+            for column, format in found.items():
+                if format and _may_have(column, format):
+                    formats[name, column] = format
     return formats
 
 
@@ -163,7 +171,7 @@ def _unread_dates(source: Source, name: str, view: str) -> list[str]:
     for column in suspects:
         if column not in formats:
             continue
-        format = formats[column]
+        format = formats[column] if _may_have(column, formats[column] or "") else None
         if column in table.date_like:
             sign = f"like {table.date_like[column]!r}"
         elif column in table.dates:

@@ -8,7 +8,7 @@ from rdl_pemix.data.sql import quote
 from rdl_pemix.errors import listed, warn
 from rdl_pemix.sources.column_types import is_real_date
 from rdl_pemix.sources.keys import join_condition
-from rdl_pemix.sources.source import DANGLING, TIME, UNDATED, Source
+from rdl_pemix.sources.source import DANGLING, RESTORED_ROWS, TIME, UNDATED, Source
 from rdl_pemix.sources.zones import check_zones
 
 _HIDDEN = (
@@ -17,6 +17,10 @@ _HIDDEN = (
 )
 _CHANGES = {
     DANGLING: "Keys that name no parent row are NULL in the data set: {}.",
+    RESTORED_ROWS: (
+        "Events name rows that are gone. Those count in labels, as rows without cells, and get no "
+        "prediction: {}. If they are none of yours, set `restore_deleted: false` for their table."
+    ),
     UNDATED: "No prediction will see the rows that have no time: {}.",
 }
 

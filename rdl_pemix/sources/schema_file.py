@@ -19,7 +19,14 @@ SchemaLike: TypeAlias = str | Path | Mapping[str, Any] | None
 DATING = {"time", "time_from", "undated"}  # the fields of a table that say how it is dated
 
 _SPLIT_DATES = ("val_timestamp", "test_timestamp")
-_HOW_TO_READ = {"delimiter", "quote", "escape", "skip_lines", "visible_rows_only"}
+_HOW_TO_READ = {
+    "delimiter",
+    "quote",
+    "escape",
+    "skip_lines",
+    "visible_rows_only",
+    "restore_deleted",
+}
 _HEADER = """\
 # Edit this file, and pass it back with: rdl-pemix import SOURCE --schema FILE --out DATASET
 # Anything that you delete is proposed again. To switch a key or time off, set it to null.
@@ -31,7 +38,8 @@ _HEADER = """\
 # drop: columns to leave out; `ignore: true` leaves out a whole table
 # type: integer, number, boolean, timestamp, string, category, text or tags
 # nulls: values to read as NULL, in quotes
-# format: dmy, mdy, unix_s, unix_ms, unix_us, unix_ns, julian or a pattern like '%Y%m%d'
+# format: dmy, mdy, unix_s, unix_ms, unix_us, unix_ns, julian, excel, month, quarter, week, or a
+#   pattern like '%Y%m%d'
 # timezone: of times that give no offset, such as Europe/Paris; by default UTC
 """
 
@@ -74,6 +82,7 @@ class TableSchema(Strict):
     escape: Literal['"', "'", "\\"] | None = None
     skip_lines: NonNegativeInt | None = None
     visible_rows_only: bool | None = None  # accepts what Postgres' row security lets through
+    restore_deleted: bool | None = None  # false leaves out the rows that only events still name
     primary_key: Names = []
     foreign_keys: Annotated[list[ForeignKey], BeforeValidator(lambda v: v or [])] = []
     time: str | None = None

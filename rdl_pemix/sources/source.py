@@ -16,6 +16,7 @@ TIME = quote("__time__")  # the column of a dated view that says when each row b
 DATE_INDEX = "index"  # the name for an index of dates that pandas saved without one
 # The changes that an import also lists among its decisions.
 DANGLING = "dangling keys read as NULL"
+RESTORED_ROWS = "deleted rows restored from their events"
 UNDATED = "rows without a time, placed last"
 
 

@@ -63,18 +63,24 @@ _RARER_CLOCKS = (
     *(" %H:%M:%S %z", " %H:%M:%S GMT", ":%H:%M:%S", ":%H:%M:%S %z"),
     *("T%H%M", "T%H%M%S", "T%H%M%SZ"),
 )
+_PERIODS = ("month", "quarter", "week")
 _RARER_FORMATS = (
     *(day + clock for day in _RARER_DAYS for clock in _CLOCKS + _RARER_CLOCKS),
     *(f"%a %b %d %H:%M:%S {zone}%Y" for zone in ("", "%z ", "UTC ")),
+    *_PERIODS,
 )
 _UNIX_UNITS = {"unix_s": 1e6, "unix_ms": 1e3, "unix_us": 1, "unix_ns": 1e-3}
 _JULIAN_1970 = 2440587.5
+_EXCEL_1970 = 25569
+_MONTHS = ("%Y-%m", "%Y/%m", "%m/%Y", "%m-%Y", "%b-%y", "%b-%Y", "%b %Y", "%B %Y", "%Y-%b", "%Y %b")
 _FIRST_YEAR = 1800
 _YEARS_AHEAD = 10
 
 _NUMBER = "nullif(TRY_CAST(v AS DOUBLE), 0)"
 # The ranges do not overlap. Unix times run from 1973 to 2100.
 _RANGES = {
+    "excel": (32_874, 51_136),  # 1990 to 2040
+    "month": (1990_01, 2040_01),
     "julian": (2_378_496, 2_524_594),
     "%Y%m%d": (1800_01_01, 2200_01_01),
     "unix_s": (1e8, 4.2e9),
@@ -123,6 +129,10 @@ def timestamp(text: str, format: str | None, zone: str | None = None) -> str:
     text = f"trim({text})"
     if format in _UNIX_UNITS:
         return f"TRY(make_timestamp(({text}::DOUBLE * {_UNIX_UNITS[format]})::BIGINT))"
+    if format == "excel":
+        return f"TRY(epoch_ms(((({text}::DOUBLE - {_EXCEL_1970}) * 86400)::BIGINT) * 1000))"
+    if format in _PERIODS:
+        return _end_of_period(text, format)
     if format == "julian":
         return f"TRY(epoch_ms((({text}::DOUBLE - {_JULIAN_1970}) * 86400000)::BIGINT))"
     if format in _RANGES:  # a NULL makes pandas write 20230131.0
@@ -149,6 +159,21 @@ def timestamp(text: str, format: str | None, zone: str | None = None) -> str:
     return f"""coalesce(
         CASE WHEN {iso} AND {clear} THEN TRY_CAST({tight} AS TIMESTAMPTZ)::TIMESTAMP END, CASE
         WHEN regexp_matches({text}, {literal(year)}) THEN try_strptime({text}, [{formats}]) END)"""
+
+
+def _end_of_period(text: str, period: str) -> str:
+    """The last second of a month, quarter or ISO week, since its row is not known before that."""
+    year = rf"regexp_extract({text}, '\d{{4}}')"
+    if period == "month":
+        dashed = rf"regexp_replace({text}, '^(\d{{4}})(\d\d)(\.0)?$', '\1-\2')"
+        start = f"try_strptime({dashed}, [{literals(_MONTHS)}])"
+    elif period == "quarter":
+        quarter = rf"regexp_extract({text}, 'Q([1-4])\b', 1)"
+        start = f"TRY(make_date({year}::INTEGER, 3 * {quarter}::INTEGER - 2, 1))"
+    else:
+        week = rf"regexp_extract({text}, 'W(\d\d?)$', 1)"
+        start = f"try_strptime({year} || ' ' || {week} || ' 1', '%G %V %u')"
+    return f"({start} + INTERVAL 1 {period} - INTERVAL 1 second)"
 
 
 def from_zone(local: str, zone: str | None) -> str:
@@ -187,7 +212,9 @@ def _format(space: Workspace, cells: str, low: float | None, high: float) -> str
         if low is None or not start <= low <= high <= end:
             continue
         moment = timestamp(f"{_NUMBER}::BIGINT::VARCHAR", format)
-        is_whole = f"bool_and({_NUMBER} % 1 = 0)" if format.startswith("%") else "true"
+        is_whole = (
+            f"bool_and({_NUMBER} % 1 = 0)" if format[0] == "%" or format in _PERIODS else "true"
+        )
         if space.value(f"SELECT count({moment}) = count({_NUMBER}) AND {is_whole} FROM {cells}"):
             return format
     return None

@@ -24,7 +24,7 @@ from rdl_pemix.tasks.autocomplete import CLASSES_FILE, ROW_NUMBER, autocomplete_
 from rdl_pemix.tasks.given_labels import given_split
 from rdl_pemix.tasks.label_sql import label_times, run_label_sql, window_seconds
 from rdl_pemix.tasks.labels import Coding, Labels, Target
-from rdl_pemix.tasks.periods import events_end, split_times
+from rdl_pemix.tasks.periods import events_end, split_times, were_recorded
 from rdl_pemix.tasks.population import event_tables, label_tables
 from rdl_pemix.tasks.task_types import TASK_TYPES, Recommendation, task_type_of
 
@@ -52,11 +52,10 @@ class BoundTask:
         self.database = database
         self.unbound = task
         self.location = task.location
-        self._reruns_sql = _reruns_sql(task, dataset) and not as_stored
-        self._remakes_labels = self._reruns_sql or follows_imports(task, dataset)
-        is_users = dataset.is_imported or task.manifest.forecast is not None
-        self._skips_gaps = is_users and not as_stored
-        self.manifest = corrected(task.manifest) if self._reruns_sql else task.manifest
+        self._as_stored = as_stored
+        reruns_sql = _reruns_sql(task, dataset) and not as_stored
+        self._remakes_labels = reruns_sql or follows_imports(task, dataset)
+        self.manifest = corrected(task.manifest) if reruns_sql else task.manifest
         self.target = _checked_target(self.manifest, database)
         self.entities = database.tables[self.target.entity_table]
         self.task_type = task_type_of(self.target)
@@ -137,6 +136,15 @@ class BoundTask:
         return event_tables(
             self.database, self.entities.name, label_tables(self.manifest, self.database)
         )
+
+    @cached_property
+    def tables_with_gaps(self) -> list[Table]:
+        """Those in whose gaps no label can be made. RelBench's own tasks are taken as they are."""
+        is_users = self.dataset.is_imported or self.manifest.forecast is not None
+        if self._as_stored or not (is_users and self.has_query):
+            return []
+        read = label_tables(self.manifest, self.database)
+        return [t for t in self.event_tables if t.name in read and t is not self.entities]
 
     @cached_property
     def data_end(self) -> int:
@@ -272,17 +280,12 @@ class BoundTask:
 
     def _recorded(self, times: np.ndarray, split: str | None = None) -> np.ndarray:
         """Without those in whose window the events were not being recorded."""
-        if not (self._skips_gaps and self.has_query):
-            return times
-        read = label_tables(self.manifest, self.database)
-        tables = [t for t in self.event_tables if t.name in read and t is not self.entities]
-        if not tables:
-            return times
-        recordings = [recording_of(table, self.dataset.written_at) for table in tables]
-        # Any of them will do, since one table may take over from another.
-        covered = np.any([each.covers(times, self.window) for each in recordings], axis=0)
+        tables = self.tables_with_gaps
+        written_at = self.dataset.written_at
+        covered = were_recorded(tables, times, self.window, written_at)
         if split and not covered.all():
-            _say_unrecorded(tables[0].name, recordings[0], times, covered, self.window)
+            recording = recording_of(tables[0], written_at)
+            _say_unrecorded(tables[0].name, recording, times, covered, self.window)
         return times[covered]
 
     def _read_stored(self, split: str) -> tuple[pa.Table, str]:

@@ -159,6 +159,12 @@ def forecast_manifest(
     linked = _unlike_tables("linked", database)
     seeds = _unlike_tables("seeds", database)
     entity = Ancestors(database, entities.name)
+    if question.entity_where and entities.is_deleted.any():
+        raise InputError(
+            f"{entities.is_deleted.sum():,} rows of {entities.name} were deleted, and nothing says "
+            "which of them met --entity-where, so only survivors would get labels. Leave the "
+            "condition out or, to accept that, import with `restore_deleted: false` for the table."
+        )
     chosen = _entity_filter(entity, _conditions(entity, question.entity_where, "--entity-where"))
     sql = f"""\
 WITH {linked} AS (

@@ -14,6 +14,8 @@ from rdl_pemix.data.kinds import guess_kind, is_list, to_numbers, to_strings
 from rdl_pemix.data.manifests import GIVEN_LABELS, SPLITS, TaskManifest
 from rdl_pemix.data.tables import Database, Table, plain
 from rdl_pemix.data.times import (
+    ALWAYS,
+    DAY,
     NEVER,
     format_moment,
     is_moment,
@@ -24,13 +26,20 @@ from rdl_pemix.data.times import (
 from rdl_pemix.errors import InputError, listed, require_known, warn
 from rdl_pemix.tasks.autocomplete import split_by_hash
 from rdl_pemix.tasks.label_sql import window_seconds
+from rdl_pemix.tasks.periods import events_end
 
 _VERSION = {b"format_version": b"1"}
 _WHERE = "--labels"
 
 
 def given_labels(
-    name: str, database: Database, given: pa.Table, entity: str, label: str | None, days: int | None
+    name: str,
+    dataset: Dataset,
+    database: Database,
+    given: pa.Table,
+    entity: str,
+    label: str | None,
+    days: int | None,
 ) -> tuple[TaskManifest, pa.Table]:
     """The manifest for the labels `given` to rows of `entity`, and the table to keep beside it.
 
@@ -60,17 +69,14 @@ def given_labels(
         raise InputError(f"{_WHERE} has the date {dates[0]}, but no table has a time. Remove it.")
     if days is not None and (days < 1 or not database.is_dated):
         raise InputError("--days must be 1 or more, and needs a data set with times.")
-    if days is None and database.is_dated:
-        warn(
-            "Without --days, a training label that looks past the validation date cannot be left "
-            "out, and scores may be too good. Say how long a label takes to become known."
-        )
     if label in (entities.spec.pkey, *entities.ids.column_names):
         raise InputError(f"The labels cannot be named {label}, as the key of {entity} is.")
     usual_time = "timestamp_" if label == "timestamp" else "timestamp"
     time = dates[0] if dates else usual_time
     kept = given.select([*ids, *dates, label])
     kept = kept.rename_columns([*entities.ids.column_names, *dates, label])
+    if days is None and database.is_dated:
+        days = _days_until_known(dataset, database, _times(kept, entities, time))
     ahead = f", which is known {days} days later" if days else ""
     manifest = TaskManifest(
         name=name,
@@ -105,11 +111,7 @@ def given_split(given: Task, dataset: Dataset, database: Database, split: str) -
             "task itself, or define it again."
         )
     rows = _rows(kept, entities)
-    times = np.zeros(len(kept), np.int64)
-    if task.time_col in kept.column_names:
-        times = to_seconds(plain(kept[task.time_col]), _WHERE)
-    elif task.time_col and entities.time is not None:
-        times = entities.time[rows]
+    times = _times(kept, entities, task.time_col)
     window = window_seconds(task) if task.timedelta else 0
     period = split_by_hash(entities)[rows]
     overlaps = np.zeros(len(rows), bool)
@@ -141,6 +143,33 @@ def given_split(given: Task, dataset: Dataset, database: Database, split: str) -
     columns = {task.time_col: pa.array(to_datetimes(times[order]))} if task.time_col else {}
     columns[task.entity_col or ""] = entities.keys_or_numbers.take(rows[order])
     return pa.table(columns | {task.target_col: kept[task.target_col].take(order)})
+
+
+def _times(kept: pa.Table, entities: Table, column: str | None) -> np.ndarray:
+    """Of each label: in its own `column`, or else its entity's. 0 in a data set without times."""
+    if column in kept.column_names:
+        return to_seconds(plain(kept[column]), _WHERE)
+    if column and entities.time is not None:
+        return np.append(entities.time, NEVER)[_rows(kept, entities)]
+    return np.zeros(len(kept), np.int64)
+
+
+def _days_until_known(dataset: Dataset, database: Database, times: np.ndarray) -> int | None:
+    """The last label was known when the data ended, so none takes longer than that one did.
+
+    At most half of the validation period goes to that. None if labels are known on their day.
+    """
+    dated = [table for table in database.tables.values() if table.time is not None]
+    end = events_end([t for t in dated if (t.known_from < NEVER).any()], dataset.written_at)
+    last = times[times < NEVER].max(initial=ALWAYS)
+    days = int(min(end - last, (dataset.test_time - dataset.val_time) // 2) // DAY)
+    if days < 1:
+        return None
+    warn(
+        f"The labels stop before the data do, so each is taken to be known {days} days after its "
+        "date, and none may reach across a split date. If you know how long it takes, pass --days."
+    )
+    return days
 
 
 def _id_columns(database: Database, entities: Table, columns: list[str]) -> list[str]:

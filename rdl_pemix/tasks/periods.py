@@ -13,6 +13,14 @@ def events_end(events: list[Table], written_at: float) -> int:
     return max((recording_of(table, written_at).last for table in events), default=0)
 
 
+def were_recorded(
+    events: list[Table], starts: np.ndarray, window: int, written_at: float
+) -> np.ndarray:
+    """Whether any table of `events` covers each window, since one may take over from another."""
+    covered = [recording_of(table, written_at).covers(starts, window) for table in events]
+    return np.any(covered, axis=0) if events else np.ones(len(starts), bool)
+
+
 def split_times(dataset: Dataset, events: list[Table], window: int) -> tuple[int, int]:
     """The data set's validation and test dates. Those that `import` only proposed move earlier, as
     far as each period needs to hold a `window` of `events`."""

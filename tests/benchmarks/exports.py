@@ -54,6 +54,7 @@ class Export:
         self.truth = self.truth.sort_values("created", ignore_index=True)
         self.at = self.truth.created.max().floor("D") - (self.days + 2) * DAY
         self.events = self.truth[self.truth.created < self.at].copy()
+        self.others = {}
         if "created" in self.accounts:
             self.accounts = self.accounts[self.accounts.created < self.at].copy()
         else:
@@ -79,6 +80,15 @@ class Export:
             self.events = self.events[~self.events.created.between(start, start + window)]
         elif dirt == "typo":
             self.events.loc[len(self.events) // 2, "created"] = self.at + 300 * DAY
+        elif dirt == "deleted":
+            is_gone = (silence > 4 * window) & (rng.random(len(silence)) < 0.7)
+            self.accounts = self.accounts[~is_gone]
+        elif dirt == "fresher table":  # it says nothing, and goes on after the events end
+            days = pd.date_range(self.events.created.min(), self.at + window // 2)
+            self.others["more"] = pd.DataFrame({"created": days, "x": rng.random(len(days))})
+        elif dirt == "undated table":
+            some = self.events.sample(frac=0.5, random_state=0).sort_index()
+            self.others["more"] = some[["account_id"]].assign(x=rng.random(len(some)))
         elif dirt == "unix times":
             self.events["created"] = self.events.created.astype("datetime64[s]").astype(int)
 
@@ -86,8 +96,9 @@ class Export:
         with tempfile.TemporaryDirectory() as scratch:
             source, data = Path(scratch, "source"), Path(scratch, "data")
             source.mkdir()
-            self.accounts.to_csv(source / "accounts.csv", index=False)
-            self.events.to_csv(source / "events.csv", index=False)
+            tables = {"accounts": self.accounts, "events": self.events, **self.others}
+            for name, table in tables.items():
+                table.to_csv(source / f"{name}.csv", index=False)
             rdl_pemix.import_database(source, data)
             question = {"entity": "accounts", "events": "events", "days": self.days}
             rdl_pemix.define_task(data, "churn", **question, predict="none", label="churn")
@@ -106,6 +117,7 @@ class Export:
 
 
 DIRT = ["clean", "last date", "last login", "total", "status", "gap", "typo", "unix times"]
+DIRT += ["deleted", "fresher table", "undated table"]
 
 
 def main():

@@ -76,3 +76,94 @@ def test_an_overwritten_column_chooses_no_entities_and_a_lasting_one_does():
 def test_keep_names_a_column():
     with pytest.raises(InputError, match=r"--keep.*members\.contract"):
         Gym(size=100).trained(keep="members.contrct")
+
+
+def test_deleted_members_count_in_the_labels_and_nothing_shows_a_model_who_they_are():
+    gym = Gym()
+    whole, clean = gym.trained()
+    is_deleted = gym.quit + 90 < EXPORT
+    deleted = gym.members.member_id[is_deleted]
+    gym.members = gym.members[~is_deleted]
+    calls = gym.visits[~gym.visits.member_id.isin(deleted)].iloc[::3]
+    gym.others["calls"] = calls[["member_id", "came"]].rename(columns={"came": "called"})
+    with pytest.warns(DataWarning, match=r"calls\.member_id is not followed"):
+        data, model = gym.trained()
+
+    labels = [rdl_pemix.features(tables, "lapse") for tables in (whole, data)]
+    known, restored = (table.groupby("split").lapse.mean() for table in labels)
+    assert known.to_numpy() == pytest.approx(restored.to_numpy(), abs=0.01)
+    assert labels[1]["members.contract"].notna().all()
+    predictions = model.predict(data, population="all")
+    assert set(predictions.member_id) == set(gym.members.member_id)
+    assert model.result.test_rolling < clean.result.test_rolling + 0.01
+    assert model.predict(data).lapse.mean() == pytest.approx(
+        clean.predict(whole).lapse.mean(), 0.15
+    )
+    with pytest.raises(InputError, match="nothing says which of them met --entity-where"):
+        gym.trained(entity_where="contract=12")
+
+
+def test_rows_stay_deleted_on_request_and_a_placeholder_is_no_row():
+    gym = Gym(size=100)
+    gone = gym.members.member_id[:20]
+    gym.members = gym.members[20:]
+    gym.visits.loc[::7, "member_id"] = 0
+    visitors = gone.isin(gym.visits.member_id).sum()
+    assert gym.imported()["tables"]["members"]["rows"] == 80 + visitors
+    schema = {"tables": {"members": {"restore_deleted": False}}}
+    assert gym.imported(schema=schema)["tables"]["members"]["rows"] == 80
+
+
+def test_a_deleted_item_is_not_recommended():
+    gym = Gym(size=200)
+    rng = np.random.default_rng(0)
+    gym.visits["course_id"] = rng.integers(0, 30, len(gym.visits)) + 100
+    gym.others["courses"] = pd.DataFrame({"course_id": np.arange(112, 130), "level": 1})
+    data = gym.imported()
+    question = LAPSE | {"predict": "items", "items": "courses", "label": "next"}
+    task = rdl_pemix.define_task(data, "next", **question, active_days=60)
+    model = rdl_pemix.train(data, task, method="lightgbm", final=False)
+    assert model.predict(data)["next"].explode().min() >= 112
+
+
+def test_two_exports_show_the_columns_that_change_and_not_those_that_broke(tmp_path):
+    gym = Gym(size=90)
+    gym.members = gym.members.assign(a="y", b=1.5, c="p", d=np.arange(90) % 7)
+    gym.imported(tmp_path / "gym")
+    gym.members["a"] = np.where(gym.quit < EXPORT - 200, "x", "y")
+    gym.members.loc[::2, "b"] = None
+    gym.members["c"] = "P-01"
+    gym.members.loc[:2, "d"] = 9
+    for _ in range(2):  # what two imports showed is not forgotten
+        data = gym.imported(tmp_path / "gym", overwrite=True)
+        assert data["tables"]["members"]["changing"] == ["a"]
+    task = rdl_pemix.define_task(data, "lapse", **LAPSE, active_days=60)
+    assert rdl_pemix.train(data, task, method="constant").result.overwritten == ["members.a"]
+
+
+def test_a_date_that_was_agreed_in_advance_is_read_and_one_that_gets_moved_is_not():
+    gym = Gym()
+    gym.members["a"] = day(gym.quit.clip(max=5000))
+    with pytest.warns(DataWarning, match=r"Read before they have passed.*members\.a"):
+        data, model = gym.trained()
+    agreed = gym.real_auroc(model.predict(data))
+
+    gym.members["a"] = day(np.minimum(gym.quit, EXPORT) + np.arange(len(gym.quit)) % 30)
+    data, model = gym.trained()
+    assert not [name for name in rdl_pemix.features(data, "lapse") if "until" in name]
+    assert gym.real_auroc(model.predict(data)) < agreed - 0.03
+
+
+def test_a_cell_that_is_written_after_its_row_answers_no_question_about_that_row():
+    gym = Gym()
+    visits = gym.visits
+    rng = np.random.default_rng(0)
+    disputed = rng.random(len(visits)) < visits.fee / 25
+    is_settled = visits.came < day(EXPORT - 14)
+    visits["a"] = np.where(disputed & is_settled, "x", "y")
+    labels = visits[["visit_id"]].assign(disputed=disputed)[is_settled]
+    data = gym.imported()
+    with pytest.warns(DataWarning, match="taken to be known 14 days after"):
+        task = rdl_pemix.define_task(data, "disputed", entity="visits", labels=labels)
+    model = rdl_pemix.train(data, task, method="constant", final=False)
+    assert model.result.overwritten == ["visits.a"]

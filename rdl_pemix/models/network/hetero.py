@@ -9,7 +9,6 @@ from torch_geometric.data import HeteroData
 from rdl_pemix.data.tables import Database
 from rdl_pemix.data.visibility import (
     Queries,
-    dates_known_from,
     is_visible,
     parent_horizons,
     visible_parents,
@@ -33,7 +32,7 @@ def hetero_data(database: Database, preprocessor: Preprocessor, queries: Queries
         frame = database.memo.get(
             ("own frame", name, preprocessor.key), partial(make_frame, table, columns, text_model)
         )[torch.from_numpy(rows)]
-        dates = [dates_known_from(table, c.name)[rows] for c in columns if c.kind == "timestamp"]
+        dates = [c.known_from(table)[rows] for c in columns if c.kind == "timestamp"]
         if dates and schema.hides_future_dates:
             frame = without_dates(frame, torch.from_numpy(~is_visible(np.stack(dates, 1), horizon)))
         data[name].update(

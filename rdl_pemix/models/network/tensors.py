@@ -13,7 +13,7 @@ from torch_frame import TensorFrame
 from rdl_pemix.context.positions import FittedPositions, place_rows
 from rdl_pemix.context.schema import Schema
 from rdl_pemix.data.tables import Database
-from rdl_pemix.data.visibility import dates_known_from, is_visible
+from rdl_pemix.data.visibility import is_visible
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.network.frames import Frame, make_frame, without_dates
 from rdl_pemix.models.network.sampler import Block, Nodes, Sampler
@@ -132,9 +132,9 @@ def graph_of(
         table = tables[name]
         key = ("frame", name, spec.model_dump_json(), text_model, device)
         frames[name] = table.memo.get(key, partial(encode, name))
-        columns = [c.name for c in spec.columns if c.kind == "timestamp"]
+        columns = [c for c in spec.columns if c.kind == "timestamp"]
         if columns and schema.hides_future_dates:
-            known_from = np.stack([dates_known_from(table, column) for column in columns], 1)
+            known_from = np.stack([column.known_from(table) for column in columns], 1)
             dates[name] = torch.from_numpy(known_from).to(device)
     sampler = database.memo.get(
         ("sampler", *schema.tables, device), lambda: Sampler(database, list(frames), device)
