@@ -28,10 +28,10 @@ from rdl_pemix.tasks.periods import prediction_time
 
 _MOST_ROWS = 10_000
 _FEWEST_ROWS = 100
-_ROUNDS = 40
+_ROUNDS = 30
 _OPTIONS = {
     "objective": "l2",
-    "learning_rate": 0.15,
+    "learning_rate": 0.2,
     "num_leaves": 15,
     "min_data_in_leaf": 40,
     "feature_fraction": 0.5,
@@ -53,7 +53,8 @@ class _Evidence(NamedTuple):
 
 
 _ACCUSING = _Evidence(0.01, 0.06)
-_LINGERING = _Evidence(0.01, 0.04)  # among columns of which one is overwritten
+_LINGERING = _Evidence(0.01, 0.02)  # among columns of which one is overwritten
+_CLEARING = _Evidence(0.01, 0.04)  # a date that saves more, with less of a gap, is read in advance
 
 
 class _Fit(NamedTuple):
@@ -87,11 +88,11 @@ class Probe:
             for feature, column in zip(preprocessor.example_features, columns, strict=True)
         ]
         self._ahead = {name: name + _AHEAD for name in dates}
-        self._sources = np.array([*sources, *self._ahead.values()])
+        self._sources = np.array([*sources, *self._ahead.values(), ""])
         self._steady = steady
-        self._train, self._val, self._export = (
-            _with_days_until(some, dates.values()) for some in (train, val, export)
-        )
+        matrices = [_matrix(some, dates.values()) for some in (train, val, export)]
+        self._past = np.concatenate(matrices[:2])
+        self._export = matrices[2]
         times = np.append(train.queries.times, val.queries.times)
         starts = np.searchsorted(np.sort(times), times).clip(max=len(times) - _PERIOD_ROWS)
         self._periods = np.unique(starts // _PERIOD_ROWS, return_inverse=True)[1]
@@ -100,6 +101,7 @@ class Probe:
         ranks = rankdata(numbers)  # so that a few large labels decide nothing
         targets = (ranks - ranks.mean()) / (ranks.std() or 1)
         self._train_targets, self._val_targets = np.split(targets, [len(train)])
+        self._dataset = load_lightgbm().Dataset(matrices[0], self._train_targets, params=_OPTIONS)
         self._fits: dict[frozenset[str], _Fit] = {}
 
     @classmethod
@@ -170,7 +172,7 @@ class Probe:
             if name not in overwritten:
                 self._steady.add(ahead)  # no season excuses a gap here
                 saving, gap = self._weigh({ahead}, out - {ahead})
-                if saving >= _LINGERING.saving and gap < _LINGERING.gap:
+                if saving >= _CLEARING.saving and gap < _CLEARING.gap:
                     known.append(name)
         return known
 
@@ -200,7 +202,8 @@ class Probe:
             gains = self._fit(out | set(taken)).gains
             taken.append(max(sorted(group - set(taken)), key=lambda name: gains.get(name, 0)))
         for name in list(taken):
-            if not self._reaches(_LINGERING, {name}, out | set(taken) - {name}):
+            others = set(taken) - {name}
+            if not self._reaches(_LINGERING, group - others, out | others):
                 taken.remove(name)
         return set(taken)
 
@@ -213,8 +216,10 @@ class Probe:
         fits = self._fit(out), self._fit(out | columns)
         loss, loss_without = (np.mean((fit.val - self._val_targets) ** 2) for fit in fits)
         moves = fits[0].export - fits[1].export
-        # A column that follows a drift parts the fits on validation already.
-        gap = min(abs(moves.mean()), abs(moves.mean() - np.mean(fits[0].val - fits[1].val)))
+        # A column that follows a drift parts the fits on validation too, but towards the labels.
+        missed = np.mean(self._val_targets - fits[1].val)
+        drift = np.clip(np.mean(fits[0].val - fits[1].val), min(missed, 0), max(missed, 0))
+        gap = min(abs(moves.mean()), abs(moves.mean() - drift))
         is_chance = gap < 3 * moves.std() / len(moves) ** 0.5
         widest = np.abs(fits[0].periods - fits[1].periods).max()
         is_season = not columns <= self._steady and gap < _BEYOND_SEASONS * widest
@@ -224,31 +229,27 @@ class Probe:
     def _fit(self, out: Collection[str]) -> _Fit:
         key = frozenset(out)
         if key not in self._fits:
-            lightgbm = load_lightgbm()
             used = np.flatnonzero(~np.isin(self._sources, list(key)))
-            # One constant feature, for a task that has no other.
-            train, val, export = (
-                np.pad(matrix[:, used], [(0, 0), (0, 1)])
-                for matrix in (self._train, self._val, self._export)
-            )
-            trees = lightgbm.train(_OPTIONS, lightgbm.Dataset(train, self._train_targets), _ROUNDS)
-            past = trees.predict(np.concatenate([train, val]), num_threads=1)
-            shares = trees.feature_importance("gain")[:-1]
+            options = _OPTIONS | {"interaction_constraints": [used.tolist()]}
+            trees = load_lightgbm().train(options, self._dataset, _ROUNDS)
+            past = trees.predict(self._past, num_threads=1)
+            shares = trees.feature_importance("gain")
             shares /= shares.sum() or 1
-            sources = self._sources[used]
-            gains = {name: shares[sources == name].sum() for name in set(sources)}
+            gains = {name: shares[self._sources == name].sum() for name in set(self._sources[used])}
             self._fits[key] = _Fit(
-                val=past[len(train) :],
+                val=past[len(self._train_targets) :],
                 periods=np.bincount(self._periods, past) / np.bincount(self._periods),
-                export=trees.predict(export, num_threads=1),
+                export=trees.predict(self._export, num_threads=1),
                 gains=gains,
             )
         return self._fits[key]
 
 
-def _with_days_until(examples: Examples, dates: Iterable[pa.Array]) -> np.ndarray:
+def _matrix(examples: Examples, dates: Iterable[pa.Array]) -> np.ndarray:
+    """The features, the days until each of the `dates`, and a constant in case that is all."""
     rows, times, _ = examples.queries
-    return np.column_stack([examples.matrix(), *(days_until(d, rows, times) for d in dates)])
+    ahead = (days_until(cells, rows, times) for cells in dates)
+    return np.column_stack([examples.matrix(), *ahead, np.zeros(len(rows), np.float32)])
 
 
 def _newest_rows(task: BoundTask) -> Queries:
