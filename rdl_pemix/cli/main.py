@@ -39,6 +39,7 @@ for command in (
     models.train,
     models.compare,
     models.predict,
+    models.check,
     models.evaluate,
     models.explain,
     models.features,

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -38,6 +38,10 @@ _Keep = Annotated[
     typer.Option(metavar="TABLE.COLUMN,...", help="Read these, even if they seem overwritten."),
 ]
 _Html = Annotated[Path | None, typer.Option(help="Also write a page with plots.")]
+_Remedy = Annotated[str, typer.Option(help="auto mends broken feeds, and none does not.")]
+_MaxAge = Annotated[
+    float | None, typer.Option(metavar="DAYS", help="Refuse if the last event is older.")
+]
 _At = Annotated[str | None, typer.Option(help="An ISO 8601 time.")]
 
 
@@ -193,7 +197,7 @@ def predict(
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
     strict: Annotated[
-        bool, typer.Option("--strict", help="Refuse if a column has drifted since training.")
+        bool, typer.Option("--strict", help="Refuse any broken feed, even a mended one.")
     ] = False,
     label: Annotated[bool, typer.Option("--label", help="With --split, add the label.")] = False,
     interval: Annotated[
@@ -203,6 +207,11 @@ def predict(
         str | None,
         typer.Option(help="only the entities that the task is about (default); all; or flag them."),
     ] = None,
+    remedy: _Remedy = "auto",
+    accept: Annotated[
+        bool, typer.Option("--accept", help="Answer however much a broken feed costs.")
+    ] = False,
+    max_age: _MaxAge = None,
     method: _OwnMethod = None,
     settings: _OwnOptions = None,
     device: options.Device = "auto",
@@ -212,13 +221,39 @@ def predict(
     """Write a saved model's predictions: entity, time and prediction."""
     check_table_file(out, force)
     from rdl_pemix.datasets.opening import open_dataset
+    from rdl_pemix.models.guard import Policy
     from rdl_pemix.models.prediction_table import Extras
 
     loaded = _open_model(model, method, settings, device)
     extras = Extras(probabilities, label, interval, population)
     opened = open_dataset(dataset)
-    chunks = loaded.predict_in_chunks(opened, split, at, protocol, task, strict, extras)
-    _write_rows(chunks, out, force, as_json, loaded._access | opened.access)
+    policy = Policy(strict, remedy, accept, max_age)
+    verdict, chunks = loaded._predict_in_chunks(opened, split, at, protocol, task, policy, extras)
+    _write_rows(chunks, out, force, as_json, loaded._access | opened.access, verdict.as_json())
+
+
+def check(
+    model: _SavedModel,
+    dataset: options.DatasetArgument,
+    at: _At = None,
+    remedy: _Remedy = "auto",
+    max_age: _MaxAge = None,
+    html: _Html = None,
+    task: _MovedTask = None,
+    method: _OwnMethod = None,
+    settings: _OwnOptions = None,
+    device: options.Device = "auto",
+    force: options.Force = False,
+    as_json: options.Json = False,
+) -> None:
+    """Find broken feeds and price them, without predicting. Status 2 if predict would refuse."""
+    if html:
+        check_page(html, force)
+    loaded = _open_model(model, method, settings, device)
+    report = loaded.check(dataset, at=at, task=task, remedy=remedy, max_age=max_age)
+    _show(report, html, force, as_json)
+    if report.refusal:
+        raise InputError(report.refusal)
 
 
 def evaluate(
@@ -311,9 +346,17 @@ def _open_model(
 
 
 def _write_rows(
-    chunks: Iterable["pd.DataFrame"], out: Path, force: bool, as_json: bool, access: Access
+    chunks: Iterable["pd.DataFrame"],
+    out: Path,
+    force: bool,
+    as_json: bool,
+    access: Access,
+    details: dict[str, Any] | None = None,
 ) -> None:
-    """Write tables whose last column of dates is the time, and say what was written."""
+    """Write tables whose last column of dates is the time, and say what was written.
+
+    The `details` go into the JSON.
+    """
     sizes = []
     moments = set[str]()
 
@@ -328,7 +371,7 @@ def _write_rows(
     write_table_file(counted(), out, force, access)
     first = min(moments, default=None)
     last = max(moments, default=None)
-    written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)}
+    written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)} | (details or {})
     when = f" for {' to '.join(dict.fromkeys((first, last)))}" if first and last else ""
     options.show(written, as_json, lambda _: say(f"Wrote {sum(sizes):,} rows{when} to {out}"))
 

@@ -1,8 +1,10 @@
 """Columns that are kept up to date from a row's children, such as a customer's number of orders."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 
 from rdl_pemix.context.engine import CellReader, Context
 from rdl_pemix.context.events import WholeColumn
@@ -15,6 +17,7 @@ from rdl_pemix.data.visibility import Queries, at_any_time
 
 _ROWS = 1000
 _FEWEST_ROWS = 20
+_MOST_STATES = 8
 _NEWEST_SHARE = 0.05
 _EQUAL_SHARE = 0.9
 _DATE_SLACK = 0.02  # of the data's span: a last login is close to the last order
@@ -35,25 +38,64 @@ class _RawCells(CellReader):
 
 def running_totals(database: Database, names: Collection[tuple[str, str]]) -> dict[str, str]:
     """Those of the (table, column) `names` that equal a count, sum, mean or latest date of children
-    that came later. For each, as TABLE.COLUMN, what it equals."""
+    that came later, or follow from that date. For each, as TABLE.COLUMN, what it follows."""
     context = Context(database, _RawCells(database), reused=True)
     equals: dict[str, str] = {}
     for table in database.tables.values():
         columns = [c for c in _measures(table) if (table.name, c) in names]
-        for step in child_steps(database, table.name) if columns and len(table) else ():
+        states = _states(table, names)
+        for step in child_steps(database, table.name) if len(table) else ():
             path = KeyPath(table.name, (step,))
-            for column, feature in _matches(context, path, columns):
+            for column, feature in _matches(context, path, columns) if columns else ():
                 equals.setdefault(f"{table.name}.{column}", _in_words(feature))
+            for column in _set_by_silence(context, path, states) if states else ():
+                equals.setdefault(f"{table.name}.{column}", f"the time of its last {path.end}")
     return equals
+
+
+def _sampled(table: Table) -> np.ndarray:
+    """Some of its rows, oldest first."""
+    order = table.time_order()
+    order = order[~table.is_deleted[order]]
+    return order[np.linspace(0, len(order) - 1, min(len(order), _ROWS)).astype(int)]
+
+
+def _states(table: Table, names: Collection[tuple[str, str]]) -> dict[str, np.ndarray]:
+    """The codes of the sampled rows, in each of those columns that has a few values."""
+    columns = [c for c in table.feature_columns if (table.name, c) in names]
+    rows = _sampled(table) if columns else []
+    states = {}
+    for column in columns:
+        cells = plain(table.data[column].take(rows))
+        if not pa.types.is_nested(cells.type):
+            codes, values = pd.factorize(cells.to_pandas(), use_na_sentinel=False)
+            if 1 < len(values) <= _MOST_STATES:
+                states[column] = codes
+    return states
+
+
+def _set_by_silence(context: Context, path: KeyPath, states: Mapping[str, np.ndarray]) -> list[str]:
+    """The `states` that the time of a row's last child all but decides, and that of its first does
+    not, as with "active" and "lapsed"."""
+    table = context.database.tables[path.start]
+    rows = _sampled(table)
+    ends = [Feature(path, _KNOWN_FROM, reduction) for reduction in ("minimum", "maximum")]
+    times = context.read(ends, at_any_time(rows, table.known_from[rows]))
+    has_child = ~np.isnan(times[:, 0])
+    orders = np.argsort(times[has_child], axis=0, kind="stable")
+    found = []
+    for column, codes in states.items():
+        by_first, by_last = (np.diff(codes[has_child][orders], axis=0) != 0).sum(0)
+        if by_first >= _FEWEST_ROWS and by_last <= (1 - _EQUAL_SHARE) * by_first:
+            found.append(column)
+    return found
 
 
 def _matches(context: Context, path: KeyPath, columns: list[str]) -> Iterator[tuple[str, Feature]]:
     """Each of a table's `columns` with an aggregate along `path` that it keeps up with."""
     table = context.database.tables[path.start]
     children = context.database.tables[path.end]
-    order = table.time_order()
-    order = order[~table.is_deleted[order]]
-    rows = order[np.linspace(0, len(order) - 1, min(len(order), _ROWS)).astype(int)]
+    rows = _sampled(table)
     today = at_any_time(rows, table.known_from[rows])
     (first,) = context.read([Feature(path, _KNOWN_FROM, "minimum")], today).T
     # Children of the first day say nothing: lines come with their order, and copy their product.

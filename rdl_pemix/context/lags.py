@@ -153,14 +153,15 @@ def label_query(task: BoundTask, train: Labels, ignored: Collection[str] = ()) -
 
 
 def repaired_history(
-    source: Database, repaired: Database, query: LabelQuery, target: Target
+    source: Database, repaired: Database, query: LabelQuery, target: Target, lost: np.ndarray
 ) -> LabelHistory:
     """The history of `source` with the numbers that were filled in `repaired`.
 
     A filled category is only the likeliest one, so counting those would miss every rare event.
-    Where the query would read one, the window has no labels.
+    Where the query would read one, the window has no labels, as at the times that are `lost`.
     """
-    lost = _times_of_lost_categories(source, repaired, query) if query.as_of else None
+    if query.as_of:
+        lost = np.union1d(lost, _times_of_lost_categories(source, repaired, query))
     return LabelHistory(_with_numbers_of(source, repaired), query, target, lost)
 
 

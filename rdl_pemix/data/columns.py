@@ -23,6 +23,7 @@ DATE_PARTS = (*CALENDAR_FIELDS, "days until then")  # the last only of dates kno
 USUAL_ROWS = 300  # the last before the cut, whose share of NULLs is the usual one
 FEWEST_ROWS = 20  # from which a change can be told
 _KNOTS = 32
+_SUMMARY_ROWS = 3000
 _MOST_DECIMALS = 8
 _SLACK = 1e-6  # of the last decimal, for errors of floating point
 _MAX_VOCABULARY = 10_000
@@ -40,6 +41,9 @@ class Profile(Strict):
     null_share: float = 0.0  # in the last of those rows
     knots: list[int] = []  # times up to the cut, which is the last
     shares: list[float] = []  # of NULLs, in all rows known before each of those
+    counts: list[int] = []  # of those rows
+    summaries: list[list[float]] = []  # see `period_summaries`
+    magnitudes: list[float] = []  # the mean and deviation of those of its latest numbers
     novel: float = 1.0  # the share of late values that were unlike all before them
     low: float = 0.0  # the usual range of a number's scores
     high: float = 0.0
@@ -289,13 +293,16 @@ def _profile(table: Table, column: Column, rows: np.ndarray, cut: int) -> Profil
     scores = column.scores_in(table)[rows] if has_scores else np.empty(0)
     nulls = np.isnan(scores) if has_scores else null_mask(table.column(column.name))[rows]
     times = table.known_from[rows]
-    knots = np.append(np.unique(times[:: len(rows) // _KNOTS + 1]) + 1, cut)
+    knots = period_knots(times, cut)
     profile = Profile(
         rows=len(rows),
         null_share=nulls[-USUAL_ROWS:].mean(),
         knots=knots.tolist(),
         shares=null_shares_before(times, nulls, knots).tolist(),
+        counts=count_visible(times, knots).tolist(),
     )
+    if has_scores:
+        profile.summaries = period_summaries(column, times, scores, knots).tolist()
     scores = scores[~np.isnan(scores)]
     if len(scores) < FEWEST_ROWS:
         return profile
@@ -303,6 +310,9 @@ def _profile(table: Table, column: Column, rows: np.ndarray, cut: int) -> Profil
     older, newer = np.split(scores, [len(scores) * 2 // 3])
     if column.kind == "numerical":
         profile.low, profile.high = np.quantile(scores, [0.01, 0.99]).tolist()
+        latest = table.column(column.name).take(rows[~nulls][-_SUMMARY_ROWS:])
+        if len(sizes := magnitudes(column.encode(latest, column.name))) >= FEWEST_ROWS:
+            profile.magnitudes = np.round([sizes.mean(), sizes.std()], 2).tolist()
         low, high = np.quantile(older, [0.01, 0.99])
         novel = (newer < low) | (newer > high)
     else:
@@ -332,6 +342,35 @@ def flags(codes: np.ndarray, code: int) -> np.ndarray:
 def decimals_of(numbers: np.ndarray) -> int | None:
     """The fewest with which all `numbers` can be written, or None if that takes many."""
     return next((d for d in range(_MOST_DECIMALS + 1) if (numbers.round(d) == numbers).all()), None)
+
+
+def period_knots(times: np.ndarray, cut: int) -> np.ndarray:
+    """The ends of some periods with about equal shares of the sorted `times` before a `cut`."""
+    return np.append(np.unique(times[:: len(times) // _KNOTS + 1]) + 1, cut)
+
+
+def period_summaries(
+    column: Column, times: np.ndarray, scores: np.ndarray, knots: np.ndarray
+) -> np.ndarray:
+    """[periods, 2]: the mean of the `scores` in each, and the share of the commonest.
+
+    Both are coarse, and 0 for few cells, so that they give no row's value away.
+    """
+    summaries = np.zeros((len(knots), 2))
+    for summary, part in zip(
+        summaries, np.split(scores, count_visible(times, knots)), strict=False
+    ):
+        cells = part[~np.isnan(part)]
+        cells = cells[:: len(cells) // _SUMMARY_ROWS + 1]
+        if len(cells) >= FEWEST_ROWS:
+            values = cells if column.kind == "numerical" else cells == len(column.vocabulary)
+            summary[:] = values.mean(), np.unique(cells, return_counts=True)[1].max() / len(cells)
+    return summaries.round(2)
+
+
+def magnitudes(numbers: np.ndarray) -> np.ndarray:
+    """The logarithm of the size of each that is not 0. A change of unit shifts all alike."""
+    return np.log(np.abs(numbers[numbers != 0]))
 
 
 def null_shares_before(times: np.ndarray, nulls: np.ndarray, knots: np.ndarray) -> np.ndarray:

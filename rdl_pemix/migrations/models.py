@@ -50,6 +50,7 @@ def from_earlier_format(content: Json, arrays: State) -> Json:
     }
     content["intervals"] = content.pop("errors", None)
     content["features"] = []
+    content.pop("pauses", None)  # a table's own rows show them
     content["state"] = _estimator_state(content["method"], flat, task_type)
     return content
 

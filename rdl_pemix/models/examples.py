@@ -78,6 +78,7 @@ class Examples:
     staleness: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))  # see `drawn`
     shared: bool = False  # whether other runs will ask the same, so that features are kept
     simulated: bool = False  # whether the database is seen under simulated outages
+    lost: tuple[int, ...] = ()  # times whose windows have no true label, since a feed was broken
     _memo: Memo = field(init=False, default_factory=Memo)
     _whole: tuple["Examples", np.ndarray | slice] | None = field(init=False, default=None)
 
@@ -307,10 +308,11 @@ class Examples:
         """Of the database as estimators read it, so that an outage takes lagged labels too."""
         database = self.database
         target = self.preprocessor.target
-        make = partial(LabelHistory, database, query, target)
+        lost = np.array(self.lost, np.int64)
+        make = partial(LabelHistory, database, query, target, lost)
         if self.preprocessor.repair and database is not self.source:
-            make = partial(repaired_history, self.source, database, query, target)
-        return database.memo.get(("label history", query.model_dump_json()), make)
+            make = partial(repaired_history, self.source, database, query, target, lost)
+        return database.memo.get(("label history", query.model_dump_json(), self.lost), make)
 
     def _once(self, name: str, compute: Callable[[], _Value]) -> _Value:
         if self.shared:

@@ -1,50 +1,212 @@
-"""Telling the user when the data to predict on are not like those that the model was trained on."""
+"""Before a model predicts: see what is broken, price it, and mend it or stop."""
 
-from rdl_pemix.data.times import DAY, format_moment
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from rdl_pemix.data.times import ALWAYS, DAY, format_moment, null_mask
 from rdl_pemix.data.visibility import is_visible
-from rdl_pemix.errors import InputError, listed, warn
-from rdl_pemix.missingness.drift import Drift, find_drift, stopped_tables
+from rdl_pemix.errors import InputError, gathered_warnings, listed, require_known, warn
+from rdl_pemix.missingness.feeds.breaks import Break
+from rdl_pemix.missingness.feeds.damage import damaged
+from rdl_pemix.missingness.feeds.search import find_breaks
 from rdl_pemix.models.examples import Examples
-from rdl_pemix.models.spec import ModelSpec
+from rdl_pemix.models.model_input import ModelInput
+from rdl_pemix.models.rehearsal import TOLERATED_RISE, Rehearsal, rehearse
+from rdl_pemix.models.remedies import Fit
+from rdl_pemix.report.feeds import price_in_words
+from rdl_pemix.tasks.periods import events_end
+from rdl_pemix.tasks.population import event_tables
 
-_WORDS = {
-    "null": "is NULL in {now:.0%} of its last {rows:,} rows",
-    "unseen": "has a value that training did not know in {now:.0%} of its last {rows:,} values",
-    "shifted": "is outside its usual range in {now:.0%} of its last {rows:,} values",
-}
+_PROBED = 2000
+_RELIED_ON = 0.25  # of the usual distance between two examples' predictions
 
 
-def guard(spec: ModelSpec, examples: Examples, strict: bool) -> None:
-    """Warn of each column that has drifted, or with `strict` refuse, and say what was filled."""
-    database = examples.source
+class Policy(NamedTuple):
+    """The options of `predict` that say what to do about broken feeds."""
+
+    strict: bool = False
+    remedy: str = "auto"
+    accept: bool = False
+    max_age: float | None = None
+
+    def check(self) -> None:
+        require_known(self.remedy, ("auto", "none"), "remedy", "--remedy")
+        if self.max_age is not None and not self.max_age >= 0:
+            raise InputError(f"--max-age is a number of days, not {self.max_age}.")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How a `fit` is to answer for some examples, or the `refusal` that says why it must not."""
+
+    fit: Fit
+    policy: Policy
+    breaks: Sequence[Break]
+    rehearsal: Rehearsal | None = None
+    remedy: str = "none"
+    refusal: str | None = None
+
+    def predict(self, examples: Examples) -> np.ndarray:
+        if self.rehearsal:
+            return self.rehearsal.predict(self.fit, examples, self.remedy)
+        return self.fit.predict(self._as_read(examples))
+
+    def as_json(self) -> dict[str, Any]:
+        """Without a replay, the scores are those of training, or None where a break is unpriced."""
+        result = self.fit.spec.result
+        usual = result and (result.val if result.test_rolling is None else result.test_rolling)
+        figures = {"usual_score": usual, "expected_score": None if self.breaks else usual}
+        return {
+            "findings": [each.as_json() for each in self.breaks],
+            "remedy": self.remedy,
+            "metric": self.fit.spec.task_type.metric.name,
+            **(self.rehearsal.figures(self.remedy) if self.rehearsal else figures),
+        }
+
+    def announce(self, examples: Examples) -> None:
+        """Raise the refusal, or else warn of each break, of its price and of what was filled."""
+        lines = [each.in_words() for each in self.breaks]
+        if self.refusal:
+            raise InputError("\n".join([self.refusal, *lines]))
+        for line in lines:
+            warn(line)
+        if self.rehearsal:
+            warn(price_in_words(self.as_json()))
+        if not self.rehearsal or not self.fit.can_be_mended:
+            _say_what_is_filled(self._as_read(examples))
+
+    def _as_read(self, examples: Examples) -> Examples:
+        if self.policy.remedy == "auto":
+            return examples
+        return replace(examples, preprocessor=self.fit.plain)
+
+
+def inspect(fit: Fit, data: ModelInput, examples: Examples, policy: Policy) -> Verdict:
+    """On examples that are to be scored, for which breaks are only named, or refused if strict."""
+    spec = fit.spec
+    preprocessor = spec.preprocessor
     horizon = int(examples.queries.horizons.max())
-    schema = spec.preprocessor.schema
-    drifts = find_drift(database, schema, horizon)
-    filled = {
-        (table, column): int(is_visible(database.tables[table].known_from[rows], horizon).sum())
+    if spec.own_time or spec.target.autocomplete:
+        horizon += 1  # each is read with its own row
+    cut = preprocessor.cut or spec.label_time or data.dataset.val_time
+    breaks = find_breaks(examples.source, preprocessor.schema, spec.profiles, cut, horizon)
+    refusal = "Some feeds have changed since training, and --strict is set."
+    return Verdict(fit, policy, breaks, refusal=refusal if policy.strict and breaks else None)
+
+
+def guard(
+    fit: Fit,
+    first_fit: Callable[[], Fit],
+    data: ModelInput,
+    examples: Examples,
+    policy: Policy,
+    at_now: bool,
+) -> Verdict:
+    """On examples that are to be predicted in earnest, `at_now` or at a time that was asked for.
+
+    `first_fit` gives the one that has not learnt the latest labels.
+    """
+    verdict = inspect(fit, data, examples, policy)
+    horizon = int(examples.queries.horizons.max())
+    if stale := _staleness(data, policy.max_age, time.time() if at_now else horizon):
+        return replace(verdict, refusal=stale)
+    if verdict.refusal or not verdict.breaks:
+        return verdict
+    rehearsal = None
+    if recent := [each for each in verdict.breaks if each.since != ALWAYS]:
+        # Without its task there are no labels to replay. What the task warns of is no news here.
+        with suppress(InputError), gathered_warnings():
+            if fit.spec.target.time_col:
+                rehearsal = rehearse(first_fit(), data, recent, horizon, policy.remedy == "auto")
+    if rehearsal:
+        verdict = replace(verdict, rehearsal=rehearsal, remedy=rehearsal.best_remedy())
+    if policy.accept:
+        return verdict
+    way_out = "Mend the feed or, if the world has changed, train again or pass --accept."
+    unpriced = [each for each in verdict.breaks if not rehearsal or each.since == ALWAYS]
+    if relied := [each.name for each in unpriced if _relies_on(fit, examples, each)]:
+        return replace(
+            verdict,
+            refusal=f"The model relies on {listed(relied)}, and no whole history with labels is "
+            f"left to show what the change costs. {way_out}",
+        )
+    if rehearsal and rehearsal.is_too_costly(verdict.remedy):
+        names = listed([each.name for each in recent])
+        return replace(
+            verdict,
+            refusal=f"Broken feeds leave the error over {TOLERATED_RISE:.0%} above the usual: "
+            f"{names}. {price_in_words(verdict.as_json())} {way_out}",
+        )
+    return verdict
+
+
+def _staleness(data: ModelInput, max_age: float | None, now: float) -> str | None:
+    """Why the task's events are too old, if they are."""
+    if max_age is None:
+        return None
+    spec = data.spec
+    tables = event_tables(data.whole, spec.target.entity_table, spec.label_tables)
+    entities = data.whole.tables[spec.target.entity_table]
+    if (spec.own_time or spec.target.autocomplete) and entities.time is not None:
+        tables = [entities]
+    if not tables:
+        raise InputError("--max-age needs a table with a time, and this data set has none.")
+    end = events_end(tables, data.dataset.written_at)
+    if now - end <= max_age * DAY:
+        return None
+    return (
+        f"The last row of {listed([table.name for table in tables])} is of {format_moment(end)}, "
+        f"which is {(now - end) / DAY:,.1f} days old, and --max-age is {max_age:g}. Export again."
+    )
+
+
+def _relies_on(fit: Fit, examples: Examples, broken: Break) -> bool:
+    """Whether it matters to the predictions if the lost cells were low or high."""
+    preprocessor = fit.plain
+    table = examples.source.tables[broken.table]
+    column = next(
+        (c for c in preprocessor.schema.columns[table.name] if c.name == broken.column), None
+    )
+    if column is None:  # rows or a key
+        features = (f for f in preprocessor.features if not isinstance(f, str))
+        return (
+            any(table.name in (f.table, f.path.start) for f in features)
+            or not preprocessor.aggregates
+        )
+    if column.kind == "numerical":
+        values = pa.array(column.numbers_of(np.array([-1, 1])))
+    elif column.kind == "categorical":
+        values = pa.array([*column.vocabulary, "", ""][:2])
+    else:
+        cells = table.column(column.name)
+        values = cells.filter(~null_mask(cells))
+        values = values[:: max(len(values) - 1, 1)]
+    if len(values) < 2:
+        return True
+    some = replace(examples.drawn(0, _PROBED), preprocessor=preprocessor)
+    answers = []
+    for place in range(2):
+        stuck = replace(broken, kind="stuck", share=1.0, values=values[place : place + 1])
+        answers.append(fit.predict(replace(some, source=damaged(some.source, [stuck], {}, 0))))
+    moves = fit.spec.task_type.moves
+    pooled = np.concatenate(answers)
+    usual = moves(pooled, np.random.default_rng(0).permutation(pooled))[0].mean()
+    return bool(broken.share * moves(*answers)[0].mean() > _RELIED_ON * usual)
+
+
+def _say_what_is_filled(examples: Examples) -> None:
+    horizon = int(examples.queries.horizons.max())
+    counts = {
+        f"{table}.{column}": is_visible(
+            examples.source.tables[table].known_from[rows], horizon
+        ).sum()
         for (table, column), rows in examples.filled_rows().items()
     }
-    lines = [_line(drift, filled.pop((drift.table, drift.column), 0)) for drift in drifts]
-    lines += [
-        f"{name} has no row after {format_moment(last)}, while other tables go on. In training its "
-        f"longest pause was {spec.pauses[name] / DAY:.1f} days."
-        for name, last in stopped_tables(database, schema, spec.pauses, horizon).items()
-    ]
-    if strict and lines:
-        raise InputError(
-            "\n".join(["The data have drifted since training, and --strict is set.", *lines])
-        )
-    for line in lines:
-        warn(line)
-    if others := [f"{count:,} in {t}.{c}" for (t, c), count in filled.items() if count]:
-        warn(f"Filled NULLs that do not look native: {listed(others)}.")
-    if not examples.preprocessor.repair and any(drift.kind == "null" for drift in drifts):
-        warn("This model fills no lost cell. One trained with --method context-pemix does.")
-
-
-def _line(drift: Drift, filled: int) -> str:
-    state = _WORDS[drift.kind].format(now=drift.now, rows=drift.rows)
-    fate = " It was not filled." if drift.kind == "null" else ""
-    if filled:
-        fate = f" {filled:,} of its cells were filled."
-    return f"{drift.table}.{drift.column} {state}, against {drift.then:.0%} in training.{fate}"
+    if filled := [f"{count:,} in {name}" for name, count in counts.items() if count]:
+        warn(f"Filled NULLs that do not look native: {listed(filled)}.")

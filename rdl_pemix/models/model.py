@@ -10,17 +10,21 @@ import pandas as pd
 
 from rdl_pemix.access import Access
 from rdl_pemix.data.dataset import Task
+from rdl_pemix.data.times import format_moment
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.models import evaluation, explanation
+from rdl_pemix.models.concealment import revealed
 from rdl_pemix.models.estimators.methods import NAMES, MethodLike, resolve_again
 from rdl_pemix.models.estimators.protocol import Estimator, Resources, predict
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.files import StoredModel, read_model, write_model
-from rdl_pemix.models.guard import guard
-from rdl_pemix.models.model_input import ModelInput, in_population, warn_of_idle
+from rdl_pemix.models.guard import Policy, Verdict, guard, inspect
+from rdl_pemix.models.model_input import ModelInput
 from rdl_pemix.models.prediction_table import Extras, label_column, prediction_table
+from rdl_pemix.models.remedies import Fit
 from rdl_pemix.models.spec import ModelSpec, Result
+from rdl_pemix.report.feeds import FeedCheck
 from rdl_pemix.report.models import Evaluation, Explanation
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.scores import run_html
@@ -99,10 +103,14 @@ class Model:
         label: bool = False,
         interval: float | None = None,
         population: str | None = None,
+        remedy: str = "auto",
+        accept: bool = False,
+        max_age: float | None = None,
     ) -> pd.DataFrame:
         """Predict for the task's entities at a time, or for the rows of a split.
 
-        A final model answers for a split that it has learned as it did when it was scored.
+        A final model answers for a split that it has learned as it did when it was scored. Without
+        a split, a broken feed is mended, or refused if it costs too much: see `check`.
 
         Args:
             dataset: The data set, as in `train`. It may be newer than the model.
@@ -115,19 +123,60 @@ class Model:
             task: The model's task, if it has moved, or if its labels are your own and not in
                 `dataset`.
             probabilities: Add a column for each class of a multiclass or multilabel task.
-            strict: Refuse a column that has drifted since training. Otherwise it is warned of.
+            strict: Refuse any broken feed, even one that is mended or costs nothing.
             label: Add a split's true values, as NAME_true.
             interval: Add a regression's range of this level, at most 0.99, as NAME_low and
                 NAME_high.
             population: By default, or with "only", the rows are those that the task is about by its
                 `active_days`. "all" adds the others, and "flag" also marks them, in in_population.
+            remedy: "auto" mends broken feeds for `blend` and `lightgbm`, and "none" does not.
+            accept: Answer however much a broken feed costs.
+            max_age: Refuse if the task's last event is more than that many days before now, or
+                before `at`.
 
         Returns:
             A DataFrame of the entity's id, the time and the prediction.
         """
         extras = Extras(probabilities, label, interval, population)
-        parts = self.predict_in_chunks(dataset, split, at, protocol, task, strict, extras)
+        policy = Policy(strict, remedy, accept, max_age)
+        _, parts = self._predict_in_chunks(dataset, split, at, protocol, task, policy, extras)
         return pd.concat(parts, ignore_index=True)
+
+    def check(
+        self,
+        dataset: DatasetLike,
+        *,
+        at: str | date | None = None,
+        task: TaskLike | None = None,
+        remedy: str = "auto",
+        max_age: float | None = None,
+    ) -> FeedCheck:
+        """Find broken feeds, replay their damage on past labels, and say what `predict` would do.
+
+        Args:
+            dataset: The data set, as in `predict`.
+            at: The time of the predictions, as in `predict`.
+            task: As in `predict`.
+            remedy: As in `predict`.
+            max_age: As in `predict`.
+
+        Returns:
+            A `FeedCheck` of the findings, the score to expect under each remedy, and any refusal.
+        """
+        policy = Policy(remedy=remedy, max_age=max_age)
+        policy.check()
+        data = self._input(dataset, task)
+        examples, _ = data.population(at, "rolling", None)
+        verdict = self._guard(data, examples, policy, at)
+        content = {
+            "dataset": data.dataset.manifest.name,
+            "task": Path(data.spec.task).name,
+            "time": format_moment(examples.queries.times.max()),
+            **verdict.as_json(),
+            "refusal": verdict.refusal,
+            "traces": [each.trace and each.trace._asdict() for each in verdict.breaks],
+        }
+        return FeedCheck(content, self._access | data.dataset.access)
 
     def evaluate(
         self,
@@ -155,7 +204,7 @@ class Model:
         split, examples, labels = evaluation.labelled(data, split, protocol)
         if self._first_fit and evaluation.count_learned(self._spec, split, labels):
             return self._first_fit.evaluate(data.dataset, split=split, protocol=protocol, task=task)
-        guard(data.spec, examples, strict=False)
+        inspect(self._fit(data), data, examples, Policy()).announce(examples)
         content = evaluation.evaluate(data, split, examples, labels, self._predict)
         return Evaluation(content, self._access | data.task.access)
 
@@ -195,68 +244,71 @@ class Model:
         first_fit = self._first_fit._stored() if self._first_fit else None
         return StoredModel.of(self._spec, self._estimator.get_state(), first_fit)
 
-    def predict_in_chunks(
+    def _predict_in_chunks(
         self,
         dataset: DatasetLike,
         split: str | None,
         at: str | date | None,
         protocol: str,
         task: TaskLike | None,
-        strict: bool,
+        policy: Policy,
         extras: Extras,
-    ) -> Iterator[pd.DataFrame]:
-        """For the command line, which writes the table of `predict` without holding all of it.
-
-        Args:
-            dataset: As in `predict`.
-            split: As in `predict`.
-            at: As in `predict`.
-            protocol: As in `predict`.
-            task: As in `predict`.
-            strict: As in `predict`.
-            extras: The `probabilities`, `label`, `interval` and `population` of `predict`.
-
-        Yields:
-            The parts of that table, in order.
-        """
+    ) -> tuple[Verdict, Iterator[pd.DataFrame]]:
+        """The verdict on the feeds, and the table of `predict` in parts, so that the command line
+        need not hold all of it."""
         if split is not None and at is not None:
             raise InputError("Give a split or a time to predict at, not both.")
+        policy.check()
         extras.check(self._spec, split)
         data = self._input(dataset, task)
         spec = data.spec
+        labels = None
         if split is not None:
             examples, labels = data.of_split(split, protocol)
             if self._first_fit and evaluation.count_learned(spec, split, labels):
-                yield from self._first_fit.predict_in_chunks(
-                    data.dataset, split, at, protocol, task, strict, extras
+                return self._first_fit._predict_in_chunks(
+                    data.dataset, split, at, protocol, task, policy, extras
                 )
-                return
             if split != "train":
                 evaluation.warn_if_learned(spec, split, labels)
             inside = np.ones(len(examples), bool)
+            verdict = inspect(self._fit(data), data, examples, policy)
         else:
-            examples = data.at(at, protocol)
-            inside = in_population(data.whole, spec, examples.queries)
-        if extras.population == "all":
-            warn_of_idle(spec, examples.queries, inside)
-        elif extras.population != "flag" and not inside.all():
-            if not inside.any():
-                raise InputError(
-                    f"No row of {spec.target.entity_table} is active at that time. Choose another "
-                    "with --at."
-                )
-            examples = examples.only(inside)
-        guard(spec, examples, strict)
-        database = data.database
-        for number, part in enumerate(examples.chunks()):
-            places = slice(number * examples.chunk_size, (number + 1) * examples.chunk_size)
-            columns = [prediction_table(database, spec, part.queries, self._predict(part), extras)]
-            if extras.label:
-                truth = label_column(database, spec, labels.select(places))
-                columns.append(truth.rename(f"{truth.name}_true"))
-            if extras.population == "flag":
-                columns.append(pd.Series(inside[places], name="in_population"))
-            yield pd.concat(columns, axis=1)
+            examples, inside = data.population(at, protocol, extras.population)
+            verdict = self._guard(data, examples, policy, at)
+        verdict.announce(examples)
+
+        def parts() -> Iterator[pd.DataFrame]:
+            for number, part in enumerate(examples.chunks()):
+                places = slice(number * examples.chunk_size, (number + 1) * examples.chunk_size)
+                predictions = verdict.predict(part)
+                columns = [prediction_table(data.database, spec, part.queries, predictions, extras)]
+                if extras.label and labels is not None:
+                    truth = label_column(data.database, spec, labels.select(places))
+                    columns.append(truth.rename(f"{truth.name}_true"))
+                if extras.population == "flag":
+                    columns.append(pd.Series(inside[places], name="in_population"))
+                yield pd.concat(columns, axis=1)
+
+        return verdict, parts()
+
+    def _fit(self, data: ModelInput) -> Fit:
+        return Fit(data.spec, self._predict, data.database)
+
+    def _guard(
+        self, data: ModelInput, examples: Examples, policy: Policy, at: str | date | None
+    ) -> Verdict:
+        fit = self._fit(data)
+
+        def first_fit() -> Fit:
+            first = self._first_fit
+            return (
+                Fit(revealed(first._spec, data.whole), first._predict, data.database)
+                if first
+                else fit
+            )
+
+        return guard(fit, first_fit, data, examples, policy, at is None)
 
     def _predict(self, examples: Examples) -> np.ndarray:
         predictions = predict(self._estimator, examples)

@@ -108,6 +108,23 @@ class ModelInput:
             refuse_leaks(self.dataset.provenance, int(times.max()), ())
         return self.examples(rows, times, protocol)
 
+    def population(
+        self, at: str | date | None, protocol: str, wanted: str | None
+    ) -> tuple[Examples, np.ndarray]:
+        """The examples of `at` that are `wanted`, and whether the task is about each of those."""
+        examples = self.at(at, protocol)
+        inside = in_population(self.whole, self.spec, examples.queries)
+        if wanted == "all":
+            warn_of_idle(self.spec, examples.queries, inside)
+        if wanted in ("all", "flag") or inside.all():
+            return examples, inside
+        if not inside.any():
+            raise InputError(
+                f"No row of {self.spec.target.entity_table} is active at that time. Choose another "
+                "with --at."
+            )
+        return examples.only(inside), inside[inside]
+
     def about(self, rows: np.ndarray, at: str | date | None) -> Examples:
         """Some entities, at the times that `at` would ask about them."""
         entities = self.whole.tables[self.spec.target.entity_table]

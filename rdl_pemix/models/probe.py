@@ -7,7 +7,7 @@ export. A column that was known in advance shows the gain without that gap.
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -41,6 +41,8 @@ _OPTIONS = {
     "force_col_wise": True,
     "verbose": -1,
 }
+_PLAIN_GAP = 0.12
+_OWN_SHARE = 0.4  # of a smaller gap, that the columns' own cells must account for
 _PERIOD_ROWS = 200
 _BEYOND_SEASONS = 1.5  # times the widest gap of any earlier period
 _AHEAD = " (read in advance)"  # ends the source of a date's second feature
@@ -58,6 +60,7 @@ _CLEARING = _Evidence(0.01, 0.04)  # a date that saves more, with less of a gap,
 
 
 class _Fit(NamedTuple):
+    trees: Any
     val: np.ndarray
     periods: np.ndarray  # the mean prediction in each period of training and validation
     export: np.ndarray
@@ -67,7 +70,8 @@ class _Fit(NamedTuple):
 class Probe:
     """Quick trees on a sample, fitted without any set of columns, each named TABLE.COLUMN.
 
-    The `steady` columns are taken not to follow seasons. The entity's `dates` may be known ahead.
+    The `steady` columns are taken not to follow seasons. Others are tested only if the examples at
+    the `export` are `like_the_rest`. The entity's `dates` may be known ahead.
     """
 
     def __init__(
@@ -77,6 +81,7 @@ class Probe:
         export: Examples,
         steady: set[str],
         dates: Mapping[str, pa.Array],
+        like_the_rest: bool,
     ) -> None:
         preprocessor = train.preprocessor
         self._task_type = preprocessor.task_type
@@ -90,6 +95,7 @@ class Probe:
         self._ahead = {name: name + _AHEAD for name in dates}
         self._sources = np.array([*sources, *self._ahead.values(), ""])
         self._steady = steady
+        self._testable = set(sources) if like_the_rest else steady & set(sources)
         matrices = [_matrix(some, dates.values()) for some in (train, val, export)]
         self._past = np.concatenate(matrices[:2])
         self._export = matrices[2]
@@ -120,7 +126,9 @@ class Probe:
         if too_few or task.target.autocomplete or not task.event_tables:
             return None
         own_time = task.asks_at_own_time(train)
-        export = _newest_rows(task) if own_time else _at_the_export(task, labels["test"])
+        export, like_the_rest = _newest_rows(task), True
+        if not own_time:
+            export, like_the_rest = _at_the_export(task, labels["test"])
         if len(export.rows) < _FEWEST_ROWS:  # of so few entities, any column is an id
             return None
         settings = make_settings("default", text_dimensions=8)
@@ -141,7 +149,7 @@ class Probe:
         if not own_time:
             steady |= {(cell.table, cell.column or "") for cell in preprocessor.cells}
         past, recent, newest = (some.drawn(0, _MOST_ROWS) for some in parts)
-        return cls(past, recent, newest, set(map(".".join, steady)), dates)
+        return cls(past, recent, newest, set(map(".".join, steady)), dates, like_the_rest)
 
     def search(self, suspects: Mapping[str, tuple[str, str]], known: set[str]) -> list[str]:
         """The overwritten among the `suspects`, beside those that are `known` to be.
@@ -149,7 +157,7 @@ class Probe:
         Leaks hide each other, so a table's columns are tested together, and then all columns are.
         """
         hidden = known | set(self._ahead.values())
-        read = (suspects.keys() & set(self._sources.tolist())) - known
+        read = (suspects.keys() & self._testable) - known
         if not read:
             return []
         out = set(hidden)
@@ -216,6 +224,8 @@ class Probe:
         fits = self._fit(out), self._fit(out | columns)
         loss, loss_without = (np.mean((fit.val - self._val_targets) ** 2) for fit in fits)
         moves = fits[0].export - fits[1].export
+        if not moves.any():
+            return _Evidence(0.0, 0.0)
         # A column that follows a drift parts the fits on validation too, but towards the labels.
         missed = np.mean(self._val_targets - fits[1].val)
         drift = np.clip(np.mean(fits[0].val - fits[1].val), min(missed, 0), max(missed, 0))
@@ -224,7 +234,20 @@ class Probe:
         widest = np.abs(fits[0].periods - fits[1].periods).max()
         is_season = not columns <= self._steady and gap < _BEYOND_SEASONS * widest
         saving = 1 - loss / (loss_without or np.inf)
-        return _Evidence(saving, 0.0 if is_chance or is_season else gap)
+        # Two fits also part a little by noise, but then the cells themselves are as they were.
+        is_noise = gap < _PLAIN_GAP and self._shift(fits[0], columns) / moves.mean() < _OWN_SHARE
+        return _Evidence(saving, 0.0 if is_chance or is_season or is_noise else gap)
+
+    def _shift(self, fit: _Fit, columns: set[str]) -> float:
+        """How far today's cells move the mean prediction from where training's would put it."""
+        rng = np.random.default_rng(0)
+        places = np.isin(self._sources, list(columns))
+        means = []
+        for cells in self._export, self._past[: len(self._train_targets)]:
+            mixed = self._export.copy()
+            mixed[:, places] = rng.choice(cells[:, places], len(mixed))
+            means.append(fit.trees.predict(mixed, num_threads=1).mean())
+        return float(means[0] - means[1])
 
     def _fit(self, out: Collection[str]) -> _Fit:
         key = frozenset(out)
@@ -237,6 +260,7 @@ class Probe:
             shares /= shares.sum() or 1
             gains = {name: shares[self._sources == name].sum() for name in set(self._sources[used])}
             self._fits[key] = _Fit(
+                trees=trees,
                 val=past[len(self._train_targets) :],
                 periods=np.bincount(self._periods, past) / np.bincount(self._periods),
                 export=trees.predict(self._export, num_threads=1),
@@ -260,14 +284,18 @@ def _newest_rows(task: BoundTask) -> Queries:
     return ask(rows, entities.known_from[rows])
 
 
-def _at_the_export(task: BoundTask, test: Labels) -> Queries:
-    """The examples that have no future yet. Of the `test`, only rows and times are read."""
+def _at_the_export(task: BoundTask, test: Labels) -> tuple[Queries, bool]:
+    """The examples that have no future yet, and whether the task chose them as it does all others.
+
+    Of the `test`, only rows and times are read.
+    """
     label_time = int(test.times.max(initial=task.test_time))
     moment = prediction_time(
         task.event_tables, task.entities, label_time, task.window, task.dataset.written_at
     )
     rows = task.query_at(np.array([moment])).rows if task.has_query else test.rows[:0]
-    if len(rows) < _FEWEST_ROWS:  # who gets a label depends on the future
+    is_chosen = len(rows) >= _FEWEST_ROWS
+    if not is_chosen:  # who gets a label depends on the future
         rows = np.unique(test.rows[test.times > label_time - task.window])
     rows = rows[~task.entities.is_deleted[rows]]
-    return ask(rows, np.full(len(rows), moment))
+    return ask(rows, np.full(len(rows), moment)), is_chosen

@@ -3,6 +3,7 @@
 from typing import Any
 
 from rdl_pemix.data.manifests import TaskManifest
+from rdl_pemix.missingness.feeds.search import TableProfile
 from rdl_pemix.models.calibration import Calibration, ConformalIntervals
 from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.storage import Stored, Strict
@@ -59,7 +60,7 @@ class ModelSpec(Stored):
     entity_where: list[str] = []  # the conditions that they met
     remakes_labels: bool = False  # see `BoundTask`; earlier releases took them as stored
     sql: str | None = None  # that its labels came from
-    pauses: dict[str, int] = {}  # each dated table's longest time without a row, in seconds
+    profiles: dict[str, TableProfile] = {}  # of the tables that it reads
     calibration: Calibration | None = None
     intervals: ConformalIntervals | None = None
     data_until: int | None = None  # the last event in the database that it was trained on

@@ -12,7 +12,7 @@ from rdl_pemix.data.times import format_moment
 from rdl_pemix.errors import warn
 from rdl_pemix.memory import require_memory
 from rdl_pemix.migrations.tasks import corrected
-from rdl_pemix.missingness.drift import longest_pauses
+from rdl_pemix.missingness.feeds.search import table_profiles
 from rdl_pemix.models.baselines import baseline_predictions
 from rdl_pemix.models.calibration import Calibration, ConformalIntervals
 from rdl_pemix.models.concealment import concealed
@@ -183,7 +183,7 @@ def spec_of(splits: Splits, estimator: Estimator, train: Examples) -> ModelSpec:
         entity_where=task.manifest.entity_where,
         remakes_labels=True,
         sql=corrected(task.manifest).sql,
-        pauses=longest_pauses(splits.database, preprocessor.schema, preprocessor.cut),
+        profiles=table_profiles(splits.database, preprocessor.schema, preprocessor.cut),
         data_until=task.data_end,
         last_label=int(train.queries.times.max()),
     )

@@ -60,9 +60,12 @@ def imported(folder, out):
     return rdl_pemix.import_database(tables, out, schema=schema)
 
 
-def measure(data, folder):
+def measure(data, folder, only_check):
     task = rdl_pemix.define_task(data, folder.name, manifest=folder)
     SECONDS.clear()
+    if only_check:
+        result = rdl_pemix.train(data, task, method="constant", final=False).result
+        return f"| {SECONDS['judge_columns']:.1f} s | | | {' '.join(result.overwritten)}"
     result = rdl_pemix.train(data, task, method="lightgbm").result
     checks = SECONDS["judge_columns"]
     trees = SECONDS["fit"] + SECONDS["refit"]
@@ -76,18 +79,20 @@ def measure(data, folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("datasets", type=Path, nargs="+", help="RelBench folders.")
+    parser.add_argument("--constant", nargs="+", default=[], help="Slow tasks: only check them.")
+    args = parser.parse_args()
     warnings.simplefilter("ignore")
     load_lightgbm()
     timed(splits, "judge_columns")
     timed(Trees, "fit")
     timed(Trees, "refit")
     print("Task | Test | Checks | Trees | Ratio | Left out | Test with them")
-    for folder in parser.parse_args().datasets:
+    for folder in args.datasets:
         with tempfile.TemporaryDirectory() as scratch:
             data = imported(folder, Path(scratch, "data"))
             for task in sorted(folder.glob("tasks/*")):
                 try:
-                    line = measure(data, task)
+                    line = measure(data, task, task.name in args.constant)
                 except rdl_pemix.InputError as error:
                     line = f"refused: {error}"
                 print(f"{task.name} | {line}", flush=True)

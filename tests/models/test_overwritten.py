@@ -53,6 +53,13 @@ def test_a_running_total_is_found_where_labels_are_too_few_to_tell(column, how):
     assert overwritten(gym) == ["members.a"]
 
 
+def test_a_status_that_follows_the_last_visit_is_found_without_labels():
+    gym = Gym(size=100)
+    gym.members["a"] = gym.of_visits("came", "max") > day(EXPORT - 200)
+    gym.members["b"] = gym.members.joined.dt.year
+    assert overwritten(gym) == ["members.a"]
+
+
 def test_a_total_that_was_agreed_in_advance_stays_and_so_does_a_price_that_children_copy():
     gym = Gym(size=100)
     ids = gym.members.member_id

@@ -1,0 +1,1 @@
+"""Broken feeds: finding them, doing the same damage elsewhere, and undoing it."""

@@ -1,0 +1,48 @@
+"""Each broken feed over time."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from rdl_pemix.report.figures import BLUE, ORANGE, new_figure, shortened
+
+_MOST_PANELS = 24
+_Json = Mapping[str, Any]
+
+
+def feeds(findings: Sequence[_Json], traces: Sequence[_Json | None]) -> Figure | None:
+    """A panel for each of the `findings` that has a trace."""
+    shown = [pair for pair in zip(findings, traces, strict=True) if pair[1] and pair[1]["times"]]
+    shown = shown[:_MOST_PANELS]
+    if not shown:
+        return None
+    figure = new_figure(0.2 + 1.7 * len(shown))
+    panels = figure.subplots(len(shown), squeeze=False)[:, 0]
+    for axes, (finding, trace) in zip(panels, shown, strict=True):
+        draw_feed(axes, finding, trace or {})
+    return figure
+
+
+def draw_feed(axes: Axes, finding: _Json, trace: _Json) -> None:
+    """The `trace` as a line, with the time of the `finding` shaded."""
+    times = np.array(trace["times"], "datetime64[s]")
+    axes.plot(times, trace["values"], color=BLUE)
+    start = np.datetime64(finding["since"] or times[0])
+    end = np.datetime64(finding["until"] or times[-1])
+    axes.axvspan(*axes.convert_xunits(np.array([start, end])), color=ORANGE, alpha=0.15, lw=0)
+    name = ".".join(filter(None, (finding["table"], finding["column"])))
+    axes.set_title(f"{shortened(name)}: {trace['measure']}", loc="left", fontsize=9)
+    if finding["kind"] == "unit":
+        axes.set_yscale("log")
+    else:
+        axes.set_ylim(bottom=0)
+    if trace["measure"].startswith("share"):
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    locator = AutoDateLocator(maxticks=7)
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))
