@@ -1,6 +1,7 @@
 """The task's own past as features: its labels in windows that closed before a query, and the
 season. A task's SQL is used for this only if it reads nothing from after its window."""
 
+import copy
 from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
@@ -57,35 +58,45 @@ class Lagged(NamedTuple):
 class LabelHistory:
     """A task's labels at any times. The query runs once for each time that is asked for.
 
-    `lost` holds the sorted times of rows whose cells an outage took. Their windows have no labels,
-    and nor have those in a gap of the records.
+    A window in a gap of the records has no labels.
     """
 
-    def __init__(
-        self, database: Database, query: LabelQuery, target: Target, lost: np.ndarray | None = None
-    ) -> None:
+    def __init__(self, database: Database, query: LabelQuery, target: Target) -> None:
         self._database = Database(database.tables, database.links)  # its memo may hold this
         self._query = query
         self._target = target
-        self._lost = np.empty(0, np.int64) if lost is None else lost
+        self._window = window_seconds(query.manifest)
+        self._lost = np.empty(0, np.int64)
         self._by_time: dict[int, Labels] = {}
+
+    def without(self, lost: np.ndarray) -> "LabelHistory":
+        """The same, with no labels in the windows that hold any of the `lost` times."""
+        twin = copy.copy(self)
+        twin._lost = np.union1d(self._lost, lost)
+        return twin
+
+    def inherit(self, other: "LabelHistory", until: int) -> None:
+        """Spare the queries that were run on a database which is the same `until` then."""
+        self._by_time |= {t: x for t, x in other._by_time.items() if t + self._window < until}
 
     def at(self, times: np.ndarray) -> list[Labels]:
         """For each of the times, the labels of the window that starts there, sorted by entity."""
         new = np.array([t for t in np.unique(times) if t not in self._by_time], np.int64)
-        window = window_seconds(self._query.manifest)
-        events = [self._database.tables[name] for name in self._query.tables_with_gaps]
-        unrecorded = set(new[~were_recorded(events, new, window, NEVER - DAY)].tolist())
         for starts, labels in self._runs(new):
             for start in starts:
                 first, end = np.searchsorted(labels.times, [start, start + 1])
-                lost_before, lost_by_end = np.searchsorted(
-                    self._lost, [start, start + window], "right"
-                )
-                if lost_before != lost_by_end or start in unrecorded:
-                    end = first
                 self._by_time[start] = labels.select(np.arange(first, end))
-        return [self._by_time[t] for t in times]
+        events = [self._database.tables[name] for name in self._query.tables_with_gaps]
+        lost_before, lost_by_end = np.searchsorted(
+            self._lost, [times, times + self._window], "right"
+        )
+        is_true = were_recorded(events, times, self._window, NEVER - DAY) & (
+            lost_before == lost_by_end
+        )
+        return [
+            self._by_time[time].select(slice(None if keeps else 0))
+            for time, keeps in zip(times, is_true, strict=True)
+        ]
 
     def run(self, times: np.ndarray, until: int) -> Labels:
         """The labels at `times` from the rows dated up to `until`, by time and entity."""
@@ -153,16 +164,17 @@ def label_query(task: BoundTask, train: Labels, ignored: Collection[str] = ()) -
 
 
 def repaired_history(
-    source: Database, repaired: Database, query: LabelQuery, target: Target, lost: np.ndarray
+    source: Database, repaired: Database, query: LabelQuery, target: Target
 ) -> LabelHistory:
     """The history of `source` with the numbers that were filled in `repaired`.
 
     A filled category is only the likeliest one, so counting those would miss every rare event.
-    Where the query would read one, the window has no labels, as at the times that are `lost`.
+    Where the query would read one, the window has no labels.
     """
-    if query.as_of:
-        lost = np.union1d(lost, _times_of_lost_categories(source, repaired, query))
-    return LabelHistory(_with_numbers_of(source, repaired), query, target, lost)
+    history = LabelHistory(_with_numbers_of(source, repaired), query, target)
+    if not query.as_of:
+        return history
+    return history.without(_times_of_lost_categories(source, repaired, query))
 
 
 def with_past_labels(

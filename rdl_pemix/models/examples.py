@@ -308,11 +308,11 @@ class Examples:
         """Of the database as estimators read it, so that an outage takes lagged labels too."""
         database = self.database
         target = self.preprocessor.target
-        lost = np.array(self.lost, np.int64)
-        make = partial(LabelHistory, database, query, target, lost)
+        make = partial(LabelHistory, database, query, target)
         if self.preprocessor.repair and database is not self.source:
-            make = partial(repaired_history, self.source, database, query, target, lost)
-        return database.memo.get(("label history", query.model_dump_json(), self.lost), make)
+            make = partial(repaired_history, self.source, database, query, target)
+        history = database.memo.get(("label history", query.model_dump_json()), make)
+        return history.without(np.array(self.lost, np.int64))
 
     def _once(self, name: str, compute: Callable[[], _Value]) -> _Value:
         if self.shared:

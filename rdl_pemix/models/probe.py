@@ -131,7 +131,7 @@ class Probe:
             export, like_the_rest = _at_the_export(task, labels["test"])
         if len(export.rows) < _FEWEST_ROWS:  # of so few entities, any column is an id
             return None
-        settings = make_settings("default", text_dimensions=8)
+        settings = make_settings("default", text_dimensions=8, window_reach=1)
         # An entity's items would cost much, and say no more than their number does.
         target = task.target.model_copy(update={"item_table": None})
         schema = fit_schema(database, outline._replace(target=target), task.val_time, settings)

@@ -23,6 +23,8 @@ _WANTED_LABELS = 2000
 _FEWEST_LABELS = 50
 _MOST_LABELS = 4000  # of one replay
 _SEARCHES = 4  # for times with labels, ever further back
+_WEEK = 7 * DAY
+_YEAR = 52 * _WEEK
 _WORTH_IT = 0.9  # of the distance from the whole data's predictions that doing nothing leaves
 
 
@@ -134,7 +136,8 @@ def rehearse(
         moved = [each.moved(horizon, replay.horizon) for each in breaks]
         asked = {spec.target.entity_table: replay.labels.rows}
         source = damaged(examples.source, moved, asked, turn)
-        patient = Patient(fit, replace(examples.only(turns == turn), source=source), moved)
+        some = replace(examples.only(turns == turn), source=source)
+        patient = Patient(fit, some, moved, examples.source)
         parts.append(patient.answers(patient.remedies() if mends else ["none"]))
         if can_refit and len(parts[-1]) > 1 and not all(each.is_exact for each in breaks):
             features.append(patient.undone.matrix())
@@ -170,19 +173,23 @@ def _replays(fit: Fit, data: ModelInput, since: int, horizon: int) -> Iterator[_
 
 
 def _at_any_times(fit: Fit, data: ModelInput, since: int, horizon: int) -> Iterator[_Replay]:
-    """A window apart, or closer if that keeps them clear of the labels that were learnt."""
+    """In today's season or on its weekday, if the `fit` has left enough of those unlearnt. Else a
+    window apart, or closer if that keeps them clear of the labels that it has learnt."""
     task = data.task
     window = task.window
     unit = int(np.gcd(window, DAY))
-    latest = horizon + (since - window - 1 - horizon) // unit * unit
-    unlearnt = (fit.spec.last_label or latest) + window
+    unlearnt = (fit.spec.last_label or since) + window
+    cycles = [cycle for cycle in (_YEAR, _WEEK) if window < cycle]
+    grid = next((c for c in cycles if since - window - unlearnt > _REPLAYS[0] * c), unit)
+    latest = horizon + (since - window - 1 - horizon) // grid * grid
     room = latest - unlearnt
     is_roomy = room >= (_REPLAYS[0] - 1) * unit
     step = min(window, room // (_REPLAYS[0] - 1)) if is_roomy else window // 3
-    step = max(step // unit, 1) * unit
-    # The damage needs whole rows before it, too.
-    first = min(int(t.known_from.min()) for t in task.event_tables) + horizon - since + window
-    times = np.arange(latest, max(first, unlearnt - 1) if is_roomy else first, -step)
+    step = max(step // grid, 1) * grid
+    start = min(int(table.known_from.min()) for table in task.event_tables)
+    times = np.arange(latest, unlearnt - 1 if is_roomy else start + window, -step)
+    # The damage should have whole rows before it, as today's has.
+    times = times[: max((times - start > horizon - since).sum(), 2)]
     for some in np.split(times, np.arange(1, _SEARCHES + 1) * _REPLAYS[1] // 2)[:-1]:
         if len(some):
             labels = task.labels_at(some[::-1])

@@ -55,13 +55,20 @@ class Fit:
 
 
 class Patient:
-    """Some `examples` on a database with `breaks`, and how a `fit` reads them under each remedy."""
+    """Some `examples` on a database with `breaks`, and how a `fit` reads them under each remedy.
 
-    def __init__(self, fit: Fit, examples: Examples, breaks: Sequence[Break]) -> None:
+    The database as it was `before` the breaks, if that is at hand, spares some work.
+    """
+
+    def __init__(
+        self, fit: Fit, examples: Examples, breaks: Sequence[Break], before: Database | None = None
+    ) -> None:
         self.fit = fit
         self._examples = replace(examples, preprocessor=fit.plain)
         self._breaks = breaks
         self._since = min(each.since for each in breaks)
+        self._before = replace(self._examples, source=before or examples.source)
+        self._inherit_labels(self._examples)
 
     def remedies(self) -> list[str]:
         """Those that could help, but for the refit, which builds on them."""
@@ -89,7 +96,13 @@ class Patient:
         asked = [target.entity_table, target.item_table or ""]
         columns = self.fit.plain.schema.columns
         source = undone(examples.source, self._breaks, asked, columns)
-        return replace(examples, source=source, lost=self._lost(self._breaks))
+        examples = replace(examples, source=source, lost=self._lost(self._breaks))
+        self._inherit_labels(examples)
+        return examples
+
+    def _inherit_labels(self, examples: Examples) -> None:
+        if query := self.fit.plain.schema.label_query:
+            examples.label_history(query).inherit(self._before.label_history(query), self._since)
 
     def _answer(self, remedy: str) -> np.ndarray:
         predict = self.fit.predict
@@ -104,7 +117,7 @@ class Patient:
         rows, times, _ = self._examples.queries
         step = _WEEK if self.fit.plain.schema.window < _WEEK else DAY  # to the same weekday
         back = step * ((self._since - times).clip(max=0) // step)
-        earlier = replace(self._examples, queries=ask(rows, times + back))
+        earlier = replace(self._before, queries=ask(rows, times + back))
         predictions = predict(earlier)
         if (is_new := earlier.not_yet_created).any():
             predictions[is_new] = predict(self.undone)[is_new]

@@ -12,6 +12,7 @@ import shutil
 import tempfile
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import duckdb
@@ -21,6 +22,7 @@ import yaml
 from sklearn.metrics import roc_auc_score
 
 import rdl_pemix
+from rdl_pemix.models.guard import Policy
 
 # The task; the table that breaks, with a key, a number and a code; and the day of the prediction.
 TASKS = {
@@ -28,6 +30,7 @@ TASKS = {
     "bay-bikeshare": ("station-arrivals", "trips", "end_station_id", None, None, "2014-10-22"),
     "movie-tweetings": ("user-churn", "ratings", "user_id", "rating", None, None),
     "rel-f1": ("driver-position", "results", "driverId", "positionOrder", "statusId", "2019-09-10"),
+    "oulad": ("enrolment-score", "submissions", "enrolment_id", "score", None, "2015-03-20"),
     "stack-stats": ("user-engagement", "posts", "OwnerUserId", None, None, None),
     "nyc-restaurants": ("restaurant-fail", "inspections", "restaurant_id", "score", "stage", None),
 }
@@ -46,6 +49,8 @@ class Database:
         self.question = yaml.safe_load((folder / f"tasks/{self.task}/manifest.yaml").read_text())
         self.specs = self.manifest["tables"]
         self.tables = {name: pd.read_parquet(folder / f"db/{name}.parquet") for name in self.specs}
+        for table in self.tables.values():
+            table.drop(columns=table.filter(like="__original").columns, inplace=True)
         self.window = pd.Timedelta(self.question["timedelta"])
         self.unit = max(self.window, 7 * DAY)
         self.times = self.tables[self.table][self.specs[self.table]["time_col"]]
@@ -86,7 +91,7 @@ class Database:
         return labels.set_index(self.question["entity_col"])[self.question["target_col"]]
 
     def error(self, predictions, labels):
-        predicted = predictions.iloc[:, 2].set_axis(predictions.iloc[:, 0]).reindex(labels.index)
+        predicted = predictions.reindex(labels.index)
         predicted = predicted.fillna(predicted.median())
         if self.question["task_type"] == "regression":
             return float((predicted - labels).abs().mean())
@@ -100,7 +105,6 @@ class Database:
         rows = tables[self.table].copy()
         hidden = [c for t, c in self.question.get("remove_columns", []) if t == self.table]
         cells = rows.drop(columns=[spec.get("pkey"), *spec["fkeys"], *hidden], errors="ignore")
-        cells = cells.drop(columns=cells.filter(like="__").columns)
         numbers = [c for c in cells.select_dtypes("number") if not c.endswith("Id")]
         number = self.number or numbers[0]
         codes = [self.code] if self.code else [c for c in cells if 1 < cells[c].nunique() < 9]
@@ -128,32 +132,38 @@ class Database:
             rows = rows[~(late & rows[self.key].isin(parents[rng.random(len(parents)) < severity]))]
         elif kind == "duplicates":
             copies = rows[hit].copy()
-            for key in rows.columns.intersection(
-                [spec.get("pkey"), f"{spec.get('pkey')}__original"]
-            ):
-                is_number = pd.api.types.is_numeric_dtype(rows[key])
-                copies[key] += rows[key].max() + 1 if is_number else "-2"
+            if key := spec.get("pkey"):
+                copies[key] += rows[key].max() + 1
             rows = pd.concat([rows, copies])
         elif kind == "stopped":
             rows = rows[rows[spec["time_col"]] < self.day - length * severity * self.unit]
         return tables | {self.table: rows}
 
 
-def outcome(database, model, data, day, labels):
+def outcome(database, model, folder, day, labels):
+    """By the steps of `predict`, so that one replay serves every remedy. Entities that a break
+    makes seem inactive are scored too."""
     started = time.process_time()
-    check = model.check(data, at=day).to_dict()
+    data = model._input(folder, None)
+    verdict = model._guard(data, data.population(day, "rolling", None)[0], Policy(), day)
     seconds = time.process_time() - started
-    errors = {}
-    for remedy in ("none", "auto") if check["findings"] else ("auto",):
-        predictions = model.predict(data, at=day, remedy=remedy, accept=True, population="all")
-        errors[remedy] = database.error(predictions, labels)
+    check = verdict.as_json()
+    everyone, _ = data.population(day, "rolling", "all")
+    keys = data.whole.tables[data.spec.target.entity_table].keys.to_numpy()[everyone.rows]
+
+    def error(way):
+        return database.error(pd.Series(way.predict(everyone), keys), labels)
+
+    errors = {name: error(replace(verdict, remedy=name)) for name in check.get("scores", ())}
+    untouched = replace(verdict, policy=Policy(remedy="none"))
     return {
-        "none": errors.get("none", errors["auto"]),
-        "mended": errors["auto"],
+        "none": errors.get("none") or error(untouched),
+        "mended": errors.get(verdict.remedy) or error(verdict),
+        "errors": errors,
         "found": [finding["message"] for finding in check["findings"]],
-        "remedy": check["remedy"],
+        "remedy": verdict.remedy,
         "expected_rise": check.get("expected_rise", 0),
-        "refused": bool(check["refusal"]),
+        "refused": bool(verdict.refusal),
         "scores": check.get("scores"),
         "usual_score": check["usual_score"],
         "seconds": seconds,
@@ -196,6 +206,7 @@ def summarise(out, method):
     cases = cases[cases.kind != "whole"].sort_values(["data", "kind", "length", "severity"])
     for name in "none", "mended":
         cases[name] = cases[name] / cases.data.map(usual) - 1
+    cases["usual"] = cases.data.map(usual)
     cases["seen"] = cases.found.map(bool)
     cases["won back"] = (1 - cases.mended / cases.none).where(cases.none > 0.05)
     costly = cases[cases.none > 0.15]

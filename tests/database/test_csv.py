@@ -131,11 +131,28 @@ def test_a_format_reads_any_other_date(read, text, format):
     assert read(one_column([text]), table)["x"] == [datetime(2023, 2, 13)]
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "moment"),
+    [
+        ("order_date", "44970.5", datetime(2023, 2, 13, 12)),
+        ("month", "202302", datetime(2023, 2, 28, 23, 59, 59)),
+        ("x", "2024-02", datetime(2024, 2, 29, 23, 59, 59)),
+        ("x", "Nov-23", datetime(2023, 11, 30, 23, 59, 59)),
+        ("x", "Q4 2023", datetime(2023, 12, 31, 23, 59, 59)),
+        ("x", "2023-W01", datetime(2023, 1, 8, 23, 59, 59)),
+        ("lap_time", "44970", 44970),
+        ("x", "202302", 202302),
+    ],
+)
+def test_a_spreadsheets_day_is_read_and_a_period_is_known_at_its_end(read, name, text, moment):
+    assert read(f"id,{name}\n1,{text}\n")[name] == [moment]
+
+
 def test_a_number_that_is_no_date_is_no_time(read):
     with pytest.warns(DataWarning, match=r"t\.order_date \(named like a time"):
-        read("id,order_date\n1,44970\n")
+        read("id,order_date\n1,970\n")
     with pytest.raises(InputError, match=r"t\.order_date has type integer.*format"):
-        read("id,order_date\n1,44970\n", {"time": "order_date"})
+        read("id,order_date\n1,970\n", {"time": "order_date"})
 
 
 @pytest.mark.parametrize(

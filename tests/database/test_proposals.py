@@ -96,10 +96,10 @@ def test_declared_dates_that_are_stored_as_numbers(tmp_path):
 
 def test_every_unread_date_is_named_and_nothing_else(run):
     dates = {
-        "period": ["2021-03"] * 5,
+        "period": ["2021\u5e743\u6708"] * 5,
         "logged": ["4th Jan 2021"] * 5,
         "seen": range(1610000000, 1610000005),
-        "SHIPDATE": [44200] * 5,
+        "SHIPDATE": [4200] * 5,
     }
     others = {"lap_time": ["1:27.452"] * 5, "year": [2021] * 5, "phone": [5082225200] * 5}
     result = run({"t": {"created": days(range(5)), **dates, **others}})

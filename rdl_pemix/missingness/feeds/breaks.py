@@ -24,7 +24,7 @@ _WORDS = {
     "unit": "is {factor:.3g} times its usual size {when}",
     "rows": "lacks {share:.0%} of its usual rows {when}",
     "parents": "has no row {when} from parents that used to send {share:.0%} of the rows",
-    "stopped": "has had no row {when}, where it had {usual:.3g} a day",
+    "stopped": "has had no row {when}, where it had {usual:,.1f} a day",
     "duplicates": "repeats an earlier row in {now:.0%} of its rows {when}, against {usual:.0%} "
     "before",
 }

@@ -7,14 +7,16 @@ import numpy as np
 
 from rdl_pemix.data.columns import FEWEST_ROWS, Column, magnitudes, period_summaries
 from rdl_pemix.data.tables import Table
-from rdl_pemix.data.times import null_mask
+from rdl_pemix.data.times import DAY, null_mask
 from rdl_pemix.missingness.feeds.breaks import Break, Kind, Trace
 from rdl_pemix.missingness.feeds.spells import Rows, Spell, changed_periods, find_spell
 
-LEAST_LOST = 0.15  # of the cells, for NULLs or a value that used to be rare
-_LEAST_NEW = 0.35  # likewise, for values that training did not know
+LEAST_LOST = 0.15  # of the cells, for NULLs, zeros or one number outside the usual range
+_LEAST_NEW = 0.35  # likewise, for unknown values, or one that used to be rare
 _LEAST_COMMON = 0.5  # likewise, for a value that was common anyway
-_RARE = 0.2
+_RARE = 0.02
+_BURST = 2 * DAY  # for which a common value may take over, as when one user rates all films
+_COMMON = 0.2
 _ORDINARY_NOVELTY = 0.2  # a year, or an id, leaves its past behind all the time
 _LATEST_ROWS = 1000
 _SUMMARY_SLACK = 0.3, 0.1  # of a period's mean score, and of the share of its commonest value
@@ -22,7 +24,7 @@ _NULL_SLACK = 0.07
 _SMALLEST_FACTOR = 1.5
 _ROUND_FACTORS = np.log([10.0**power for power in range(1, 10)] + [60, 3600])
 _EDGE_ROWS = 500
-_BLOCKS = 12
+_BLOCKS = 200
 
 
 def column_breaks(table: Table, column: Column, rows: Rows) -> Iterator[Break]:
@@ -50,7 +52,7 @@ def column_breaks(table: Table, column: Column, rows: Rows) -> Iterator[Break]:
     watched &= ~np.isnan(scores)
     if has_values and watched.any() and profile.novel < _ORDINARY_NOVELTY:
         values = _Values(table, column, rows.select(watched))
-        if found := values.stuck() or values.unit() or values.novel():
+        if found := values.unit() or values.stuck() or values.novel():
             yield found
 
 
@@ -98,13 +100,13 @@ class _Values:
         self._column = column
         self._rows = rows
         self._where = f"{table.name}.{column.name}"
+        self._highest_top = max((top for _, top in column.profile.summaries), default=1)
         self._numbers = column.encode(table.column(column.name).take(rows.places), self._where)
 
     def stuck(self) -> Break | None:
         """One value in place of the true ones, such as 0 or -999."""
         rows = self._rows
         trusted = self._numbers[rows.trusted()]
-        tops = [top for _, top in self._column.profile.summaries]
         values, counts = np.unique(self._numbers[rows.suspect], return_counts=True)
         commonest = np.argsort(-counts, kind="stable")[:8]
         shares = np.array([(trusted == v).sum() for v in values[commonest]]) / max(len(trusted), 1)
@@ -114,10 +116,14 @@ class _Values:
             is_number = self._column.kind == "numerical"
             if not is_number and value == len(self._column.vocabulary):
                 continue  # any unknown value
-            least = LEAST_LOST if is_number and shares[place] < _RARE else _LEAST_COMMON
             signs = self._numbers == value
-            spell = find_spell(signs, rows, least, max(tops, default=1))
-            if spell and self._is_unheard_of(spell, trusted, max(tops, default=1)):
+            least = _LEAST_NEW if shares[place] < _RARE else _LEAST_COMMON
+            if is_number and (value == 0 or self._is_novel(rows.places[signs][:1])[0]):
+                least = LEAST_LOST if shares[place] < _COMMON else _LEAST_NEW
+            spell = find_spell(signs, rows, least, self._highest_top)
+            if spell and least == _LEAST_COMMON and spell.until - spell.since < _BURST:
+                continue
+            if spell and self._is_unheard_of(spell, trusted):
                 found = self._break("stuck", spell, "share of that value", signs)
                 cell = rows.places[signs][:1]
                 return replace(found, values=self._table.column(self._column.name).take(cell))
@@ -139,7 +145,10 @@ class _Values:
             if not spell:
                 continue
             shift = sizes[spell.rows].mean() - mean
-            spell = find_spell(direction * (sizes - mean) > abs(shift) / 2, rows, _RARE, 0) or spell
+            spell = (
+                find_spell(direction * (sizes - mean) > abs(shift) / 2, rows, LEAST_LOST, 0)
+                or spell
+            )
             inside = sizes[spell.rows]
             shift = inside.mean() - mean
             before = sizes[: spell.rows.start][-_EDGE_ROWS:]
@@ -147,6 +156,8 @@ class _Values:
                 inside[:_EDGE_ROWS].mean() - before.mean() if len(before) > FEWEST_ROWS else shift
             )
             keeps_shape = abs(inside.std() - spread) <= 0.35 * spread + 0.01
+            top = _top_share(trusted) if len(trusted) else self._highest_top
+            keeps_shape &= _top_share(inside) < top + LEAST_LOST
             # Growth comes by degrees.
             if keeps_shape and abs(shift) > np.log(_SMALLEST_FACTOR) and step / shift > 0.7:
                 trace = Trace.of("typical size", rows.times, sizes, spell.since)
@@ -176,22 +187,19 @@ class _Values:
             return (scores < column.profile.low) | (scores > column.profile.high)
         return scores == len(column.vocabulary)
 
-    def _is_unheard_of(self, spell: Spell, trusted: np.ndarray, otherwise: float) -> bool:
+    def _is_unheard_of(self, spell: Spell, trusted: np.ndarray) -> bool:
         """Whether no value ever took such a share, as each day's price or temperature does."""
         inside = self._numbers[spell.rows]
         if not len(trusted):
-            return _top_share(inside) > otherwise + LEAST_LOST
-        blocks = np.array_split(trusted, max(len(trusted) // len(inside), 1))[-_BLOCKS:]
-        # Under another unit the commonest value is a new one, but no commoner.
-        if _top_share(inside) < _top_share(trusted) + LEAST_LOST / 2 and self.unit():
-            return False
+            return _top_share(inside) > self._highest_top + LEAST_LOST
+        blocks = np.array_split(trusted, max(2 * len(trusted) // len(inside), 1))[-_BLOCKS:]
         values, counts = np.unique(trusted, return_counts=True)
-        bursts = [
-            np.bincount(np.searchsorted(values, block), minlength=len(values)) / len(block)
-            - counts / len(trusted)
-            for block in blocks
-        ]
-        return bool(spell.share * (1 - spell.usual) > 1.5 * np.max(bursts))
+        burst = 0.0
+        for block in blocks:
+            some, in_block = np.unique(block, return_counts=True)
+            usual = counts[np.searchsorted(values, some)] / len(trusted)
+            burst = max(burst, (in_block / len(block) - usual).max())
+        return bool(spell.share * (1 - spell.usual) > 1.3 * burst)
 
     def _break(self, kind: Kind, spell: Spell, measure: str, signs: np.ndarray) -> Break:
         trace = Trace.of(measure, self._rows.times, signs, spell.since)

@@ -64,17 +64,18 @@ def find_breaks(
             continue
         rows = Rows(known, table.known_from[known], table.known_from[known] >= cut)
         profile = profiles.get(name)
-        if table.time is not None:
-            breaks += _row_breaks(database, table, columns, profile, rows, cut, horizon)
-        if len(known) > _MOST_ROWS:
-            rows = rows.select(
-                np.random.default_rng(0).random(len(known)) < _MOST_ROWS / len(known)
-            )
+        sample = rows.select(np.random.default_rng(0).random(len(known)) < _MOST_ROWS / len(known))
+        of_cells: list[Break] = []
         for link in _links(database, schema, name):
-            breaks += _key_breaks(database, link, profile, rows)
+            of_cells += _key_breaks(database, link, profile, sample)
         for column in columns:
             if column.profile.rows >= FEWEST_ROWS:
-                breaks += column_breaks(table, column, rows)
+                of_cells += column_breaks(table, column, sample)
+        breaks += of_cells
+        if table.time is not None:
+            of_rows = _row_breaks(database, table, columns, profile, rows, of_cells, cut, horizon)
+            # A parent seems silent if its rows have lost their key.
+            breaks += (each for each in of_rows if each.name not in (x.name for x in of_cells))
     return breaks
 
 
@@ -129,6 +130,7 @@ def _row_breaks(
     columns: list[Column],
     profile: TableProfile | None,
     rows: Rows,
+    of_cells: list[Break],
     cut: int,
     horizon: int,
 ) -> Iterator[Break]:
@@ -149,6 +151,8 @@ def _row_breaks(
         first = max(int(rows.suspect.argmax()) - _MOST_ROWS, len(rows.times) - _MOST_REPEATS, 0)
         latest = rows.select(slice(first, None))
         signs = repeats(database, table, columns, latest.places)
+        for each in of_cells:  # which make different rows look alike
+            signs &= ~each.covers(table)[latest.places] | each.is_exact
         if spell := find_spell(signs, latest, _LEAST_REPEATED, float(np.median([*kept, 1]) < 1.2)):
             trace = Trace.of("share of repeated rows", latest.times, signs, spell.since)
             found = break_of(table, None, "duplicates", spell, trace)

@@ -17,6 +17,8 @@ _BASE_DAYS = 28, 91  # the fewest and the most before a stretch that show its us
 _HIGHEST_RATIO = 0.75  # to the usual rows, and to the worst of the earlier stretches
 _WORST = 0.03  # the share of earlier stretches that may be holidays, or breaks themselves
 _EVIDENCE = 15  # a log likelihood ratio
+_BATCH_EVIDENCE = 4  # the same, if the rows that come together count as one
+_HOLIDAY = 5  # days, for which a table may be thin and recover
 _FEWEST_EXPECTED = 20
 _SEASON_SLACK = 10  # days by which a season may move
 _EARLIER_STRETCHES = 8
@@ -36,6 +38,10 @@ class Volume:
         self._totals = np.append(0, self._counts.cumsum())  # and so the first row of each day
         self._days = len(self._counts)
         self._first = max(self._days - (horizon - suspect_from) // DAY - 1, 0)  # that is suspect
+        trusted = self._counts[max(self._first - _YEAR, 0) : max(self._first, 7)]
+        # Against the same weekday, so that neither weekends nor growth count as batches.
+        noise = np.mean((trusted[7:] - trusted[:-7]) ** 2) / 2 if len(trusted) > 7 else 0
+        self._least_evidence = max(_EVIDENCE, _BATCH_EVIDENCE * noise / max(trusted.mean(), 1e-9))
         self._links = [link for link in database.links if link.child == table.name]
 
     def lost_rows(self) -> Break | None:
@@ -53,6 +59,8 @@ class Volume:
             end = self._days
         if end - start >= length / 2:
             seen = (self._totals[end] - self._totals[start]) / (end - start)
+        if end < self._days and end - start < _HOLIDAY and seen:
+            return self._silent_parents()
         found = self._break(start, end, max(1 - seen / rate, 0), rate)
         last = int(self._table.known_from[self._rows[-1]])
         if end == self._days and last < found.since + max(DAY, (self._horizon - found.since) / 10):
@@ -85,7 +93,7 @@ class Volume:
             earlier = ratios[is_telling & (starts + length <= self._first)][-3 * _YEAR :]
             worst = np.quantile(earlier, _WORST) if len(earlier) else 1.0
             evidence = expected - seen + seen * np.log(ratios)
-            is_thin = is_telling & (starts >= self._first) & (evidence > _EVIDENCE)
+            is_thin = is_telling & (starts >= self._first) & (evidence > self._least_evidence)
             is_thin &= ratios < _HIGHEST_RATIO * min(worst, 1)
             for place in np.flatnonzero(is_thin)[np.argsort(-evidence[is_thin])][:1]:
                 last_year = ratios[max(place - _YEAR - _SEASON_SLACK, 0) :][: 2 * _SEASON_SLACK]
