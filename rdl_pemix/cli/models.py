@@ -130,7 +130,7 @@ def compare(
         str, typer.Option(help="Remove cells first, as in rt:0.5,n-mnar:0.8,none.")
     ] = "none",
     outage: Annotated[
-        str, typer.Option(help="Remove cells after training, as in columns:0.5,u-mcar:0.7.")
+        str, typer.Option(help="Break feeds after training, as in columns:0.5,rows:0.7.")
     ] = "",
     preset: options.Preset = "default",
     epochs: options.Epochs = None,

@@ -63,7 +63,7 @@ def _sampled(table: Table) -> np.ndarray:
 def _states(table: Table, names: Collection[tuple[str, str]]) -> dict[str, np.ndarray]:
     """The codes of the sampled rows, in each of those columns that has a few values."""
     columns = [c for c in table.feature_columns if (table.name, c) in names]
-    rows = _sampled(table) if columns else []
+    rows = _sampled(table) if columns else np.zeros(0, int)
     states = {}
     for column in columns:
         cells = plain(table.data[column].take(rows))

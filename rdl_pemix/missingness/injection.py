@@ -20,6 +20,7 @@ from rdl_pemix.data.tables import Database, RowGraph, Table
 from rdl_pemix.data.times import NEVER, is_moment, null_mask, to_seconds
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.missingness import gamm
+from rdl_pemix.missingness.feeds.outages import OF_CELLS, OF_ROWS
 from rdl_pemix.missingness.mechanisms import MECHANISMS, Outage, check_mechanism
 from rdl_pemix.missingness.neighbourhoods import ByGroups, Setting
 
@@ -45,18 +46,19 @@ def parse_injection(text: str) -> tuple[str, float]:
 
 
 def parse_outage(text: str) -> tuple[str, float]:
-    """A mechanism and its rate, as for an injection, or `columns` and their share.
+    """A mechanism and its rate, as for an injection, or `columns` or a kind of break and a share.
 
     >>> parse_outage("columns:0.5")
     ('columns', 0.5)
     """
     name, _, rate = text.strip().lower().partition(":")
     try:
-        if name == "columns":
+        if name in ("columns", *OF_CELLS, *OF_ROWS):
             return name, parse_injection(f"u-mcar:{rate}")[1]
         return parse_injection(text)
     except InputError as error:
-        raise InputError(f"The outage {text!r} is not columns:SHARE, and: {error}") from None
+        kinds = ", ".join(("columns", *OF_CELLS, *OF_ROWS))
+        raise InputError(f"The outage {text!r} is no share of {kinds}, and: {error}") from None
 
 
 def plan_injection(

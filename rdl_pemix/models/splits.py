@@ -2,7 +2,7 @@
 
 import copy
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -20,11 +20,13 @@ from rdl_pemix.context.planning import (
 )
 from rdl_pemix.context.schema import LabelQuery, Schema
 from rdl_pemix.data.manifests import SPLITS
-from rdl_pemix.data.tables import read_for_model
+from rdl_pemix.data.tables import Database, read_for_model
 from rdl_pemix.data.times import NEVER
 from rdl_pemix.data.visibility import ask
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError, warn
+from rdl_pemix.missingness.feeds.damage import damaged
+from rdl_pemix.missingness.feeds.outages import OF_CELLS, OF_ROWS, draw_breaks
 from rdl_pemix.missingness.injection import (
     Masks,
     draw_masks,
@@ -49,6 +51,7 @@ class Splits:
 
     injection: str | None = None
     injected_share: dict[str, float | None] | None = None
+    lost_columns: Sequence[str] = ()  # each TABLE.COLUMN that an outage touched
 
     def __init__(
         self,
@@ -109,14 +112,37 @@ class Splits:
         return twin
 
     def after_outage(self, mechanism: str, rate: float, seed: int) -> Self:
-        """The same task with cells gone from the validation cut on, to score a fitted method on."""
+        """The same task with damage from the validation cut on, to score a fitted method on."""
         database = self.database
-        twin = copy.copy(self)
         task = self.task
-        masks = draw_outage(database, mechanism, rate, seed, task.val_time, task.hidden_columns)
+        twin = copy.copy(self)
         twin.injection = f"outage {mechanism}:{rate:g}"
+        arguments = database, mechanism, rate, seed, task.val_time, task.hidden_columns
+        if mechanism in (*OF_CELLS, *OF_ROWS):
+            asked = {task.target.entity_table, task.target.item_table or ""}
+            breaks = draw_breaks(*arguments, asked)
+            twin.database = damaged(database, breaks, dict.fromkeys(asked, np.zeros(0, int)), seed)
+            twin.lost_columns = [
+                each.name for each in breaks if mechanism != "keys" and not each.is_of_rows
+            ]
+            return twin
+        masks = draw_outage(*arguments)
         twin.injected_share = shares_reached(database, masks, task.dataset)
         twin.database = masked(database, masks)
+        twin.lost_columns = [
+            f"{t}.{c}" for t in masks for c, mask in masks[t].items() if mask.any()
+        ]
+        return twin
+
+    def without_lost_columns(self) -> Self:
+        """For a fit that reads no column which an outage touched."""
+        twin = copy.copy(self)
+        twin.database = Database(self.database.tables, self.database.links)  # with a new memo
+        twin._ignored = [*self._ignored, *self.lost_columns]
+        kinds = {table: dict(columns) for table, columns in self.outline.kinds.items()}
+        for table, column in map(self.database.feature_names().__getitem__, self.lost_columns):
+            kinds[table][column] = "ignore"
+        twin.outline = self.outline._replace(kinds=kinds)
         return twin
 
     def schema(self, settings: Settings, cut: int) -> Schema:

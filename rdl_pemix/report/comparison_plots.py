@@ -7,7 +7,6 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from rdl_pemix.report.figures import picture
 from rdl_pemix.report.scores import shown_scores
 from rdl_pemix.tasks.task_types import metric_named
 
@@ -34,12 +33,6 @@ def comparison_figures(comparison: Mapping[str, Any]) -> dict[str, Figure | None
         "intervals": _intervals(comparison),
         "outages": _outages(comparison),
     }
-
-
-def outage_plot(comparison: Mapping[str, Any], form: str = "svg") -> bytes | None:
-    """The plot of outages alone, for a screen."""
-    figure = _outages(comparison)
-    return None if figure is None else picture(figure, form, dpi=110)
 
 
 def _robustness_curves(comparison: Mapping[str, Any]) -> Figure | None:

@@ -44,11 +44,6 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
     print_sections(illustrated(comparison))
 
 
-def print_recoveries(comparison: Mapping[str, Any]) -> None:
-    """Of a comparison under outages, only what was lost and won back."""
-    print_sections([*_recovery_sections(comparison), *failure_sections(comparison["failures"])])
-
-
 def comparison_files(
     comparisons: Sequence[dict[str, Any]], title: str
 ) -> dict[str, str | bytes | None]:
@@ -182,8 +177,9 @@ def _recovery_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
             if row["injection"] == outage
         ]
     note = (
-        "Each method was trained once, on the data as they are. 100% would be the baseline's "
-        "score without the outage. Each interval holds by itself with 95% confidence."
+        "Each method was trained once, on the data as they are, and a refit again without the lost "
+        "columns. 100% would be the baseline's score without the outage. Each interval holds by "
+        "itself with 95% confidence."
     )
     title = f"{run_title(comparison)}; what each method wins back of {baseline}'s loss"
     headers = ["outage", "method", _score_heading(comparison), "won back", "interval"]
@@ -230,7 +226,7 @@ def _setting_notes(runs: list[Mapping[str, Any]]) -> Iterator[str]:
 
 
 def _injection_notes(runs: list[Mapping[str, Any]]) -> Iterator[str]:
-    for injection in dict.fromkeys(run["injection"] for run in runs if run["injection"]):
+    for injection in dict.fromkeys(run["injection"] for run in runs if run["injected_share"]):
         shares = [run["injected_share"] for run in runs if run["injection"] == injection]
         spans = []
         for split in ("train", "val", "test"):

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from rdl_pemix.report.rendering import print_sections
 from rdl_pemix.report.report import Report
 from rdl_pemix.report.scores import format_number, format_score
 from rdl_pemix.report.section import Section, deferred
@@ -55,6 +56,24 @@ class FeedCheck(Report):
             notes = [] if content["refusal"] else [price_in_words(content)]
             sections.append(Section(title, headers, rows, notes))
         return sections
+
+
+def print_demo(shown: Mapping[str, Any]) -> None:
+    """Print what each break of the demo cost, and what `predict` did."""
+    rows = []
+    for case in shown["cases"]:
+        check = case["check"]
+        rises = [error / shown["whole"] - 1 for error in case["errors"].values()]
+        rises.insert(1, check.get("expected_rise", 0))
+        none, expected, mended = (f"{rise:+.0%}" for rise in rises)
+        answer = "refuses" if check["refusal"] else "answers"
+        rows.append([case["break"], none, check["remedy"], expected, mended, answer])
+    headers = ["break", "unmended", "remedy", "expected", "real", "predict"]
+    title = (
+        f"synthetic-shop, {shown['method']}: rise over the whole data's MAE of {shown['whole']:.1f}"
+    )
+    found = [each["message"] for case in shown["cases"] for each in case["check"]["findings"]]
+    print_sections([Section(title, headers, rows), Section("What it found", notes=found)])
 
 
 def price_in_words(content: Mapping[str, Any]) -> str:

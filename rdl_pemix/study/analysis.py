@@ -51,7 +51,7 @@ def analyse(
     areas, rates = _areas(cells)
     direction = metric_named(records[0]["metric"] if records else "mae").sign
     methods = list(dict.fromkeys(method for _, method in cells))
-    baseline = baseline or (_BASELINE if _BASELINE in methods or not methods else methods[0])
+    baseline = baseline or usual_baseline(methods)
     # The area under one outage says nothing new, and would widen every other interval.
     compared_areas = {
         (name, method): by_seed
@@ -80,6 +80,11 @@ def analyse(
         "recoveries": recoveries(cells, baseline, direction, effective_size),
         "runs": [{k: v for k, v in r.items() if k != "influence"} for r in records],
     }
+
+
+def usual_baseline(methods: list[str]) -> str:
+    """The one that the other `methods` are compared with, unless the user chooses."""
+    return _BASELINE if _BASELINE in methods or not methods else methods[0]
 
 
 def difference(

@@ -10,7 +10,9 @@ import pandas as pd
 
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError, as_list, require_known
+from rdl_pemix.missingness.feeds.outages import OF_ROWS
 from rdl_pemix.missingness.injection import parse_injection, parse_outage
+from rdl_pemix.missingness.mechanisms import MECHANISMS
 from rdl_pemix.models.estimators.methods import OUTAGE_LINEUP, Entry, Methods, line_up
 from rdl_pemix.models.spec import Result
 from rdl_pemix.report.comparisons import comparison_files, illustrated
@@ -20,7 +22,7 @@ from rdl_pemix.report.section import Section
 from rdl_pemix.settings import changed_settings, given_settings
 from rdl_pemix.storage import validated
 from rdl_pemix.study import tuning
-from rdl_pemix.study.analysis import analyse
+from rdl_pemix.study.analysis import analyse, usual_baseline
 from rdl_pemix.study.definition import Grid
 from rdl_pemix.study.grid import run_grid
 from rdl_pemix.study.relational_runs import Goal, Injection, Run, TaskReference, jobs_for
@@ -98,7 +100,9 @@ def compare(
         seeds: How many runs each method gets, with the seeds 0 to `seeds` - 1.
         inject: Conditions like "rt:0.5" that remove cells before training, or "none" for the data
             as they are.
-        outage: Instead, such conditions, or "columns:0.5", that begin only after training.
+        outage: Instead, such conditions, that begin only after training, or a share of
+            "columns", "keys", "zeros", "sentinel", "codes", "unit", "rows", "parents", "duplicates"
+            or "stopped", as in "rows:0.5". The baseline is also refitted without the lost columns.
         preset: As in `train`.
         epochs: As in `train`.
         settings: As in `train`, for all methods. A method's own settings beat these.
@@ -181,6 +185,7 @@ class Plan:
         self._grid = grid
         (self._entries, self._conditions) = check_grid(grid)
         self._outages = tuple(dict.fromkeys(map(parse_outage, grid.outage)))
+        self._baseline = grid.baseline or usual_baseline(list(self._entries))
         # A cluster's workers may have a GPU where this machine has none.
         self.devices = {
             label: device if remote and device != "auto" else entry.method.device_for(device)
@@ -196,7 +201,8 @@ class Plan:
             for mechanism, rate in filter(None, self._conditions):
                 splits.check_injection(mechanism, rate)
             for mechanism, rate in self._outages:
-                splits.check_injection("u-mcar" if mechanism == "columns" else mechanism, rate)
+                if mechanism not in ("keys", *OF_ROWS):
+                    splits.check_injection(mechanism if mechanism in MECHANISMS else "u-mcar", rate)
             for entry in self._entries.values():
                 splits.schema(entry.settings, task.val_time)
         self._access = task.access
@@ -229,6 +235,9 @@ class Plan:
         records = list(map(_as_asked, runs, asked))
         for place in range(len(self._outages)):
             records += map(_as_asked, (run["outages"][place] for run in runs), asked)
+        for run, plan in zip(runs, asked, strict=True):
+            rival = replace(plan, label=f"{plan.label} refit")
+            records += (_as_asked(record, rival) for record in run.get("refits", ()))
         protocols = {entry.settings.protocol for entry in self._entries.values()}
         score = f"test_{grid.score or max(protocols)}"  # rolling, if any was trained for that
         return {
@@ -244,7 +253,8 @@ class Plan:
     def _run(self, label: str, condition: Injection, goal: Goal) -> Run:
         method, settings, _ = self._entries[label]
         shared = self.problem, method, self._grid.preset, settings, 0, condition, goal
-        return Run(*shared, self.devices[label], label, self._outages)
+        refits = bool(self._outages) and label == self._baseline
+        return Run(*shared, self.devices[label], label, self._outages, refits)
 
 
 def _as_asked(record: dict[str, Any], run: Run) -> dict[str, Any]:
@@ -252,5 +262,5 @@ def _as_asked(record: dict[str, Any], run: Run) -> dict[str, Any]:
     settings = (
         changed_settings(run.settings, run.preset, run.method.defaults) | run.method.plain_options
     )
-    own = {name: value for name, value in record.items() if name != "outages"}
+    own = {name: value for name, value in record.items() if name not in ("outages", "refits")}
     return own | {"method": run.label, "settings": settings}

@@ -10,7 +10,7 @@ from rdl_pemix.data.dataset import Dataset, Task
 from rdl_pemix.data.files import fingerprint
 from rdl_pemix.data.manifests import MANIFEST
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
-from rdl_pemix.errors import InputError
+from rdl_pemix.errors import InputError, gathered_warnings
 from rdl_pemix.models.estimators.protocol import Estimator, Resources
 from rdl_pemix.models.preprocessor import FEATURES_REVISION
 from rdl_pemix.models.splits import Splits
@@ -81,6 +81,7 @@ class Run:
     device: str = "cpu"
     label: str = ""  # the method's name in reports, if not its own
     outages: tuple[tuple[str, float], ...] = ()  # to score the fitted method under, as well
+    refits: bool = False  # whether it is also fitted again, without the columns that each one hits
 
     def job(self) -> Job:
         problem = self.problem
@@ -96,6 +97,7 @@ class Run:
             **{n: getattr(self, n) for n in ("device", "preset", "seed", "condition", "goal")},
             **self.method.identity(),
             **({"outages": self.outages} if self.outages else {}),
+            **({"refits": True} if self.refits else {}),
         }
         words = [problem.name, condition_name(self.condition) if self.condition else ""]
         words += [self.label or self.method.name, f"seed {self.seed}"]
@@ -126,6 +128,13 @@ def _compute(run: Run) -> dict[str, Any]:
         broken = splits.after_outage(*outage, run.seed)
         later = replace(trained, val=score_on_validation(broken, trained))
         record.setdefault("outages", []).append(_record(run, broken, later))
+        if run.refits and broken.lost_columns:
+            rest = broken.without_lost_columns()
+            with gathered_warnings():  # of the columns that it lacks
+                refitted = fit_method(
+                    rest, run.method, run.settings, run.seed, Resources(run.device)
+                )
+            record.setdefault("refits", []).append(_record(run, rest, refitted))
     return record
 
 

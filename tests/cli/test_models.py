@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import socket
 import statistics
 import subprocess
@@ -56,12 +57,12 @@ def test_compare_summarises_the_runs_that_train_would_give(cli, shop_folder, tmp
     assert json.loads((tmp_path / "study" / "comparison.json").read_text()) == found
 
 
-def test_the_demo_is_labelled_synthetic_and_shows_every_method(cli, tmp_path, monkeypatch):
+def test_the_demo_is_labelled_synthetic_and_mends_each_break(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    result = cli("demo", "--seeds=1", "--epochs=1")
-    assert "synthetic-shop" in result.stdout
-    assert "Synthetic" in result.stderr
-    assert all(f"{name} " in result.stdout for name in ("rdl-carry", "context-pemix", "won back"))
+    result = cli("demo", "--epochs=1")
+    assert "Synthetic" in result.stderr and "orders.amount is 100 times" in result.stdout
+    rises = re.findall(r"([+-]\d+)% +\w+ +[+-]\d+% +([+-]\d+)%", result.stdout)
+    assert len(rises) == 4 and all(int(mended) < int(none) for none, mended in rises)
     assert (tmp_path / "rdl-pemix-demo.png").read_bytes().startswith(b"\x89PNG")
 
 
