@@ -23,6 +23,7 @@ DATE_PARTS = (*CALENDAR_FIELDS, "days until then")  # the last only of dates kno
 USUAL_ROWS = 300  # the last before the cut, whose share of NULLs is the usual one
 FEWEST_ROWS = 20  # from which a change can be told
 _KNOTS = 32
+_PERIOD_ROWS = 60
 _SUMMARY_ROWS = 3000
 _MOST_DECIMALS = 8
 _SLACK = 1e-6  # of the last decimal, for errors of floating point
@@ -346,7 +347,7 @@ def decimals_of(numbers: np.ndarray) -> int | None:
 
 def period_knots(times: np.ndarray, cut: int) -> np.ndarray:
     """The ends of some periods with about equal shares of the sorted `times` before a `cut`."""
-    return np.append(np.unique(times[:: len(times) // _KNOTS + 1]) + 1, cut)
+    return np.append(np.unique(times[:: max(len(times) // _KNOTS + 1, _PERIOD_ROWS)]) + 1, cut)
 
 
 def period_summaries(

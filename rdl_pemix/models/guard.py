@@ -174,11 +174,11 @@ def _relies_on(fit: Fit, examples: Examples, broken: Break) -> bool:
         (c for c in preprocessor.schema.columns[table.name] if c.name == broken.column), None
     )
     if column is None:  # rows or a key
+        horizon = int(examples.queries.horizons.max())
+        lasted = (min(broken.until, horizon) - broken.since) / (horizon - broken.since)
         features = (f for f in preprocessor.features if not isinstance(f, str))
-        return (
-            any(table.name in (f.table, f.path.start) for f in features)
-            or not preprocessor.aggregates
-        )
+        is_read = any(table.name in (f.table, f.path.start) for f in features)
+        return broken.share * lasted > _RELIED_ON and (is_read or not preprocessor.aggregates)
     if column.kind == "numerical":
         values = pa.array(column.numbers_of(np.array([-1, 1])))
     elif column.kind == "categorical":

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,8 +121,11 @@ def rehearse(
     `fit` is the one that has learnt the fewest labels. None if too few precede the breaks.
     """
     spec = fit.spec
-    replays = list(_replays(fit, data, min(each.since for each in breaks), horizon))
-    if sum(len(replay.labels) for replay in replays) < _FEWEST_LABELS:
+    since = min(each.since for each in breaks)
+    delay = data.task.window if data.task.manifest.timedelta else 1
+    unlearnt = (spec.last_label or data.task.val_time) + delay
+    replays = _replays(data, unlearnt, since, horizon) or _replays(data, ALWAYS, since, horizon)
+    if not replays:
         return None
     labels = reduce(Labels.followed_by, (replay.labels for replay in replays))
     examples = replace(data.examples(labels.rows, labels.times, "rolling"), preprocessor=fit.plain)
@@ -158,36 +162,34 @@ def rehearse(
     return Rehearsal(fit, breaks, labels, whole, answers, refit)
 
 
-def _replays(fit: Fit, data: ModelInput, since: int, horizon: int) -> Iterator[_Replay]:
-    """The latest whose labels were known by `since`, from the newest back."""
-    task = data.task
-    search = _at_any_times if task.has_query else _among_stored
+def _replays(data: ModelInput, earliest: int, since: int, horizon: int) -> list[_Replay]:
+    """The latest from `earliest` on whose labels were known by `since`. Empty if those are few."""
+    search = _at_any_times if data.task.has_query else _among_stored
     rng = np.random.default_rng(0)
+    replays = []
     total = 0
-    for count, (then, labels) in enumerate(search(fit, data, since, horizon), 1):
-        labels = labels.select(np.sort(rng.permutation(len(labels))[:_MOST_LABELS]))
-        yield _Replay(then, labels)
-        total += len(labels)
-        if count == _REPLAYS[1] or (count >= _REPLAYS[0] and total >= _WANTED_LABELS):
-            return
+    for then, labels in islice(search(data, earliest, since, horizon), _REPLAYS[1]):
+        some = np.sort(rng.permutation(len(labels))[:_MOST_LABELS])
+        replays.append(_Replay(then, labels.select(some)))
+        total += len(some)
+        if len(replays) >= _REPLAYS[0] and total >= _WANTED_LABELS:
+            break
+    return replays if total >= _FEWEST_LABELS else []
 
 
-def _at_any_times(fit: Fit, data: ModelInput, since: int, horizon: int) -> Iterator[_Replay]:
-    """In today's season or on its weekday, if the `fit` has left enough of those unlearnt. Else a
-    window apart, or closer if that keeps them clear of the labels that it has learnt."""
+def _at_any_times(data: ModelInput, earliest: int, since: int, horizon: int) -> Iterator[_Replay]:
+    """In today's season or on its weekday, if there is room for enough of those. Else a window
+    apart, or closer."""
     task = data.task
     window = task.window
-    unit = int(np.gcd(window, DAY))
-    unlearnt = (fit.spec.last_label or since) + window
-    cycles = [cycle for cycle in (_YEAR, _WEEK) if window < cycle]
-    grid = next((c for c in cycles if since - window - unlearnt > _REPLAYS[0] * c), unit)
-    latest = horizon + (since - window - 1 - horizon) // grid * grid
-    room = latest - unlearnt
-    is_roomy = room >= (_REPLAYS[0] - 1) * unit
-    step = min(window, room // (_REPLAYS[0] - 1)) if is_roomy else window // 3
-    step = max(step // grid, 1) * grid
     start = min(int(table.known_from.min()) for table in task.event_tables)
-    times = np.arange(latest, unlearnt - 1 if is_roomy else start + window, -step)
+    earliest = max(earliest, start + window)
+    cycles = [cycle for cycle in (_YEAR, _WEEK) if window < cycle]
+    roomy = (cycle for cycle in cycles if since - window - earliest > _REPLAYS[0] * cycle)
+    grid = next(roomy, int(np.gcd(window, DAY)))
+    latest = horizon + (since - window - 1 - horizon) // grid * grid
+    step = min(window, (latest - earliest) // (_REPLAYS[0] - 1))
+    times = np.arange(latest, earliest - 1, -max(step // grid, 1) * grid)
     # The damage should have whole rows before it, as today's has.
     times = times[: max((times - start > horizon - since).sum(), 2)]
     for some in np.split(times, np.arange(1, _SEARCHES + 1) * _REPLAYS[1] // 2)[:-1]:
@@ -201,17 +203,15 @@ def _at_any_times(fit: Fit, data: ModelInput, since: int, horizon: int) -> Itera
             )
 
 
-def _among_stored(fit: Fit, data: ModelInput, since: int, horizon: int) -> Iterator[_Replay]:
+def _among_stored(data: ModelInput, earliest: int, since: int, horizon: int) -> Iterator[_Replay]:
     """Each holds the labels of a stretch: as long as the breaks, if rows are asked about as they
     come."""
     task = data.task
     labels = reduce(Labels.followed_by, map(task.read, ("train", "val", "test")))
     delay = task.window if task.manifest.timedelta else 0
     labels = labels.select(task.trainable(labels) & (labels.times < since - delay))
-    unlearnt = labels.times > (fit.spec.last_label or ALWAYS)
-    if unlearnt.sum() >= _FEWEST_LABELS:
-        labels = labels.select(unlearnt)
-    as_they_come = fit.spec.own_time or task.target.autocomplete
+    labels = labels.select(labels.times >= earliest)
+    as_they_come = data.spec.own_time or task.target.autocomplete
     length = horizon - since if as_they_come else task.window // 4 + 1
     while len(labels):
         then = int(labels.times.max()) + 1

@@ -115,9 +115,13 @@ class Patient:
             filling = self.fit.filling(self._since)
             return predict(replace(self.undone, preprocessor=filling, lost=lost))
         rows, times, _ = self._examples.queries
-        step = _WEEK if self.fit.plain.schema.window < _WEEK else DAY  # to the same weekday
-        back = step * ((self._since - times).clip(max=0) // step)
-        earlier = replace(self._before, queries=ask(rows, times + back))
+        window = self.fit.plain.schema.window
+        step = _WEEK if window < _WEEK else DAY  # to the same weekday
+        starts = np.array([each.since for each in self._breaks])
+        since = starts[starts >= starts.max() - window].min()  # older breaks are lived with
+        back = step * ((since - times).clip(max=0) // step)
+        examples = self._before if since == self._since else self.undone
+        earlier = replace(examples, queries=ask(rows, times + back))
         predictions = predict(earlier)
         if (is_new := earlier.not_yet_created).any():
             predictions[is_new] = predict(self.undone)[is_new]

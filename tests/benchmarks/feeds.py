@@ -106,7 +106,9 @@ class Database:
         hidden = [c for t, c in self.question.get("remove_columns", []) if t == self.table]
         cells = rows.drop(columns=[spec.get("pkey"), *spec["fkeys"], *hidden], errors="ignore")
         numbers = [c for c in cells.select_dtypes("number") if not c.endswith("Id")]
-        number = self.number or numbers[0]
+        number = self.number or next(iter(numbers), None)
+        if kind in ("null", "zeros", "sentinel", "unit") and not number:
+            return None
         codes = [self.code] if self.code else [c for c in cells if 1 < cells[c].nunique() < 9]
         codes = [c for c in codes if c not in numbers]
         late = rows[spec["time_col"]] >= self.day - length * self.unit

@@ -153,7 +153,10 @@ def _row_breaks(
         signs = repeats(database, table, columns, latest.places)
         for each in of_cells:  # which make different rows look alike
             signs &= ~each.covers(table)[latest.places] | each.is_exact
-        if spell := find_spell(signs, latest, _LEAST_REPEATED, float(np.median([*kept, 1]) < 1.2)):
+        # If no old row can be trusted, only a table that has swollen can hold copies.
+        has_swollen = np.median([*kept, 1]) > 1 + _ROW_SLACK
+        spell = find_spell(signs, latest, _LEAST_REPEATED, 0.0 if has_swollen else 1.0)
+        if spell and spell.share > spell.usual / 2:
             trace = Trace.of("share of repeated rows", latest.times, signs, spell.since)
             found = break_of(table, None, "duplicates", spell, trace)
             yield replace(found, share=spell.share / (1 - spell.share))

@@ -9,6 +9,9 @@ from rdl_pemix.data.times import ALWAYS, DAY, NEVER
 from rdl_pemix.missingness.drift import excess_share
 
 _REMEMBERED = 400 * DAY  # so that last year's season counts as usual
+MATERIAL = 0.05  # of all that came since, which a break that is over must have spoilt
+_EDGE_ROWS = 500
+_MOST_SPELLS = 4
 _STILL_ON = 0.05  # of a spell's rows may follow it by chance
 
 
@@ -42,26 +45,57 @@ class Spell(NamedTuple):
 def find_spell(signs: np.ndarray, rows: Rows, least: float, otherwise: float) -> Spell | None:
     """Where the `signs` take at `least` that share of the rows, beyond any earlier stretch.
 
-    `otherwise` is their usual share, if no row can be trusted to show it.
+    Of several it is the latest. `otherwise` is their usual share, if no row can show it.
     """
-    if not signs[rows.suspect].any():
-        return None
     trusted = rows.trusted()
     usual = float(signs[trusted].mean()) if len(trusted) else otherwise
+    searched = rows.suspect.copy()
+    spell = None
+    for _ in range(_MOST_SPELLS):
+        if not signs[searched].any():
+            break
+        first, end = _densest(signs, rows._replace(suspect=searched), usual, least)
+        if end - first < FEWEST_ROWS:
+            break
+        spell = _tested(signs, rows, slice(first, end), usual, least) or spell
+        searched[:end] = False
+    return spell
+
+
+def _densest(signs: np.ndarray, rows: Rows, usual: float, least: float) -> tuple[int, int]:
     moments = np.flatnonzero(np.diff(rows.times, prepend=ALWAYS - 1))  # their order means nothing
     bounds = np.append(moments, len(signs))
     bar = usual + least * (1 - usual)
     for _ in range(2):  # the ends are sharpest halfway between the two shares
         gains = np.add.reduceat(np.where(rows.suspect, signs - bar, -1), moments)
         first, end = bounds[list(best_stretch(gains))]
-        size = end - first
-        if size < FEWEST_ROWS:
-            return None
-        now = float(signs[first:end].mean())
-        bar = max((usual + now) / 2, bar)
-    highest = max(usual, _highest_share(signs[rows.trusted(3 * size)], size))
+        if end - first < FEWEST_ROWS:
+            break
+        bar = max((usual + signs[first:end].mean()) / 2, bar)
+    return int(first), int(end)
+
+
+def _tested(
+    signs: np.ndarray, rows: Rows, stretch: slice, usual: float, least: float
+) -> Spell | None:
+    """The `stretch` as a spell, unless it is chance, slow drift, or small and long over."""
+    first, end = stretch.start, stretch.stop
+    size = end - first
+    now = float(signs[stretch].mean())
+    trusted = rows.trusted(3 * size)
+    highest = max(usual, _highest_share(signs[trusted], size))
     # Half of the rows, since the best of many stretches was taken.
-    if excess_share(now, highest, size / 2) <= least:
+    independent = size / 2 / _clustering(signs[trusted], rows.times[trusted])
+    if excess_share(now, highest, independent) <= least:
+        return None
+    edge = min(size, _EDGE_ROWS)
+    before = signs[max(first - edge, 0) : first]
+    if (
+        len(before) == edge
+        and signs[first : first + edge].mean() - before.mean() < (now - usual) / 2
+    ):
+        return None
+    if (now - usual) * size < MATERIAL * (len(signs) - first):
         return None
     if len(signs) - end <= _STILL_ON * size:
         end = len(signs)
@@ -93,6 +127,15 @@ def changed_periods(times: np.ndarray, knots: np.ndarray, differs: np.ndarray) -
     padded = np.pad(differs, 1)
     near = padded[:-2] | differs | padded[2:]
     return np.append(near, True)[np.searchsorted(knots, times, side="right")]
+
+
+def _clustering(signs: np.ndarray, times: np.ndarray) -> float:
+    """How many rows tell as much as one would, since those of a day are alike."""
+    if not len(signs) or not signs.var():
+        return 1.0
+    days = np.unique(times // DAY, return_inverse=True)[1]
+    totals = np.bincount(days, signs - signs.mean())
+    return max(float(totals @ totals / (len(signs) * signs.var())), 1.0)
 
 
 def _highest_share(signs: np.ndarray, size: int) -> float:

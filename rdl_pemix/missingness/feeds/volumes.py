@@ -8,7 +8,7 @@ import numpy as np
 from rdl_pemix.data.tables import Database, Link, Table
 from rdl_pemix.data.times import DAY, NEVER
 from rdl_pemix.missingness.feeds.breaks import Break, Trace
-from rdl_pemix.missingness.feeds.spells import best_stretch
+from rdl_pemix.missingness.feeds.spells import MATERIAL, best_stretch
 
 _YEAR = 364  # days, in whole weeks
 _MOST_DAYS = 12 * _YEAR
@@ -23,6 +23,7 @@ _FEWEST_EXPECTED = 20
 _SEASON_SLACK = 10  # days by which a season may move
 _EARLIER_STRETCHES = 8
 _LEAST_SILENT = 0.15
+_SILENCE_SLACK = 0.08
 
 
 class Volume:
@@ -49,11 +50,14 @@ class Volume:
         stretches = [stretch for length in _LENGTHS for stretch in self._thin_stretches(length)]
         if not stretches:
             return self._silent_parents()
-        _, start, length, expected = max(stretches)
+        # An older break must not hide one that goes on.
+        _, start, length, expected = max(
+            stretches, key=lambda each: (each[1] + each[2] >= self._days - 7, each[0])
+        )
         rate = expected / length
         seen = (self._totals[start + length] - self._totals[start]) / length
         low = max(start - length, self._first)
-        gains = (rate + seen) / 2 - self._counts[low : start + 3 * length]
+        gains = (rate + seen) / 2 - self._counts[low:]
         start, end = (low + place for place in best_stretch(gains))
         if self._days - end <= 2:
             end = self._days
@@ -79,15 +83,16 @@ class Volume:
             return
         seen = totals[starts + length] - totals[starts]
 
-        def rate(days: int, back: int = 0) -> np.ndarray:
+        def rate(days: int | np.ndarray, back: int = 0) -> np.ndarray:
             ends = (starts - back).clip(1)
             return (totals[ends] - totals[(ends - days).clip(0)]) / np.minimum(ends, days)
 
         # The end of a peak is no loss of rows.
         recent = length * np.minimum(rate(base), 1.25 * rate(_YEAR))
-        growth = rate(_YEAR) / rate(_YEAR, _YEAR).clip(1e-9)
+        shared = (starts - _YEAR).clip(1, _YEAR)
+        growth = rate(shared) / rate(shared, _YEAR).clip(1e-9)
         seasonal = length * rate(length, _YEAR - length) * growth.clip(max=1)
-        for expected in recent, np.where(starts > 2 * _YEAR, seasonal, 0):
+        for expected in recent, np.where(starts > _YEAR + _BASE_DAYS[1], seasonal, 0):
             ratios = (seen + 1) / (expected + 1)
             is_telling = expected >= _FEWEST_EXPECTED
             earlier = ratios[is_telling & (starts + length <= self._first)][-3 * _YEAR :]
@@ -95,6 +100,7 @@ class Volume:
             evidence = expected - seen + seen * np.log(ratios)
             is_thin = is_telling & (starts >= self._first) & (evidence > self._least_evidence)
             is_thin &= ratios < _HIGHEST_RATIO * min(worst, 1)
+            is_thin &= (1 - ratios) * length > MATERIAL * (self._days - starts)
             for place in np.flatnonzero(is_thin)[np.argsort(-evidence[is_thin])][:1]:
                 last_year = ratios[max(place - _YEAR - _SEASON_SLACK, 0) :][: 2 * _SEASON_SLACK]
                 is_season = place > _YEAR - _SEASON_SLACK and (
@@ -140,7 +146,7 @@ class Volume:
         ]
         now = self._silent_share(link, start, end, 0)
         usual = np.nanmax([*shares, 0]) if len(shares) > 1 else 1
-        return 0.0 if np.isnan(now) or usual > 0.9 else float((now - usual) / (1 - usual))
+        return float((now - usual) / (1 - usual)) if now > usual + _SILENCE_SLACK else 0.0
 
     def _silent_share(self, link: Link, start: int, end: int, thinning: float) -> float:
         first, middle, last = self._totals[[max(start - _BASE_DAYS[0], 0), start, end]]
