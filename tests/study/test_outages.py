@@ -24,7 +24,7 @@ def test_each_score_is_that_of_predict_on_the_broken_database(
     words += [f"--set={name}={value}" for name, value in TINY.items()]
     found = json.loads(cli("compare", shop_folder, "buys", *words).stdout)
     scores = {(run["injection"], run["method"]): run["test_rolling"] for run in found["runs"]}
-    assert (len(fits), len(scores), len(found["recoveries"])) == (4, 12, 6)
+    assert (len(fits), len(scores), len(found["recoveries"])) == (6, 14, 8)
     assert (tmp_path / "out/outages-buys.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "out/outages-buys.pdf").read_bytes().startswith(b"%PDF")
 
@@ -40,11 +40,27 @@ def test_each_score_is_that_of_predict_on_the_broken_database(
         assert expected != scores[None, method]
 
 
+@pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
+def test_every_kind_of_break_moves_the_score_and_the_refit_reads_no_lost_column(shop_folder):
+    of_cells = ["zeros:0.9", "sentinel:0.9", "unit:1", "codes:0.9"]
+    outages = [*of_cells, "keys:0.5", "rows:0.5", "parents:0.5", "duplicates:0.5", "stopped:1"]
+    options = {"methods": ["rdl"], "seeds": 1, "jobs": 1, "settings": TINY}
+    runs = rdl_pemix.compare(shop_folder, "buys", outage=outages, **options).runs
+    by_outage = {(run.injection, run.method): run for run in runs}
+    whole = by_outage[None, "rdl"]
+    for outage in outages:
+        broken = by_outage[f"outage {outage}", "rdl"]
+        assert (broken.val, broken.test_rolling) != (whole.val, whole.test_rolling), outage
+    refits = [run for run in runs if run.method == "rdl refit"]
+    assert [run.injection.removeprefix("outage ") for run in refits] == of_cells
+    assert [run.column_types["orders"]["amount"] for run in refits] == [*["ignore"] * 3, "numerical"]
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"outage": ["columns:2"]}, "between 0 and 1"),
-        ({"outage": ["rows:0.5"]}, "not columns:SHARE"),
+        ({"outage": ["cells:0.5"]}, "no share of columns, keys"),
         ({"outage": ["rt:0.5"], "inject": ["rt:0.5"]}, "not both"),
         ({"outage": ["rt:0.5"], "settings": {"refit": True}}, "cannot go with --refit"),
     ],
