@@ -16,7 +16,8 @@ docstrings."""
 # A name is followed by the members that are shown. One that is not exported has its module.
 GROUPS = {
     "Bring in data": "import_database define_task write_demo",
-    "Train and predict": "train Model/result,save,predict,check,evaluate,explain load features",
+    "Train and predict": """train Model/result,name,save,predict,check,evaluate,explain load
+        refresh features""",
     "Find, fill and inject NULLs": """audit impute
         Imputer/fit,fit_transform,transform,draw,uncertainty,report_,save,load inject""",
     "Compare methods": "compare run_study",
@@ -30,7 +31,7 @@ GROUPS = {
         report.report.Report/to_dict,save_html missingness.audit.AuditReport/findings,columns
         study.comparison.Comparison/summary,differences,recoveries,runs,failures
         report.models.Evaluation/score,groups report.models.Explanation/columns,tables,reasons
-        report.feeds.FeedCheck/findings,refusal
+        report.feeds.FeedCheck/findings,refusal report.history.History/runs
         report.filling.ImputationReport missingness.masked_dataset.MaskedDataset/get_db,save""",
 }
 BUILT_BY_USERS = ("Imputer", "RDL", "InjectMissing", "PEMixConv")

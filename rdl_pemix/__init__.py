@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from rdl_pemix.models.network.dropin import attach
     from rdl_pemix.nn.mixture_conv import PEMixConv
     from rdl_pemix.study.comparison import compare
+    from rdl_pemix.study.refreshing import refresh
     from rdl_pemix.study.study_file import run_graph, run_study
     from rdl_pemix.study.train import train
 
@@ -53,6 +54,7 @@ __all__ = [
     "laplacian_positions",
     "load",
     "missing_mask",
+    "refresh",
     "run_graph",
     "run_study",
     "train",
@@ -76,6 +78,7 @@ _MODULES = {
     "inject": "missingness.masked_dataset",
     "features": "models.feature_table",
     "load": "models.model",
+    "refresh": "study.refreshing",
     "train": "study.train",
     "write_demo": "datasets.demo",
     "InjectMissing": "homogeneous.transforms",

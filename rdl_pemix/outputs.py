@@ -109,6 +109,22 @@ def staged(
 
 
 @contextmanager
+def sole_writer(target: Path) -> Iterator[None]:
+    """Refuse to start while another process is in such a block for the same `target`."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        lock = target.with_name(f".{target.name}.lock").open("a")
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror or error}.") from error
+    with lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"Another run is writing {target}. Try again when it ends.") from None
+        yield
+
+
+@contextmanager
 def scratch_folder() -> Iterator[Path]:
     """Yield an empty temporary folder. If this process is killed, the next call removes it."""
     parent = Path(tempfile.gettempdir())

@@ -98,10 +98,13 @@ def task(
     events: Annotated[str | None, typer.Option(help="The dated table to look ahead in.")] = None,
     days: Annotated[int | None, typer.Option(min=1, help="How far to look ahead.")] = None,
     predict: Annotated[
-        str, typer.Option(help="any, none (churn), count, sum, mean, min, max or items.")
+        str,
+        typer.Option(
+            help="any, none (churn), count, distinct, sum, mean, min, max, days-until or items."
+        ),
     ] = "any",
     column: Annotated[
-        str | None, typer.Option(help="The events' column, for sum, mean, min and max.")
+        str | None, typer.Option(help="The events' column, for distinct, sum, mean, min and max.")
     ] = None,
     threshold: Annotated[
         str | None, typer.Option(help="Makes a number yes or no: 3 for at least 3, or '<0.5'.")
@@ -118,7 +121,10 @@ def task(
         list[str] | None, typer.Option(help="Ask only about entities that meet it. Repeatable.")
     ] = None,
     label: Annotated[str | None, typer.Option(help="The name of the labels' column.")] = None,
-    via: Annotated[str | None, typer.Option(help="The foreign key, if there are several.")] = None,
+    via: Annotated[
+        str | None,
+        typer.Option(help="The foreign key, if there are several; or KEY,KEY for either."),
+    ] = None,
     active_days: Annotated[
         int | None,
         typer.Option(
@@ -136,6 +142,9 @@ def task(
     date_order: _DateOrder = None,
     include: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="For --labels, as for `import`.")
+    ] = None,
+    outcome: Annotated[
+        str | None, typer.Option(help="Instead: SQL on each row, as it stands --days later.")
     ] = None,
     autocomplete: Annotated[
         str | None, typer.Option(metavar="TABLE.COLUMN", help="Instead: a column to fill in.")
@@ -179,6 +188,7 @@ def task(
         decimal=decimal,
         date_order=date_order,
         include=include or (),
+        outcome=outcome,
         autocomplete=autocomplete,
         manifest=manifest,
         hide=hide or (),

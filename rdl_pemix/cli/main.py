@@ -40,6 +40,7 @@ for command in (
     models.compare,
     models.predict,
     models.check,
+    models.refresh,
     models.evaluate,
     models.explain,
     models.features,

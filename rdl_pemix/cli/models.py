@@ -1,14 +1,14 @@
 """The commands that train models, use them and look into them."""
 
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import rdl_pemix
-from rdl_pemix.access import Access
 from rdl_pemix.cli import options
 from rdl_pemix.errors import InputError, listed
 from rdl_pemix.outputs import MODEL_MARKER, check_output, check_page
@@ -42,6 +42,13 @@ _Remedy = Annotated[str, typer.Option(help="auto mends broken feeds, and none do
 _MaxAge = Annotated[
     float | None, typer.Option(metavar="DAYS", help="Refuse if the last event is older.")
 ]
+_Out = Annotated[
+    str, typer.Option(help="A .csv or .parquet file; a SQLite or DuckDB file, or a Postgres URL.")
+]
+_Table = Annotated[str | None, typer.Option(help="In a database. Default: predictions.")]
+_Reasons = Annotated[int, typer.Option(min=0, help="Add so many reasons for each row, in words.")]
+_Accept = Annotated[bool, typer.Option("--accept", help="Answer however much a broken feed costs.")]
+_Strict = Annotated[bool, typer.Option("--strict", help="Refuse any finding, even a mended one.")]
 _At = Annotated[str | None, typer.Option(help="An ISO 8601 time.")]
 
 
@@ -183,7 +190,12 @@ def compare(
 def predict(
     model: _SavedModel,
     dataset: options.DatasetArgument,
-    out: Annotated[Path, typer.Option(help="A .csv or .parquet file.")],
+    out: _Out,
+    table: _Table = None,
+    ids: Annotated[
+        str | None, typer.Option(metavar="A,B|FILE", help="Answer only for these ids.")
+    ] = None,
+    reasons: _Reasons = 0,
     at: Annotated[
         str | None,
         typer.Option(help="An ISO 8601 time. Default: the first one after the latest event."),
@@ -196,9 +208,7 @@ def predict(
     probabilities: Annotated[
         bool, typer.Option("--probabilities", help="Add a column for each class.")
     ] = False,
-    strict: Annotated[
-        bool, typer.Option("--strict", help="Refuse any broken feed, even a mended one.")
-    ] = False,
+    strict: _Strict = False,
     label: Annotated[bool, typer.Option("--label", help="With --split, add the label.")] = False,
     interval: Annotated[
         float | None, typer.Option(help="Add a regression's interval of this level, such as 0.9.")
@@ -208,9 +218,7 @@ def predict(
         typer.Option(help="only the entities that the task is about (default); all; or flag them."),
     ] = None,
     remedy: _Remedy = "auto",
-    accept: Annotated[
-        bool, typer.Option("--accept", help="Answer however much a broken feed costs.")
-    ] = False,
+    accept: _Accept = False,
     max_age: _MaxAge = None,
     method: _OwnMethod = None,
     settings: _OwnOptions = None,
@@ -219,23 +227,31 @@ def predict(
     as_json: options.Json = False,
 ) -> None:
     """Write a saved model's predictions: entity, time and prediction."""
-    check_table_file(out, force)
+    from rdl_pemix.models.delivery import Destination
+
+    destination = Destination(out, table, force)
+    destination.check()
     from rdl_pemix.datasets.opening import open_dataset
     from rdl_pemix.models.guard import Policy
     from rdl_pemix.models.prediction_table import Extras
 
     loaded = _open_model(model, method, settings, device)
-    extras = Extras(probabilities, label, interval, population)
+    chosen: Path | list[str] | None = None
+    if ids is not None:
+        chosen = Path(ids) if Path(ids).suffix.lower() in (".csv", ".parquet") else _names([ids])
+    extras = Extras(probabilities, label, interval, population, chosen, reasons)
     opened = open_dataset(dataset)
     policy = Policy(strict, remedy, accept, max_age)
     verdict, chunks = loaded._predict_in_chunks(opened, split, at, protocol, task, policy, extras)
-    _write_rows(chunks, out, force, as_json, loaded._access | opened.access, verdict.as_json())
+    write = partial(loaded._deliver, destination=destination, extras=extras, access=opened.access)
+    _write_rows(chunks, write, str(destination), as_json, verdict.as_json())
 
 
 def check(
     model: _SavedModel,
     dataset: options.DatasetArgument,
     at: _At = None,
+    strict: _Strict = False,
     remedy: _Remedy = "auto",
     max_age: _MaxAge = None,
     html: _Html = None,
@@ -250,10 +266,51 @@ def check(
     if html:
         check_page(html, force)
     loaded = _open_model(model, method, settings, device)
-    report = loaded.check(dataset, at=at, task=task, remedy=remedy, max_age=max_age)
+    report = loaded.check(dataset, at=at, task=task, strict=strict, remedy=remedy, max_age=max_age)
     _show(report, html, force, as_json)
     if report.refusal:
         raise InputError(report.refusal)
+
+
+def refresh(
+    dataset: Annotated[Path, typer.Argument(help="A folder that import wrote.")],
+    task: options.TaskArgument,
+    source: Annotated[str, typer.Option(help="Today's tables, as for import.")],
+    model: Annotated[Path, typer.Option(help="The model's folder. The first run makes it.")],
+    out: _Out,
+    table: _Table = None,
+    html: _Html = None,
+    method: Annotated[
+        str | None, typer.Option(help="Default: that of the present model, or blend.")
+    ] = None,
+    settings: options.SettingsOption = None,
+    keep: _Keep = None,
+    reasons: _Reasons = 0,
+    accept: _Accept = False,
+    max_age: _MaxAge = None,
+    device: options.Device = "auto",
+    as_json: options.Json = False,
+) -> None:
+    """For a scheduler: import, score what was delivered, check the feeds, train, and predict."""
+    given = options.parse_settings(settings, None, None, False)
+    report = rdl_pemix.refresh(
+        dataset,
+        task,
+        source=source,
+        model=model,
+        out=out,
+        table=table,
+        html=html,
+        method=options.with_options(method, given) if method else None,
+        settings=given,
+        keep=_names(keep),
+        reasons=reasons,
+        accept=accept,
+        max_age=max_age,
+        device=device,
+        progress=True,
+    )
+    _show(report, None, False, as_json)
 
 
 def evaluate(
@@ -267,6 +324,14 @@ def evaluate(
         ),
     ] = None,
     protocol: Annotated[str, typer.Option(help="rolling or frozen.")] = "rolling",
+    by: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Break it down by a column of the entity.")
+    ] = None,
+    versus: Annotated[
+        str | None, typer.Option(metavar="COLUMN|FILE", help="Your own score, to set beside it.")
+    ] = None,
+    top: Annotated[int | None, typer.Option(min=1, help="What the top so many catch.")] = None,
+    threshold: Annotated[float | None, typer.Option(help="What those from it up catch.")] = None,
     html: _Html = None,
     task: _MovedTask = None,
     method: _OwnMethod = None,
@@ -279,7 +344,16 @@ def evaluate(
     if html:
         check_page(html, force)
     loaded = _open_model(model, method, settings, device)
-    evaluation = loaded.evaluate(dataset, split=split, protocol=protocol, task=task)
+    evaluation = loaded.evaluate(
+        dataset,
+        split=split,
+        protocol=protocol,
+        task=task,
+        by=by,
+        versus=versus,
+        top=top,
+        threshold=threshold,
+    )
     _show(evaluation, html, force, as_json)
 
 
@@ -327,7 +401,10 @@ def features(
     kinds = options.parse_pairs(column_types, "--column-type")
     opened, asked = open_together(dataset, task)
     chunks = feature_tables(opened, asked, split, at, given, kinds, _names(keep))
-    _write_rows(chunks, out, force, as_json, opened.access | asked.access)
+    write = partial(
+        write_table_file, path=out, overwrite=force, access=opened.access | asked.access
+    )
+    _write_rows(chunks, write, str(out), as_json)
 
 
 def _names(given: list[str] | None) -> list[str]:
@@ -347,10 +424,9 @@ def _open_model(
 
 def _write_rows(
     chunks: Iterable["pd.DataFrame"],
-    out: Path,
-    force: bool,
+    write: Callable[[Iterable["pd.DataFrame"]], None],
+    out: str,
     as_json: bool,
-    access: Access,
     details: dict[str, Any] | None = None,
 ) -> None:
     """Write tables whose last column of dates is the time, and say what was written.
@@ -368,10 +444,10 @@ def _write_rows(
                 moments.update(map(str, times.agg(["min", "max"])))
             yield chunk
 
-    write_table_file(counted(), out, force, access)
+    write(counted())
     first = min(moments, default=None)
     last = max(moments, default=None)
-    written = {"rows": sum(sizes), "first": first, "last": last, "out": str(out)} | (details or {})
+    written = {"rows": sum(sizes), "first": first, "last": last, "out": out} | (details or {})
     when = f" for {' to '.join(dict.fromkeys((first, last)))}" if first and last else ""
     options.show(written, as_json, lambda _: say(f"Wrote {sum(sizes):,} rows{when} to {out}"))
 

@@ -24,7 +24,7 @@ _DATE_SLACK = 0.02  # of the data's span: a last login is close to the last orde
 _KNOWN_FROM = ""  # in place of a column's name
 
 
-class _RawCells(CellReader):
+class RawCells(CellReader):
     """Numbers as they are, and dates in seconds."""
 
     standardised = False
@@ -39,7 +39,7 @@ class _RawCells(CellReader):
 def running_totals(database: Database, names: Collection[tuple[str, str]]) -> dict[str, str]:
     """Those of the (table, column) `names` that equal a count, sum, mean or latest date of children
     that came later, or follow from that date. For each, as TABLE.COLUMN, what it follows."""
-    context = Context(database, _RawCells(database), reused=True)
+    context = Context(database, RawCells(database), reused=True)
     equals: dict[str, str] = {}
     for table in database.tables.values():
         columns = [c for c in _measures(table) if (table.name, c) in names]

@@ -166,7 +166,10 @@ def check_database(database: Database, schema: Schema) -> None:
     for name, spec in schema.tables.items():
         if spec.dated != (database.tables[name].time is not None):
             had = "a" if spec.dated else "no"
-            raise InputError(f"Table {name!r} had {had} time column when the model was trained.")
+            raise InputError(
+                f"Table {name!r} had {had} time column when the model was trained. If its keys or "
+                "dates have changed, import with the earlier schema file, which then says how."
+            )
     links = {(link.child, link.column, link.parent) for link in database.links}
     for child, key, parent in schema.links:
         if (child, key, parent) not in links:

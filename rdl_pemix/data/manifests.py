@@ -40,6 +40,7 @@ class Forecast(Strict):
 
     events: str
     keys: list[str]  # the foreign keys that lead from an event to its entity
+    other_keys: list[list[str]] = []  # likewise for each further role, such as the away team's
     active_days: int | None = None
     adds_up: bool = False  # a sum or a count, whose predictions get added up and so must be means
     # Each table whose rows it dates, with its time column, and each foreign key that it follows.
@@ -69,6 +70,7 @@ class TaskManifest(Strict):
     sql: str | None = None
     entity_where: list[str] = []  # ours: the conditions on the entity that `sql` holds
     forecast: Forecast | None = None  # ours
+    outcome: str | None = None  # ours: the SQL expression that labels each row at its own time
     evaluator: str | None = None
     extra_files: list[str] = []
     metrics: Any = None  # written by older RelBench releases, and unused
@@ -81,7 +83,7 @@ class TaskManifest(Strict):
 
     @property
     def labels_follow_from_tables(self) -> bool:
-        return bool(self.sql) or self.kind == "autocomplete"
+        return bool(self.sql or self.outcome) or self.kind == "autocomplete"
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

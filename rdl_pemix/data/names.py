@@ -70,3 +70,14 @@ def stems(table: str) -> list[str]:
     name = name.replace("people", "persons").replace("children", "childs")
     singulars = [re.sub("ies$", "y", name), name.removesuffix("s"), name.removesuffix("es")]
     return [*dict.fromkeys(singular for singular in singulars if singular != name), name]
+
+
+def singular(table: str) -> str:
+    """What one row of a table is called.
+
+    >>> [singular(name) for name in ("orders", "deliveries", "addresses", "status", "Invoice")]
+    ['order', 'delivery', 'address', 'status', 'Invoice']
+    """
+    if table.endswith("ies") and not table.endswith(("movies", "series")):
+        return f"{table[:-3]}y"
+    return re.sub(r"(?<=ss|ch|sh)es$|(?<=x)es$|(?<![su])s$", "", table)

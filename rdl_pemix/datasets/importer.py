@@ -43,7 +43,7 @@ from rdl_pemix.sources.schema_file import DATING, SchemaLike, read_schema, write
 from rdl_pemix.sources.source import DANGLING, TIME, UNDATED, Source, check_distinct, unused_name
 from rdl_pemix.tasks.label_files import refresh_labels
 
-_SCHEMA_FILE = "schema.yaml"
+SCHEMA_FILE = "schema.yaml"
 _SCHEMA_PICTURE = "schema.svg"
 _FORMAT_VERSION = 1
 _MODEL_KINDS = {"category": "categorical", "text": "text"}
@@ -151,7 +151,7 @@ def _ask_for_times(source: Source, options: Sequence[str]) -> None:
 
 
 def _protect_edits(target: Path, schema: SchemaLike) -> None:
-    file = target / _SCHEMA_FILE
+    file = target / SCHEMA_FILE
     is_passed = isinstance(schema, str | Path) and Path(schema).expanduser().resolve() == file
     if is_passed or not file.is_file():
         return
@@ -224,14 +224,14 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
         name=schema.name, val_timestamp=val, test_timestamp=test, tables=manifests
     )
     write_yaml(folder / MANIFEST, manifest)
-    write_schema(folder / _SCHEMA_FILE, schema, proposed_dates)
+    write_schema(folder / SCHEMA_FILE, schema, proposed_dates)
     record = {
         "format_version": _FORMAT_VERSION,
         "name": schema.name,
         "val_timestamp": val,
         "test_timestamp": test,
         "proposed_dates": proposed_dates,
-        "schema_sha256": _digest(folder / _SCHEMA_FILE),
+        "schema_sha256": _digest(folder / SCHEMA_FILE),
         "tables": tables,
         "changes": [change._asdict() for change in source.changes],
         "skipped": [entry._asdict() for entry in source.skipped],

@@ -24,6 +24,7 @@ from rdl_pemix.tasks.bound_task import check_hidden_columns
 from rdl_pemix.tasks.forecast import ForecastSpec, forecast_manifest
 from rdl_pemix.tasks.given_labels import given_labels, keep_labels
 from rdl_pemix.tasks.label_files import write_labels
+from rdl_pemix.tasks.outcomes import outcome_manifest
 
 
 def define_task(
@@ -49,6 +50,7 @@ def define_task(
     decimal: str | None = None,
     date_order: str | None = None,
     include: Sequence[str] = (),
+    outcome: str | None = None,
     autocomplete: str | None = None,
     manifest: str | Path | None = None,
     hide: Sequence[str] = (),
@@ -57,9 +59,10 @@ def define_task(
 ) -> TaskSummary:
     """Say what to predict: add a task to a data set, or write it to `out`.
 
-    Give one of four definitions:
+    Give one of five definitions:
 
     - A forecast asks about each row of `entity` and its `events` in the next `days`.
+    - `outcome` asks about each row of `entity` at its own time.
     - `labels` is your own table of ids of `entity`, dates and labels.
     - `autocomplete` names a column to fill in.
     - `manifest` is a RelBench task manifest.
@@ -71,11 +74,12 @@ def define_task(
         events: The dated table that a forecast looks ahead in.
         days: How far a forecast looks ahead, or how long one of `labels` takes to become known.
             By default that is as long as the last label precedes the end of the data.
-        predict: "any", "none" or "count" of the events; the "sum", "mean", "min" or "max" of their
-            `column`; or "items".
-        column: The events' column, for "sum", "mean", "min" and "max".
+        predict: "any", "none" or "count" of the events; the "sum", "mean", "min", "max" or number
+            of "distinct" values of their `column`; "days-until" the next; or "items".
+        column: The events' column, for "sum", "mean", "min", "max" and "distinct".
         where: Conditions that an event must all meet to count, as "status=paid" or in SQL.
-        via: The foreign key to follow, if the events reach the entity in several ways.
+        via: The foreign key to follow, if the events reach the entity in several ways. With
+            "home,away", an event counts in either role.
         active_days: Label only the entities with an event in that many days before, or with 0
             all of them. By default all, but for "none" those within the usual time between events.
         entity_where: Conditions like those of `where`, on the entities.
@@ -90,6 +94,8 @@ def define_task(
         decimal: For `labels`, as in `import_database`.
         date_order: For `labels`, as in `import_database`.
         include: For `labels`, as in `import_database`.
+        outcome: An SQL expression on the row as it stands `days` later, such as
+            "delivered > promised". It may aggregate children, as in "count(refunds.amount) > 0".
         autocomplete: The TABLE.COLUMN to fill in.
         manifest: A RelBench task manifest, or the folder that holds it.
         hide: Each TABLE.COLUMN that models must not see. It may be a foreign key.
@@ -126,17 +132,19 @@ def define_task(
     include = as_list(include)
     asked = (events, column, via, active_days, threshold, items, top_k, *where, *entity_where)
     is_forecast = any(option is not None for option in asked)
-    chosen = [is_forecast, labels is not None, autocomplete is not None, manifest is not None]
+    chosen = [is_forecast, *(x is not None for x in (labels, outcome, autocomplete, manifest))]
     if is_forecast:
         complete = None not in (entity, events, days)
+    elif outcome is not None:
+        complete = None not in (entity, days)
     elif labels is not None:
         complete = entity is not None
     else:
         complete = (entity, days, label) == (None, None, None)
     if sum(chosen) != 1 or not complete:
         raise InputError(
-            "Give --entity, --events and --days; or --entity and --labels; or only --autocomplete; "
-            "or only --manifest."
+            "Give --entity, --events and --days; or --entity and --labels; or --entity, --outcome "
+            "and --days; or only --autocomplete; or only --manifest."
         )
     if labels is None and any((schema, encoding, decimal, date_order, include)):
         raise InputError(
@@ -167,6 +175,9 @@ def define_task(
             access |= Access.of([file.with_name(GIVEN_LABELS)])
     elif autocomplete is not None:
         task = autocomplete_manifest(name, dataset, database, autocomplete)
+    elif outcome is not None:
+        assert entity is not None and days is not None
+        task = outcome_manifest(name, dataset, database, entity, outcome, days, label or "outcome")
     elif labels is not None:
         layout = read_schema(schema, encoding=encoding, decimal=decimal, date_order=date_order)
         for table in include:

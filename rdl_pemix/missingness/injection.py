@@ -52,13 +52,12 @@ def parse_outage(text: str) -> tuple[str, float]:
     ('columns', 0.5)
     """
     name, _, rate = text.strip().lower().partition(":")
-    try:
-        if name in ("columns", *OF_CELLS, *OF_ROWS):
-            return name, parse_injection(f"u-mcar:{rate}")[1]
-        return parse_injection(text)
-    except InputError as error:
-        kinds = ", ".join(("columns", *OF_CELLS, *OF_ROWS))
-        raise InputError(f"The outage {text!r} is no share of {kinds}, and: {error}") from None
+    kinds = ("columns", *OF_CELLS, *OF_ROWS)
+    usable = [mechanism for mechanism in MECHANISMS if mechanism not in _NEED_LABELS]
+    require_known(name, [*kinds, *usable], "outage")
+    if not rate:
+        raise InputError(f"An outage is KIND:SHARE, like {name}:0.5, not {text!r}.")
+    return name, parse_injection(f"u-mcar:{rate}" if name in kinds else text)[1]
 
 
 def plan_injection(

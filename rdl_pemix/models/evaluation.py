@@ -17,6 +17,7 @@ from rdl_pemix.data.tables import Database
 from rdl_pemix.data.times import ALWAYS, format_moment, null_mask
 from rdl_pemix.errors import InputError, require_known, warn
 from rdl_pemix.models.baselines import baseline_predictions
+from rdl_pemix.models.decisions import Decision
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.model_input import ModelInput
 from rdl_pemix.models.spec import ModelSpec
@@ -63,16 +64,21 @@ def evaluate(
     examples: Examples,
     labels: Labels,
     predict: Callable[[Examples], np.ndarray],
+    decision: Decision,
 ) -> dict[str, Any]:
     """The content of an evaluation, as JSON values."""
     spec = data.spec
     task = data.task
+    decision.check(spec.task_type)
     metric = examples.preprocessor.task_type.criterion
     train = _labels_learned_from(data)
     warn_if_learned(spec, split, labels)
     query = spec.preprocessor.schema.label_query or label_query(task, train)
     predictions = predict(examples)
     rules = baseline_predictions(examples, query, train)
+    scores = {"model": predictions}
+    if (own := decision.own_scores(data.whole, task.entities, labels)) is not None:
+        rules["yours"] = scores["yours"] = own
 
     def scored(group: np.ndarray | slice) -> dict[str, Any]:
         of_group = labels.select(group)
@@ -98,7 +104,33 @@ def evaluate(
         "by_period": by(_periods(labels.times)) if spec.target.time_col else [],
         "by_nulls": by(_by_null_share(_null_shares(examples))),
         "by_novelty": by(iter([("known", known), ("new", ~known)])),
+        "by_column": by(decision.groups(data.whole, task.entities, labels)),
+        "column": decision.by,
+        "choices": decision.choices(labels, scores, spec.own_time or spec.target.autocomplete),
+        "then_and_now": _then_and_now(spec, labels, predictions) if split == "new" else None,
         **_reliability(spec, labels.values, predictions),
+    }
+
+
+def _then_and_now(
+    spec: ModelSpec, labels: Labels, predictions: np.ndarray
+) -> dict[str, Any] | None:
+    """The test score that training reported beside that on new `labels`, by the same metric."""
+    result = spec.result
+    if result is None or result.test_rolling is None:
+        return None
+    metric = spec.task_type.metric
+    now = _estimate(metric, labels, predictions)
+    then = result.test_rolling
+    verdict = "no clear difference"
+    if now["low"] is not None and now["high"] is not None and not now["low"] <= then <= now["high"]:
+        verdict = "better" if (then < now["low"]) == (metric.sign > 0) else "worse"
+    period = [format_moment(end) for end in (labels.times.min(), labels.times.max())]
+    return {
+        "metric": metric.name,
+        "then": {"score": then, "period": result.test_period},
+        "now": now | {"period": period},
+        "verdict": verdict,
     }
 
 

@@ -1,23 +1,21 @@
-"""What a model relies on: how far its predictions move when one input is made typical."""
+"""What a model relies on, and the reasons for some entities' predictions."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
 from datetime import date
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from rdl_pemix.data.tables import Table
 from rdl_pemix.data.times import format_moment
-from rdl_pemix.data.visibility import Queries
 from rdl_pemix.errors import InputError
+from rdl_pemix.models.alterations import Cause
 from rdl_pemix.models.examples import Examples
+from rdl_pemix.models.ids import id_texts, rows_of
 from rdl_pemix.models.model_input import ModelInput, in_population, warn_of_idle
 from rdl_pemix.models.prediction_table import as_written
-from rdl_pemix.models.reasons import Alterations, Cause, in_words
+from rdl_pemix.models.reasons import Reason, Reasoner
 from rdl_pemix.report.progress import Progress
 
-_SAMPLE = 500
 _MOST_ENTITIES = 100
 _REASONS = 8
 
@@ -27,68 +25,62 @@ def examples_to_explain(
 ) -> tuple[Examples, Examples | None]:
     """The examples that stand for all, and those about each `entity`.
 
-    The first are the validation split's or, without the task, `predict`'s.
+    The first are `predict`'s or, if no entity is named and the task is at hand, validation's.
     """
     spec = data.spec
     chosen = None
     if entity is not None:
-        table = data.whole.tables[spec.target.entity_table]
-        several = pd.api.types.is_list_like(entity) and not isinstance(entity, tuple)
-        chosen = data.about(_rows_of(table, list(entity) if several else [entity]), at)
+        rows = rows_of(data.whole.tables[spec.target.entity_table], entity)
+        if len(rows) > _MOST_ENTITIES:
+            raise InputError(
+                f"Explain 1 to {_MOST_ENTITIES} entities at once, not {len(rows)}. For more, use "
+                "`predict --reasons`."
+            )
+        chosen = data.about(rows, at)
         warn_of_idle(spec, chosen.queries, in_population(data.whole, spec, chosen.queries))
-    if data.has_task:
-        return data.of_split("val")[0], chosen
-    usual = data.at(at)
-    inside = in_population(data.whole, spec, usual.queries)
-    return usual.only(inside) if inside.any() else usual, chosen
+    if chosen is None and data.has_task:
+        return data.of_split("val")[0], None
+    return data.usual(at), chosen
 
 
 def explain(
     data: ModelInput,
-    usual: Examples,
+    reasoner: Reasoner,
     chosen: Examples | None,
-    predict: Callable[[Examples], np.ndarray],
+    predictions: np.ndarray | None,
     progress: Progress,
 ) -> dict[str, Any]:
-    """The content of an explanation, as JSON values: of the whole model on a sample of the `usual`
-    examples, and of each `chosen` one."""
+    """The content of an explanation, as JSON values: of the whole model on the usual examples, and
+    of the `predictions` for each `chosen` one."""
     spec = data.spec
-    rng = np.random.default_rng(0)
-    usual = usual.only(np.sort(rng.permutation(len(usual))[:_SAMPLE]))
-    count = len(usual)
-    both = usual
-    if chosen is not None:  # asked together, so that each altered database is prepared once
-        queries = Queries(*map(np.concatenate, zip(usual.queries, chosen.queries, strict=True)))
-        both = Examples(usual.preprocessor, usual.source, queries, chosen.past)
-    alterations = Alterations(usual)
-    predictions = predict(both)
-    causes = list(alterations.causes())
-    moves = {}
-    with progress.bar("Changing one column at a time", len(causes)) as advance:
-        for cause in causes:
-            other = predict(alterations.apply(cause, both))
-            moves[cause] = spec.task_type.moves(predictions, other)
-            advance("")
-    sizes = {cause: float(move[0][:count].mean()) for cause, move in moves.items()}
+    count = len(reasoner.usual)
+    both = reasoner.usual if chosen is None else reasoner.beside_usual(chosen)
+    effects = reasoner.effects(both, progress)
+    moves: dict[Cause, Any] = defaultdict(float)
+    for place, (cause, _) in enumerate(reasoner.sources):
+        if reasoner.tree_share is None:
+            moves[cause] = effects.sizes[:count, place]
+            continue
+        for whole in (cause, Cause("table", cause.table)) if cause.table else (cause,):
+            moves[whole] = moves[whole] + effects.lifts[:count, place]
+    sizes = {cause: float(np.abs(move).mean()) for cause, move in moves.items()}
 
     def ranked(*kinds: str) -> list[dict[str, Any]]:
-        order = [cause for cause in causes if cause.kind in kinds]
-        order.sort(key=lambda cause: -sizes[cause])
+        order = sorted((c for c in sizes if c.kind in kinds), key=lambda cause: -sizes[cause])
         return [cause._asdict() | {"importance": sizes[cause]} for cause in order]
 
     entities = []
-    for place in range(count, len(both)):
-        effects = {
-            cause: float(move[1][place]) for cause, move in moves.items() if cause.kind != "table"
-        }
-        one = both.only(slice(place, place + 1))
-        entities.append(_entity(data, one, predictions[place : place + 1], effects, alterations))
+    if chosen is not None and predictions is not None:
+        for place, reasons in enumerate(reasoner.reasons(chosen, effects.lifts[count:], _REASONS)):
+            one = slice(place, place + 1)
+            entities.append(_entity(data, chosen.only(one), predictions[one], reasons))
     return {
         "dataset": data.dataset.manifest.name,
         "task": spec.result.task if spec.result else spec.task,
         "method": spec.method,
         "task_type": spec.target.task_type,
         "rows": count,
+        "tree_share": reasoner.tree_share,
         "tables": ranked("table"),
         "columns": ranked("column"),
         "others": ranked("timing", "labels", "season"),
@@ -96,37 +88,10 @@ def explain(
     }
 
 
-def _rows_of(table: Table, entities: Sequence[Any]) -> np.ndarray:
-    """The row of each id, compared as text. The parts of a composite id are joined by commas."""
-    if not 0 < len(entities) <= _MOST_ENTITIES:
-        raise InputError(f"Explain 1 to {_MOST_ENTITIES} entities at once, not {len(entities)}.")
-    ids = table.ids.to_pydict().values() if table.ids else [range(len(table))]
-    rows = {_id_text(parts): row for row, parts in enumerate(zip(*ids, strict=True))}
-    wanted = [_id_text(e if isinstance(e, tuple) else (e,)) for e in entities]
-    if absent := [name for name in wanted if name not in rows]:
-        example = next(iter(rows))
-        raise InputError(
-            f"{table.name} has no row with the id {absent[0]!r}. Its ids are like {example!r}."
-        )
-    return np.array([rows[name] for name in wanted], np.int64)
-
-
-def _id_text(parts: Sequence[Any]) -> str:
-    return ",".join(str(int(p) if isinstance(p, float) and p % 1 == 0 else p) for p in parts)
-
-
 def _entity(
-    data: ModelInput,
-    example: Examples,
-    predictions: np.ndarray,
-    effects: dict[Cause, float],
-    alterations: Alterations,
+    data: ModelInput, example: Examples, predictions: np.ndarray, reasons: list[Reason]
 ) -> dict[str, Any]:
     spec = data.spec
-    row = int(example.queries.rows[0])
-    ids = data.database.tables[spec.target.entity_table].ids
-    largest = max(map(abs, effects.values()), default=0)
-    clear = [cause for cause in effects if abs(effects[cause]) > max(0.02 * largest, 1e-7)]
     of_class = predictions.ndim == 2 and not spec.task_type.top_k
     prediction: float | list[str]
     if spec.task_type.top_k:
@@ -135,13 +100,11 @@ def _entity(
         prediction = float(predictions.max())
     classes = spec.task_type.classes
     return {
-        "entity": _id_text(list(ids.slice(row, 1).to_pylist()[0].values()) if ids else [row]),
+        "entity": id_texts(data.database.tables[spec.target.entity_table], example.rows)[0],
         "time": format_moment(example.queries.times[0]) if spec.target.time_col else None,
         "prediction": prediction,
         "class": classes[predictions.argmax() if of_class else -1] if classes else None,
         "reasons": [
-            cause._asdict()
-            | {"effect": effects[cause], "fact": in_words(cause, example, alterations)}
-            for cause in sorted(clear, key=lambda cause: -abs(effects[cause]))[:_REASONS]
+            cause._asdict() | {"effect": effect, "fact": fact} for cause, effect, fact in reasons
         ],
     }

@@ -2,23 +2,23 @@
 
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from rdl_pemix.data.times import ALWAYS, DAY, format_moment, null_mask
+from rdl_pemix.data.times import ALWAYS, DAY, NEVER, format_moment, null_mask
 from rdl_pemix.data.visibility import is_visible
 from rdl_pemix.errors import InputError, gathered_warnings, listed, require_known, warn
 from rdl_pemix.missingness.feeds.breaks import Break
 from rdl_pemix.missingness.feeds.damage import damaged
-from rdl_pemix.missingness.feeds.search import find_breaks
+from rdl_pemix.missingness.feeds.search import find_breaks, find_stops
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.model_input import ModelInput
 from rdl_pemix.models.rehearsal import TOLERATED_RISE, Rehearsal, rehearse
-from rdl_pemix.models.remedies import Fit
+from rdl_pemix.models.remedies import Fit, Patient
 from rdl_pemix.report.feeds import price_in_words
 from rdl_pemix.tasks.periods import events_end
 from rdl_pemix.tasks.population import event_tables
@@ -57,6 +57,24 @@ class Verdict:
             return self.rehearsal.predict(self.fit, examples, self.remedy)
         return self.fit.predict(self._as_read(examples))
 
+    def as_mended(self, examples: Examples) -> Examples:
+        """As the model reads them once all is undone that the remedy undoes."""
+        if self.rehearsal and self.remedy != "none":
+            return Patient(self.fit, examples, self.rehearsal.breaks).undone
+        return self._as_read(examples)
+
+    def hidden_since(self) -> int | None:
+        """From when rows were lost, or lost their keys, so that entities may only seem inactive."""
+        tables = self.fit.database.tables
+        return min(
+            (
+                each.since
+                for each in (self.rehearsal.breaks if self.rehearsal else ())
+                if each.column not in tables[each.table].feature_columns and not each.is_exact
+            ),
+            default=None,
+        )
+
     def as_json(self) -> dict[str, Any]:
         """Without a replay, the scores are those of training, or None where a break is unpriced."""
         result = self.fit.spec.result
@@ -89,15 +107,10 @@ class Verdict:
 
 def inspect(fit: Fit, data: ModelInput, examples: Examples, policy: Policy) -> Verdict:
     """On examples that are to be scored, for which breaks are only named, or refused if strict."""
-    spec = fit.spec
-    preprocessor = spec.preprocessor
-    horizon = int(examples.queries.horizons.max())
-    if spec.own_time or spec.target.autocomplete:
-        horizon += 1  # each is read with its own row
-    cut = preprocessor.cut or spec.label_time or data.dataset.val_time
-    breaks = find_breaks(examples.source, preprocessor.schema, spec.profiles, cut, horizon)
-    refusal = "Some feeds have changed since training, and --strict is set."
-    return Verdict(fit, policy, breaks, refusal=refusal if policy.strict and breaks else None)
+    horizon = _horizon(fit, examples)
+    if data.task.has_query:  # their labels may be broken too
+        horizon = max(horizon, min(horizon + data.task.window, data.task.data_end))
+    return _strictly(Verdict(fit, policy, _breaks(fit, data, horizon)))
 
 
 def guard(
@@ -112,38 +125,84 @@ def guard(
 
     `first_fit` gives the one that has not learnt the latest labels.
     """
-    verdict = inspect(fit, data, examples, policy)
-    horizon = int(examples.queries.horizons.max())
+    horizon = _horizon(fit, examples)
+    breaks = _breaks(fit, data, horizon)
+    stops = _stops(fit, data, horizon) if at_now else []
+    named = {each.name for each in breaks}
+    verdict = _strictly(Verdict(fit, policy, breaks + [s for s in stops if s.name not in named]))
     if stale := _staleness(data, policy.max_age, time.time() if at_now else horizon):
         return replace(verdict, refusal=stale)
-    if verdict.refusal or not verdict.breaks:
+    if verdict.refusal or not breaks:
         return verdict
+
+    # An old break would push the replay far back, so it takes part only if it matters.
+    newest = max(each.since for each in breaks) - fit.plain.schema.window
+    recent = [each for each in breaks if each.since >= newest and each.since != ALWAYS]
+    relied = [each for each in breaks if each not in recent and _relies_on(fit, examples, each)]
+    replayable = recent + [each for each in relied if each.since != ALWAYS]
     rehearsal = None
-    if recent := [each for each in verdict.breaks if each.since != ALWAYS]:
-        # Without its task there are no labels to replay. What the task warns of is no news here.
-        with suppress(InputError), gathered_warnings():
-            if fit.spec.target.time_col:
-                rehearsal = rehearse(first_fit(), data, recent, horizon, policy.remedy == "auto")
+    obstacle = ""
+    if recent and fit.spec.target.time_col:
+        replay = partial(
+            rehearse, first_fit(), data, horizon=horizon, mends=policy.remedy == "auto"
+        )
+        try:
+            with gathered_warnings():  # what the task warns of is no news here
+                rehearsal = replay(replayable) or (replay(recent) if replayable != recent else None)
+        except InputError as error:
+            obstacle = f" {error} If the task is elsewhere, pass it as --task."
     if rehearsal:
         verdict = replace(verdict, rehearsal=rehearsal, remedy=rehearsal.best_remedy())
     if policy.accept:
         return verdict
     way_out = "Mend the feed or, if the world has changed, train again or pass --accept."
-    unpriced = [each for each in verdict.breaks if not rehearsal or each.since == ALWAYS]
-    if relied := [each.name for each in unpriced if _relies_on(fit, examples, each)]:
+    if not rehearsal:
+        relied += (each for each in recent if _relies_on(fit, examples, each))
+    if unpriced := [each.name for each in relied if not rehearsal or each not in rehearsal.breaks]:
         return replace(
             verdict,
-            refusal=f"The model relies on {listed(relied)}, and no whole history with labels is "
-            f"left to show what the change costs. {way_out}",
+            refusal=f"The model relies on {listed(unpriced)}, and no whole history with labels is "
+            f"left to show what the change costs.{obstacle} {way_out}",
         )
     if rehearsal and rehearsal.is_too_costly(verdict.remedy):
-        names = listed([each.name for each in recent])
+        names = listed([each.name for each in rehearsal.breaks])
         return replace(
             verdict,
             refusal=f"Broken feeds leave the error over {TOLERATED_RISE:.0%} above the usual: "
             f"{names}. {price_in_words(verdict.as_json())} {way_out}",
         )
     return verdict
+
+
+def _horizon(fit: Fit, examples: Examples) -> int:
+    reads_own_row = fit.spec.own_time or fit.spec.target.autocomplete
+    return int(examples.queries.horizons.max()) + reads_own_row
+
+
+def _breaks(fit: Fit, data: ModelInput, horizon: int) -> list[Break]:
+    spec = fit.spec
+    cut = spec.preprocessor.cut or (spec.label_time if spec.target.time_col else None) or 0
+    return find_breaks(data.database, spec.preprocessor.schema, spec.profiles, cut, horizon)
+
+
+def _stops(fit: Fit, data: ModelInput, horizon: int) -> list[Break]:
+    """Unless other tables were as far ahead of the task's events in training."""
+    spec = fit.spec
+    schema = spec.preprocessor.schema
+    tables = [data.database.tables[name] for name in schema.columns]
+    dated = [t for t in tables if t.time is not None and (t.time < NEVER).any()]
+    end = events_end(dated, data.dataset.written_at) + 1
+    trained_until = spec.data_until or horizon
+    lead = max(spec.preprocessor.cut - trained_until, 0)
+    if end - horizon <= 2 * lead or (horizon <= trained_until + DAY and not lead):
+        end = horizon
+    return list(find_stops(data.database, schema, spec.profiles, horizon, end))
+
+
+def _strictly(verdict: Verdict) -> Verdict:
+    if not (verdict.policy.strict and verdict.breaks):
+        return verdict
+    return replace(verdict, refusal="Some feeds have changed since training, and --strict is set.")
 
 
 def _staleness(data: ModelInput, max_age: float | None, now: float) -> str | None:

@@ -1,7 +1,8 @@
 """A trained model: its predictions, and its files."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,23 +12,28 @@ import pandas as pd
 from rdl_pemix.access import Access
 from rdl_pemix.data.dataset import Task
 from rdl_pemix.data.times import format_moment
-from rdl_pemix.datasets.opening import DatasetLike, TaskLike
-from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_dataset
+from rdl_pemix.errors import InputError, require_known, warn
 from rdl_pemix.models import evaluation, explanation
 from rdl_pemix.models.concealment import revealed
+from rdl_pemix.models.decisions import Decision
+from rdl_pemix.models.delivery import Destination
 from rdl_pemix.models.estimators.methods import NAMES, MethodLike, resolve_again
 from rdl_pemix.models.estimators.protocol import Estimator, Resources, predict
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.files import StoredModel, read_model, write_model
 from rdl_pemix.models.guard import Policy, Verdict, guard, inspect
-from rdl_pemix.models.model_input import ModelInput
+from rdl_pemix.models.ids import rows_of
+from rdl_pemix.models.model_input import ModelInput, in_population, warn_of_idle
 from rdl_pemix.models.prediction_table import Extras, label_column, prediction_table
+from rdl_pemix.models.reasons import Reasoner
 from rdl_pemix.models.remedies import Fit
 from rdl_pemix.models.spec import ModelSpec, Result
 from rdl_pemix.report.feeds import FeedCheck
-from rdl_pemix.report.models import Evaluation, Explanation
+from rdl_pemix.report.models import Evaluation, Explanation, tree_note
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.scores import run_html
+from rdl_pemix.storage import as_json, checksum, pack
 
 
 class Model:
@@ -78,6 +84,12 @@ class Model:
         assert self._spec.result is not None
         return self._spec.result
 
+    @cached_property
+    def name(self) -> str:
+        """Its method and a digest of all that it has learnt, as in "blend-3f9c2a71"."""
+        content, arrays = pack(self._estimator.get_state())
+        return f"{self._spec.method}-{checksum(as_json(content).encode() + arrays)[:8]}"
+
     def save(self, path: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder of safetensors and JSON, which `load` opens.
 
@@ -106,6 +118,11 @@ class Model:
         remedy: str = "auto",
         accept: bool = False,
         max_age: float | None = None,
+        ids: Any = None,
+        reasons: int = 0,
+        out: str | Path | None = None,
+        table: str | None = None,
+        overwrite: bool = False,
     ) -> pd.DataFrame:
         """Predict for the task's entities at a time, or for the rows of a split.
 
@@ -133,14 +150,28 @@ class Model:
             accept: Answer however much a broken feed costs.
             max_age: Refuse if the task's last event is more than that many days before now, or
                 before `at`.
+            ids: Answer only for these: a list, or a DataFrame or the `Path` of a file with a column
+                of them.
+            reasons: Add that many of each row's main reasons, in words, as reason_1 and so on.
+            out: Also write the result: to a CSV or Parquet file, or to a table of a SQLite or
+                DuckDB file or a Postgres URL.
+            table: That table, by default "predictions". Its rows of the same time are replaced.
+            overwrite: Replace an existing CSV or Parquet file.
 
         Returns:
             A DataFrame of the entity's id, the time and the prediction.
         """
-        extras = Extras(probabilities, label, interval, population)
+        extras = Extras(probabilities, label, interval, population, ids, reasons)
+        destination = None if out is None else Destination(out, table, overwrite)
+        if destination:
+            destination.check()
+        opened = open_dataset(dataset, self._spec.split_times) if destination else dataset
         policy = Policy(strict, remedy, accept, max_age)
-        _, parts = self._predict_in_chunks(dataset, split, at, protocol, task, policy, extras)
-        return pd.concat(parts, ignore_index=True)
+        _, parts = self._predict_in_chunks(opened, split, at, protocol, task, policy, extras)
+        predictions = pd.concat(parts, ignore_index=True)
+        if destination:
+            self._deliver([predictions], destination, extras, open_dataset(opened).access)
+        return predictions
 
     def check(
         self,
@@ -148,6 +179,7 @@ class Model:
         *,
         at: str | date | None = None,
         task: TaskLike | None = None,
+        strict: bool = False,
         remedy: str = "auto",
         max_age: float | None = None,
     ) -> FeedCheck:
@@ -157,16 +189,17 @@ class Model:
             dataset: The data set, as in `predict`.
             at: The time of the predictions, as in `predict`.
             task: As in `predict`.
+            strict: As in `predict`.
             remedy: As in `predict`.
             max_age: As in `predict`.
 
         Returns:
             A `FeedCheck` of the findings, the score to expect under each remedy, and any refusal.
         """
-        policy = Policy(remedy=remedy, max_age=max_age)
+        policy = Policy(strict, remedy, max_age=max_age)
         policy.check()
         data = self._input(dataset, task)
-        examples, _ = data.population(at, "rolling", None)
+        examples = data.at(at)
         verdict = self._guard(data, examples, policy, at)
         content = {
             "dataset": data.dataset.manifest.name,
@@ -185,6 +218,10 @@ class Model:
         split: str | None = None,
         protocol: str = "rolling",
         task: TaskLike | None = None,
+        by: str | None = None,
+        versus: str | Path | pd.DataFrame | None = None,
+        top: int | None = None,
+        threshold: float | None = None,
     ) -> Evaluation:
         """Score the model beside the baselines, with intervals, overall and by group.
 
@@ -196,16 +233,23 @@ class Model:
                 ended. By default "new" if there are any, and otherwise "test".
             protocol: "rolling" or "frozen", as in `predict`.
             task: As in `predict`.
+            by: A column of the entity, or TABLE.COLUMN of a parent, to break the score down by.
+            versus: Your own score, to set beside the model's: a column of the entity, or a
+                DataFrame or file of ids, perhaps dates, and one number.
+            top: Show what the highest so many predictions of each time would catch and miss.
+            threshold: Likewise for the predictions that reach this.
 
         Returns:
             An `Evaluation` of those scores, and of the model's calibration.
         """
         data = self._input(dataset, task)
+        decision = Decision(by, versus, top, threshold)
         split, examples, labels = evaluation.labelled(data, split, protocol)
         if self._first_fit and evaluation.count_learned(self._spec, split, labels):
-            return self._first_fit.evaluate(data.dataset, split=split, protocol=protocol, task=task)
+            options: dict[str, Any] = {"split": split, "protocol": protocol, "task": task}
+            return self._first_fit.evaluate(data.dataset, **options, **decision._asdict())
         inspect(self._fit(data), data, examples, Policy()).announce(examples)
-        content = evaluation.evaluate(data, split, examples, labels, self._predict)
+        content = evaluation.evaluate(data, split, examples, labels, self._predict, decision)
         return Evaluation(content, self._access | data.task.access)
 
     def explain(
@@ -219,7 +263,8 @@ class Model:
     ) -> Explanation:
         """Find the tables and columns that the model relies on.
 
-        It changes one thing at a time, and measures how far the predictions move. That shows what
+        It changes one thing at a time, and measures how far the predictions move. For an `entity`,
+        a model's trees give their own contributions instead, which is quicker. Either shows what
         the model uses, and not what causes the label.
 
         Args:
@@ -234,7 +279,14 @@ class Model:
         """
         data = self._input(dataset, task)
         usual, chosen = explanation.examples_to_explain(data, entity, at)
-        content = explanation.explain(data, usual, chosen, self._predict, Progress(progress))
+        predictions = None
+        if chosen is not None:
+            verdict = self._guard(data, chosen, Policy(accept=True), at)
+            verdict.announce(chosen)
+            predictions = verdict.predict(chosen)
+            usual, chosen = map(verdict.as_mended, (usual, chosen))
+        reasoner = Reasoner(self._estimator, self._predict, usual, by_trees=chosen is not None)
+        content = explanation.explain(data, reasoner, chosen, predictions, Progress(progress))
         return Explanation(content, self._access | data.dataset.access)
 
     def _input(self, dataset: DatasetLike, task: TaskLike | None) -> ModelInput:
@@ -258,6 +310,8 @@ class Model:
         need not hold all of it."""
         if split is not None and at is not None:
             raise InputError("Give a split or a time to predict at, not both.")
+        if split is not None and policy.max_age is not None:
+            raise InputError("--max-age is for today's predictions, and not for a --split.")
         policy.check()
         extras.check(self._spec, split)
         data = self._input(dataset, task)
@@ -273,10 +327,24 @@ class Model:
                 evaluation.warn_if_learned(spec, split, labels)
             inside = np.ones(len(examples), bool)
             verdict = inspect(self._fit(data), data, examples, policy)
+        elif extras.ids is not None:
+            rows = rows_of(data.whole.tables[spec.target.entity_table], extras.ids)
+            examples = data.about(pd.unique(rows), at)
+            inside = in_population(data.whole, spec, examples.queries)
+            warn_of_idle(spec, examples.queries, inside)
+            verdict = self._guard(data, examples, policy, at)
         else:
-            examples, inside = data.population(at, protocol, extras.population)
+            examples = data.at(at, protocol)
             verdict = self._guard(data, examples, policy, at)
         verdict.announce(examples)
+        if split is None and extras.ids is None:
+            examples, inside = data.population(examples, extras.population, verdict.hidden_since())
+        reasoner = None
+        if extras.reasons:
+            usual = verdict.as_mended(examples if extras.ids is None else data.usual(at))
+            reasoner = Reasoner(self._estimator, self._predict, usual, by_trees=True)
+            if reasoner.tree_share and reasoner.tree_share < 1:
+                warn(tree_note(reasoner.tree_share))
 
         def parts() -> Iterator[pd.DataFrame]:
             for number, part in enumerate(examples.chunks()):
@@ -288,9 +356,22 @@ class Model:
                     columns.append(truth.rename(f"{truth.name}_true"))
                 if extras.population == "flag":
                     columns.append(pd.Series(inside[places], name="in_population"))
+                if reasoner:
+                    columns.append(reasoner.columns(verdict.as_mended(part), extras.reasons))
                 yield pd.concat(columns, axis=1)
 
         return verdict, parts()
+
+    def _deliver(
+        self,
+        parts: Iterable[pd.DataFrame],
+        destination: Destination,
+        extras: Extras,
+        access: Access,
+    ) -> None:
+        destination.write(
+            parts, self._spec, self.name, extras.ids is not None, self._access | access
+        )
 
     def _fit(self, data: ModelInput) -> Fit:
         return Fit(data.spec, self._predict, data.database)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from rdl_pemix.context.planning import check_database, readable
-from rdl_pemix.data.dataset import Task
+from rdl_pemix.data.dataset import Dataset, Task
 from rdl_pemix.data.manifests import SPLITS, TaskManifest
 from rdl_pemix.data.provenance import refuse_leaks
 from rdl_pemix.data.tables import Database, Table, read_for_model
@@ -23,8 +23,11 @@ from rdl_pemix.settings import PROTOCOLS
 from rdl_pemix.tasks.bound_task import BoundTask
 from rdl_pemix.tasks.conditions import rows_that_meet
 from rdl_pemix.tasks.labels import Coding, Labels
+from rdl_pemix.tasks.outcomes import Outcome
 from rdl_pemix.tasks.periods import prediction_time
 from rdl_pemix.tasks.population import active_rows, event_tables
+
+_NEWEST_ROWS = 2000
 
 
 class ModelInput:
@@ -103,19 +106,25 @@ class ModelInput:
     def at(self, at: str | date | None, protocol: str = "rolling") -> Examples:
         """All entities that exist at a time or, to autocomplete, the rows whose cell is NULL."""
         label_time = self.spec.label_time or self.dataset.val_time
-        rows, times = _open_rows(self.whole, self.spec, at, label_time, self.dataset.written_at)
+        rows, times = _open_rows(self.dataset, self.whole, self.spec, at, label_time)
         if at is not None and self.whole.is_dated and times.max() < self.whole.now():
             refuse_leaks(self.dataset.provenance, int(times.max()), ())
         return self.examples(rows, times, protocol)
 
     def population(
-        self, at: str | date | None, protocol: str, wanted: str | None
+        self, examples: Examples, wanted: str | None, also_at: int | None
     ) -> tuple[Examples, np.ndarray]:
-        """The examples of `at` that are `wanted`, and whether the task is about each of those."""
-        examples = self.at(at, protocol)
-        inside = in_population(self.whole, self.spec, examples.queries)
+        """Those of the `examples` that are `wanted`, and whether the task is about each of those.
+
+        It is about those too that were active `also_at` an earlier time.
+        """
+        queries = examples.queries
+        inside = in_population(self.whole, self.spec, queries)
+        if also_at is not None:
+            earlier = queries._replace(times=np.full(len(inside), also_at - 1))
+            inside |= in_population(self.whole, self.spec, earlier)
         if wanted == "all":
-            warn_of_idle(self.spec, examples.queries, inside)
+            warn_of_idle(self.spec, queries, inside)
         if wanted in ("all", "flag") or inside.all():
             return examples, inside
         if not inside.any():
@@ -124,6 +133,15 @@ class ModelInput:
                 "with --at."
             )
         return examples.only(inside), inside[inside]
+
+    def usual(self, at: str | date | None) -> Examples:
+        """Those that stand for all at that time: the task's population, or the newest rows."""
+        if self.spec.target.autocomplete or self.spec.own_time:
+            entities = self.whole.tables[self.spec.target.entity_table]
+            return self.about(entities.known_before(NEVER)[-_NEWEST_ROWS:], None)
+        examples = self.at(at)
+        inside = in_population(self.whole, self.spec, examples.queries)
+        return examples.only(inside) if inside.any() else examples
 
     def about(self, rows: np.ndarray, at: str | date | None) -> Examples:
         """Some entities, at the times that `at` would ask about them."""
@@ -153,7 +171,7 @@ class ModelInput:
             if len(times):
                 return task.labels_at(times)
             return labels.select(np.zeros(0, int))
-        labels = task.read("train").followed_by(labels)
+        labels = task.every_label()
         return labels.select(labels.known & (labels.times > spec.data_until))
 
     def examples(
@@ -217,13 +235,13 @@ def _labels_until(task: BoundTask, moment: int) -> Labels:
 
 
 def _open_rows(
-    database: Database, spec: ModelSpec, at: str | date | None, label_time: int, written_at: float
+    dataset: Dataset, database: Database, spec: ModelSpec, at: str | date | None, label_time: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The entity rows and their times: all that exist at a time, or whose cell is NULL.
+    """The entity rows and their times: all that exist at a time, or whose cell or outcome is open.
 
-    `label_time` is any time that the task had labels at. A row dated after the tables were
-    `written_at` is merely planned.
+    `label_time` is any time that the task had labels at.
     """
+    written_at = dataset.written_at
     target = spec.target
     entities = database.tables[spec.target.entity_table]
     if at is not None and target.time_col is None:
@@ -242,6 +260,10 @@ def _open_rows(
     if spec.entity_where:
         wanted = rows_that_meet(database, entities.name, spec.entity_where)
         lacking = f"row where {' and '.join(spec.entity_where)}"
+    if spec.definition and spec.definition.outcome:
+        outcome = Outcome.of(dataset, database, spec.definition)
+        wanted = outcome.open_rows(outcome.late_dates(spec.definition), moment)
+        lacking = "row whose outcome is open"
     wanted = wanted & ~entities.is_deleted
     if entities.time is not None:
         undated = (wanted & (entities.time == NEVER)).sum()
@@ -312,4 +334,5 @@ def _check_moment(database: Database, spec: ModelSpec, moment: int) -> None:
 def _label_definition(manifest: TaskManifest) -> tuple[object, ...]:
     """What decides a task's labels."""
     sql = (corrected(manifest).sql or "").split()
-    return manifest.kind, manifest.entity_table, manifest.target_col, manifest.timedelta, sql
+    question = manifest.timedelta, manifest.outcome, sql
+    return manifest.kind, manifest.entity_table, manifest.target_col, question

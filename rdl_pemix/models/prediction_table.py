@@ -14,17 +14,27 @@ from rdl_pemix.models.calibration import labels_for_interval
 from rdl_pemix.models.spec import ModelSpec
 from rdl_pemix.tasks.labels import Labels
 
+_MOST_REASONS = 20
+
 
 class Extras(NamedTuple):
-    """What `predict` was asked to add."""
+    """Which rows and columns `predict` was asked for."""
 
     probabilities: bool
     label: bool
     interval: float | None
     population: str | None
+    ids: Any = None
+    reasons: int = 0
 
     def check(self, spec: ModelSpec, split: str | None) -> None:
         require_known(self.population or "all", ("all", "flag", "only"), "population")
+        if self.ids is not None and (split is not None or self.population == "only"):
+            raise InputError(
+                "--ids chooses the rows, so it goes with neither --split nor --population only."
+            )
+        if not 0 <= self.reasons <= _MOST_REASONS:
+            raise InputError(f"--reasons takes 0 to {_MOST_REASONS}, not {self.reasons}.")
         if self.probabilities and not spec.task_type.classes:
             raise InputError("--probabilities is for tasks with named classes.")
         if self.label and split is None:

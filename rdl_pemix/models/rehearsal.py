@@ -59,8 +59,8 @@ class Rehearsal:
         nearest = min(distances, key=distances.__getitem__)
         if "undo" in distances and all(each.is_exact for each in self.breaks):
             return "undo"
-        is_needless = distances[nearest] >= _WORTH_IT * distances.get("none", np.inf)
-        return "none" if is_needless else nearest
+        unmended = task_type.moves(self.answers["none"], self.whole)[0].mean()
+        return "none" if distances[nearest] >= _WORTH_IT * unmended else nearest
 
     def is_too_costly(self, remedy: str) -> bool:
         """Whether the `remedy` clearly leaves the error too far above the usual."""
@@ -207,7 +207,7 @@ def _among_stored(data: ModelInput, earliest: int, since: int, horizon: int) -> 
     """Each holds the labels of a stretch: as long as the breaks, if rows are asked about as they
     come."""
     task = data.task
-    labels = reduce(Labels.followed_by, map(task.read, ("train", "val", "test")))
+    labels = task.every_label()
     delay = task.window if task.manifest.timedelta else 0
     labels = labels.select(task.trainable(labels) & (labels.times < since - delay))
     labels = labels.select(labels.times >= earliest)

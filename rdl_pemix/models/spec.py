@@ -25,6 +25,7 @@ class Result(Strict):
     val: float
     test_frozen: float | None
     test_rolling: float | None
+    test_period: list[str] | None = None  # the times of the first and the last test label
     nmae: dict[str, float | None] | None  # the three scores over the training labels' deviation
     settings: dict[str, Any]  # those that differ from the preset, and the method's own options
     best_epoch: int

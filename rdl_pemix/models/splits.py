@@ -211,6 +211,9 @@ class Splits:
         return Examples(preprocessor, self.database, queries, past, shared=True)
 
     def _labels_after_training(self) -> Labels:
+        if self.task.manifest.outcome:
+            labels = self.task.every_label()
+            return labels.select(labels.times > self.labels["train"].times.max())
         if not self.task.has_query:
             return self.labels["val"].followed_by(self.labels["test"])
         times = self.task.closed_windows(self.task.val_time)

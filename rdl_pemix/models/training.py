@@ -120,6 +120,7 @@ def score_on_test(
         predictions["frozen"] = trained.predict(splits.examples("test", preprocessor, "frozen"))
     scores = {f"test_{p}": splits.metric.score(test, predictions[p]) for p in PROTOCOLS}
     changed = changed_settings(preprocessor.settings, preset, estimator.defaults)
+    period = [format_moment(end) for end in (test.times.min(), test.times.max())]
     result = Result(
         dataset=task.dataset.manifest.name,
         task=task.manifest.name,
@@ -131,6 +132,7 @@ def score_on_test(
         val=trained.val,
         test_frozen=scores["test_frozen"],
         test_rolling=scores["test_rolling"],
+        test_period=period if task.target.time_col else None,
         nmae=_nmae(splits, {"val": trained.val, **scores}) if splits.metric == MAE else None,
         settings=changed | estimator.plain_options,
         best_epoch=trained.curve.best + 1,

@@ -200,7 +200,7 @@ def _score_heading(comparison: Mapping[str, Any]) -> str:
 def _won_back(row: Mapping[str, Any]) -> tuple[str, str]:
     share = "-" if row["won_back"] is None else f"{row['won_back']:.0%}"
     if row["low"] is None:
-        return share, "no clear loss"
+        return share, "no clear loss" if row["seeds"] > 1 else "needs two seeds"
     return share, f"{row['low']:.0%} to {row['high']:.0%}"
 
 

@@ -1,11 +1,12 @@
-"""The plots of an evaluation and of an explanation."""
+"""The plots of an evaluation, an explanation and a history."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from rdl_pemix.report.figures import BLUE, GREY, ORANGE, new_figure, shortened
 from rdl_pemix.report.scores import baseline_name
@@ -20,6 +21,7 @@ _RULES = {
     "repeats": ("#d55e00", "D"),
     "recency": ("#cc79a7", "<"),
     "unseen_popular": ("#cc79a7", "<"),
+    "yours": ("black", "x"),
     "frequency": ("#56b4e9", ">"),
 }
 
@@ -70,6 +72,34 @@ def lift(rows: _Rows) -> Figure:
     for axis in axes.xaxis, axes.yaxis:
         axis.set_major_formatter(PercentFormatter(1))
     axes.legend(frameon=False)
+    return figure
+
+
+def history(runs: _Rows, metric: str) -> Figure:
+    """The scores, the mean prediction and the findings of each run, over time."""
+    figure = new_figure(5)
+    of_scores, means, findings = figure.subplots(3, sharex=True, height_ratios=[3, 2, 1])
+    times = np.array([run["time"] for run in runs], "datetime64[s]")
+
+    def values(name: str) -> np.ndarray:
+        return np.array([run[name] for run in runs], float)
+
+    of_scores.plot(times, values("expected_score"), "o:", color=GREY, label="expected")
+    of_scores.plot(times, values("shipped_score"), "o-", color=BLUE, label="shipped")
+    of_scores.set_ylabel(metric_named(metric).title)
+    of_scores.legend(frameon=False)
+    means.plot(times, values("mean_prediction"), "o-", color=BLUE)
+    means.set_ylabel("Mean prediction")
+    counts = values("findings")
+    findings.vlines(times, 0, counts, color=ORANGE, linewidth=6)
+    for time, count, run in zip(times, counts, runs, strict=True):
+        words = "refused" if run["outcome"] == "refused" else shortened(run["broken"] or "", 24)
+        findings.annotate(words, (time, count), (0, 2), textcoords="offset points", ha="center")
+    findings.set(ylabel="Findings", ylim=(0, 1.8 * max(counts.max(), 1)))
+    findings.yaxis.set_major_locator(MaxNLocator(2, integer=True))
+    locator = AutoDateLocator(maxticks=8)
+    findings.xaxis.set_major_locator(locator)
+    findings.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return figure
 
 

@@ -11,6 +11,7 @@ from rdl_pemix.report.section import Plot, Section, deferred
 from rdl_pemix.tasks.task_types import TASK_TYPES, metric_named
 
 _GROUPINGS = {
+    "by_column": ("By {column}", "value", "As the column is in this export."),
     "by_period": ("By period", "period", ""),
     "by_nulls": (
         "By the entity's NULLs",
@@ -54,6 +55,10 @@ class Evaluation(Report):
     def _sections(self) -> list[Section]:
         content = self._content
         sections = [_overall(content)]
+        if content["then_and_now"]:
+            sections.append(_then_and_now(content["then_and_now"]))
+        if content["choices"]:
+            sections.append(_choices(content["choices"]))
         for key, (title, header, note) in _GROUPINGS.items():
             if len(groups := content[key]) > 1:
                 rules = list(content["baselines"])
@@ -64,6 +69,7 @@ class Evaluation(Report):
                     for g in groups
                 ]
                 plot = deferred("model_plots", "scores", groups, content["metric"])
+                title = title.replace("{column}", content["column"] or "")
                 sections.append(Section(title, headers, rows, [note] if note else [], plot))
         if content["bias"]:
             sections.append(_calibration(content))
@@ -94,6 +100,44 @@ def _overall(content: Mapping[str, Any]) -> Section:
     if content["split"] == "val":
         note += " The model's choices were made on validation, so these scores are a little kind."
     return Section(metric_named(content["metric"]).heading, headers, rows, [note])
+
+
+def _then_and_now(scores: Mapping[str, Any]) -> Section:
+    then = scores["then"]
+    now = scores["now"]
+    rows = [
+        [
+            "at training",
+            " to ".join(dict.fromkeys(then["period"] or "-")),
+            _score(then["score"]),
+            "",
+        ],
+        ["now", " to ".join(dict.fromkeys(now["period"])), _score(now["score"]), _range(now)],
+    ]
+    note = {
+        "worse": "The model does clearly worse than it did at training.",
+        "better": "The model does clearly better than it did at training.",
+    }.get(scores["verdict"], "The score at training lies within today's interval.")
+    headers = ["", "labels of", metric_named(scores["metric"]).title, "95% interval"]
+    return Section("Since training", headers, rows, [note])
+
+
+def _choices(choices: list[Mapping[str, Any]]) -> Section:
+    rows = [
+        [
+            row["rule"],
+            row["score"],
+            f"{row['picked']:,}",
+            f"{row['caught']:,.0f} ({row['caught'] / (row['caught'] + row['missed'] or 1):.0%})",
+            f"{row['missed']:,.0f}",
+            f"{row['in_vain']:,}",
+        ]
+        for row in choices
+    ]
+    note = "Caught and missed are totals of the label. A row is picked in vain if its label is 0."
+    return Section(
+        "Whom to act on", ["rule", "by", "picked", "caught", "missed", "in vain"], rows, [note]
+    )
 
 
 def _calibration(content: Mapping[str, Any]) -> Section:
@@ -165,11 +209,22 @@ class Explanation(Report):
             "same share their importance.",
             "tables": "Each was cut from its links. The entity's own was made typical.",
         }
+        if share := content["tree_share"]:
+            notes = dict.fromkeys(
+                notes, "This shows what the model uses, and not what causes the label."
+            )
+            notes["columns"] = f"{tree_note(share)} {notes['columns']}"
         for key, bars in self._bars().items():
             rows = [[name, format_number(size)] for name, size in bars]
             note = notes[key] if rows else "None of them changes a prediction."
             sections.append(Section(key.title(), [key[:-1], measure], rows, [note], _plot(bars)))
         return sections
+
+
+def tree_note(share: float) -> str:
+    """That effects are the contributions of trees which have that `share` of a prediction."""
+    part = "" if share == 1 else f", which make {share:.0%} of the blend"
+    return f"Effects are the contributions of the trees{part}."
 
 
 def _entity(entity: Mapping[str, Any]) -> Section:
@@ -185,7 +240,7 @@ def _entity(entity: Mapping[str, Any]) -> Section:
         ]
         for r in entity["reasons"]
     ]
-    note = "An effect is the prediction, less what it would be if that one thing were typical."
+    note = "An effect is how far that one thing lifts the prediction above a typical entity's."
     if ranking:
         note = "An effect is how much would be replaced if that one thing were typical."
     note = note if rows else "Nothing that the model reads of it changes that."

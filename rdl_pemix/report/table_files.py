@@ -17,10 +17,10 @@ if TYPE_CHECKING:  # pandas is slow to import, and a wrong name is refused at on
 _FORMULA = r"^([=@\t\r]|[+-](?!\d+\.?\d*$))"
 
 
-def check_table_file(path: Path, overwrite: bool) -> None:
+def check_table_file(path: Path, overwrite: bool, hint: str = "") -> None:
     """Refuse a `path` that `write_table_file` could not write. Call it before the work."""
     if path.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"{path}: the output's name must end in .csv or .parquet.")
+        raise InputError(f"{path}: the output's name must end in .csv or .parquet.{hint}")
     check_output(path, overwrite)
 
 

@@ -1,5 +1,7 @@
 """Postgres: keys through SQLAlchemy's inspector, rows through COPY. No message holds the URL."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from rdl_pemix.data.sql import csv_scan, quote
@@ -34,12 +36,24 @@ class _Relation(NamedTuple):
 
 def read_postgres(source: Source, address: str) -> None:
     """Add the tables of the database at the URL `address` to `source`, with their keys."""
+    with postgres_connection(address, "read") as connection:
+        import sqlalchemy
+
+        source.name = connection.engine.url.database or "postgres"
+        # One snapshot for all tables.
+        connection.execution_options(isolation_level="REPEATABLE READ", postgresql_readonly=True)
+        _read_tables(source, connection, sqlalchemy.inspect(connection))
+
+
+@contextmanager
+def postgres_connection(address: str, verb: str) -> Iterator[Any]:
+    """SQLAlchemy's, to the URL `address`. An error says that we cannot do what the `verb` says."""
     try:
         import psycopg
         import sqlalchemy
     except ImportError as error:
         raise InputError(
-            "Reading Postgres needs this package's 'postgres' extra: "
+            "Postgres needs this package's 'postgres' extra: "
             "pip install '.[postgres]' in its folder."
         ) from error
     try:
@@ -48,21 +62,19 @@ def read_postgres(source: Source, address: str) -> None:
         url = None
     # After a second @, part of the password would be taken for the host, and be printed.
     if url is None or address.count("@") > 1 or not url.drivername.startswith("postgres"):
-        raise InputError(f"The only URL that can be read has the form {_FORM}.")
+        raise InputError(f"The only URL that can be used has the form {_FORM}.")
 
-    source.name = url.database or "postgres"
     engine = sqlalchemy.create_engine(
-        url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query}),
-        isolation_level="REPEATABLE READ",  # one snapshot for all tables
+        url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
     )
     try:
-        with engine.connect().execution_options(postgresql_readonly=True) as connection:
-            _read_tables(source, connection, sqlalchemy.inspect(connection))
+        with engine.connect() as connection:
+            yield connection
     except (sqlalchemy.exc.SQLAlchemyError, psycopg.Error) as error:
         message = " ".join(str(getattr(error, "orig", error)).split())
         for secret in filter(None, [url.password, *url.normalized_query.get("password", ())]):
             message = message.replace(secret, "***")
-        raise InputError(f"Cannot read the Postgres database: {message}") from None
+        raise InputError(f"Cannot {verb} the Postgres database: {message}") from None
     finally:
         engine.dispose()
 

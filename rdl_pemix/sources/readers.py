@@ -14,18 +14,20 @@ from rdl_pemix.sources.files import is_table_file, read_files
 from rdl_pemix.sources.frames import Frames, read_frames
 from rdl_pemix.sources.postgres import read_postgres
 from rdl_pemix.sources.schema_file import ForeignKey, SchemaFile
-from rdl_pemix.sources.source import Skipped, Source, SourceTable, check_columns
+from rdl_pemix.sources.source import MODEL_COLUMN, Skipped, Source, SourceTable, check_columns
 from rdl_pemix.sources.sqlite import read_sqlite
 
 _IN_ORIGIN = "WHERE database_name = 'origin'"
+_NO_NEWS = ("document", "ignored table", "predictions")
 _SOURCES = "a folder of CSV or Parquet files, a SQLite or DuckDB file, or a postgresql:// URL"
 
 
 def open_source(location: str | Path | Frames, space: Workspace, schema: SchemaFile) -> Source:
     """Read the tables at a path, at a URL or in memory into `space`, and warn of any left out."""
     source = _read(location, space, schema)
+    _leave_out_predictions(source)
     _trace_origin(source, location)
-    unread = [entry for entry in source.skipped if entry.what not in ("document", "ignored table")]
+    unread = [entry for entry in source.skipped if entry.what not in _NO_NEWS]
     if unread:
         described = [f"{entry.name} ({entry.what})" for entry in unread]
         message = f"Not read: {listed(described)}."
@@ -66,6 +68,15 @@ def _read(location: str | Path | Frames, space: Workspace, schema: SchemaFile) -
     else:
         raise InputError(f"{location} is not {_SOURCES}. Name delimited text .csv.")
     return source
+
+
+def _leave_out_predictions(source: Source) -> None:
+    """A model must not learn from what `predict` wrote into the same database."""
+    for name, table in list(source.tables.items()):
+        if MODEL_COLUMN in source.space.types(table.relation) and len(source.tables) > 1:
+            del source.tables[name]
+            source.schema.tables.pop(name, None)
+            source.skipped.append(Skipped(name, "predictions"))
 
 
 def _trace_origin(source: Source, location: str | Path | Frames) -> None:

@@ -13,6 +13,7 @@ from rdl_pemix.errors import InputError, check_limit, listed, require_known
 from rdl_pemix.sources.schema_file import ForeignKey, SchemaFile
 
 TIME = quote("__time__")  # the column of a dated view that says when each row became known
+MODEL_COLUMN = "rdl_pemix_model"  # in a table of predictions, the model that made each row
 DATE_INDEX = "index"  # the name for an index of dates that pandas saved without one
 # The changes that an import also lists among its decisions.
 DANGLING = "dangling keys read as NULL"

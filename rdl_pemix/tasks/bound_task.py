@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from rdl_pemix.access import Access
 from rdl_pemix.data.dataset import Dataset, Task
 from rdl_pemix.data.files import content_of, read_parquet
-from rdl_pemix.data.manifests import GIVEN_LABELS, TaskManifest
+from rdl_pemix.data.manifests import GIVEN_LABELS, SPLITS, TaskManifest
 from rdl_pemix.data.provenance import refuse_leaks
 from rdl_pemix.data.recording import Recording, recording_of
 from rdl_pemix.data.tables import Database, Table, plain
@@ -24,6 +24,7 @@ from rdl_pemix.tasks.autocomplete import CLASSES_FILE, ROW_NUMBER, autocomplete_
 from rdl_pemix.tasks.given_labels import given_split
 from rdl_pemix.tasks.label_sql import label_times, run_label_sql, window_seconds
 from rdl_pemix.tasks.labels import Coding, Labels, Target
+from rdl_pemix.tasks.outcomes import Outcome, outcome_splits
 from rdl_pemix.tasks.periods import events_end, split_times, were_recorded
 from rdl_pemix.tasks.population import event_tables, label_tables
 from rdl_pemix.tasks.task_types import TASK_TYPES, Recommendation, task_type_of
@@ -66,6 +67,8 @@ class BoundTask:
         self.test_time = dataset.test_time
         if self.target.time_col is None:
             self.val_time = self.test_time = database.now()
+        elif self.manifest.outcome:
+            self.val_time, self.test_time = self._outcome.split_times()
         elif self.has_query and not as_stored:
             self.val_time, self.test_time = split_times(dataset, self.event_tables, self.window)
         self._tables: dict[str, tuple[pa.Table, str]] = {}
@@ -119,6 +122,12 @@ class BoundTask:
         """All rows of the split, in the order of its table."""
         return self._parse(*self._table(split), *self.label_column(split))
 
+    def every_label(self) -> Labels:
+        """Of all splits and, for an outcome, of the rows between them too."""
+        if self.manifest.outcome:
+            return self._parse_table(self._outcome_splits["all"], self.location)
+        return reduce(Labels.followed_by, map(self.read, SPLITS))
+
     def labels_at(self, times: np.ndarray) -> Labels:
         """What the task's SQL gives on the whole database, at the `times` outside any gap."""
         return self.query_at(self._recorded(times))
@@ -149,6 +158,8 @@ class BoundTask:
     @cached_property
     def data_end(self) -> int:
         """When the events that labels come from stop."""
+        if self.manifest.outcome:
+            return self._outcome.end
         tables = [self.entities] if self.target.autocomplete else self.event_tables
         return events_end(tables, self.dataset.written_at)
 
@@ -256,6 +267,14 @@ class BoundTask:
                 "stored ones are used; delete the .parquet files there to use the SQL."
             )
 
+    @cached_property
+    def _outcome(self) -> Outcome:
+        return Outcome.of(self.dataset, self.database, self.manifest)
+
+    @cached_property
+    def _outcome_splits(self) -> dict[str, pa.Table]:
+        return outcome_splits(self._outcome, self.manifest)
+
     def _table(self, split: str) -> tuple[pa.Table, str]:
         if split not in self._tables:
             self._tables[split] = self._make_table(split)
@@ -269,6 +288,8 @@ class BoundTask:
         if self.target.autocomplete:
             table = autocomplete_table(self.target, self.dataset, self.entities, split)
             return table, f"Table {self.entities.name!r}"
+        if self.manifest.outcome:
+            return self._outcome_splits[split], f"The outcome of task {self.manifest.name!r}"
         if GIVEN_LABELS in self.manifest.extra_files:
             table = given_split(self.unbound, self.dataset, self.database, split)
             return table, f"The labels of task {self.manifest.name!r}"

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -137,9 +137,9 @@ class Ancestors:
         return self._aliases[chain]
 
 
-def parse_expression(text: str, option: str) -> Node:
+def parse_expression(text: str, option: str, aggregates: Collection[str] = ()) -> Node:
     """The syntax tree of `text`. Raises InputError, naming the `option`, for all but a condition
-    that is computed from one row's values."""
+    that is computed from one row's values, and by the `aggregates` that are named."""
     refusal = f"{option} takes one condition on a row, but {text!r}"
     try:
         statements = _parser().cursor().extract_statements(_FRAME + text)
@@ -156,7 +156,8 @@ def parse_expression(text: str, option: str) -> Node:
         if node["class"] not in _ROW_WISE:
             kind = node["class"].lower().replace("_", " ")
             raise InputError(f"{refusal} holds a {kind}. For a whole query, use --manifest.")
-        if node["class"] == "FUNCTION" and not _is_row_wise(node):
+        is_call = node["class"] == "FUNCTION" and node["function_name"].lower() not in aggregates
+        if is_call and not _is_row_wise(node):
             raise InputError(
                 f"{refusal} calls {node['function_name']}, which is not a function of a row's "
                 "values alone. Files, aggregates, chance and the clock are not allowed."

@@ -5,10 +5,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import pyarrow as pa
+
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.kinds import is_number
 from rdl_pemix.data.manifests import Forecast, TaskManifest
-from rdl_pemix.data.sql import sql_name
+from rdl_pemix.data.sql import WINDOW_MARK, sql_name
 from rdl_pemix.data.tables import MAX_HOPS, Database, Table
 from rdl_pemix.data.times import DAY, NEVER, format_moment, null_mask
 from rdl_pemix.errors import InputError, listed, require_known, warn
@@ -19,7 +21,8 @@ from rdl_pemix.tasks.periods import split_times
 from rdl_pemix.tasks.population import days_between_events
 
 _OF_A_COLUMN = {"sum": "sum", "mean": "mean", "min": "lowest value", "max": "highest value"}
-_PREDICTIONS = ("any", "none", "count", *_OF_A_COLUMN, "items")
+_NUMBERS = ("count", "distinct", *_OF_A_COLUMN, "days-until")
+_PREDICTIONS = ("any", "none", *_NUMBERS, "items")
 _BOUNDS = {">=": "at least", "<=": "at most", ">": "more than", "<": "less than"}
 _USUAL_TOP_K = 10
 
@@ -27,6 +30,10 @@ _LABELS = {
     "any": "(count(x.entity) > 0)::INTEGER",
     "none": "(count(x.entity) = 0)::INTEGER",
     "count": "count(x.entity)",
+    "distinct": "count(DISTINCT x.amount)",
+    # An event that has not come by the window's end is that far off at least, and not absent.
+    "days-until": f"""(epoch(coalesce(min(x.moment), s.timestamp + INTERVAL '{WINDOW_MARK}'))
+    - epoch(s.timestamp)) / {DAY}""",
     "sum": "coalesce(sum(x.amount), 0)",
     "mean": "avg(x.amount)",
     "min": "min(x.amount)",
@@ -58,14 +65,14 @@ class ForecastSpec:
         require_known(self.predict, _PREDICTIONS, "kind of prediction")
         if any(n is not None and n < 1 for n in (self.days, self.active_days or None, self.top_k)):
             raise InputError("A number of days or of items must be 1 or more.")
-        if (self.predict in _OF_A_COLUMN) != (self.column is not None):
+        if (self.predict in (*_OF_A_COLUMN, "distinct")) != (self.column is not None):
             raise InputError(
-                "--column goes with --predict sum, mean, min or max, and those need it."
+                "--column goes with --predict sum, mean, min, max or distinct, and those need it."
             )
         if (self.predict == "items") != (self.items is not None) or (self.top_k and not self.items):
             raise InputError("--items and --top-k go with --predict items, which needs --items.")
-        if self.bound and self.predict not in ("count", *_OF_A_COLUMN):
-            raise InputError("--threshold goes with --predict count, sum, mean, min or max.")
+        if self.bound and self.predict not in _NUMBERS:
+            raise InputError(f"--threshold goes with --predict {listed(_NUMBERS)}.")
 
     @property
     def bound(self) -> tuple[str, float] | None:
@@ -82,6 +89,11 @@ class ForecastSpec:
         raise InputError(f"--threshold takes a number, or one after > >= < <=, but got {text!r}.")
 
     @property
+    def roles(self) -> list[str]:
+        """The foreign keys in `via`, any of which makes an event the entity's."""
+        return [key.strip() for key in self.via.split(",")] if self.via else []
+
+    @property
     def list_length(self) -> int:
         return self.top_k or _USUAL_TOP_K
 
@@ -95,14 +107,18 @@ class ForecastSpec:
     def in_words(self) -> str:
         """One sentence, for a user to check."""
         who = f"each row of {self.entity}{_where(self.entity_where)}"
-        events = f"{self.events} (via {self.via})" if self.via else self.events
+        events = f"{self.events} (via {' or '.join(self.roles)})" if self.via else self.events
         if self.active_days:
             if self.entity_where:
                 who += ","
             who += f" with a row of {events} in the last {_days(self.active_days)}"
         rows = f"{events}{_where(self.where)}"
         amount = f"the number of its rows of {rows}"
-        if self.column:
+        if self.predict == "days-until":
+            amount = f"the days until its next row of {rows}, or {self.days} if none comes"
+        elif self.predict == "distinct":
+            amount = f"the number of distinct values of {self.column} in its rows of {rows}"
+        elif self.column:
             amount = f"the {_OF_A_COLUMN[self.predict]} of {self.column} over its rows of {rows}"
         if self.bound:
             asked = f"will {amount} be {_BOUNDS[self.bound[0]]} {self.bound[1]:.15g}"
@@ -130,14 +146,17 @@ def forecast_manifest(
         raise InputError(
             f"{events.name} has no time. Give it one in the schema file, and import again."
         )
-    chain = _chain_to_entity(database, events.name, entities.name, question.via)
-    joins, owner, links = _joins(database, events.name, chain)
+    vias: list[str | None] = [question.via]
+    if question.via and question.via not in events.spec.fkeys:  # a key's name may hold a comma
+        vias = list(dict.fromkeys(question.roles))
+    chains = [_chain_to_entity(database, events.name, entities.name, via) for via in vias]
+    routes = [_joins(database, events.name, chain) for chain in chains]
     assert entities.spec.pkey is not None
     window = question.days * DAY
     val_time, test_time = split_times(dataset, [events], window)
     windows = _training_windows(val_time, events, window)
     if question.predict == "none" and question.active_days is None:
-        usual = days_between_events(database, events.name, chain, val_time)
+        usual = days_between_events(database, events.name, chains, val_time)
         question = replace(question, active_days=max(usual, question.days))
     if not question.active_days and windows * len(entities) > _MAX_CANDIDATE_LABELS:
         raise InputError(
@@ -149,12 +168,12 @@ def forecast_manifest(
     conditions = _conditions(event, question.where, "--where")
     counted = " AND ".join(condition.sql for condition in conditions) or "true"
     items = None
-    amount = _amount(events, question.column)
+    amount = _amount(events, question)
     if question.items:
         items, amount = event.key(question.items, "--items")
     _warn_of_null_amounts(events, question, conditions)
     answer, known = _answer(question)
-    usual_label = items.spec.pkey if items else question.predict
+    usual_label = items.spec.pkey if items else question.predict.replace("-", "_")
     time_name, entity_col, target_name = _column_names(entities.spec.pkey, label, usual_label or "")
     linked = _unlike_tables("linked", database)
     seeds = _unlike_tables("seeds", database)
@@ -166,11 +185,15 @@ def forecast_manifest(
             "condition out or, to accept that, import with `restore_deleted: false` for the table."
         )
     chosen = _entity_filter(entity, _conditions(entity, question.entity_where, "--entity-where"))
+    selects = [
+        f"""SELECT {owner} AS entity, j0.{sql_name(events.spec.time_col)} AS moment,
+    {amount} AS amount, {counted} AS counted
+  FROM {joins}{event.joins}"""
+        for joins, owner, _ in routes
+    ]
     sql = f"""\
 WITH {linked} AS (
-  SELECT {owner} AS entity, j0.{sql_name(events.spec.time_col)} AS moment,
-    {amount} AS amount, {counted} AS counted
-  FROM {joins}{event.joins}
+  {selects[0] if len(selects) == 1 else _in_any_role(selects, events)}
 ), {seeds} AS (
   {_seeds_sql(entities, question.active_days, linked)}{chosen}
 )
@@ -194,11 +217,12 @@ GROUP BY s.timestamp, s.entity
         entity_where=list(question.entity_where),
         forecast=Forecast(
             events=events.name,
-            keys=list(chain),
+            keys=list(chains[0]),
+            other_keys=list(map(list, chains[1:])),
             active_days=question.active_days or None,
-            adds_up=question.predict in ("sum", "count") and not question.bound,
+            adds_up=question.predict in ("sum", "count", "distinct") and not question.bound,
             times={table.name: table.spec.time_col for table in (events, entities)},
-            links=[*links, *event.links, *entity.links],
+            links=[*(link for *_, links in routes for link in links), *event.links, *entity.links],
             sql_sha256=sql_digest(sql),
         ),
     )
@@ -223,6 +247,19 @@ def for_all_entities(manifest: TaskManifest, database: Database) -> tuple[TaskMa
     sql = (manifest.sql or "").replace(_entity_filter(row, conditions), "")
     columns = {f"{table.name}.{column}" for c in conditions for table, column, _ in c.cells}
     return manifest.model_copy(update={"sql": sql, "entity_where": []}), columns
+
+
+def _in_any_role(selects: list[str], events: Table) -> str:
+    """The rows of all `selects`. An event counts once for an entity that has two roles in it."""
+    table = sql_name(events.name)
+    numbered = f"(SELECT *, row_number() OVER () AS __event__ FROM {table}) j0"
+    parts = [
+        select.replace(f"FROM {table} j0", f"FROM {numbered}").replace(
+            "SELECT", "SELECT __event__,", 1
+        )
+        for select in selects
+    ]
+    return "\n  UNION\n  ".join(parts)
 
 
 def _where(conditions: Sequence[str]) -> str:
@@ -274,7 +311,7 @@ def _answer(question: ForecastSpec) -> tuple[str, str]:
     known = ""
     if question.bound:
         answer = f"({answer} {question.bound[0]} '{question.bound[1]!r}'::DOUBLE)::INTEGER"
-    if question.column or question.items:
+    if question.predict in _OF_A_COLUMN or question.items:
         known = KNOWN_SUM if question.predict == "sum" else "HAVING count(x.amount) > 0"
     return answer, known
 
@@ -347,7 +384,7 @@ def _warn_of_null_amounts(
     events: Table, question: ForecastSpec, conditions: list[Condition]
 ) -> None:
     compared = {c.cells[0].column for c in conditions if c.is_short}  # those are not counted
-    if question.column is None or question.column in compared:
+    if question.predict not in _OF_A_COLUMN or not question.column or question.column in compared:
         return
     if nulls := null_mask(events.column(question.column)).sum():
         warn(
@@ -374,9 +411,18 @@ def _evaluation_windows(
     return min(count, (last - test_time) // window)
 
 
-def _amount(events: Table, column: str | None) -> str:
+def _amount(events: Table, question: ForecastSpec) -> str:
+    column = question.column
     if column is None:
         return "NULL"
+    if question.predict == "distinct":
+        columns = [*events.spec.fkeys, *events.feature_columns]
+        require_known(column, columns, f"column of {events.name}", "--column")
+        cell = f"j0.{sql_name(column)}"
+        if column == events.spec.time_col:
+            return f"{cell}::DATE"
+        is_float = pa.types.is_floating(events.data.schema.field(column).type)
+        return f"nullif({cell}, 'NaN')" if is_float else cell
     numeric = [c for c in events.feature_columns if is_number(events.data.schema.field(c).type)]
     require_known(column, numeric, f"numeric column of {events.name}", "--column")
     return f"nullif(j0.{sql_name(column)}::DOUBLE, 'NaN')"
@@ -399,7 +445,10 @@ def _chain_to_entity(database: Database, events: str, entity: str, via: str | No
     shortest = [chain for chain in candidates if len(chain) == fewest_hops]
     if len(shortest) > 1:
         ways = listed([" > ".join(chain) for chain in shortest])
-        raise InputError(f"{events} reaches {entity} in several ways: {ways}. Pick one with --via.")
+        raise InputError(
+            f"{events} reaches {entity} in several ways: {ways}. Pick one with --via, or "
+            "several between commas."
+        )
     return shortest[0]
 
 

@@ -81,7 +81,7 @@ def given_labels(
     manifest = TaskManifest(
         name=name,
         kind="external",
-        task_type=_task_type(label, plain(given[label])),
+        task_type=task_type_for(label, plain(given[label]), _WHERE),
         description=f"For each row of {entity} in your table of labels: what is {label}{ahead}?",
         entity_table=entity,
         entity_col=entities.spec.pkey,
@@ -209,16 +209,17 @@ def _ids_as_text(table: pa.Table, key: list[str]) -> pa.Array:
     return pc.binary_join_element_wise(*texts, pa.scalar("\0", pa.large_string()))
 
 
-def _task_type(name: str, values: pa.Array) -> str:
+def task_type_for(name: str, values: pa.Array, option: str) -> str:
+    """The type of a task whose labels, which an `option` gave under that `name`, are `values`."""
     if null_mask(values).all():
-        raise InputError(f"{_WHERE}: the column {name} holds no label.")
+        raise InputError(f"{option}: the column {name} holds no label.")
     if is_list(values.type):
         return "multilabel_classification"
-    kind = guess_kind(name, values, f"{_WHERE}: {name}")
+    kind = guess_kind(name, values, f"{option}: {name}")
     if pa.types.is_boolean(values.type) or kind == "numerical" or pa.types.is_integer(values.type):
         numbers = to_numbers(values, name)
         if np.isin(numbers[~np.isnan(numbers)], (0, 1)).all():
             return "binary_classification"
     if kind not in ("numerical", "categorical"):
-        raise InputError(f"{_WHERE}: {name} is of type {kind}, and not a number or a class.")
+        raise InputError(f"{option}: {name} is of type {kind}, and not a number or a class.")
     return "regression" if kind == "numerical" else "multiclass_classification"

@@ -22,6 +22,7 @@ class Activity(Strict):
 
     events: str
     keys: list[tuple[str, str]]  # each foreign key from the events to the entity, and its parent
+    other_keys: list[list[tuple[str, str]]] = []  # likewise, for each further role
     days: PositiveInt
 
 
@@ -30,46 +31,62 @@ def activity_of(manifest: TaskManifest, database: Database) -> Activity | None:
     forecast = forecast_of(manifest, database)
     if forecast is None or forecast.active_days is None:
         return None
-    table = forecast.events
-    keys = []
-    for column in forecast.keys:
-        table = _parent(database, table, column)
-        keys.append((column, table))
-    return Activity(events=forecast.events, keys=keys, days=forecast.active_days)
+    routes: list[list[tuple[str, str]]] = []
+    for chain in forecast.keys, *forecast.other_keys:
+        table = forecast.events
+        routes.append([])
+        for column in chain:
+            table = _parent(database, table, column)
+            routes[-1].append((column, table))
+    days = forecast.active_days
+    return Activity(events=forecast.events, keys=routes[0], other_keys=routes[1:], days=days)
 
 
 def active_rows(activity: Activity, database: Database, at: int) -> np.ndarray:
     """For each row of the entity table, whether the task would label it at `at`, in seconds."""
     require_known(activity.events, database.tables, "table", _WHERE)
-    table = database.tables[activity.events]
-    if table.time is None:
-        raise InputError(f"{_WHERE}: {table.name} has no time. Give it one in the schema file.")
-    active = (table.time > at - activity.days * DAY) & (table.time <= at)
-    for column, parent in activity.keys:
-        if _parent(database, table.name, column) != parent:
-            raise InputError(f"{_WHERE}: {table.name}.{column} no longer refers to {parent}.")
-        # By value, since a key that the task hides has no link.
-        keys = table.column(column).filter(active)
-        where = f"{table.name}.{column}"
-        table = database.tables[parent]
-        rows = table.rows_of(keys, where)
-        active = np.bincount(rows[rows >= 0], minlength=len(table)) > 0
+    events = database.tables[activity.events]
+    if events.time is None:
+        raise InputError(f"{_WHERE}: {events.name} has no time. Give it one in the schema file.")
+    by_role = []
+    for route in activity.keys, *activity.other_keys:
+        table = events
+        active = (events.time > at - activity.days * DAY) & (events.time <= at)
+        for column, parent in route:
+            if _parent(database, table.name, column) != parent:
+                raise InputError(f"{_WHERE}: {table.name}.{column} no longer refers to {parent}.")
+            # By value, since a key that the task hides has no link.
+            keys = table.column(column).filter(active)
+            where = f"{table.name}.{column}"
+            table = database.tables[parent]
+            rows = table.rows_of(keys, where)
+            active = np.bincount(rows[rows >= 0], minlength=len(table)) > 0
+        by_role.append(active)
+    active = np.any(by_role, axis=0)
     return active if table.time is None else active & (table.time <= at)
 
 
-def days_between_events(database: Database, events: str, keys: Sequence[str], cut: int) -> int:
+def days_between_events(
+    database: Database, events: str, chains: Sequence[Sequence[str]], cut: int
+) -> int:
     """The days within which an entity's next event follows, nine times in ten, before `cut`.
 
-    `keys` lead from the `events` to the entity. Whoever has been silent for longer has left.
+    Each of the `chains` of keys leads from the `events` to an entity. Whoever has been silent for
+    longer has left.
     """
-    table = database.tables[events]
-    days = table.known_from // DAY
-    owners = np.flatnonzero(table.known_from < cut)
-    days = days[owners]
-    for column in keys:
-        link = database.link(table.name, column)
-        table = database.tables[link.parent]
-        owners = np.append(link.parent_rows, -1)[owners]
+    known_from = database.tables[events].known_from
+    rows = np.flatnonzero(known_from < cut)
+    by_role = []
+    for chain in chains:
+        table = events
+        reached = rows
+        for column in chain:
+            link = database.link(table, column)
+            table = link.parent
+            reached = np.append(link.parent_rows, -1)[reached]
+        by_role.append(reached)
+    owners = np.concatenate(by_role)
+    days = np.tile(known_from[rows] // DAY, len(chains))
     order = np.lexsort((days, owners))
     pauses = np.diff(days[order])
     returns = (np.diff(owners[order]) == 0) & (owners[order][1:] >= 0) & (pauses > 0)

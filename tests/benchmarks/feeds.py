@@ -147,10 +147,10 @@ def outcome(database, model, folder, day, labels):
     makes seem inactive are scored too."""
     started = time.process_time()
     data = model._input(folder, None)
-    verdict = model._guard(data, data.population(day, "rolling", None)[0], Policy(), day)
+    everyone = data.at(day)
+    verdict = model._guard(data, everyone, Policy(), day)
     seconds = time.process_time() - started
     check = verdict.as_json()
-    everyone, _ = data.population(day, "rolling", "all")
     keys = data.whole.tables[data.spec.target.entity_table].keys.to_numpy()[everyone.rows]
 
     def error(way):

@@ -171,7 +171,7 @@ def test_what_can_be_undone_gives_the_whole_predictions(cafe, model, whole, tmp_
     pd.testing.assert_frame_equal(predictions, whole)
 
 
-@pytest.mark.parametrize("how", ["sentinel", "thin"])
+@pytest.mark.parametrize("how", ["sentinel", "zeros"])
 def test_the_price_is_about_the_real_one_and_the_remedy_wins_much_back(
     cafe, model, whole, tmp_path, how
 ):
@@ -180,7 +180,7 @@ def test_the_price_is_about_the_real_one_and_the_remedy_wins_much_back(
     with pytest.warns(DataWarning, match="Replayed on"):
         mended = model.predict(folder, at=TODAY)
     loss, left = (cafe.error(each) / cafe.error(whole) - 1 for each in (unmended, mended))
-    assert loss > 0.1 and left < 0.7 * loss
+    assert loss > 0.1 and left < loss / 3
     priced = model.check(folder, at=TODAY, remedy="none").to_dict()
     assert 0.5 < priced["expected_rise"] / loss < 2 and priced["remedy"] == "none"
     moved = unmended["sum"].mean() / whole["sum"].mean()
@@ -195,6 +195,33 @@ def test_a_change_in_every_row_is_refused_only_if_the_model_relies_on_it(cafe, m
     recoded = cafe.write(tmp_path / "recoded", guests=cafe.guests.assign(card="gold"))
     with pytest.warns(DataWarning, match=r"guests\.card has values that training did not know"):
         assert len(model.predict(recoded, at=TODAY)) == SIZE
+
+
+def test_a_short_or_empty_export_and_two_breaks_in_one_table_are_seen(cafe, model, tmp_path):
+    bills = cafe.bills
+    newest = bills.paid > TODAY - WINDOW / 4
+    twice = cafe.broken("twice")
+    cents = cafe.broken("cents")
+    cases = [
+        (bills[newest], ["bills has no row up to 2022-10-31"]),
+        (bills[:10], ["bills lacks 100% of its usual rows at all times"]),
+        (cents.assign(total=cents.total.mask(newest, 0)), ["is 100 times", "is 0.0 in"]),
+        (bills.assign(total=bills.total.mask(cafe.late, 80 * bills.total)), ["bills.total is 8"]),
+        (twice.assign(table=twice.table.where(twice.paid < BREAK)), ["table is NULL", "repeats"]),
+        (twice[twice.paid < TODAY - WINDOW / 2], ["repeats", "has had no row since 2022-10-23"]),
+    ]
+    for place, (rows, words) in enumerate(cases):
+        lines = findings(model, cafe.write(tmp_path / str(place), rows))
+        assert len(lines) == len(words) and all(map(str.__contains__, lines, words)), lines
+
+
+def test_guests_who_only_seem_inactive_get_a_prediction(cafe, tmp_path):
+    folder = cafe.write(tmp_path / "old", cafe.bills[cafe.bills.paid < TRAINED])
+    question = {"entity": "guests", "events": "bills", "days": 3, "active_days": 30}
+    task = rdl_pemix.define_task(folder, "comes", **question)
+    model = rdl_pemix.train(folder, task, method="constant", final=False)
+    predictions = model.predict(cafe.write(tmp_path / "new", cafe.broken("some guests")))
+    assert len(predictions) > 0.9 * SIZE
 
 
 def test_stale_data_are_refused_on_request(cafe, model, tmp_path):

@@ -53,14 +53,17 @@ def test_every_kind_of_break_moves_the_score_and_the_refit_reads_no_lost_column(
         assert (broken.val, broken.test_rolling) != (whole.val, whole.test_rolling), outage
     refits = [run for run in runs if run.method == "rdl refit"]
     assert [run.injection.removeprefix("outage ") for run in refits] == of_cells
-    assert [run.column_types["orders"]["amount"] for run in refits] == [*["ignore"] * 3, "numerical"]
+    assert [run.column_types["orders"]["amount"] for run in refits] == [
+        *["ignore"] * 3,
+        "numerical",
+    ]
 
 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
         ({"outage": ["columns:2"]}, "between 0 and 1"),
-        ({"outage": ["cells:0.5"]}, "no share of columns, keys"),
+        ({"outage": ["cells:0.5"]}, "no outage .cells.. Choose from: columns, keys"),
         ({"outage": ["rt:0.5"], "inject": ["rt:0.5"]}, "not both"),
         ({"outage": ["rt:0.5"], "settings": {"refit": True}}, "cannot go with --refit"),
     ],

@@ -10,7 +10,7 @@ from rdl_pemix.data.tables import Table
 from rdl_pemix.data.times import ALWAYS, DAY, NEVER, format_moment
 
 Kind = Literal[
-    "null", "dangling", "stuck", "codes", "range", "unit", "rows", "stopped", "duplicates"
+    "null", "dangling", "stuck", "codes", "range", "unit", "rows", "stopped", "purged", "duplicates"
 ]
 
 _WORDS = {
@@ -25,6 +25,7 @@ _WORDS = {
     "rows": "lacks {share:.0%} of its usual rows {when}",
     "parents": "has no row {when} from parents that used to send {share:.0%} of the rows",
     "stopped": "has had no row {when}, where it had {usual:,.1f} a day",
+    "purged": "has no row {when}, and so lacks {share:.0%} of the history that the model reads",
     "duplicates": "repeats an earlier row in {now:.0%} of its rows {when}, against {usual:.0%} "
     "before",
 }
@@ -61,7 +62,7 @@ class Trace(NamedTuple):
         return cls(measure, middles[has_rows].tolist(), (sums[has_rows] / sizes[has_rows]).tolist())
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Break:
     """It hit a `share` of the cells or rows that are known from `since` on, and before `until`.
 
@@ -79,6 +80,7 @@ class Break:
     factor: float = 1.0  # of a unit
     values: pa.Array | None = None  # that stand in place of the true ones
     trace: Trace | None = None
+    in_new_rows: bool = False  # of a table that has no times
 
     @property
     def name(self) -> str:
@@ -91,7 +93,7 @@ class Break:
 
     @property
     def is_of_rows(self) -> bool:
-        return self.kind in ("rows", "stopped", "duplicates")
+        return self.kind in ("rows", "stopped", "purged", "duplicates")
 
     def covers(self, table: Table) -> np.ndarray:
         """A mask of the rows of its time."""
@@ -104,8 +106,11 @@ class Break:
 
     def in_words(self) -> str:
         when = "at all times" if self.since == ALWAYS else f"since {_day(self.since)}"
-        if self.since != ALWAYS and self.until != NEVER:
-            when = f"from {_day(self.since)} to {_day(self.until - 1)}"
+        if self.until != NEVER:
+            start = "up" if self.since == ALWAYS else f"from {_day(self.since)}"
+            when = f"{start} to {_day(self.until - 1)}"
+        if self.in_new_rows:
+            when = "that came after training"
         share = self.share / (1 + self.share) if self.kind == "duplicates" else self.share
         words = _WORDS["parents" if self.kind == "rows" and self.column else self.kind].format(
             when=when,

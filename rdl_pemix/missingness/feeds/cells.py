@@ -22,6 +22,7 @@ _LATEST_ROWS = 1000
 _SUMMARY_SLACK = 0.3, 0.1  # of a period's mean score, and of the share of its commonest value
 _NULL_SLACK = 0.07
 _SMALLEST_FACTOR = 1.5
+_UNIT_SLACK = 0.05
 _ROUND_FACTORS = np.log([10.0**power for power in range(1, 10)] + [60, 3600])
 _EDGE_ROWS = 500
 _BLOCKS = 200
@@ -52,8 +53,9 @@ def column_breaks(table: Table, column: Column, rows: Rows) -> Iterator[Break]:
     watched &= ~np.isnan(scores)
     if has_values and watched.any() and profile.novel < _ORDINARY_NOVELTY:
         values = _Values(table, column, rows.select(watched))
-        if found := values.unit() or values.stuck() or values.novel():
-            yield found
+        unit = values.unit()
+        stuck = values.stuck(in_another_unit=unit is not None)
+        yield from filter(None, (unit, stuck) if unit or stuck else (values.novel(),))
 
 
 def break_of(table: Table, column: str | None, kind: Kind, spell: Spell, trace: Trace) -> Break:
@@ -103,7 +105,7 @@ class _Values:
         self._highest_top = max((top for _, top in column.profile.summaries), default=1)
         self._numbers = column.encode(table.column(column.name).take(rows.places), self._where)
 
-    def stuck(self) -> Break | None:
+    def stuck(self, in_another_unit: bool) -> Break | None:
         """One value in place of the true ones, such as 0 or -999."""
         rows = self._rows
         trusted = self._numbers[rows.trusted()]
@@ -121,6 +123,9 @@ class _Values:
             if is_number and (value == 0 or self._is_novel(rows.places[signs][:1])[0]):
                 least = LEAST_LOST if shares[place] < _COMMON else _LEAST_NEW
             spell = find_spell(signs, rows, least, self._highest_top)
+            # Under another unit the commonest value is a new one, but no commoner.
+            if spell and in_another_unit and value and spell.share < self._highest_top + LEAST_LOST:
+                continue
             if spell and least == _LEAST_COMMON and spell.until - spell.since < _BURST:
                 continue
             if spell and self._is_unheard_of(spell, trusted):
@@ -162,8 +167,11 @@ class _Values:
             if keeps_shape and abs(shift) > np.log(_SMALLEST_FACTOR) and step / shift > 0.7:
                 trace = Trace.of("typical size", rows.times, sizes, spell.since)
                 trace = trace._replace(values=np.exp(trace.values).tolist())
+                slack = _UNIT_SLACK + 2 * spread / np.sqrt(min(len(inside), _EDGE_ROWS))
                 found = break_of(self._table, self._column.name, "unit", spell, trace)
-                return replace(found, share=1.0, usual=0.0, factor=_rounded_factor(shift))
+                return replace(
+                    found, share=1.0, usual=0.0, factor=_rounded_factor(shift, step, slack)
+                )
         return None
 
     def novel(self) -> Break | None:
@@ -210,13 +218,14 @@ def _top_share(numbers: np.ndarray) -> float:
     return float(np.unique(numbers, return_counts=True)[1].max() / len(numbers))
 
 
-def _rounded_factor(shift: float) -> float:
-    """Of a `shift` in logarithms: a power of ten or of sixty, if one is near.
+def _rounded_factor(shift: float, step: float, slack: float) -> float:
+    """Of a `shift` in logarithms: a power of ten or of sixty, if that or the `step` at its start is
+    within `slack` of one.
 
-    >>> _rounded_factor(np.log(0.0108)), _rounded_factor(np.log(2.2))
-    (0.01, 2.2)
+    >>> _rounded_factor(np.log(0.012), np.log(0.0102), 0.1), _rounded_factor(*np.log([80, 81]), 0.1)
+    (0.01, 80.0)
     """
-    nearest = _ROUND_FACTORS[np.abs(_ROUND_FACTORS - abs(shift)).argmin()]
-    if abs(nearest - abs(shift)) < 0.3:
-        shift = np.sign(shift) * nearest
+    gaps = np.abs(_ROUND_FACTORS[:, None] - np.abs([shift, step])).min(1)
+    if gaps.min() < slack:
+        shift = np.sign(shift) * _ROUND_FACTORS[gaps.argmin()]
     return float(f"{np.exp(shift):.9g}")

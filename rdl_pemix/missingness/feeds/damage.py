@@ -1,6 +1,6 @@
 """Doing to a database what some breaks describe, and undoing what can be undone."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -47,21 +47,21 @@ def damaged(
 
 def undone(
     database: Database,
-    breaks: Iterable[Break],
-    asked: Iterable[str],
+    breaks: Sequence[Break],
+    asked: Collection[str],
     columns: Mapping[str, list[Column]],
 ) -> Database:
     """Without copies of rows, in the usual units, and with NULL in place of false values.
 
     The tables that are `asked` about keep all rows. `columns` are those that a model reads.
     """
-    for each in breaks:
+    for each in reversed(breaks):
         table = database.tables[each.table]
         if each.kind == "duplicates" and each.table not in asked:
             rows = table.time_order()
             rows = rows[each.covers(table)[rows]]
             is_copy = np.zeros(len(table), bool)
-            is_copy[rows] = repeats(database, table, columns[each.table], rows)
+            is_copy[rows] = repeats(database, table, columns[each.table], rows, breaks)
             gone = {each.table: is_copy}
             for link in database.links:  # the lines of an order that was loaded twice
                 if link.parent == each.table and link.child not in (each.table, *asked):

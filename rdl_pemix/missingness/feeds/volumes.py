@@ -27,13 +27,18 @@ _SILENCE_SLACK = 0.08
 
 
 class Volume:
-    """The rows of a dated table in each day before a `horizon`, trusted until `suspect_from`."""
+    """Some `rows` of a dated table, oldest first, in each day before a `horizon`.
 
-    def __init__(self, database: Database, table: Table, horizon: int, suspect_from: int) -> None:
+    They are trusted until `suspect_from`.
+    """
+
+    def __init__(
+        self, database: Database, table: Table, rows: np.ndarray, horizon: int, suspect_from: int
+    ) -> None:
         self._table = table
         self._horizon = horizon
-        rows = table.known_before(horizon)
         self._rows = rows[table.known_from[rows] >= horizon - _MOST_DAYS * DAY]
+        self._rows = self._rows if len(self._rows) else rows[-1:]
         ages = (horizon - 1 - table.known_from[self._rows]) // DAY
         self._counts = np.bincount(ages)[::-1]
         self._totals = np.append(0, self._counts.cumsum())  # and so the first row of each day
@@ -61,8 +66,9 @@ class Volume:
         start, end = (low + place for place in best_stretch(gains))
         if self._days - end <= 2:
             end = self._days
-        if end - start >= length / 2:
-            seen = (self._totals[end] - self._totals[start]) / (end - start)
+        if end == start:
+            return self._silent_parents()
+        seen = (self._totals[end] - self._totals[start]) / (end - start)
         if end < self._days and end - start < _HOLIDAY and seen:
             return self._silent_parents()
         found = self._break(start, end, max(1 - seen / rate, 0), rate)

@@ -74,6 +74,9 @@ class Blend(Estimator):
     def predict(self, examples: Examples) -> np.ndarray:
         return _mix(examples, self._outputs(examples), list(self.weights.values()))
 
+    def tree_part(self) -> tuple[Any, float] | None:
+        return (self._parts["trees"], self.weights["trees"]) if "trees" in self.weights else None
+
     def get_state(self) -> State:
         parts = {name: part.get_state() for name, part in self._parts.items()}
         return {"weights": self.weights, **parts}

@@ -143,6 +143,10 @@ class Estimator(ABC):
     def set_state(self, state: State, preprocessor: Preprocessor) -> None:
         """The inverse of `get_state`. Raises KeyError or ValueError for another estimator's."""
 
+    def tree_part(self) -> tuple[Any, float] | None:
+        """The `Trees` among its parts, with their share of its predictions, if it has any."""
+        return None
+
     def arguments(self) -> dict[str, Any]:
         """Those that it was built with."""
         return dict(self.settings)

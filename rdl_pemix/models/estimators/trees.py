@@ -1,15 +1,18 @@
 """LightGBM on the window aggregates and on the cells of the entity and its parents."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
 from rdl_pemix.context.lags import lagged
 from rdl_pemix.errors import InputError, warn
 from rdl_pemix.mapped import new_array
+from rdl_pemix.models.contributions import Contributions
 from rdl_pemix.models.estimators.protocol import Estimator, with_constant
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.preprocessor import Preprocessor
@@ -116,6 +119,49 @@ class Trees(Estimator):
             outputs = self._units.offset + self._units.scale * outputs
             outputs = outputs.clip(task_type.low, task_type.high)
         return with_constant(task_type.shaped(outputs), examples)
+
+    def tree_part(self) -> tuple[Any, float]:
+        return self, 1.0
+
+    def effects(
+        self, usual: Examples, groups: np.ndarray, of_level: int
+    ) -> Callable[[Examples], np.ndarray]:
+        """A function that gives [examples, groups]: how far each of the `groups` of features lifts
+        a prediction above the `usual` examples'. Of several classes, it is the likeliest one's.
+
+        The group `of_level` is also credited with the level that relative trees multiply by.
+        """
+        task_type = usual.preprocessor.task_type
+        threads = self.settings_for(usual.preprocessor).threads or 0
+        by_booster = cache(lambda place: Contributions(self._boosters[place], groups))
+
+        def added(features: np.ndarray, output: int) -> np.ndarray:
+            booster, place = (output, 0) if len(self._boosters) > 1 else (0, output)
+            return by_booster(booster).of(features, place, threads)
+
+        typical = cache(lambda output: added(_features(usual)[0], output).mean(0))
+        usual_level = np.median(self._levels(usual)) if self._relative else 1.0
+
+        def effects(examples: Examples) -> np.ndarray:
+            features = _features(examples)[0]
+            predictions = self.predict(examples).reshape(len(examples), -1)
+            outputs = predictions.argmax(1)
+            raw = np.zeros((len(examples), groups.max() + 1))
+            for output in np.unique(outputs).tolist():
+                raw[outputs == output] = added(features[outputs == output], output) - typical(
+                    output
+                )
+            predicted = predictions.max(1, keepdims=True)
+            if not task_type.is_number:
+                return predicted - expit(logit(predicted.clip(1e-9, 1 - 1e-9)) - raw)
+            levels = self._levels(examples) if self._relative else np.array([self._units.scale])
+            is_poisson = task_type.tree_objective()["objective"] == "poisson"
+            lifts = predicted * -np.expm1(-raw) if is_poisson else raw * levels[:, None]
+            if self._relative:
+                lifts[:, of_level] += predicted[:, 0] * (1 - usual_level / levels)
+            return lifts
+
+        return effects
 
     def get_state(self) -> State:
         texts = (booster.model_to_string().encode() for booster in self._boosters)
