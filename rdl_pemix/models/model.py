@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from datetime import date
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +83,7 @@ class Model:
         assert self._spec.result is not None
         return self._spec.result
 
-    @cached_property
+    @property
     def name(self) -> str:
         """Its method and a digest of all that it has learnt, as in "blend-3f9c2a71"."""
         content, arrays = pack(self._estimator.get_state())

@@ -15,7 +15,6 @@ from rdl_pemix.missingness.feeds.damage import undone
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.models.spec import ModelSpec
-from rdl_pemix.tasks.label_sql import columns_read, tables_read
 
 _MENDED_METHODS = ("blend", "lightgbm")  # a named network keeps its meaning
 _WEEK = 7 * DAY
@@ -136,18 +135,13 @@ class Patient:
         schema = self.fit.plain.schema
         if not schema.label_query:
             return ()
-        source = self._examples.source
-        manifest = schema.label_query.manifest
-        cells = {(table.name, column) for table, column in columns_read(manifest, source)}
         horizon = int(self._examples.queries.horizons.max())
         times: set[int] = set()
         for each in breaks:
-            is_cell = each.column in source.tables[each.table].feature_columns
-            is_read = (each.table, each.column) in cells
-            if not is_cell:
-                is_named = each.is_of_rows or (each.column or "") in (manifest.sql or "")
-                is_read = is_named and each.table in tables_read(manifest, source)
-            if is_read and not each.is_exact:
+            if (
+                each.spoils(schema.label_query.manifest, self._examples.source)
+                and not each.is_exact
+            ):
                 # A window that only touches the break keeps its label.
                 margin = schema.window // 10
                 first = each.since + margin

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -26,6 +27,7 @@ _SUFFIXES: dict[str, _System] = {
 _TYPES = {"i": "BIGINT", "u": "BIGINT", "f": "DOUBLE PRECISION", "b": "BOOLEAN", "M": "TIMESTAMP"}
 _MARK = "Predictions of rdl-pemix, for "
 _PATIENCE = 120  # seconds, for which another writer is waited for
+_ONE_THREAD = threading.Lock()  # DuckDB's lock keeps out only other processes
 _INCOMING = "rdl_pemix_incoming"
 _LONGEST_NAME = 63  # bytes; Postgres would cut it short
 
@@ -95,7 +97,7 @@ def _transaction(system: _System, out: str | Path, table: str, access: Access) -
     is_new = not path.exists()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with closing(_connect(system, path)) as connection:
+        with _ONE_THREAD, closing(_connect(system, path)) as connection:
             if is_new:
                 access.restrict(path.resolve())
             connection.execute("BEGIN IMMEDIATE" if system == "sqlite" else "BEGIN")

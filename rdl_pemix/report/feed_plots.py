@@ -65,6 +65,6 @@ def _draw_feed(axes: Axes, finding: _Json, trace: _Json) -> None:
         axes.set_ylim(bottom=0)
     if trace["measure"].startswith("share"):
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    locator = AutoDateLocator(maxticks=7)
+    locator = AutoDateLocator(minticks=3, maxticks=8)
     axes.xaxis.set_major_locator(locator)
     axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))

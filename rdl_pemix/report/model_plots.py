@@ -97,7 +97,9 @@ def history(runs: _Rows, metric: str) -> Figure:
         findings.annotate(words, (time, count), (0, 2), textcoords="offset points", ha="center")
     findings.set(ylabel="Findings", ylim=(0, 1.8 * max(counts.max(), 1)))
     findings.yaxis.set_major_locator(MaxNLocator(2, integer=True))
-    locator = AutoDateLocator(maxticks=8)
+    margin = np.timedelta64(7, "D")
+    findings.set_xlim(times.min() - margin, times.max() + margin)
+    locator = AutoDateLocator()
     findings.xaxis.set_major_locator(locator)
     findings.xaxis.set_major_formatter(ConciseDateFormatter(locator))
     return figure

@@ -41,9 +41,7 @@ class Log:
         self.runs: list[Run] = []
         if self.file.exists():
             try:
-                table = pd.read_csv(self.file, dtype=COLUMNS, float_precision="round_trip")[
-                    list(COLUMNS)
-                ]
+                table = pd.read_csv(self.file, dtype=COLUMNS)[list(COLUMNS)]
             except (ValueError, KeyError) as error:
                 raise InputError(
                     f"{self.file} is damaged ({error}). Mend it, or move it."
@@ -62,15 +60,19 @@ class Log:
         table = pd.DataFrame(self.runs, columns=list(COLUMNS)).astype(COLUMNS)
         write_table_file([table], self.file, True, access)
 
-    def score(self, data: ModelInput) -> None:
-        """Give a `shipped_score` to each delivery whose labels have come true in today's `data`."""
+    def score(self, data: ModelInput, spoilt: list[tuple[int, int]]) -> None:
+        """Give a `shipped_score` to each delivery whose labels have come true in today's `data`.
+
+        Those that reach into a `spoilt` stretch of time would be false, and wait.
+        """
         task = data.task
         for run in self.runs:
             if run["outcome"] != "delivered" or not self._delivered(run).exists():
                 continue
             time = parse_moment(run["time"], str(self.file))
             window = task.window if task.manifest.timedelta else 0
-            if time + window <= task.data_end:
+            is_false = any(since < time + window and until > time for since, until in spoilt)
+            if time + window <= task.data_end and not is_false:
                 score = _score(data, pd.read_parquet(self._delivered(run)), time)
                 run["shipped_score"] = run["shipped_score"] if score is None else score
 

@@ -11,10 +11,12 @@ from rdl_pemix.cache import digest
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.manifests import IMPORT_RECORD
 from rdl_pemix.data.tables import read_for_model
+from rdl_pemix.data.times import NEVER, format_moment
 from rdl_pemix.datasets.importer import SCHEMA_FILE, import_database
 from rdl_pemix.errors import InputError, gathered_warnings, listed, warn
 from rdl_pemix.models.delivery import Destination
 from rdl_pemix.models.estimators.methods import MethodLike
+from rdl_pemix.models.files import read_model
 from rdl_pemix.models.guard import Policy
 from rdl_pemix.models.model import Model, load
 from rdl_pemix.models.prediction_table import Extras
@@ -104,9 +106,7 @@ def refresh(
         run: Run = {
             "data": digest([read_for_model(data).digest, asked.manifest.model_dump_json()])[:16]
         }
-        is_there = (place / MODEL_MARKER).exists()
-        is_own = ":" in str(method) or not isinstance(method, str | Mapping | None)
-        old = load(place, device=device, method=method if is_own else None) if is_there else None
+        old = _present_model(place, device, method)
         last = log.runs[-1] if log.runs else {}
         is_repeat = bool(old) and (last.get("data"), last.get("outcome")) == (
             run["data"],
@@ -135,6 +135,14 @@ def refresh(
     if run.get("outcome") == "refused":
         raise InputError(run["note"])
     return history
+
+
+def _present_model(place: Path, device: str, method: MethodLike | None) -> Model | None:
+    if not (place / MODEL_MARKER).exists():
+        return None
+    stored = read_model(place)
+    is_users = any(":" in str(name) for name in (stored.method, *stored.options.values()))
+    return load(place, device=device, method=method if is_users else None)
 
 
 def _as_before(
@@ -168,24 +176,27 @@ def _choose(
     if old is None:
         return trained()
     with gathered_warnings():  # training and predicting say the same
-        log.score(old._input(data, task))
-        check = old.check(data, task=task, max_age=policy.max_age).to_dict()
-    findings = check["findings"]
-    names = [".".join(filter(None, (each["table"], each["column"]))) for each in findings]
+        today = old._input(data, task)
+        verdict = old._guard(today, today.at(None), policy, None)
+        spoilt = [each for each in verdict.breaks if each.spoils(today.task.manifest, today.whole)]
+        log.score(today, [] if policy.accept else [(each.since, each.until) for each in spoilt])
+    findings = verdict.breaks
+    names = [each.name for each in findings]
     run |= {"findings": len(findings), "broken": listed(names) if names else None}
-    if check["refusal"] and not (policy.accept and "--accept" in check["refusal"]):
-        note = "\n".join([check["refusal"], *(each["message"] for each in findings)])
-        run |= {"outcome": "refused", "time": check["time"], "promoted": False, "note": note}
+    if verdict.refusal:
+        note = "\n".join([verdict.refusal, *(each.in_words() for each in findings)])
+        time = format_moment(today.at(None).queries.times.max())
+        run |= {"outcome": "refused", "time": time, "promoted": False, "note": note}
         log.record(run | {"model": old.name}, data.access)
         return old
     # A new model would take the damage for the truth, and see no break to mend.
-    is_mended = check["remedy"] != "none" and any(each["until"] is None for each in findings)
+    is_mended = verdict.remedy != "none" and any(each.until == NEVER for each in findings)
     if is_mended and not policy.accept:
         run |= {"promoted": False, "note": "No model is trained while a feed has to be mended."}
         return old
     new = trained()
     for each in findings:
-        warn(each["message"])
+        warn(each.in_words())
     if not policy.accept and (how := _worse(new, old, data, task)):
         run |= {"promoted": False, "note": how}
         return old

@@ -6,8 +6,10 @@ from typing import Any, Literal, NamedTuple, Self
 import numpy as np
 import pyarrow as pa
 
-from rdl_pemix.data.tables import Table
+from rdl_pemix.data.manifests import TaskManifest
+from rdl_pemix.data.tables import Database, Table
 from rdl_pemix.data.times import ALWAYS, DAY, NEVER, format_moment
+from rdl_pemix.tasks.label_sql import columns_read, tables_read
 
 Kind = Literal[
     "null", "dangling", "stuck", "codes", "range", "unit", "rows", "stopped", "purged", "duplicates"
@@ -98,6 +100,15 @@ class Break:
     def covers(self, table: Table) -> np.ndarray:
         """A mask of the rows of its time."""
         return (table.known_from >= self.since) & (table.known_from < self.until)
+
+    def spoils(self, task: TaskManifest, database: Database) -> bool:
+        """Whether the SQL of a `task` reads what it hit."""
+        if not task.sql or self.table not in tables_read(task, database):
+            return False
+        if self.column in database.tables[self.table].feature_columns:
+            read = columns_read(task, database)
+            return any((table.name, column) == (self.table, self.column) for table, column in read)
+        return self.is_of_rows or (self.column or "") in task.sql
 
     def moved(self, today: int, then: int) -> Self:
         """The break that stands to the time `then` as this one does to `today`."""

@@ -198,7 +198,9 @@ def _key_breaks(
         lost = link.parent_rows[rows.places] < 0 if is_deletion else signs
         differs = differ_in_nulls(rows.times, lost, knots, np.array(had))
         rows = rows._replace(suspect=changed_periods(rows.times, knots, differs))
-    if spell := find_spell(signs, rows, LEAST_LOST, max(had)):
+    # The parents that a stopped table lacks get their children by degrees.
+    by_degrees = 2 * (link.parent_rows[rows.places][signs] >= 0).sum() > signs.sum()
+    if spell := find_spell(signs, rows, LEAST_LOST, max(had), by_degrees):
         nulls = null_mask(table.column(link.column).take(rows.places[spell.rows]))
         is_null = nulls.sum() > signs[spell.rows].sum() / 2
         trace = Trace.of("share of rows without a parent", rows.times, signs, spell.since)

@@ -42,10 +42,13 @@ class Spell(NamedTuple):
     share: float  # the part of the other rows that it has taken
 
 
-def find_spell(signs: np.ndarray, rows: Rows, least: float, otherwise: float) -> Spell | None:
+def find_spell(
+    signs: np.ndarray, rows: Rows, least: float, otherwise: float, by_degrees: bool = False
+) -> Spell | None:
     """Where the `signs` take at `least` that share of the rows, beyond any earlier stretch.
 
-    Of several it is the latest. `otherwise` is their usual share, if no row can show it.
+    Of several it is the latest. `otherwise` is their usual share, if no row can show it. It
+    must begin suddenly, unless it may come `by_degrees`.
     """
     trusted = rows.trusted()
     usual = float(signs[trusted].mean()) if len(trusted) else otherwise
@@ -57,7 +60,8 @@ def find_spell(signs: np.ndarray, rows: Rows, least: float, otherwise: float) ->
         first, end = _densest(signs, rows._replace(suspect=searched), usual, least)
         if end - first < FEWEST_ROWS:
             break
-        spell = _tested(signs, rows, slice(first, end), usual, least) or spell
+        if by_degrees or _is_sudden(signs, first, end, usual):
+            spell = _tested(signs, rows, slice(first, end), usual, least) or spell
         searched[:end] = False
     return spell
 
@@ -75,10 +79,18 @@ def _densest(signs: np.ndarray, rows: Rows, usual: float, least: float) -> tuple
     return int(first), int(end)
 
 
+def _is_sudden(signs: np.ndarray, first: int, end: int, usual: float) -> bool:
+    edge = min(end - first, _EDGE_ROWS)
+    if first < edge:
+        return True
+    step = signs[first : first + edge].mean() - signs[first - edge : first].mean()
+    return bool(step >= (signs[first:end].mean() - usual) / 2)
+
+
 def _tested(
     signs: np.ndarray, rows: Rows, stretch: slice, usual: float, least: float
 ) -> Spell | None:
-    """The `stretch` as a spell, unless it is chance, slow drift, or small and long over."""
+    """The `stretch` as a spell, unless it is chance, or small and long over."""
     first, end = stretch.start, stretch.stop
     size = end - first
     now = float(signs[stretch].mean())
@@ -87,13 +99,6 @@ def _tested(
     # Half of the rows, since the best of many stretches was taken.
     independent = size / 2 / _clustering(signs[trusted], rows.times[trusted])
     if excess_share(now, highest, independent) <= least:
-        return None
-    edge = min(size, _EDGE_ROWS)
-    before = signs[max(first - edge, 0) : first]
-    if (
-        len(before) == edge
-        and signs[first : first + edge].mean() - before.mean() < (now - usual) / 2
-    ):
         return None
     if (now - usual) * size < MATERIAL * (len(signs) - first):
         return None
