@@ -181,7 +181,9 @@ def _horizon(fit: Fit, examples: Examples) -> int:
 
 def _breaks(fit: Fit, data: ModelInput, horizon: int) -> list[Break]:
     spec = fit.spec
-    cut = spec.preprocessor.cut or (spec.label_time if spec.target.time_col else None) or 0
+    cut = spec.preprocessor.cut
+    if not cut and spec.target.time_col:  # a model of an earlier release
+        cut = spec.data_until or data.dataset.test_time
     return find_breaks(data.database, spec.preprocessor.schema, spec.profiles, cut, horizon)
 
 
@@ -232,6 +234,9 @@ def _relies_on(fit: Fit, examples: Examples, broken: Break) -> bool:
     column = next(
         (c for c in preprocessor.schema.columns[table.name] if c.name == broken.column), None
     )
+    is_entity = table.name == fit.spec.target.entity_table
+    if is_entity and broken.is_of_rows and broken.since != ALWAYS:
+        return False  # a new entity that is missing gets no prediction, and spoils no other
     if column is None:  # rows or a key
         horizon = int(examples.queries.horizons.max())
         lasted = (min(broken.until, horizon) - broken.since) / (horizon - broken.since)

@@ -20,7 +20,7 @@ from rdl_pemix.tasks.labels import Labels
 _FEWEST_DATES = 5
 
 
-class Verdict(NamedTuple):
+class JudgedColumns(NamedTuple):
     """Columns, each as TABLE.COLUMN."""
 
     overwritten: list[str]
@@ -33,7 +33,7 @@ def judge_columns(
     labels: Mapping[str, Labels],
     outline: Outline,
     keep: Collection[str],
-) -> Verdict:
+) -> JudgedColumns:
     """On the `database` that methods get. The columns to `keep` were known at their row's time.
 
     It says what it found, and reads no test label. Raises InputError if an overwritten column
@@ -43,7 +43,7 @@ def judge_columns(
     for name in keep:
         require_known(name, names, "feature column", "--keep")
     if not (task.dataset.is_imported and task.target.time_col):
-        return Verdict([], list(keep))
+        return JudgedColumns([], list(keep))
     suspects = {
         name: (table, column)
         for name, (table, column) in names.items()
@@ -79,7 +79,7 @@ def judge_columns(
             f"Read before they have passed, since they foretell as much today as in the past: "
             f"{listed(in_advance)}. If such a date gets moved, use --column-type NAME=ignore."
         )
-    return Verdict(found, [*in_advance, *keep])
+    return JudgedColumns(found, [*in_advance, *keep])
 
 
 def _dates_to_come(

@@ -60,7 +60,9 @@ class Rehearsal:
         if "undo" in distances and all(each.is_exact for each in self.breaks):
             return "undo"
         unmended = task_type.moves(self.answers["none"], self.whole)[0].mean()
-        return "none" if distances[nearest] >= _WORTH_IT * unmended else nearest
+        is_free = not self._is_clearly_worse(metric, self.answers["none"], self.whole, 1)
+        is_as_good = "none" in distances or is_free
+        return "none" if is_as_good and distances[nearest] >= _WORTH_IT * unmended else nearest
 
     def is_too_costly(self, remedy: str) -> bool:
         """Whether the `remedy` clearly leaves the error too far above the usual."""

@@ -71,10 +71,10 @@ class Splits:
         kinds = dict(column_types or {})
         outline = outline_of(self.task, kinds)
         self.database = readable(self.task.database, self.task.target, outline.hidden_columns)
-        verdict = judge_columns(self.task, self.database, self.labels, outline, keep)
-        self.overwritten = verdict.overwritten
+        judged = judge_columns(self.task, self.database, self.labels, outline, keep)
+        self.overwritten = judged.overwritten
         kinds |= dict.fromkeys(self.overwritten, "ignore")
-        self.outline = outline_of(self.task, kinds)._replace(in_advance=verdict.in_advance)
+        self.outline = outline_of(self.task, kinds)._replace(in_advance=judged.in_advance)
         self._ignored = [name for name, kind in kinds.items() if kind == "ignore"]
         self._unmasked: Splits | None = None
         self.seconds = time.perf_counter() - started

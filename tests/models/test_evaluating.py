@@ -175,11 +175,11 @@ def test_another_question_under_the_same_name_is_warned_of(tmp_path, folder, spe
         spend.evaluate(folder, task=tmp_path / "spend")
 
 
-def test_a_table_that_stops_is_drift(tmp_path, folder, spend):
+def test_a_table_that_stops_is_a_finding(tmp_path, folder, spend):
     tables = club()
     tables["visits"] = tables["visits"][lambda t: t["at"] < START + pd.Timedelta(days=650)]
     assert len(spend.predict(folder, strict=True)) == 150
-    with pytest.raises(rdl_pemix.InputError, match="visits has no row after 2021-10-11"):
+    with pytest.raises(rdl_pemix.InputError, match="visits has had no row since 2021-10-11"):
         spend.predict(tables, strict=True)
 
 
@@ -195,8 +195,8 @@ def test_baselines_do_not_read_the_repair(tmp_path):
         for fill in ("none", "carry")
     )
     assert plain.result.baselines == repaired.result.baselines
-    with pytest.warns(rdl_pemix.DataWarning, match="cells were filled"):
-        repaired.predict(folder)
+    with pytest.warns(rdl_pemix.DataWarning, match="Filled NULLs"):
+        repaired.predict(folder, split="test")
 
 
 def test_a_refit_can_be_followed_by_a_final_fit(shop_folder):

@@ -104,7 +104,7 @@ def test_a_column_that_comes_or_goes_leaves_relative_trees_near_the_labels(tmp_p
             train_tiny(lost, "lightgbm", relative=True)
         predicted = train_tiny(lost, "lightgbm", **QUICK_TREES).predict(whole, at=TEST)
     else:
-        predicted = train_tiny(whole, "lightgbm", relative=True).predict(lost, at=TEST)
+        predicted = train_tiny(whole, "lightgbm", relative=True).predict(lost, at=TEST, accept=True)
     assert 60 < predicted.label.median() < 100
 
 

@@ -146,7 +146,7 @@ class _Values:
             mean, spread = trusted.mean(), trusted.std()
         for direction in 1, -1:
             margin = max(spread, np.log(_SMALLEST_FACTOR)) / 2
-            spell = find_spell(direction * (sizes - mean) > margin, rows, _LEAST_COMMON, 0.3)
+            spell = find_spell(direction * (sizes - mean) > margin, rows, _LEAST_NEW, 0.3)
             if not spell:
                 continue
             shift = sizes[spell.rows].mean() - mean

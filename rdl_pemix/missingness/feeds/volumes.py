@@ -64,17 +64,19 @@ class Volume:
         low = max(start - length, self._first)
         gains = (rate + seen) / 2 - self._counts[low:]
         start, end = (low + place for place in best_stretch(gains))
-        if self._days - end <= 2:
+        # One late batch is no sign that a thin feed has recovered.
+        if self._days - end <= max(2, (end - start) / 10 if seen else 0):
             end = self._days
         if end == start:
             return self._silent_parents()
         seen = (self._totals[end] - self._totals[start]) / (end - start)
-        if end < self._days and end - start < _HOLIDAY and seen:
+        if end < self._days and end - start < _HOLIDAY and (seen or self._has_rested(end - start)):
             return self._silent_parents()
         found = self._break(start, end, max(1 - seen / rate, 0), rate)
         last = int(self._table.known_from[self._rows[-1]])
         if end == self._days and last < found.since + max(DAY, (self._horizon - found.since) / 10):
             return replace(found, kind="stopped", since=last + 1, share=1.0)
+        start += (end - start) // 4  # since its first day is not sure, and one row ends a silence
         silences = [(self._silence(link, start, end, found.share), link) for link in self._links]
         share, link = max(silences, key=lambda pair: pair[0], default=(0, None))
         is_by_parent = link and found.share < 0.95 and share > 0.4 * found.share
@@ -115,6 +117,11 @@ class Volume:
                 if not is_season and (expected is not recent or self._is_sudden(starts[place])):
                     yield evidence[place], int(starts[place]), length, expected[place]
 
+    def _has_rested(self, days: int) -> bool:
+        """Whether it had no row for nearly so many `days` in the last year, as at weekends."""
+        busy = np.flatnonzero(self._counts[max(self._first - _YEAR, 0) : self._first])
+        return bool(np.diff(busy).max(initial=0) >= days - 1)
+
     def _is_sudden(self, start: int) -> bool:
         """Whether the rate fell within a week near that day. A decline comes by degrees."""
         days = np.arange(max(start - 28, 14), min(start + 28, self._days - 1))
@@ -143,8 +150,9 @@ class Volume:
         """The share of the usual rows whose parents sent none between two days, beyond that in any
         earlier stretch that had lost a share of its rows to `thinning`."""
         step = 7 * -((start - end) // 7)
-        latest = start - step * -((self._first - end) // step)
-        earlier = [*range(latest, 0, -step)[:_EARLIER_STRETCHES], start - _YEAR]
+        cycle = _YEAR if self._first > 3 * _YEAR else step  # in the same season, if years are there
+        latest = start - cycle * -((self._first - end) // cycle)
+        earlier = [*range(latest, 0, -cycle)[:_EARLIER_STRETCHES], start - _YEAR]
         shares = [
             self._silent_share(link, day, day + end - start, thinning)
             for day in earlier
@@ -152,10 +160,13 @@ class Volume:
         ]
         now = self._silent_share(link, start, end, 0)
         usual = np.nanmax([*shares, 0]) if len(shares) > 1 else 1
-        return float((now - usual) / (1 - usual)) if now > usual + _SILENCE_SLACK else 0.0
+        parents = len(np.unique(link.parent_rows[self._rows[: self._totals[start]][-1000:]]))
+        slack = max(_SILENCE_SLACK, 3 * np.sqrt(usual * (1 - usual) / max(parents, 1)))
+        return float((now - usual) / (1 - usual)) if now > usual + slack else 0.0
 
     def _silent_share(self, link: Link, start: int, end: int, thinning: float) -> float:
         first, middle, last = self._totals[[max(start - _BASE_DAYS[0], 0), start, end]]
+        first = min(first, max(middle - 10 * _FEWEST_EXPECTED, 0))
         before = link.parent_rows[self._rows[first:middle]]
         during = link.parent_rows[self._rows[middle:last]]
         before = before[before >= 0]
