@@ -1,208 +1,191 @@
 """The items that a recommender ranks for an entity, and what the past says about each pair.
 
-Candidates are drawn in turn from the entity's own items, from items that go with those, and from
-the popular ones. An entity without a past thus gets the popular items.
+Candidates are drawn from several sources in turn, each as often as it paid in training. An entity
+without a past gets the popular items.
 """
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from scipy.stats import rankdata
 
-from rdl_pemix.context.aggregates import WINDOWS, log_days
-from rdl_pemix.context.engine import Context
+from rdl_pemix.context.aggregates import WINDOWS
 from rdl_pemix.context.feature import span_name
-from rdl_pemix.context.schema import Schema
-from rdl_pemix.data.paths import KeyPath, Step, steps_from, walks
+from rdl_pemix.context.interactions import Interactions, interactions_along
+from rdl_pemix.context.item_sources import Moment, Side, look_up, places_in, ranked
+from rdl_pemix.context.schema import ItemSource, Schema
+from rdl_pemix.context.timeline import spread_out
 from rdl_pemix.data.tables import Database
 from rdl_pemix.data.times import ALWAYS
-from rdl_pemix.data.visibility import Queries, at_any_time, count_visible, is_visible
+from rdl_pemix.data.visibility import Queries, is_visible
+from rdl_pemix.mapped import new_array
 
-_MAX_LINKS = 4
-_MAX_PATHS = 4
-_MAX_PAIRS_A_ROW = 10
+_PAIRS_AT_ONCE = 400_000
+_DEPTH = 3  # times its share of the candidates that a source may offer, since others overlap it
+_TITLES = {
+    "latest": "the latest items",
+    "habit": "the usual items",
+    "related": "related items",
+    "similar": "similar items",
+    "alike": "items with a like",
+    "peers": "items of entities with a like",
+    "popular": "popular items",
+    "rising": "rising items",
+    "repeated": "items that are met again",
+}
 
-_NEIGHBOURS = 16  # kept at each step from an entity to its items' other entities' items
-_RECENT_INTERACTIONS = 2_000_000
 
+class Offers(NamedTuple):
+    """Items for some entities, each with its place in its source's list."""
 
-class Interactions(NamedTuple):
-    """One entry for each chain of rows from an entity to an item, oldest first."""
-
-    entities: np.ndarray
+    rows: np.ndarray  # among those entities
     items: np.ndarray
-    times: np.ndarray  # when the whole chain was known
-
-    def visible(self, horizon: int) -> "Interactions":
-        return Interactions(*(part[: count_visible(self.times, horizon)] for part in self))
-
-    def since(self, start: int) -> "Interactions":
-        return Interactions(*(part[np.searchsorted(self.times, start) :] for part in self))
-
-
-def in_time_order(entities: np.ndarray, items: np.ndarray, times: np.ndarray) -> Interactions:
-    """The entries, sorted by time."""
-    order = np.argsort(times, kind="stable")
-    return Interactions(entities[order], items[order], times[order])
-
-
-def plan_paths(database: Database, entity: str, item: str, cut: int) -> list[KeyPath]:
-    """The shortest paths, less those that hubs would blow up. Judged on rows before `cut`."""
-    known = {name: is_visible(table.known_from, cut) for name, table in database.tables.items()}
-    limit = _MAX_PAIRS_A_ROW * sum(rows.sum() for rows in known.values())
-    chains = {KeyPath(entity): known[entity].astype(float)}  # how many end in each row
-
-    def onward(path: KeyPath) -> Iterator[Step]:
-        if path.steps and path.end == item:
-            return
-        visited = [entity, *(step.table for step in path.steps)]
-        for step in steps_from(database, path.end):
-            if _undoes(step, path) or (step.table in visited and step.table != item):
-                continue
-            if step.kind == "parent":
-                parents = database.link(path.end, step.key).parent_rows
-                reached = np.bincount(parents + 1, chains[path], len(known[step.table]) + 1)[1:]
-            else:
-                parents = database.link(step.table, step.key).parent_rows
-                reached = np.append(chains[path], 0)[parents]
-            reached = reached * known[step.table]
-            if 0 < reached.sum() <= limit:
-                chains[path.then(step)] = reached
-                yield step
-                del chains[path.then(step)]
-
-    paths = walks(KeyPath(entity), _MAX_LINKS, onward)
-    sizes = {path: chains[path].sum() for path in paths if path.end == item}
-    return sorted(sizes, key=lambda path: (len(path.steps), -sizes[path]))[:_MAX_PATHS]
-
-
-def _undoes(step: Step, path: KeyPath) -> bool:
-    if not path.steps or step.table != path.but_last.end:
-        return False
-    return step.key == path.steps[-1].key and step.kind != path.steps[-1].kind
-
-
-def _interactions(database: Database, path: KeyPath) -> Interactions:
-    times = database.tables[path.start].known_from
-    everyone = at_any_time(np.arange(len(times)), times)
-    entities, *rows = Context(database).chains(path, everyone)
-    times = times[entities]
-    for step, reached in zip(path.steps, rows, strict=True):
-        times = np.maximum(times, database.tables[step.table].known_from[reached])
-    return in_time_order(entities, rows[-1], times)
+    places: np.ndarray
 
 
 class Candidates:
     def __init__(self, database: Database, schema: Schema, entity: str, item: str) -> None:
-        entities = database.tables[entity]
-        self._items = database.tables[item]
-        self._spans = [schema.window * multiple for multiple in WINDOWS]
-        self._paths = [_interactions(database, path) for path in schema.item_paths]
-        self._shape = len(entities), len(self._items)
-        self._is_deleted = self._items.is_deleted
+        self._database = database
+        self._schema = schema
+        self._sides = Side.of(database.tables[entity]), Side.of(database.tables[item])
+        self._paths = [interactions_along(database, path) for path in schema.item_paths]
+        self._is_deleted = database.tables[item].is_deleted
         uses = (path.times[self._is_deleted[path.items]] for path in self._paths)
         self._deleted_by = max((times.max(initial=ALWAYS) for times in uses), default=ALWAYS)
-        # Ties go to the newer row, whatever the order of the files.
-        self._entity_ranks, self._item_ranks = (
-            np.argsort(table.time_order()) for table in (entities, self._items)
-        )
 
     def compute(
         self, queries: Queries, past: Interactions | None, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """[queries, count] items, padded with -1, and [queries, count, features]."""
-        paths = self._paths + ([] if past is None else [past])
         items = np.full((len(queries.rows), count), -1)
-        features = np.zeros((*items.shape, _pair_width(len(paths))), np.float16)
-        moments, group = np.unique(np.stack(queries[1:], 1), axis=0, return_inverse=True)
-        for number, (time, horizon) in enumerate(moments):
-            at = np.flatnonzero(group.ravel() == number)
-            entities, slots = np.unique(queries.rows[at], return_inverse=True)
-            visible = [path.visible(horizon) for path in paths]
-            their_items, their_features = self._at(entities, visible, time, horizon, count)
-            items[at] = their_items[slots]
-            features[at] = their_features[slots]
+        features = new_array((*items.shape, len(pair_names(self._schema))), np.float16)
+        step = max(_PAIRS_AT_ONCE // count, 1)
+        for places, drawing in self.drawings(queries, past):
+            for block in np.split(places, range(step, len(places), step)):
+                entities, slots = np.unique(queries.rows[block], return_inverse=True)
+                their_items, their_features = drawing.draw(entities, count)
+                items[block] = their_items[slots]
+                features[block] = their_features[slots]
         return items, features
 
-    def _at(
-        self, entities: np.ndarray, paths: list[Interactions], time: int, horizon: int, count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
-        recent = (np.concatenate([p[i][-_RECENT_INTERACTIONS:] for p in paths]) for i in range(3))
-        freshness = self._freshness(Interactions(*recent), time)
-        latest = self._largest(freshness, _NEIGHBOURS, self._item_ranks).sign()
-        holders = self._largest(freshness.T, _NEIGHBOURS, self._entity_ranks).sign()
-        together = self._largest(holders @ latest, _NEIGHBOURS + 1, self._item_ranks)
-        related = latest[entities] @ together
+    def drawings(
+        self, queries: Queries, past: Interactions | None
+    ) -> Iterator[tuple[np.ndarray, "Drawing"]]:
+        """One for each distinct time and horizon, after the places of its queries."""
+        paths = self._paths + ([] if past is None else [past])
+        moments, group = np.unique(np.stack(queries[1:], 1), axis=0, return_inverse=True)
+        for number, (time, horizon) in enumerate(moments):
+            visible = [path.visible(horizon) for path in paths]
+            moment = Moment(self._database, self._schema, self._sides, visible, time, horizon)
+            is_gone = self._is_deleted & is_visible(self._deleted_by, horizon)
+            is_known = is_visible(moment.items.table.known_from, horizon)
+            drawing = Drawing(moment, self._schema, is_known & ~is_gone)
+            yield np.flatnonzero(group.ravel() == number), drawing
 
-        popularity = [self._popularity(path, time) for path in paths]
-        is_gone = self._is_deleted & is_visible(self._deleted_by, horizon)
-        known = np.flatnonzero(is_visible(self._items.known_from, horizon) & ~is_gone)
-        trend = np.sum([p[known, 0] + 0.1 * p[known, 1:-1].sum(1) for p in popularity], 0)
-        popular = known[np.lexsort((self._item_ranks[known], trend))[::-1][:count]]
-        lists = [freshness[entities], related]
-        if is_gone.any():
-            lists = [scores @ sp.diags_array(1.0 - is_gone) for scores in lists]
-        items = self._merge(lists, popular, count)
 
-        rows = np.repeat(np.arange(len(entities)), count)
+class Drawing:
+    """Candidates at one `moment`, from the items that are `on_offer` then."""
+
+    def __init__(self, moment: Moment, schema: Schema, on_offer: np.ndarray) -> None:
+        self.moment = moment
+        self._sources = schema.item_sources
+        self._spent_paths = schema.spent_paths
+        self._on_offer = on_offer
+        self._scorers = [moment.scorer(source) for source in self._sources]
+        self._likenesses = [moment.likeness(s.column) for s in self._sources if s.kind == "alike"]
+
+    def draw(self, entities: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """As `Candidates.compute`, for sorted and distinct entities."""
+        scores = self.scores(entities)
+        met = self.met(entities)
+        spent = self.pairs_of([met[path] for path in self._spent_paths], entities)
+        offers = []
+        for source, its_scores in zip(self._sources, scores, strict=True):
+            if source.share:
+                share = 1 if source.kind == "popular" else min(_DEPTH * source.share, 1)
+                offer = self.offers(its_scores, spent, math.ceil(count * share))
+                offers.append(offer._replace(places=(offer.places + 1) / source.share))
+        items = _merged(offers, len(entities), count)
+        return items, self._features(entities, items, scores, met)
+
+    def scores(self, entities: np.ndarray) -> list[sp.csr_array | np.ndarray]:
+        """Of each source. In single precision, sums in another order give the same ties."""
+        return [scorer(entities).astype(np.float32) for scorer in self._scorers]
+
+    def met(self, entities: np.ndarray) -> list[Interactions]:
+        """The entities' own, along each path."""
+        is_asked = np.zeros(len(self.moment.entities.table), bool)
+        is_asked[entities] = True
+        return [path.select(is_asked[path.entities]) for path in self.moment.paths]
+
+    def pairs_of(self, paths: list[Interactions], entities: np.ndarray) -> sp.csr_array:
+        """[entities, items], which is positive where they met."""
+        none = sp.csr_array((len(entities), len(self._on_offer)))
+        return sum((self.moment.counts(path)[entities] for path in paths), none)
+
+    def offers(self, scores: sp.csr_array | np.ndarray, spent: sp.csr_array, depth: int) -> Offers:
+        """Each entity's best `depth` items that are not `spent`."""
+        if isinstance(scores, np.ndarray):
+            best = self.moment.best_first(scores, np.flatnonzero(self._on_offer))
+            depths = (depth + np.diff(spent.indptr)).clip(max=len(best))
+            places, rows = spread_out(0 * depths, depths)
+            items = best[places]
+        else:
+            rows, items, _, _ = ranked(scores, self.moment.items.ranks)
+        is_open = self._on_offer[items]
+        if spent.nnz:
+            is_open &= look_up(spent, rows, items) == 0
+        offers = Offers(rows[is_open], items[is_open], places_in(rows[is_open]))
+        return Offers(*(part[offers.places < depth] for part in offers))
+
+    def _features(
+        self,
+        entities: np.ndarray,
+        items: np.ndarray,
+        scores: list[sp.csr_array | np.ndarray],
+        met: list[Interactions],
+    ) -> np.ndarray:
+        """In the order of `pair_names`."""
+        moment = self.moment
+        rows = np.repeat(np.arange(len(entities)), items.shape[1])
         columns = items.ravel().clip(0)
-        features = [np.log1p(related[rows, columns])[:, None]]
-        for path, of_items in zip(paths, popularity, strict=True):
-            met = Interactions(*(part[np.isin(path.entities, entities)] for part in path))
-            tallies = [self._counts(met.since(start)) for start in self._starts(time)]
-            cells = [np.log1p(tally[entities[rows], columns]) for tally in tallies]
-            cells.append(self._freshness(met, time)[entities[rows], columns])
-            features += [np.stack(cells, 1), of_items[columns]]
-        return items, np.concatenate(features, 1).reshape(*items.shape, -1)
 
-    def _starts(self, time: int) -> list[int]:
-        return [*(time - span for span in self._spans), ALWAYS]
+        def of_pairs(values: sp.csr_array) -> np.ndarray:
+            return look_up(values[entities], rows, columns)
 
-    def _counts(self, past: Interactions) -> sp.csr_array:
-        return sp.csr_array((np.ones(len(past.times)), (past.entities, past.items)), self._shape)
+        by_source = [look_up(some, rows, columns) * (items.ravel() >= 0) for some in scores]
+        related = [source.kind for source in self._sources].index("related")
+        features = [np.log1p(by_source[related])]
+        for path, of_items in zip(met, moment.popularity, strict=True):
+            features += [np.log1p(of_pairs(moment.counts(part))) for part in moment.windows(path)]
+            features.append(of_pairs(moment.freshness(path)))
+            features += [values[columns] for values in of_items.T]
+        for source, values in zip(self._sources, by_source, strict=True):
+            if source.is_feature:
+                places = rankdata(-values.reshape(items.shape), "min", axis=1)
+                features += [np.log1p(values), np.log(places).ravel()]
+        features += [likeness(entities[rows], columns) for likeness in self._likenesses]
+        return np.array(features, np.float16).T.reshape(*items.shape, -1)
 
-    def _freshness(self, past: Interactions, time: int) -> sp.csr_array:
-        """For each pair that has met, a positive number that falls with the time since."""
-        order = np.argsort(-past.times, kind="stable")
-        keys = past.entities[order] * self._shape[1] + past.items[order]
-        last = order[np.unique(keys, return_index=True)[1]]
-        values = 1 / (1 + log_days(time - past.times[last]))
-        return sp.csr_array((values, (past.entities[last], past.items[last])), self._shape)
 
-    def _popularity(self, past: Interactions, time: int) -> np.ndarray:
-        """[items, windows + 2]: log counts beside the top item's, then the item's freshness."""
-        windows = (past.since(start).items for start in self._starts(time))
-        counts = np.log1p([np.bincount(items, minlength=self._shape[1]) for items in windows])
-        last = np.full(self._shape[1], ALWAYS)
-        np.maximum.at(last, past.items, past.times)
-        fresh = np.where(counts[-1] > 0, 1 / (1 + log_days(time - last)), 0)
-        return np.stack([*(counts / counts.max(1, keepdims=True, initial=1)), fresh], 1)
+def _merged(offers: list[Offers], entities: int, count: int) -> np.ndarray:
+    """[entities, count]: the items in the order of their earliest places, padded with -1."""
+    rows, columns, places = map(np.concatenate, zip(*offers, strict=True))
+    order = np.lexsort((places, rows))
+    keys = rows[order].astype(np.int64) * (columns.max(initial=0) + 1) + columns[order]
+    order = order[np.sort(np.unique(keys, return_index=True)[1])]
+    places = places_in(rows[order])
+    kept = places < count
+    items = np.full((entities, count), -1)
+    items[rows[order[kept]], places[kept]] = columns[order[kept]]
+    return items
 
-    def _largest(self, scores: sp.csr_array, count: int, ties: np.ndarray) -> sp.csr_array:
-        rows, columns, values, places = _ranked(scores, ties)
-        kept = places < count
-        return sp.csr_array((values[kept], (rows[kept], columns[kept])), scores.shape)
 
-    def _merge(self, lists: list[sp.csr_array], popular: np.ndarray, count: int) -> np.ndarray:
-        entities = lists[0].shape[0]
-        turns = len(lists) + 1
-        rows, places = (grid.ravel() for grid in np.indices((entities, len(popular))))
-        offers = [(rows, popular[places], places * turns + len(lists))]
-        for turn, scores in enumerate(lists):
-            rows, columns, _, places = _ranked(scores, self._item_ranks)
-            offers.append((rows, columns, places * turns + turn))
-        rows, columns, places = map(np.concatenate, zip(*offers, strict=True))
-        order = np.lexsort((places, rows))
-        keys = rows[order].astype(np.int64) * self._shape[1] + columns[order]
-        order = order[np.sort(np.unique(keys, return_index=True)[1])]
-        rows = rows[order]
-        columns = columns[order]
-        places = np.arange(len(rows)) - np.searchsorted(rows, rows)
-        items = np.full((entities, count), -1)
-        kept = places < count
-        items[rows[kept], places[kept]] = columns[kept]
-        return items
+def source_name(source: ItemSource) -> str:
+    return f"{_TITLES[source.kind]} {source.column}".strip()
 
 
 def pair_names(schema: Schema) -> list[str]:
@@ -215,6 +198,7 @@ def pair_names(schema: Schema) -> list[str]:
     ]
     if schema.past_labels:
         ways.append("past labels")
+    sources = schema.item_sources
     return [
         "pair: log count of related items",
         *(
@@ -223,17 +207,11 @@ def pair_names(schema: Schema) -> list[str]:
             for whose in ("pair", "item")
             for measure in measures
         ),
+        *(
+            f"pair: log {measure} among {source_name(source)}"
+            for source in sources
+            if source.is_feature
+            for measure in ("score", "rank")
+        ),
+        *(f"pair: likeness by {source.column}" for source in sources if source.kind == "alike"),
     ]
-
-
-def _pair_width(paths: int) -> int:
-    return 1 + 2 * paths * (len(WINDOWS) + 2)
-
-
-def _ranked(scores: sp.csr_array, ties: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Rows, columns and values of the entries, with each one's place in its row from the top."""
-    entries = scores.tocoo()
-    order = np.lexsort((-ties[entries.col], -entries.data, entries.row))
-    rows = entries.row[order]
-    places = np.arange(len(rows)) - np.searchsorted(rows, rows)
-    return rows, entries.col[order], entries.data[order], places

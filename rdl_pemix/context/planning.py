@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rdl_pemix.context.aggregates import MAX_VALUES, event_values
-from rdl_pemix.context.candidates import plan_paths
 from rdl_pemix.context.feature import PAST_LABELS
+from rdl_pemix.context.interactions import plan_paths
 from rdl_pemix.context.schema import Schema, TableSpec, path_name
 from rdl_pemix.context.stand_ins import went_with_their_parents, with_stand_ins
 from rdl_pemix.data.columns import check_columns, fit_columns

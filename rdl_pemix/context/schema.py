@@ -1,6 +1,6 @@
 """What a model reads of a database, as plain data that is saved with it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from rdl_pemix.context.feature import PAST_LABELS
 from rdl_pemix.data.columns import Column
@@ -9,6 +9,10 @@ from rdl_pemix.data.manifests import TaskManifest
 from rdl_pemix.data.paths import KeyPath
 from rdl_pemix.storage import Strict
 from rdl_pemix.tasks.labels import Coding
+
+SourceKind = Literal[
+    "latest", "habit", "related", "similar", "alike", "peers", "popular", "rising", "repeated"
+]
 
 
 class Relation(NamedTuple):
@@ -23,6 +27,15 @@ class Relation(NamedTuple):
 def relations_of(child: str, column: str, parent: str) -> tuple[Relation, Relation]:
     """A foreign key's two directions: from the parent, then from the child."""
     return Relation(parent, column, child, True), Relation(child, column, parent, False)
+
+
+class ItemSource(NamedTuple):
+    """One way to find a recommender's candidates. `item_sources.Moment` has each."""
+
+    kind: SourceKind
+    column: str = ""  # whose values items are `alike` in, or `peers` share
+    share: float = 0.0  # of the candidates
+    is_feature: bool = True  # whether the ranker reads its score and rank
 
 
 class TableSpec(Strict):
@@ -50,6 +63,8 @@ class Schema(Strict):
     past_labels: bool
     item_paths: list[KeyPath]  # from the entity to the items of a recommendation
     candidates: int
+    item_sources: list[ItemSource] = []
+    spent_paths: list[int] = []  # the places of those whose items an entity does not meet again
     task_features: bool = False
     label_query: LabelQuery | None = None  # for the lagged labels among those
 

@@ -42,6 +42,7 @@ class Forecast(Strict):
     keys: list[str]  # the foreign keys that lead from an event to its entity
     other_keys: list[list[str]] = []  # likewise for each further role, such as the away team's
     active_days: int | None = None
+    label_words: str | None = None  # such as "no order", if the user gave the label no name
     adds_up: bool = False  # a sum or a count, whose predictions get added up and so must be means
     # Each table whose rows it dates, with its time column, and each foreign key that it follows.
     # None for a forecast of an earlier release, which did not record them.

@@ -100,6 +100,7 @@ def _estimator_state(method: str, flat: State, task_type: Json) -> State:
         return {
             "boosters": [boosters[str(j)] for j in range(len(boosters))],
             "relative": flat["relative"],
+            "places": None,
             "units": {"usual_level": task_type["spread"]},  # it learned labels as they were
         }
     if method == "blend":
@@ -151,6 +152,8 @@ def _add_paths(schema: Json, entity: str) -> None:
         )
         for relations in schema["item_paths"]
     ]
+    kinds = ("latest", "related", "popular") if schema["candidates"] else ()
+    schema["item_sources"] = [(kind, "", 1 / 3, False) for kind in kinds]
 
 
 def _label_width(task_type: Json) -> int:

@@ -12,10 +12,11 @@ import pandas as pd
 
 from rdl_pemix.cache import Memo, cached_array, digest
 from rdl_pemix.context.aggregates import MAX_VALUES
-from rdl_pemix.context.candidates import Candidates, in_time_order
+from rdl_pemix.context.candidates import Candidates
 from rdl_pemix.context.cells import ScoredCells
 from rdl_pemix.context.engine import Context
 from rdl_pemix.context.feature import Feature
+from rdl_pemix.context.interactions import labelled_interactions
 from rdl_pemix.context.lags import (
     LabelHistory,
     Lagged,
@@ -141,7 +142,7 @@ class Examples:
         if not preprocessor.target.item_table:
             raise InputError("Only a recommendation's examples have candidates.")
         items, pairs = self.candidate_items()
-        owners, values = self.pair_matrix(items, pairs)
+        owners, values = self.pair_matrix(items, pairs, preprocessor.item_cells)
         features = preprocessor.candidate_features
         index = pd.MultiIndex.from_arrays([owners, items[items >= 0]], names=["example", "item"])
         return self._named(values, features, preprocessor.item_name_of).set_axis(index)
@@ -289,13 +290,15 @@ class Examples:
             return np.empty((len(self), 0), np.int64), np.empty((len(self), 0, 0), np.float16)
         return self._once("candidates", self._candidate_items)
 
-    def pair_matrix(self, items: np.ndarray, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each real one of `candidate_items`: its example's place, and its pair features and
-        item cells."""
+    def pair_matrix(
+        self, items: np.ndarray, pairs: np.ndarray, item_cells: list[Feature]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each real one of `candidate_items`: its example's place, and its `pairs`, and those
+        `item_cells`."""
         is_real = items >= 0
         owners = np.nonzero(is_real)[0]
         queries = self.queries.select(owners)._replace(rows=items[is_real])
-        cells = self._read_cells(self.preprocessor.item_cells, queries)
+        cells = self._read_cells(item_cells, queries)
         return owners, np.concatenate([pairs[is_real], cells], 1)
 
     def lagged(self, query: LabelQuery) -> Lagged:
@@ -392,11 +395,8 @@ class Examples:
         assert target.item_table is not None
         make = partial(Candidates, self.database, schema, target.entity_table, target.item_table)
         candidates = self.database.memo.get(("candidates", self.preprocessor.key), make)
-        met = None
-        if (past := self._past_labels()) is not None:
-            sizes = [len(items) for items in past.values]
-            entities = np.repeat(past.rows, sizes)
-            met = in_time_order(entities, np.concatenate(past.values), np.repeat(past.times, sizes))
+        past = self._past_labels()
+        met = None if past is None else labelled_interactions(past, 0)
         return candidates.compute(self.queries, met, schema.candidates)
 
     def _past_labels(self) -> Labels | None:

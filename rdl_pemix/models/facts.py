@@ -176,19 +176,18 @@ class Facts:
         )
         means = past.mean(1).filled(np.nan)
         span = span_name(preprocessor.schema.window)
+        phrase = query.manifest.forecast and query.manifest.forecast.label_words
         if preprocessor.task_type.is_number:
-            form, unit = f"{name} has averaged {{}} for each {span}", ""
+            start, unit, end = f"{phrase or name} has averaged", "", f"for each {span}"
         else:
-            form, unit = f"{name} was yes in {{}}% of its earlier windows of {span}", "%"
+            start, unit, end = f"{phrase or name} in", "%", f"of its earlier periods of {span}"
             means = (100 * means).round()
         usual = self._typical(means)
 
         def words(place: int) -> str | None:
-            text = (
-                f"no earlier {name}"
-                if np.isnan(means[place])
-                else form.replace("{}", _shown(means[place]), 1)
-            )
+            text = f"{start} {_shown(means[place])}{unit} {end}"
+            if np.isnan(means[place]):
+                text = f"no earlier period of {span} to go by"
             return usual.beside(means[place], text, unit)
 
         return words

@@ -10,6 +10,7 @@ from typing import Literal, Self
 
 import numpy as np
 
+from rdl_pemix.context.candidate_plan import with_item_sources
 from rdl_pemix.context.lags import label_query
 from rdl_pemix.context.planning import (
     check_database,
@@ -158,6 +159,8 @@ class Splits:
             if settings.task_features:
                 schema.label_query = self.label_query
             check_database(database, schema)
+            if outline.target.item_table:
+                schema = with_item_sources(database, schema, outline.target, self.labels["train"])
             warn_of_gaps(database, schema, outline.target)
             return schema
 

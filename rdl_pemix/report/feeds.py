@@ -39,7 +39,7 @@ class FeedCheck(Report):
     def _sections(self) -> list[Section]:
         content = self._content
         findings = content["findings"]
-        answer = "`predict` answers." if findings else "No feed is broken."
+        answer = "Predictions can be made." if findings else "No feed is broken."
         sections = [Section("", notes=[content["refusal"] or answer])]
         if findings:
             rows = [[finding["kind"], finding["message"]] for finding in findings]

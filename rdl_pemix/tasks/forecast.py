@@ -10,6 +10,7 @@ import pyarrow as pa
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.kinds import is_number
 from rdl_pemix.data.manifests import Forecast, TaskManifest
+from rdl_pemix.data.names import singular
 from rdl_pemix.data.sql import WINDOW_MARK, sql_name
 from rdl_pemix.data.tables import MAX_HOPS, Database, Table
 from rdl_pemix.data.times import DAY, NEVER, format_moment, null_mask
@@ -103,6 +104,20 @@ class ForecastSpec:
             return "recommendation"
         yes_or_no = self.bound or self.predict in ("any", "none")
         return "binary_classification" if yes_or_no else "regression"
+
+    def label_words(self) -> str:
+        """A phrase for the label, as reasons quote it."""
+        one = singular(self.events)
+        phrases = {
+            "any": f"some {one}",
+            "none": f"no {one}",
+            "count": f"the number of {self.events}",
+            "distinct": f"the number of distinct {self.column}",
+            "days-until": f"the wait in days for the next {one}",
+        }
+        words = phrases.get(self.predict, f"the {self.predict} of {self.column}")
+        words += _where(self.where)
+        return f"{words} was {_BOUNDS[self.bound[0]]} {self.bound[1]:.15g}" if self.bound else words
 
     def in_words(self) -> str:
         """One sentence, for a user to check."""
@@ -220,6 +235,7 @@ GROUP BY s.timestamp, s.entity
             keys=list(chains[0]),
             other_keys=list(map(list, chains[1:])),
             active_days=question.active_days or None,
+            label_words=None if label else question.label_words(),
             adds_up=question.predict in ("sum", "count", "distinct") and not question.bound,
             times={table.name: table.spec.time_col for table in (events, entities)},
             links=[*(link for *_, links in routes for link in links), *event.links, *entity.links],

@@ -136,8 +136,21 @@ def item_lists(column: pa.Array, items: Table, where: str) -> np.ndarray:
             f"{where}: {len(absent):,} entries name no row of {items.name}, such as "
             f"{entries[int(absent[0])].as_py()!r}. Remove them, or regenerate the labels."
         )
-    lists = np.empty(len(column), object)
-    for i, end in enumerate(lengths.cumsum()):
-        listed = rows[end - lengths[i] : end]
-        lists[i] = np.unique(listed[listed >= 0])
-    return lists
+    owners = np.repeat(np.arange(len(column)), lengths)
+    pairs = np.sort((owners * len(items) + rows)[rows >= 0])
+    owners, rows = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], max(len(items), 1))
+    ends = np.bincount(owners, minlength=len(column)).cumsum()
+    return np.fromiter(np.split(rows, ends)[:-1], object, len(column))
+
+
+def is_listed(items: np.ndarray, lists: np.ndarray) -> np.ndarray:
+    """Whether each of the [rows, k] `items` stands in its row's one of the `lists`.
+
+    >>> is_listed(np.array([[1, 2], [1, -1]]), np.array([[2], [1]])).tolist()
+    [[False, True], [True, False]]
+    """
+    owners = np.repeat(np.arange(len(lists)), [len(listed) for listed in lists])
+    entries = np.concatenate([np.empty(0, np.int64), *lists])
+    pairs = np.append(np.sort((owners << 32) + entries), 2**62)
+    asked = (np.arange(len(items))[:, None] << 32) + items
+    return pairs[np.searchsorted(pairs, asked)] == asked

@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 from scipy.stats import rankdata
 
-from rdl_pemix.tasks.labels import Labels
+from rdl_pemix.tasks.labels import Labels, is_listed
 
 _ENTITY_GROUPS = 200
 
@@ -96,7 +96,7 @@ def _hits(values: np.ndarray, predictions: np.ndarray) -> np.ndarray:
 
 
 def _average_precisions(values: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-    hits = np.stack(list(map(np.isin, predictions, values)))
+    hits = is_listed(predictions, values)
     top_k = predictions.shape[1]
     precision = hits.cumsum(1) / np.arange(1, top_k + 1)
     return (precision * hits).sum(1) / np.minimum([len(items) for items in values], top_k)

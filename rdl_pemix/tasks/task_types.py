@@ -23,6 +23,7 @@ from rdl_pemix.tasks.labels import (
     Target,
     class_codes,
     class_flags,
+    is_listed,
     item_lists,
     multilabel_coding,
     sorted_classes,
@@ -129,6 +130,12 @@ class TaskType(Stored):
     def tree_objective(self) -> dict[str, Any]:
         """LightGBM's options. Without `num_class`, each column of `vectors` gets a booster."""
         return {"objective": "binary", "metric": "binary_logloss"}
+
+    @property
+    def tree_pace(self) -> float:
+        """How much longer the trees' steps are than usual. Each class costs a tree a step, so
+        many classes take fewer steps."""
+        return float(np.clip((self.width / _FEW_CLASSES) ** 0.6, 1, 4))
 
     def network_targets(self, values: np.ndarray, items: np.ndarray) -> np.ndarray:
         """What `network_loss` takes. `items` are each example's candidates, if it has any."""
@@ -333,7 +340,9 @@ class Multiclass(TaskType):
         self.offset = np.log(prior.clip(_RAREST)).tolist()
 
     def tree_objective(self) -> dict[str, Any]:
-        return {"objective": "multiclass", "metric": "multi_logloss", "num_class": self.width}
+        objective = {"objective": "multiclass", "metric": "multi_logloss", "num_class": self.width}
+        # A leaf must hold a few of its class, so rare classes get small trees.
+        return objective | {"min_sum_hessian_in_leaf": 1.0, "lambda_l2": 1.0}
 
     def network_targets(self, values: np.ndarray, items: np.ndarray) -> np.ndarray:
         return values
@@ -425,9 +434,17 @@ class Recommendation(TaskType):
     def _fit(self, values: np.ndarray, settings: OutputSettings) -> None:
         pass
 
+    def tree_objective(self) -> dict[str, Any]:
+        """A softmax over each example's candidates (Bruch, 2021)."""
+        return {"objective": "rank_xendcg", "metric": "ndcg", "eval_at": [2 * self.top_k]}
+
+    @property
+    def tree_pace(self) -> float:
+        return 2.0
+
     def network_targets(self, values: np.ndarray, items: np.ndarray) -> np.ndarray:
         """Whether each candidate is among its example's label."""
-        return np.stack(list(map(np.isin, items, values)))
+        return is_listed(items, values)
 
     def network_loss(self, outputs: "Tensor", targets: "Tensor", items: "Tensor") -> "Tensor":
         shares = targets / targets.sum(1, keepdim=True).clamp(min=1)
@@ -461,7 +478,7 @@ class Recommendation(TaskType):
         return [ids[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 
     def moves(self, before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        replaced = 1 - np.stack(list(map(np.isin, before, after))).mean(1)
+        replaced = 1 - is_listed(before, after).mean(1)
         return replaced, replaced
 
     def claims(self, values: np.ndarray, predictions: np.ndarray) -> None:

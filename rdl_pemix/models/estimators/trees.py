@@ -11,9 +11,16 @@ from scipy.special import expit, logit
 
 from rdl_pemix.context.lags import lagged
 from rdl_pemix.errors import InputError, warn
-from rdl_pemix.mapped import new_array
 from rdl_pemix.models.contributions import Contributions
 from rdl_pemix.models.estimators.protocol import Estimator, with_constant
+from rdl_pemix.models.estimators.tree_inputs import (
+    LabelledRows,
+    candidate_rows,
+    example_rows,
+    labelled_candidates,
+    labelled_rows,
+    places_to_read,
+)
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.settings import OutputSettings, TreeSettings
@@ -22,8 +29,12 @@ from rdl_pemix.tasks.task_types import TaskType
 
 _MOST_TREES = 2000
 _PATIENCE = 50
+_HIGHEST_RATE = 0.15
 _EXAMPLE_BYTES = 64  # for each output, beside one byte a feature
 _PROBED_TIMES = 5
+_WRONG_CANDIDATES = 250_000  # that a ranker learns from, if that leaves each example a few
+_LEAST_WRONG_SHARE = 0.15
+_CANDIDATES_TO_STOP_BY = 200_000
 
 
 class _Units(NamedTuple):
@@ -51,7 +62,7 @@ class Trees(Estimator):
     """
 
     name = "lightgbm"
-    revision = 5
+    revision = 6
     reads = (*Estimator.reads, OutputSettings, TreeSettings)
     # Without aggregates they would see no event.
     defaults = {
@@ -73,15 +84,18 @@ class Trees(Estimator):
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
         lightgbm = load_lightgbm()
         val = self._to_stop_by(val)
-        val_features, val_targets = _table(val)
         choices = _relative_choices(train, self.settings_for(train.preprocessor).relative)
         data = self._training_data(train, seed)
+        val_features, val_targets, groups = self._rows(val)
+        patience = round(_PATIENCE / train.preprocessor.task_type.tree_pace)
         fits = []
         for self._relative in choices:
             self._boosters = []
             for dataset, targets in zip(self._datasets(data), val_targets.T, strict=True):
-                stop = [lightgbm.early_stopping(_PATIENCE, verbose=False)]
-                check = [dataset.create_valid(val_features, **self._targets(val, targets))]
+                stop = [lightgbm.early_stopping(patience, verbose=False)]
+                check = [
+                    dataset.create_valid(val_features, group=groups, **self._targets(val, targets))
+                ]
                 booster = lightgbm.train(data.options, dataset, _MOST_TREES, check, callbacks=stop)
                 self._boosters.append(booster)
             fits.append((self._relative, self._boosters))
@@ -101,18 +115,20 @@ class Trees(Estimator):
         ]
 
     def predict(self, examples: Examples) -> np.ndarray:
-        features, items = _features(examples)
         task_type = examples.preprocessor.task_type
         threads = self.settings_for(examples.preprocessor).threads or 0
-        outputs = np.empty((0, 1))
-        if len(features):
-            by_booster = [b.predict(features, num_threads=threads) for b in self._boosters]
-            outputs = np.column_stack(by_booster)
+
+        def outputs_of(rows: np.ndarray) -> np.ndarray:
+            return np.column_stack([b.predict(rows, num_threads=threads) for b in self._boosters])
+
         if task_type.top_k:
+            items, _ = examples.candidate_items()
+            blocks = map(outputs_of, candidate_rows(examples, items, self._places))
             scores = np.zeros(items.shape)
-            scores[items >= 0] = outputs[:, 0]
+            scores[items >= 0] = np.concatenate([np.empty((0, 1)), *blocks])[:, 0]
             scores[examples.not_yet_created] = 0
             return task_type.decode(scores, items)
+        outputs = outputs_of(example_rows(examples)) if len(examples) else np.empty((0, 1))
         if self._relative:  # labels may outgrow those of training, and these trees follow them
             outputs = (outputs * self._levels(examples)[:, None]).clip(task_type.low)
         elif task_type.is_number:
@@ -139,11 +155,11 @@ class Trees(Estimator):
             booster, place = (output, 0) if len(self._boosters) > 1 else (0, output)
             return by_booster(booster).of(features, place, threads)
 
-        typical = cache(lambda output: added(_features(usual)[0], output).mean(0))
+        typical = cache(lambda output: added(example_rows(usual), output).mean(0))
         usual_level = np.median(self._levels(usual)) if self._relative else 1.0
 
         def effects(examples: Examples) -> np.ndarray:
-            features = _features(examples)[0]
+            features = example_rows(examples)
             predictions = self.predict(examples).reshape(len(examples), -1)
             outputs = predictions.argmax(1)
             raw = np.zeros((len(examples), groups.max() + 1))
@@ -168,6 +184,7 @@ class Trees(Estimator):
         return {
             "boosters": [np.frombuffer(text, np.uint8) for text in texts],
             "relative": self._relative,
+            "places": self._places,
             "units": self._units._asdict(),
         }
 
@@ -175,6 +192,7 @@ class Trees(Estimator):
         texts = (array.tobytes().decode() for array in state["boosters"])
         self._boosters = [load_lightgbm().Booster(model_str=text) for text in texts]
         self._relative = state["relative"]
+        self._places = state["places"]
         self._units = _Units(**state["units"])
 
     def identity(self) -> dict[str, Any]:
@@ -183,7 +201,10 @@ class Trees(Estimator):
     def memory(self, train: Examples) -> dict[str, int]:
         preprocessor = train.preprocessor
         rows = min(len(train), self._most_examples(preprocessor)) * _rows_an_example(preprocessor)
-        each = len(preprocessor.features) + _EXAMPLE_BYTES * preprocessor.task_type.width
+        each = (
+            len(places_to_read(preprocessor) or preprocessor.features)
+            + _EXAMPLE_BYTES * preprocessor.task_type.width
+        )
         return {"the trees' examples, which --set tree_rows=N limits": rows * each}
 
     def _most_examples(self, preprocessor: Preprocessor) -> int:
@@ -195,12 +216,14 @@ class Trees(Estimator):
         if not len(usable):
             raise InputError("No validation label has a class and an entity that training knows.")
         most = self._most_examples(val.preprocessor)
+        if val.preprocessor.target.item_table:
+            most = min(most, _CANDIDATES_TO_STOP_BY // _rows_an_example(val.preprocessor) + 1)
         if len(usable) > most:
             usable = usable[np.arange(most) * len(usable) // most]
         return val if len(usable) == len(val) else val[usable]
 
     def _training_data(self, train: Examples, seed: int) -> _TrainingData:
-        """Also sets the units of labels."""
+        """Also sets the units of labels, and the places of the features that are read."""
         preprocessor = train.preprocessor
         settings = self.settings_for(preprocessor)
         most = self._most_examples(preprocessor)
@@ -210,14 +233,24 @@ class Trees(Estimator):
                 "more, raise the setting tree_rows."
             )
         examples = train.drawn(0, most)
-        features, targets = _table(examples)
+        self._places = places_to_read(preprocessor)
+        candidates = len(examples) * _rows_an_example(preprocessor)
+        wrong_share = max(_WRONG_CANDIDATES / candidates, _LEAST_WRONG_SHARE)
+        features, targets, groups = self._rows(examples, wrong_share)
         for view in examples.under_outages():
-            rows = np.random.default_rng(0).random(len(features)) < settings.outage_share
-            features[rows] = _table(view)[0][rows]
+            other = self._rows(view, wrong_share)
+            if groups is None or other.groups is None:
+                rows = np.random.default_rng(0).random(len(features)) < settings.outage_share
+                features[rows] = other.features[rows]
+            else:  # its candidates are others, so its lists are added
+                features = np.concatenate([features, other.features])
+                targets = np.concatenate([targets, other.targets])
+                groups = np.concatenate([groups, other.groups])
         self._units = _fit_units(preprocessor.task_type, train.labelled().values)
-        is_coded = list(map(preprocessor.holds_codes, preprocessor.features))
+        is_coded = np.array(list(map(preprocessor.holds_codes, preprocessor.features)))
+        rate = min(_rate_for(len(examples)) * preprocessor.task_type.tree_pace, _HIGHEST_RATE)
         options = preprocessor.task_type.tree_objective() | {
-            "learning_rate": settings.tree_rate or _rate_for(len(examples)),
+            "learning_rate": settings.tree_rate or rate,
             "num_leaves": settings.leaves,
             "min_data_in_leaf": settings.leaf_rows,
             "feature_fraction": settings.tree_features,
@@ -230,10 +263,15 @@ class Trees(Estimator):
             "force_col_wise": True,
             "verbose": -1,
             # As an argument of Dataset, they keep LightGBM 4.5 from training twice on it.
-            "categorical_column": np.flatnonzero(is_coded).tolist(),
+            "categorical_column": np.flatnonzero(is_coded[self._places or slice(None)]).tolist(),
         }
-        dataset = load_lightgbm().Dataset(features, params=options)
+        dataset = load_lightgbm().Dataset(features, group=groups, params=options)
         return _TrainingData(options, dataset, examples, targets)
+
+    def _rows(self, examples: Examples, wrong_share: float = 1.0) -> LabelledRows:
+        if self._places is None:
+            return labelled_rows(examples)
+        return labelled_candidates(examples, self._places, wrong_share)
 
     def _datasets(self, data: _TrainingData) -> Iterator[Any]:
         """LightGBM's data set, with the targets of each booster in turn."""
@@ -268,10 +306,10 @@ def load_lightgbm() -> Any:
 def _rate_for(examples: int) -> float:
     """Many labels need no small steps, and would take thousands of them.
 
-    >>> _rate_for(1000), _rate_for(400_000), _rate_for(5_000_000)
-    (0.03, 0.06, 0.15)
+    >>> _rate_for(1000), _rate_for(400_000), _rate_for(10_000_000)
+    (0.03, 0.06, 0.3)
     """
-    return 0.03 * min(max(examples / 100_000, 1) ** 0.5, 5)
+    return 0.03 * max(examples / 100_000, 1) ** 0.5
 
 
 def _fit_units(task_type: TaskType, labels: np.ndarray) -> _Units:
@@ -326,33 +364,3 @@ def _lags_match(train: Examples) -> bool:
 
 def _rows_an_example(preprocessor: Preprocessor) -> int:
     return max(preprocessor.schema.candidates, 1)
-
-
-def _features(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-    """The features of each example or, in a recommendation, of each of its candidates; and the
-    candidates."""
-    features = examples.matrix()
-    items, pairs = examples.candidate_items()
-    if examples.preprocessor.target.item_table:
-        owners, of_pairs = examples.pair_matrix(items, pairs)
-        features = np.concatenate([features[owners], of_pairs], 1)
-    return features if features.shape[1] else np.ones((len(features), 1), np.float32), items
-
-
-def _table(examples: Examples) -> tuple[np.ndarray, np.ndarray]:
-    """The features, and a column of targets for each booster."""
-    preprocessor = examples.preprocessor
-    task_type = preprocessor.task_type
-    shape = len(examples) * _rows_an_example(preprocessor), max(len(preprocessor.features), 1)
-    table = new_array(shape, np.float32)
-    targets = []
-    filled = 0
-    for chunk in examples.chunks():
-        features, items = _features(chunk)
-        table[filled : filled + len(features)] = features
-        filled += len(features)
-        labels = chunk.labelled().values
-        targets.append(
-            task_type.network_targets(labels, items)[items >= 0] if task_type.top_k else labels
-        )
-    return table[:filled], np.concatenate(targets).reshape(filled, -1).astype(float)
