@@ -231,16 +231,17 @@ def predict(
 
     destination = Destination(out, table, force)
     destination.check()
-    from rdl_pemix.datasets.opening import open_dataset
     from rdl_pemix.models.guard import Policy
+    from rdl_pemix.models.ids import ID_FILES
+    from rdl_pemix.models.model_input import open_for
     from rdl_pemix.models.prediction_table import Extras
 
     loaded = _open_model(model, method, settings, device)
     chosen: Path | list[str] | None = None
     if ids is not None:
-        chosen = Path(ids) if Path(ids).suffix.lower() in (".csv", ".parquet") else _names([ids])
+        chosen = Path(ids) if Path(ids).suffix.lower() in ID_FILES else _names([ids])
     extras = Extras(probabilities, label, interval, population, chosen, reasons)
-    opened = open_dataset(dataset)
+    opened = open_for(loaded._spec, dataset)
     policy = Policy(strict, remedy, accept, max_age)
     verdict, chunks = loaded._predict_in_chunks(opened, split, at, protocol, task, policy, extras)
     write = partial(loaded._deliver, destination=destination, extras=extras, access=opened.access)

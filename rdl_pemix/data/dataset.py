@@ -5,7 +5,9 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
+
+from pydantic import Field
 
 from rdl_pemix.access import OPEN, Access
 from rdl_pemix.data.files import StoredFile, StoredFiles, content_of, copy_to
@@ -88,6 +90,7 @@ class _ImportRecord(Strict):
     format_version: Literal[1]
     tables: dict[str, _ImportedTable]
     proposed_dates: list[str] = []
+    import_schema: dict[str, Any] | None = Field(default=None, alias="schema")
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,6 +110,7 @@ class Dataset:
     has_proposed_dates: bool = False  # whether `import` chose both split dates, and not the user
     undatable_tables: tuple[str, ...] = ()  # they gain rows over time, and nothing says when
     changing_columns: tuple[tuple[str, str], ...] = ()  # in old rows, from one import to the next
+    import_schema: dict[str, Any] | None = None  # by which a later export is read in the same way
 
     @classmethod
     def read(cls, location: str | Path) -> Self:
@@ -147,6 +151,7 @@ class Dataset:
             has_proposed_dates=len(imported.proposed_dates) == 2,
             undatable_tables=tuple(undatable),
             changing_columns=tuple(changing),
+            import_schema=imported.import_schema,
         )
         if dataset.val_time >= dataset.test_time:
             raise InputError(f"{file}: val_timestamp must be earlier than test_timestamp.")

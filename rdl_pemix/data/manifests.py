@@ -1,5 +1,6 @@
 """RelBench's manifests, read strictly: RelBench itself passes over a misspelt field."""
 
+import hashlib
 from collections import Counter
 from datetime import date, datetime
 from pathlib import Path
@@ -85,6 +86,10 @@ class TaskManifest(Strict):
     @property
     def labels_follow_from_tables(self) -> bool:
         return bool(self.sql or self.outcome) or self.kind == "autocomplete"
+
+
+def sql_digest(sql: str | None) -> str:
+    return hashlib.sha256((sql or "").encode()).hexdigest()
 
 
 class _UniqueKeyLoader(yaml.SafeLoader):

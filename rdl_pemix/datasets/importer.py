@@ -39,7 +39,13 @@ from rdl_pemix.sources.keys import ask_for_entities, columns_named, join_conditi
 from rdl_pemix.sources.proposal import linked_views, propose_types
 from rdl_pemix.sources.readers import open_source
 from rdl_pemix.sources.review import review
-from rdl_pemix.sources.schema_file import DATING, SchemaLike, read_schema, write_schema
+from rdl_pemix.sources.schema_file import (
+    DATING,
+    SchemaLike,
+    for_later_exports,
+    read_schema,
+    write_schema,
+)
 from rdl_pemix.sources.source import DANGLING, TIME, UNDATED, Source, check_distinct, unused_name
 from rdl_pemix.tasks.label_files import refresh_labels
 
@@ -232,6 +238,7 @@ def _write_dataset(source: Source, folder: Path) -> dict[str, Any]:
         "test_timestamp": test,
         "proposed_dates": proposed_dates,
         "schema_sha256": _digest(folder / SCHEMA_FILE),
+        "schema": for_later_exports(folder / SCHEMA_FILE),
         "tables": tables,
         "changes": [change._asdict() for change in source.changes],
         "skipped": [entry._asdict() for entry in source.skipped],

@@ -11,6 +11,7 @@ from rdl_pemix.datasets.importer import import_database
 from rdl_pemix.datasets.summaries import ImportRecord, TaskSummary
 from rdl_pemix.errors import InputError, is_address
 from rdl_pemix.sources.frames import is_frames
+from rdl_pemix.sources.schema_file import SchemaLike
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -36,17 +37,19 @@ def is_source(given: DatasetLike) -> bool:
     return not (path / MANIFEST).is_file()
 
 
-def open_dataset(given: DatasetLike, split_times: tuple[int, int] | None = None) -> Dataset:
+def open_dataset(
+    given: DatasetLike, split_times: tuple[int, int] | None = None, schema: SchemaLike = None
+) -> Dataset:
     """A folder, a name on the Hub, RelBench's objects, or a source, which is imported in memory.
 
-    `split_times` are for RelBench's Database, which has none.
+    `split_times` are for RelBench's Database, which has none, and the `schema` for a source.
     """
     if isinstance(given, Dataset):
         return given
     if isinstance(given, ImportRecord):
         return given.dataset()
     if is_frames(given) or (is_source(given) and _is_there(given)):
-        return import_database(given).dataset()
+        return import_database(given, schema=schema).dataset()
     if isinstance(given, str | PathLike):
         return Dataset.read(given if isinstance(given, str) else Path(given))
     from rdl_pemix.datasets.relbench_objects import as_dataset

@@ -1,9 +1,8 @@
 """The definition of a forecast. Earlier releases recorded only its SQL, so theirs is read back."""
 
-import hashlib
 import re
 
-from rdl_pemix.data.manifests import Forecast, TaskManifest
+from rdl_pemix.data.manifests import Forecast, TaskManifest, sql_digest
 from rdl_pemix.data.sql import sql_name
 from rdl_pemix.data.tables import Database
 
@@ -26,10 +25,6 @@ _FORECAST = re.compile(
 (?:  JOIN linked_* x ON .*
     AND x\.moment > t\.timestamp - INTERVAL '(?P<days>\d+) days')?"""
 )
-
-
-def sql_digest(sql: str | None) -> str:
-    return hashlib.sha256((sql or "").encode()).hexdigest()
 
 
 def forecast_of(manifest: TaskManifest, database: Database) -> Forecast | None:

@@ -61,7 +61,7 @@ class Decision(NamedTuple):
         """The user's score for each of the `labels`. One that has none gets the median."""
         if self.versus is None:
             return None
-        if isinstance(self.versus, str) and not Path(self.versus).expanduser().is_file():
+        if isinstance(self.versus, str) and not _names_a_file(self.versus):
             cells = _cells(database, entities, labels.rows, self.versus, "--versus")
             scores = to_numbers(cells, self.versus)
         else:
@@ -99,6 +99,11 @@ class Decision(NamedTuple):
             }
             for rule, name, picked in sorted(picks, key=lambda pick: pick[0])
         ]
+
+
+def _names_a_file(text: str) -> bool:
+    path = Path(text).expanduser()
+    return path.is_file() or path.suffix.lower() in (".csv", ".parquet")
 
 
 def _cells(

@@ -9,7 +9,7 @@ import pandas as pd
 from rdl_pemix.access import Access
 from rdl_pemix.errors import InputError, is_address
 from rdl_pemix.models.spec import ModelSpec
-from rdl_pemix.report.database_tables import system_of, write_database_table
+from rdl_pemix.report.database_tables import has_table, system_of, write_database_table
 from rdl_pemix.report.table_files import check_table_file, write_table_file
 from rdl_pemix.sources.source import MODEL_COLUMN
 
@@ -35,6 +35,17 @@ class Destination(NamedTuple):
         if self.table is not None:
             raise InputError("--table goes with a database: .sqlite, .duckdb or a Postgres URL.")
         check_table_file(Path(self.out), self.overwrite, " For a database, .sqlite or .duckdb.")
+
+    def exists(self) -> bool:
+        if system_of(self.out):
+            return has_table(self.out, self.table or _USUAL_TABLE)
+        return Path(self.out).expanduser().exists()
+
+    def is_a_file_in(self, source: object) -> bool:
+        """Whether an import of the `source` would read it as one of its tables."""
+        if system_of(self.out) or not isinstance(source, str | Path):
+            return False
+        return Path(self.out).expanduser().resolve().parent == Path(source).expanduser().resolve()
 
     def write(
         self, parts: Iterable[pd.DataFrame], spec: ModelSpec, model: str, some: bool, access: Access

@@ -57,7 +57,7 @@ def explain(
     both = reasoner.usual if chosen is None else reasoner.beside_usual(chosen)
     effects = reasoner.effects(both, progress)
     moves: dict[Cause, Any] = defaultdict(float)
-    for place, (cause, _) in enumerate(reasoner.sources):
+    for place, (cause, _, _) in enumerate(reasoner.sources):
         if reasoner.tree_share is None:
             moves[cause] = effects.sizes[:count, place]
             continue

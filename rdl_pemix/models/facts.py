@@ -29,6 +29,7 @@ _Words = Callable[[int], str | None]  # for the example at a place; None if it i
 _LATEST = 10
 _LONGEST = 40
 _ALIKE = 0.2  # of the interquartile range
+_TYPICAL_SHARE = 0.6  # a category that fewer have is not typical, even if it is the commonest
 _OVERDUE = 1.5  # times an entity's usual pause
 
 
@@ -46,11 +47,16 @@ class Facts:
         self._context = Context(source, RawCells(source), own_parents=own_parents, reused=True)
         self._words = cache(self._words_for)
 
-    def about(self, place: int, cause: Cause, path: KeyPath | None) -> str | None:
-        """Of the example at that `place`, along a `path`. None if it is much like the others."""
-        return self._words(cause, path)(place)
+    def about(
+        self, place: int, cause: Cause, path: KeyPath | None, is_recency: bool | None
+    ) -> str | None:
+        """Of the example at that `place`, along a `path`. None if it is much like the others.
 
-    def _words_for(self, cause: Cause, path: KeyPath | None) -> _Words:
+        `is_recency` says which side of a timing is meant, if only one is.
+        """
+        return self._words(cause, path, is_recency)(place)
+
+    def _words_for(self, cause: Cause, path: KeyPath | None, is_recency: bool | None) -> _Words:
         if cause.kind == "season":  # which is the same for all
             return lambda _: None
         if cause.kind == "labels":
@@ -58,7 +64,7 @@ class Facts:
         if path is None:
             return lambda _: f"{cause.table}.{cause.column} of related rows"
         if cause.kind == "timing":
-            return self._timing(path)
+            return self._timing(path, is_recency)
         (column,) = (
             c for c in self._preprocessor.schema.columns[path.end] if c.name == cause.column
         )
@@ -68,28 +74,37 @@ class Facts:
             self._mean(path, column) if column.kind == "numerical" else self._shares(path, column)
         )
 
-    def _timing(self, path: KeyPath) -> _Words:
+    def _timing(self, path: KeyPath, is_recency: bool | None) -> _Words:
         window = Window(self._preprocessor.schema.window * WINDOWS[1])
         features = [Feature(path, None, "count"), Feature(path, None, "count", window)]
         features += [Feature(path, None, "recency"), Feature(path, None, "tenure")]
         ever, recent, *ages = self._context.read(features, self._both.queries).T
         silence, tenure = np.expm1(ages)
         many = self._rows(path)
-        one = singular(many) if len(path.steps) == 1 else f"row of {many}"
-        typical = [self._typical(values) for values in (ever, recent, silence)]
+        one = self._rows(path, singular)
+        usual_ever, usual_recent, usual_silence = map(
+            self._typical, (ever, recent, silence.round())
+        )
 
         def words(place: int) -> str | None:
             if not ever[place] > 0:
-                return typical[0].beside(0, f"no {one} yet")
-            pause = (tenure[place] - silence[place]) / max(ever[place] - 1, 1)
-            days = f"{silence[place]:,.0f} days"
-            if ever[place] > 2 and silence[place] > max(_OVERDUE * pause, 2):
-                return f"no {one} for {days}; usually every {format_number(float(f'{pause:.2g}'))}"
-            options = [
-                (typical[1], recent[place], f"{recent[place]:,.0f} {many} in the {window}"),
-                (typical[2], round(silence[place]), f"last {one} {days} ago"),
-                (typical[0], ever[place], f"{ever[place]:,.0f} {many} in all"),
-            ]
+                return None if is_recency else usual_ever.beside(0, f"no {one} yet")
+            options = []
+            if is_recency is not False:
+                days = round(silence[place])
+                span = f"{days:,} {'day' if days == 1 else 'days'}"
+                pause = (tenure[place] - silence[place]) / max(ever[place] - 1, 1)
+                is_long = days > max(_OVERDUE * pause, usual_silence.median, 2)
+                if ever[place] > 2 and is_long:
+                    return f"no {one} for {span}; usually every {_shown(float(f'{pause:.2g}'))}"
+                options.append((usual_silence, days, f"last {one} {span} ago"))
+            if not is_recency:
+                for usual, counts, when in (
+                    (usual_recent, recent, f"in the {window}"),
+                    (usual_ever, ever, "in all"),
+                ):
+                    rows = one if counts[place] == 1 else many
+                    options.append((usual, counts[place], f"{counts[place]:,.0f} {rows} {when}"))
             usual, value, text = max(options, key=lambda option: option[0].oddness(option[1]))
             return usual.beside(value, text)
 
@@ -97,13 +112,14 @@ class Facts:
 
     def _mean(self, path: KeyPath, column: Column) -> _Words:
         features = [Feature(path, column.name, "mean", Window(moments=n)) for n in (_LATEST, 1)]
-        means, lasts = self._context.read(features, self._both.queries).T
+        features.append(Feature(path, None, "count"))
+        means, lasts, counts = self._context.read(features, self._both.queries).T
         usual, usual_last = self._typical(means), self._typical(lasts)
         name = f"{column.name} of {self._rows(path)}"
 
         def words(place: int) -> str | None:
             if np.isnan(means[place]):
-                return usual.beside(np.nan, f"{name} is missing")
+                return usual.beside(np.nan, f"{name} is missing") if counts[place] > 0 else None
             text = f"{name} averages {_shown(means[place])} lately"
             if np.isnan(lasts[place]) or lasts[place] == means[place]:
                 return usual.beside(means[place], text)
@@ -159,11 +175,17 @@ class Facts:
             usual = self._typical(numbers)
             return lambda place: usual.beside(numbers[place], f"{name} is {_shown(numbers[place])}")
         texts = pd.Series(list(map(_shown, cells.to_pylist())))
-        commonest = texts[self._count :].mode()[0]
-        beside = f" (typical: {commonest})" if column.kind == "categorical" else ""
-        return lambda place: (
-            None if texts[place] == commonest else f"{name} is {texts[place]}{beside}"
-        )
+        shares = texts[self._count :].value_counts(normalize=True)
+        typical = shares.index[0] if shares.iloc[0] > _TYPICAL_SHARE else None
+
+        def words(place: int) -> str | None:
+            text = f"{name} is {texts[place]}"
+            if texts[place] == typical or column.kind != "categorical":
+                return None if texts[place] == typical else text
+            share = f"as for {shares.get(texts[place], 0):.0%}"
+            return f"{text} ({f'typical: {typical}' if typical else share})"
+
+        return words
 
     def _labels(self) -> _Words:
         preprocessor = self._preprocessor
@@ -192,8 +214,14 @@ class Facts:
 
         return words
 
-    def _rows(self, path: KeyPath) -> str:
-        return path_name(path, self._preprocessor.schema.links).replace(" > ", "'s ")
+    def _rows(self, path: KeyPath, form: Callable[[str], str] = str) -> str:
+        """Such as "orders of its latest order's product", with their table's name in a `form`."""
+        *_, rows = path_name(path, self._preprocessor.schema.links).split(" > ")
+        rows = form(path.end) + rows.removeprefix(path.end)
+        owners = [
+            "latest " * (step.kind == "nearest") + singular(step.table) for step in path.steps[:-1]
+        ]
+        return " of its ".join(filter(None, [rows, "'s ".join(owners)]))
 
     def _typical(self, values: np.ndarray) -> "_Typical":
         return _Typical(values[self._count :])
@@ -204,18 +232,18 @@ class _Typical:
 
     def __init__(self, values: np.ndarray) -> None:
         known = values[~np.isnan(values)]
-        self._median = np.median(known) if 2 * len(known) >= len(values) > 0 else np.nan
+        self.median = np.median(known) if 2 * len(known) >= len(values) > 0 else np.nan
         self._spread = np.ptp(np.quantile(known, [0.25, 0.75])) if len(known) else 0.0
 
     def oddness(self, value: float) -> float:
         """How far a `value` is from it, in interquartile ranges."""
-        if np.isnan(value) or np.isnan(self._median):
-            return float(np.isnan(value) != np.isnan(self._median))
-        return abs(value - self._median) / (self._spread or 1e-9)
+        if np.isnan(value) or np.isnan(self.median):
+            return float(np.isnan(value) != np.isnan(self.median))
+        return abs(value - self.median) / (self._spread or 1e-9)
 
     def beside(self, value: float, text: str, unit: str = "") -> str | None:
         """The `text` about a `value`, with the typical one. None if they hardly differ."""
-        typical = _shown(np.round(self._median) if unit else self._median)
+        typical = _shown(np.round(self.median) if unit else self.median)
         if self.oddness(value) <= _ALIKE or _shown(value) == typical:
             return None
         return f"{text} (typical: {typical}{unit})"

@@ -12,6 +12,8 @@ from rdl_pemix.errors import InputError, listed
 from rdl_pemix.sources.proposal import read_one_table
 from rdl_pemix.sources.schema_file import SchemaFile
 
+ID_FILES = (".csv", ".parquet", ".txt")
+
 
 def id_texts(table: Table, rows: np.ndarray) -> list[str]:
     """The id of each of the `rows`. The parts of a composite one are joined by commas."""
@@ -35,10 +37,13 @@ def find_rows(table: Table, ids: Sequence[Any]) -> np.ndarray:
 
 
 def rows_of(table: Table, given: Any) -> np.ndarray:
-    """Of one id, a list of them, or a DataFrame or the Path of a file with a column of them.
+    """Of one id, a list of them, or a DataFrame or the Path of a file with a column of them. A .txt
+    file has one on each line.
 
     Raises InputError if there is none, or one that the table lacks.
     """
+    if isinstance(given, Path) and given.suffix.lower() == ".txt":
+        given = _lines(given)
     if isinstance(given, Path | pd.DataFrame):
         given = ids_in(table, read_frame(given, "--ids"), "--ids")
     ids = (
@@ -49,12 +54,19 @@ def rows_of(table: Table, given: Any) -> np.ndarray:
     if not ids:
         raise InputError("Give at least one id.")
     rows = find_rows(table, ids)
-    if (rows < 0).any():
+    if absent := [repr(id_text(ids[place])) for place in np.flatnonzero(rows < 0)]:
         raise InputError(
-            f"{table.name} has no row with the id {id_text(ids[rows.argmin()])!r}. Its ids are "
+            f"{table.name} has no row with the id {listed(absent)}. Its ids are "
             f"like {id_texts(table, np.zeros(1, int))[0]!r}."
         )
     return rows
+
+
+def _lines(file: Path) -> list[str]:
+    try:
+        return list(filter(None, map(str.strip, file.read_text("utf-8-sig").splitlines())))
+    except (OSError, UnicodeError) as error:
+        raise InputError(f"Cannot read {file}: {error}.") from error
 
 
 def read_frame(given: str | Path | pd.DataFrame, option: str) -> pd.DataFrame:

@@ -23,7 +23,7 @@ from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.files import StoredModel, read_model, write_model
 from rdl_pemix.models.guard import Policy, Verdict, guard, inspect
 from rdl_pemix.models.ids import rows_of
-from rdl_pemix.models.model_input import ModelInput, in_population, warn_of_idle
+from rdl_pemix.models.model_input import ModelInput, in_population, open_for, warn_of_idle
 from rdl_pemix.models.prediction_table import Extras, label_column, prediction_table
 from rdl_pemix.models.reasons import Reasoner
 from rdl_pemix.models.remedies import Fit
@@ -164,7 +164,7 @@ class Model:
         destination = None if out is None else Destination(out, table, overwrite)
         if destination:
             destination.check()
-        opened = open_dataset(dataset, self._spec.split_times) if destination else dataset
+        opened = open_for(self._spec, dataset) if destination else dataset
         policy = Policy(strict, remedy, accept, max_age)
         _, parts = self._predict_in_chunks(opened, split, at, protocol, task, policy, extras)
         predictions = pd.concat(parts, ignore_index=True)
@@ -340,7 +340,8 @@ class Model:
             examples, inside = data.population(examples, extras.population, verdict.hidden_since())
         reasoner = None
         if extras.reasons:
-            usual = verdict.as_mended(examples if extras.ids is None else data.usual(at))
+            is_everyone = extras.ids is None and not (spec.own_time or spec.target.autocomplete)
+            usual = verdict.as_mended(examples if is_everyone else data.usual(at))
             reasoner = Reasoner(self._estimator, self._predict, usual, by_trees=True)
             if reasoner.tree_share and reasoner.tree_share < 1:
                 warn(tree_note(reasoner.tree_share))

@@ -13,7 +13,7 @@ from rdl_pemix.data.provenance import refuse_leaks
 from rdl_pemix.data.tables import Database, Table, read_for_model
 from rdl_pemix.data.times import DAY, NEVER, format_moment, null_mask, parse_moment
 from rdl_pemix.data.visibility import Queries, ask, is_visible
-from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_dataset, open_together
+from rdl_pemix.datasets.opening import DatasetLike, TaskLike, is_source, open_dataset, open_together
 from rdl_pemix.errors import InputError, listed, require_known, warn
 from rdl_pemix.migrations.tasks import corrected
 from rdl_pemix.models.concealment import revealed
@@ -39,9 +39,9 @@ class ModelInput:
     def __init__(self, spec: ModelSpec, dataset: DatasetLike, task: TaskLike | None = None) -> None:
         target = spec.target
         self._given_task = None
-        if task is None:
-            self.dataset = open_dataset(dataset, spec.split_times)
-        else:
+        if task is None or is_source(dataset):
+            self.dataset = dataset = open_for(spec, dataset)
+        if task is not None:
             self.dataset, self._given_task = open_together(dataset, task)
         self.whole = read_for_model(self.dataset)
         self.database = readable(self.whole, target, spec.preprocessor.schema.hidden_keys)
@@ -92,7 +92,7 @@ class ModelInput:
             return self.dataset.find_task(self.spec.task)
         with suppress(InputError):
             stored = self.dataset.find_task(self.spec.task)
-            if _label_definition(stored.manifest) == _label_definition(definition):
+            if label_definition(stored.manifest) == label_definition(definition):
                 return stored
         return Task(definition, {})
 
@@ -192,6 +192,11 @@ class ModelInput:
         return Examples(self.spec.preprocessor, self.database, queries, past)
 
 
+def open_for(spec: ModelSpec, dataset: DatasetLike) -> Dataset:
+    """A raw source is read as the one that the model was trained on."""
+    return open_dataset(dataset, spec.split_times, spec.import_schema)
+
+
 def in_population(database: Database, spec: ModelSpec, queries: Queries) -> np.ndarray:
     """Whether the task would label each of some open rows, as far as that is known beforehand."""
     if spec.activity is None or spec.own_time:
@@ -262,7 +267,7 @@ def _open_rows(
         lacking = f"row where {' and '.join(spec.entity_where)}"
     if spec.definition and spec.definition.outcome:
         outcome = Outcome.of(dataset, database, spec.definition)
-        wanted = outcome.open_rows(outcome.late_dates(spec.definition), moment)
+        wanted = outcome.open_rows(spec.definition, moment)
         lacking = "row whose outcome is open"
     wanted = wanted & ~entities.is_deleted
     if entities.time is not None:
@@ -331,7 +336,7 @@ def _check_moment(database: Database, spec: ModelSpec, moment: int) -> None:
             )
 
 
-def _label_definition(manifest: TaskManifest) -> tuple[object, ...]:
+def label_definition(manifest: TaskManifest) -> tuple[object, ...]:
     """What decides a task's labels."""
     sql = (corrected(manifest).sql or "").split()
     question = manifest.timedelta, manifest.outcome, sql

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from rdl_pemix.context.feature import Feature
 from rdl_pemix.data.paths import KeyPath
 from rdl_pemix.data.visibility import Queries
 from rdl_pemix.models.alterations import Alterations, Cause, causes_of
@@ -23,6 +24,14 @@ class Reason(NamedTuple):
     cause: Cause
     effect: float
     fact: str
+
+
+class _Source(NamedTuple):
+    """A cause along one path. Trees tell the time since its latest row from the number of rows."""
+
+    cause: Cause
+    path: KeyPath | None
+    is_recency: bool | None = None
 
 
 class Effects(NamedTuple):
@@ -49,28 +58,25 @@ class Reasoner:
         self.usual = usual.only(np.sort(np.random.default_rng(0).permutation(len(usual))[:_SAMPLE]))
         self._predict = predict
         preprocessor = usual.preprocessor
-        paths = [None if isinstance(f, str) else f.path for f in preprocessor.example_features]
-        read = [
-            (cause, None if cause.kind == "labels" else path)
-            for cause, path in zip(causes_of(preprocessor), paths, strict=True)
-        ]
+        read = list(map(_source_of, causes_of(preprocessor), preprocessor.example_features))
         part = (
             estimator.tree_part()
             if by_trees and read and not preprocessor.target.item_table
             else None
         )
         self.tree_share = part[1] if part else None  # of the predictions, that the effects cover
-        self.sources: list[tuple[Cause, KeyPath | None]] = list(dict.fromkeys(read))
+        self.sources = list(dict.fromkeys(read))
         if part:
             groups = np.array(list(map(self.sources.index, read)))
-            of_level = groups[read.index((Cause("labels"), None))] if preprocessor.lags else 0
+            of_level = (
+                groups[read.index(_Source(Cause("labels"), None))] if preprocessor.lags else 0
+            )
             self._by_trees = part[0].effects(self.usual, groups, of_level)
         else:
             self._alterations = Alterations(self.usual)
-            nearest = dict(reversed(self.sources)) | {
-                c: p for c, p in self.sources if p and not p.steps
-            }
-            self.sources = [(cause, nearest.get(cause)) for cause in self._alterations.causes()]
+            nearest = {cause: path for cause, path, _ in reversed(read)}
+            nearest |= {cause: path for cause, path, _ in read if path and not path.steps}
+            self.sources = [_Source(c, nearest.get(c)) for c in self._alterations.causes()]
 
     def effects(self, examples: Examples, progress: Progress | None = None) -> Effects:
         if self.tree_share is not None:
@@ -80,7 +86,7 @@ class Reasoner:
         moves = []
         display = progress or Progress(False)
         with display.bar("Changing one column at a time", len(self.sources)) as advance:
-            for cause, _ in self.sources:
+            for cause, _, _ in self.sources:
                 other = self._predict(self._alterations.apply(cause, examples))
                 moves.append(examples.preprocessor.task_type.moves(predictions, other))
                 advance("")
@@ -95,16 +101,15 @@ class Reasoner:
     def reasons(self, examples: Examples, lifts: np.ndarray, most: int) -> Iterator[list[Reason]]:
         """For each example, the `most` with the largest `lifts` in which it is not as usual."""
         facts = Facts(examples, self.usual)
-        lifts = np.where([cause.kind != "table" for cause, _ in self.sources], lifts, 0)
+        lifts = np.where([cause.kind != "table" for cause, _, _ in self.sources], lifts, 0)
         for place, effects in enumerate(lifts):
             least = max(_NEGLIGIBLE * np.abs(effects).max(), 1e-7)
             found: list[Reason] = []
             for source in np.argsort(-np.abs(effects), kind="stable"):
                 if len(found) == most or abs(effects[source]) <= least:
                     break
-                cause, path = self.sources[source]
-                if fact := facts.about(place, cause, path):
-                    found.append(Reason(cause, float(effects[source]), fact))
+                if fact := facts.about(place, *self.sources[source]):
+                    found.append(Reason(self.sources[source].cause, float(effects[source]), fact))
             yield found
 
     def columns(self, examples: Examples, count: int) -> pd.DataFrame:
@@ -119,3 +124,9 @@ class Reasoner:
             for reasons in self.reasons(examples, self.effects(examples).lifts, count)
         ]
         return pd.DataFrame(rows, columns=[f"reason_{n + 1}" for n in range(count)], dtype="string")
+
+
+def _source_of(cause: Cause, feature: Feature | str) -> _Source:
+    if isinstance(feature, str) or cause.kind == "labels":
+        return _Source(cause, None)
+    return _Source(cause, feature.path, feature.reduction == "recency")

@@ -53,6 +53,7 @@ class ModelSpec(Stored):
     task: str  # a name in the data set, or a folder
     definition: TaskManifest | None = None  # of that task; formats 1 and 2 had none
     split_times: tuple[int, int] | None = None  # of the data set that it was trained on
+    import_schema: dict[str, Any] | None = None  # likewise
     class_source: tuple[str, str] | None = None  # the table and column of concealed classes
     label_time: int | None = None  # one of the times that the model was validated at
     label_tables: list[str] = []  # the dated tables that its labels came from

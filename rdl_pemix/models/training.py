@@ -178,6 +178,7 @@ def spec_of(splits: Splits, estimator: Estimator, train: Examples) -> ModelSpec:
         task=task.dataset.reference_to(task.unbound),
         definition=task.manifest,
         split_times=(task.dataset.val_time, task.dataset.test_time),
+        import_schema=task.dataset.import_schema,
         label_time=int(splits.labels["val"].times[0]),
         own_time=task.asks_at_own_time(splits.labels["train"]),
         label_tables=label_tables(task.manifest, task.database),

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import duckdb
 import pandas as pd
 
-from rdl_pemix.access import Access
+from rdl_pemix.access import OPEN, Access
 from rdl_pemix.data.sql import literal, quote, silence
 from rdl_pemix.errors import InputError, is_address
 from rdl_pemix.sources.postgres import postgres_connection
@@ -56,6 +56,8 @@ def write_database_table(
     assert system
     if not table or "\0" in table or len(table.encode()) > _LONGEST_NAME:
         raise InputError(f"--table takes a name of 1 to {_LONGEST_NAME} bytes, not {table!r}.")
+    if "." in table:
+        raise InputError(f"--table takes a name in the default schema, without a dot: {table!r}.")
     mark = _MARK + json.dumps(task).replace("/", "|")  # which cannot end a comment
     types = {name: _TYPES.get(rows[name].dtype.kind, "TEXT") for name in rows}
     definitions = ", ".join(f"{quote(name)} {kind}" for name, kind in types.items())
@@ -81,6 +83,16 @@ def write_database_table(
         connection.execute(f"DELETE FROM {name} WHERE ({same}) IN (SELECT {same} FROM {_INCOMING})")
         columns = ", ".join(map(quote, types))
         connection.execute(f"INSERT INTO {name} ({columns}) SELECT * FROM {_INCOMING}")
+
+
+def has_table(out: str | Path, table: str) -> bool:
+    """Whether the database `out` is there, with a table of that name."""
+    system = system_of(out)
+    assert system
+    if system != "postgres" and not Path(out).expanduser().exists():
+        return False
+    with _transaction(system, out, table, OPEN) as connection:
+        return _comment(connection, system, table) is not None
 
 
 @contextmanager

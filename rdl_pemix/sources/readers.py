@@ -26,6 +26,8 @@ def open_source(location: str | Path | Frames, space: Workspace, schema: SchemaF
     """Read the tables at a path, at a URL or in memory into `space`, and warn of any left out."""
     source = _read(location, space, schema)
     _leave_out_predictions(source)
+    if schema.skip_absent:
+        _forget_absent(source)
     _trace_origin(source, location)
     unread = [entry for entry in source.skipped if entry.what not in _NO_NEWS]
     if unread:
@@ -77,6 +79,25 @@ def _leave_out_predictions(source: Source) -> None:
             del source.tables[name]
             source.schema.tables.pop(name, None)
             source.skipped.append(Skipped(name, "predictions"))
+
+
+def _forget_absent(source: Source) -> None:
+    """Take the columns that the source lacks out of its schema, with the keys that need them."""
+    schema = source.schema
+    present = {name: set(source.space.types(t.relation)) for name, t in source.tables.items()}
+    cells = {f"{name}.{column}" for name, columns in present.items() for column in columns}
+    entities = {name: [c for c in ids if c in cells] for name, ids in schema.entities.items()}
+    schema.entities = {name: ids for name, ids in entities.items() if ids}
+    for name, columns in present.items():
+        table = schema.table(name)
+        table.columns = {c: spec for c, spec in table.columns.items() if c in columns}
+        table.drop = [column for column in table.drop if column in columns]
+        if table.foreign_keys:
+            table.foreign_keys = [
+                key
+                for key in table.foreign_keys
+                if key.parent in (*present, *schema.entities) and set(key.columns) <= columns
+            ]
 
 
 def _trace_origin(source: Source, location: str | Path | Frames) -> None:

@@ -118,6 +118,7 @@ class SchemaFile(Strict):
     nulls: Names = []  # markers for every column
     entities: dict[str, Names] = {}  # a new table, and each TABLE.COLUMN that holds its ids
     tables: dict[str, TableSchema] = {}
+    skip_absent: bool = False  # whether tables and columns that the source lacks are passed over
 
     def table(self, name: str) -> TableSchema:
         """The schema of the table `name`. An empty one is added if there is none."""
@@ -126,6 +127,13 @@ class SchemaFile(Strict):
     def open_split_dates(self) -> list[str]:
         """The names of the split dates that are not set."""
         return [field for field in _SPLIT_DATES if not getattr(self, field)]
+
+
+def for_later_exports(path: Path) -> dict[str, Any]:
+    """The content of a schema file that `write_schema` wrote, as a model keeps it."""
+    content = yaml.safe_load(path.read_bytes())
+    kept = {name: value for name, value in content.items() if name not in ("name", *_SPLIT_DATES)}
+    return kept | {"skip_absent": True}
 
 
 def read_schema(content: SchemaLike, **options: str | None) -> SchemaFile:

@@ -114,7 +114,10 @@ class Source:
         """
         names = list(names)
         on_request = on_request or {}
-        for name in self.schema.tables:
+        for name in list(self.schema.tables):
+            if self.schema.skip_absent and name not in (*names, *on_request):
+                del self.schema.tables[name]
+                continue
             require_known(name, [*names, *on_request], "table", "The schema file or --include")
         for name, entry in on_request.items():
             if name in self.schema.tables:

@@ -16,7 +16,8 @@ from rdl_pemix.tasks.labels import Labels
 
 COLUMNS = {
     "time": "string",  # of the predictions, or of the last of them
-    "data": "string",  # a digest of the tables and the task
+    "question": "string",  # a digest of what decides the task's labels
+    "data": "string",  # and one of the tables, the task and the options
     "outcome": "string",  # delivered, or refused
     "model": "string",
     "promoted": "boolean",
@@ -53,21 +54,32 @@ class Log:
         write_table_file([predictions], self._delivered(run), True, access)
 
     def record(self, run: Run, access: Access) -> None:
-        """Add a `run`, in place of an earlier one for the same time that ended in the same way."""
+        """Add a `run`, in place of an earlier one for the same day that ended in the same way."""
         replaced = {"refused", run["outcome"]}
-        earlier = [r for r in self.runs if r["time"] != run["time"] or r["outcome"] not in replaced]
+        earlier = [r for r in self.runs if _day(r) != _day(run) or r["outcome"] not in replaced]
         self.runs = [*earlier, dict.fromkeys(COLUMNS) | run]
         table = pd.DataFrame(self.runs, columns=list(COLUMNS)).astype(COLUMNS)
         write_table_file([table], self.file, True, access)
 
-    def score(self, data: ModelInput, spoilt: list[tuple[int, int]]) -> None:
-        """Give a `shipped_score` to each delivery whose labels have come true in today's `data`.
+    def refuse_an_older_export(self, time: str) -> None:
+        """One whose predictions would be for that `time`."""
+        delivered = [_day(run) for run in self.runs if run["outcome"] == "delivered"]
+        if delivered and _day({"time": time}) < max(delivered):
+            raise InputError(
+                f"These data end at {time}, but predictions for {max(delivered)} were delivered "
+                "already. Export again or, to start over, name another --model."
+            )
+
+    def score(self, data: ModelInput, question: str, spoilt: list[tuple[int, int]]) -> None:
+        """Give a `shipped_score` to each delivery for the `question` whose labels have come true in
+        today's `data`.
 
         Those that reach into a `spoilt` stretch of time would be false, and wait.
         """
         task = data.task
         for run in self.runs:
-            if run["outcome"] != "delivered" or not self._delivered(run).exists():
+            is_asked = run["outcome"] == "delivered" and run["question"] == question
+            if not is_asked or not self._delivered(run).exists():
                 continue
             time = parse_moment(run["time"], str(self.file))
             window = task.window if task.manifest.timedelta else 0
@@ -82,6 +94,10 @@ class Log:
             / "delivered"
             / f"{run['time'].replace(':', '-').replace(' ', 'T')}.parquet"
         )
+
+
+def _day(run: Run) -> str:
+    return str(run["time"]).partition(" ")[0]
 
 
 def _score(data: ModelInput, delivered: pd.DataFrame, time: int) -> float | None:

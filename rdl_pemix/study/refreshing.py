@@ -9,7 +9,7 @@ import pandas as pd
 
 from rdl_pemix.cache import digest
 from rdl_pemix.data.dataset import Dataset
-from rdl_pemix.data.manifests import IMPORT_RECORD
+from rdl_pemix.data.manifests import IMPORT_RECORD, TaskManifest
 from rdl_pemix.data.tables import read_for_model
 from rdl_pemix.data.times import NEVER, format_moment
 from rdl_pemix.datasets.importer import SCHEMA_FILE, import_database
@@ -19,6 +19,7 @@ from rdl_pemix.models.estimators.methods import MethodLike
 from rdl_pemix.models.files import read_model
 from rdl_pemix.models.guard import Policy
 from rdl_pemix.models.model import Model, load
+from rdl_pemix.models.model_input import label_definition
 from rdl_pemix.models.prediction_table import Extras
 from rdl_pemix.outputs import MODEL_MARKER, check_output, check_page, sole_writer
 from rdl_pemix.report.history import History
@@ -94,6 +95,8 @@ def refresh(
     place = check_output(model, True, MODEL_MARKER)
     destination = Destination(out, table, overwrite=True)
     destination.check()
+    if destination.is_a_file_in(source):
+        raise InputError(f"The next run would learn from {out} as a table. Put it elsewhere.")
     policy = Policy(accept=accept, max_age=max_age)
     policy.check()
     if html:
@@ -103,15 +106,13 @@ def refresh(
         data = Dataset.read(folder)
         asked = data.find_task(task)
         log = Log(place)
-        run: Run = {
-            "data": digest([read_for_model(data).digest, asked.manifest.model_dump_json()])[:16]
-        }
+        choices = repr([method, settings, keep, reasons, accept, str(destination)])
+        content = read_for_model(data).digest, asked.manifest.model_dump_json()
+        run: Run = {"question": _question(asked.manifest), "data": digest([*content, choices])[:16]}
         old = _present_model(place, device, method)
         last = log.runs[-1] if log.runs else {}
-        is_repeat = bool(old) and (last.get("data"), last.get("outcome")) == (
-            run["data"],
-            "delivered",
-        )
+        is_repeat = (last.get("data"), last.get("outcome")) == (run["data"], "delivered")
+        is_repeat = is_repeat and bool(old) and destination.exists()
 
         def trained() -> Model:
             options: dict[str, Any] = {"method": method, "settings": settings}
@@ -135,6 +136,10 @@ def refresh(
     if run.get("outcome") == "refused":
         raise InputError(run["note"])
     return history
+
+
+def _question(task: TaskManifest) -> str:
+    return digest([repr(label_definition(task))])[:8]
 
 
 def _present_model(place: Path, device: str, method: MethodLike | None) -> Model | None:
@@ -175,17 +180,30 @@ def _choose(
     run |= {"outcome": "delivered", "promoted": True, "findings": 0}
     if old is None:
         return trained()
+    if old._spec.definition and _question(old._spec.definition) != run["question"]:
+        run["note"] = "The task was changed, so the old model and its scores do not count."
+        return trained()
     with gathered_warnings():  # training and predicting say the same
-        today = old._input(data, task)
-        verdict = old._guard(today, today.at(None), policy, None)
+        try:
+            today = old._input(data, task)
+        except InputError as error:
+            if not policy.accept:
+                raise InputError(f"{error} To train a model without it, pass --accept.") from error
+            run["note"] = f"The old model cannot read these data: {error}"
+            return trained()
+        examples = today.at(None)
+        time = format_moment(examples.queries.times.max())
+        is_forecast = not (today.spec.own_time or today.spec.target.autocomplete)
+        log.refuse_an_older_export(time if is_forecast else format_moment(today.whole.now()))
+        verdict = old._guard(today, examples, policy, None)
         spoilt = [each for each in verdict.breaks if each.spoils(today.task.manifest, today.whole)]
-        log.score(today, [] if policy.accept else [(each.since, each.until) for each in spoilt])
+        stretches = [] if policy.accept else [(each.since, each.until) for each in spoilt]
+        log.score(today, run["question"], stretches)
     findings = verdict.breaks
     names = [each.name for each in findings]
     run |= {"findings": len(findings), "broken": listed(names) if names else None}
     if verdict.refusal:
         note = "\n".join([verdict.refusal, *(each.in_words() for each in findings)])
-        time = format_moment(today.at(None).queries.times.max())
         run |= {"outcome": "refused", "time": time, "promoted": False, "note": note}
         log.record(run | {"model": old.name}, data.access)
         return old

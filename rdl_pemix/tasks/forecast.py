@@ -9,13 +9,13 @@ import pyarrow as pa
 
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.kinds import is_number
-from rdl_pemix.data.manifests import Forecast, TaskManifest
+from rdl_pemix.data.manifests import Forecast, TaskManifest, sql_digest
 from rdl_pemix.data.names import singular
 from rdl_pemix.data.sql import WINDOW_MARK, sql_name
 from rdl_pemix.data.tables import MAX_HOPS, Database, Table
 from rdl_pemix.data.times import DAY, NEVER, format_moment, null_mask
 from rdl_pemix.errors import InputError, listed, require_known, warn
-from rdl_pemix.migrations.tasks import KNOWN_SUM, RECORDED_TIMES, sql_digest
+from rdl_pemix.migrations.tasks import KNOWN_SUM, RECORDED_TIMES
 from rdl_pemix.tasks.conditions import Condition, keys_query, outcomes, read_condition
 from rdl_pemix.tasks.expressions import Ancestors, KeyChain, ancestors_of
 from rdl_pemix.tasks.periods import split_times
@@ -74,6 +74,11 @@ class ForecastSpec:
             raise InputError("--items and --top-k go with --predict items, which needs --items.")
         if self.bound and self.predict not in _NUMBERS:
             raise InputError(f"--threshold goes with --predict {listed(_NUMBERS)}.")
+        if self.bound and self.predict == "days-until" and self.bound[1] >= self.days:
+            raise InputError(
+                "An event that never comes counts as --days away, so --threshold must be less. To "
+                "ask whether it comes within --days, use --predict any."
+            )
 
     @property
     def bound(self) -> tuple[str, float] | None:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rdl_pemix.data.manifests import TaskManifest
+from rdl_pemix.data.manifests import TaskManifest, sql_digest
 from rdl_pemix.data.sql import WINDOW_MARK, literal, quote, silence, sql_name
 from rdl_pemix.data.tables import Database, Link, Table
 from rdl_pemix.data.times import ALWAYS, NEVER, format_moment, to_datetimes, to_timestamps
@@ -114,11 +114,14 @@ def tables_read(task: TaskManifest, database: Database) -> list[str]:
 
 def columns_read(task: TaskManifest, database: Database) -> Iterator[tuple[Table, str]]:
     """Each column, but for keys and times, of the `tables_read` whose name stands in the SQL."""
+    # `task` writes each cell after its table's alias, and has names of its own for the rest.
+    is_ours = task.forecast and task.forecast.sql_sha256 == sql_digest(task.sql)
+    before = r'\b[jp]\d+\."?' if is_ours else r"(?<!\w)"
     for name in tables_read(task, database):
         table = database.tables[name]
         for column in table.feature_columns:
             word = re.escape(column.replace('"', '""'))
-            is_named = re.search(rf"(?<!\w){word}(?!\w)", task.sql or "", re.IGNORECASE)
+            is_named = re.search(rf"{before}{word}(?!\w)", task.sql or "", re.IGNORECASE)
             if is_named and column != table.spec.time_col:
                 yield table, column
 

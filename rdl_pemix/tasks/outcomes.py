@@ -24,6 +24,7 @@ from rdl_pemix.tasks.expressions import (
     Ancestors,
     Cell,
     Node,
+    arguments_of,
     expression_sql,
     nodes,
     parse_expression,
@@ -34,8 +35,22 @@ from rdl_pemix.tasks.periods import events_end
 
 _OPTION = "--outcome"
 _AGGREGATES = ("count", "sum", "avg", "min", "max", "bool_or", "bool_and", "arg_min", "arg_max")
+_IF_NO_ROWS = {"sum": "0", "bool_or": "false", "bool_and": "true"}
+_NULL_TESTS = ("OPERATOR_IS_NULL", "OPERATOR_IS_NOT_NULL", "OPERATOR_COALESCE")
+_ORDERS = {
+    "COMPARE_GREATERTHAN": ">",
+    "COMPARE_GREATERTHANOREQUALTO": ">=",
+    "COMPARE_LESSTHAN": "<",
+    "COMPARE_LESSTHANOREQUALTO": "<=",
+}
+_NEVER = "TIMESTAMP '2200-01-01'"
+_AFTER_NEVER = "TIMESTAMP '2250-01-01'"
 _SPLIT_SHARE = 0.15
 _NEWEST = 20  # rows, whose cells show what is known when a row is made
+
+
+# A cell's SQL, given whether the expression itself tests it for NULL there.
+_Spelling = Callable[[Cell, bool], str]
 
 
 class Outcome:
@@ -57,13 +72,13 @@ class Outcome:
         self._dataset = dataset
         self._database = database
         self._window = window
-        self._tree = parse_expression(text, _OPTION, _AGGREGATES)
+        self._tree = parse_expression(text, _OPTION, (*_AGGREGATES, "count_star"))
         self._row = Ancestors(database, entity)
         self._time = f"j0.{sql_name(self.table.spec.time_col or '')}"
         self._deadline = f"{self._time}::TIMESTAMP + INTERVAL {window} SECOND"
         self._cells: dict[tuple[str, str], Cell] = {}
         self._children: dict[str, Table] = {}
-        self._sql(lambda cell: cell.sql)  # which fills in those two
+        self._sql(lambda cell, is_tested: cell.sql)  # which fills in those two
 
     @classmethod
     def of(cls, dataset: Dataset, database: Database, task: TaskManifest) -> "Outcome":
@@ -81,57 +96,52 @@ class Outcome:
         """Those that it is made of, but for dates to come that the newest rows already have."""
         return [name for name, cell in self._cells.items() if not self._is_promised(cell)]
 
-    def open_rows(self, late_dates: list[str], moment: int) -> np.ndarray:
-        """A mask of the rows whose window is open at a `moment`, and that `late_dates` have not
-        settled by then."""
-        is_open = self.table.known_from > min(moment, self.end + 1) - self._window
-        if self._children or not late_dates:
+    def open_rows(self, task: TaskManifest, moment: int) -> np.ndarray:
+        """A mask of the rows whose window is open at a `moment`, and whose dates have not settled
+        the outcome by then."""
+        today = min(moment, self.end + 1)
+        is_open = self.table.known_from > today - self._window
+        late = self._late_dates(task)
+        hidden = self._cells.keys() & set(task.remove_columns)
+        if self._children or not late or len(late) < len(hidden):
             return is_open
-        dates = [to_seconds(self.table.column(name), name) for name in late_dates]
-        return is_open & (np.max(dates, axis=0) > moment)
-
-    def late_dates(self, task: TaskManifest) -> list[str]:
-        """The row's own date columns that the `task` hides, since they are filled in later."""
-        return [
-            column
-            for (table, column), cell in self._cells.items()
-            if table == self.table.name
-            and (table, column) in task.remove_columns
-            and _is_date(cell)
-        ]
+        now = f"TIMESTAMP '{format_moment(today)}'"
+        waiting = _count_waiting(late, now)
+        futures = (now, now), (_NEVER, _NEVER), (_NEVER, "NULL")
+        at_once, at_last, never = (self._as_of(late, now, *future) for future in futures)
+        agree = f"{at_once} = {at_last} AND {at_last} = {never}"
+        rows, is_settled = self._of_each_row(f"{waiting} = 0 OR ({waiting} = 1 AND {agree})")
+        is_open[rows] &= ~is_settled.fill_null(False).to_numpy(zero_copy_only=False)
+        return is_open
 
     def labels(self, task: TaskManifest) -> tuple[np.ndarray, pa.Array]:
         """The rows whose window has closed, oldest first, with their outcome if it is decided."""
-        late = [self._cells[self.table.name, column] for column in self.late_dates(task)]
-
-        def with_dates(form: str) -> str:
-            """With each late date in a `form`, at the place of its NUL character."""
-            return self._sql(
-                lambda cell: form.replace("\0", cell.sql) if _among(cell, late) else cell.sql
-            )
-
-        final = with_dates("\0")
-        by_deadline = with_dates(f"CASE WHEN \0 <= {self._deadline} THEN \0 END")
-        value = f"coalesce({by_deadline}, {final})"
+        late = self._late_dates(task)
+        deadline = f"({self._deadline})"
+        value = self._as_of(late, deadline, deadline)
         if late:
-            # A date that has not come is later than today, which may be enough to decide.
-            today = with_dates(f"coalesce(\0::TIMESTAMP, TIMESTAMP '{format_moment(self.end)}')")
-            never = with_dates("coalesce(\0::TIMESTAMP, TIMESTAMP '2200-01-01')")
-            waiting = " + ".join(f"({cell.sql} IS NULL)::INTEGER" for cell in late)
-            value = (
-                f"coalesce({value}, CASE WHEN {waiting} = 1 AND {today} = {never} THEN {today} END)"
+            # A date that has not come lies between the deadline and never. If that decides
+            # nothing, a number that grows with the wait stops at the deadline.
+            never, later = (self._as_of(late, deadline, far) for far in (_NEVER, _AFTER_NEVER))
+            waiting = _count_waiting(late, deadline)
+            is_decided = (
+                f"{waiting} = 0 OR ({waiting} = 1 AND ({value} = {never} OR {never} != {later}))"
             )
-        key = sql_name(self.table.spec.pkey or "")
-        query = f"SELECT j0.{key}, {value} FROM {sql_name(self.table.name)} j0{self._row.joins}"
-        keys, values = map(plain, run_sql(query, self._database, _OPTION).columns)
-        rows = self.table.rows_of(keys, _OPTION)
+            if len(late) == 1:  # by no regard to the date itself, which would favour quick rows
+                value_if, never, later = (
+                    self._as_of(late, "TIMESTAMP '-infinity'", then)
+                    for then in (deadline, _NEVER, _AFTER_NEVER)
+                )
+                is_decided = f"{value_if} = {never} OR {never} != {later} OR {never} IS NULL"
+            value = f"CASE WHEN {is_decided} THEN {value} END"
+        rows, values = self._of_each_row(value)
         is_closed = self.table.known_from[rows] <= self.end - self._window
         is_closed &= ~self.table.is_deleted[rows]
         is_undecided = null_mask(values)
         if count := (is_closed & is_undecided).sum():
             warn(
                 f"The outcome is NULL or still open in {count:,} of {is_closed.sum():,} rows of "
-                f"{self.table.name}. They get no label."
+                f"{self.table.name}, --days after their time. They get no label."
             )
         places = np.flatnonzero(is_closed & ~is_undecided)
         places = places[np.lexsort((rows[places], self.table.known_from[rows[places]]))]
@@ -156,20 +166,67 @@ class Outcome:
         dates = to_seconds(cell.table.column(cell.column).take(newest), cell.column)
         return bool(((dates > self.end) & (dates < NEVER)).mean() > 0.5)
 
-    def _sql(self, spelt: Callable[[Cell], str]) -> str:
-        return f"({expression_sql(self._tree, partial(self._replacement, spelt))})"
+    def _late_dates(self, task: TaskManifest) -> list[Cell]:
+        """The row's own dates that the `task` hides, since they are filled in later."""
+        return [
+            cell
+            for name, cell in self._cells.items()
+            if name[0] == self.table.name and name in task.remove_columns and _is_date(cell)
+        ]
 
-    def _replacement(self, spelt: Callable[[Cell], str], node: Node) -> str | None:
-        if node["class"] == "FUNCTION" and node["function_name"].lower() in _AGGREGATES:
-            return self._aggregate(spelt, node)
+    def _as_of(self, late: list[Cell], now: str, instead: str, if_tested: str = "NULL") -> str:
+        """The expression, with `instead` for each of the `late` dates that has not come by `now`.
+
+        Where it tests such a date for NULL, that is `if_tested`.
+        """
+
+        def spelt(cell: Cell, is_tested: bool) -> str:
+            if not any(cell.sql == date.sql for date in late):
+                return cell.sql
+            date = f"{cell.sql}::TIMESTAMP"
+            otherwise = if_tested if is_tested else instead
+            kind = "DATE" if pa.types.is_date(_type_of(cell)) else "TIMESTAMP"
+            return f"(CASE WHEN {date} <= {now} THEN {date} ELSE {otherwise} END)::{kind}"
+
+        return self._sql(spelt)
+
+    def _of_each_row(self, value: str) -> tuple[np.ndarray, pa.Array]:
+        key = sql_name(self.table.spec.pkey or "")
+        query = f"SELECT j0.{key}, {value} FROM {sql_name(self.table.name)} j0{self._row.joins}"
+        keys, values = map(plain, run_sql(query, self._database, _OPTION).columns)
+        return self.table.rows_of(keys, _OPTION), values
+
+    def _sql(self, spelt: _Spelling, node: Node | None = None) -> str:
+        return f"({expression_sql(node or self._tree, partial(self._replacement, spelt))})"
+
+    def _replacement(self, spelt: _Spelling, node: Node) -> str | None:
+        if name := _aggregate_name(node):
+            value = self._aggregate(spelt, node)
+            return f"coalesce({value}, {_IF_NO_ROWS[name]})" if name in _IF_NO_ROWS else value
+        if node["type"] in _ORDERS:
+            return self._comparison(spelt, node)
         if node["class"] != "COLUMN_REF":
             return None
         cell = self._row.cell(node["column_names"], _OPTION)
         if cell.column in cell.table.feature_columns and cell.column != cell.table.spec.time_col:
             self._cells[cell.table.name, cell.column] = cell
-        return spelt(cell)
+        tests = (test for test in nodes(self._tree) if test["type"] in _NULL_TESTS)
+        return spelt(cell, any(node is operand for test in tests for operand in arguments_of(test)))
 
-    def _aggregate(self, spelt: Callable[[Cell], str], call: Node) -> str:
+    def _comparison(self, spelt: _Spelling, node: Node) -> str | None:
+        """The maximum of no rows is below all else, and their minimum above."""
+        left, right = arguments_of(node)
+        sign = _ORDERS[node["type"]]
+        for side, is_left in (left, True), (right, False):
+            if (name := _aggregate_name(side)) in ("min", "max"):
+                holds = (name == "min") == (sign.startswith(">") == is_left)
+                compared = f"{self._sql(spelt, left)} {sign} {self._sql(spelt, right)}"
+                return (
+                    f"CASE WHEN {self._sql(spelt, side)} IS NULL THEN {holds} ELSE {compared} END"
+                )
+        return None
+
+    def _aggregate(self, spelt: _Spelling, call: Node) -> str:
         """Over the row's children up to its deadline, which are written as TABLE.COLUMN."""
         database = self._database
         links = {
@@ -182,7 +239,7 @@ class Outcome:
         named = {".".join(parts[:-1]).lower() for parts in names} & links.keys()
         if len(named) != 1:
             raise InputError(
-                f"{_OPTION}: {call['function_name']} must read one dated table that refers to "
+                f"{_OPTION}: {_aggregate_name(call)} must read one dated table that refers to "
                 f"{self.table.name}, as TABLE.COLUMN. Choose from: {listed(links)}."
             )
         link = links[named.pop()]
@@ -227,7 +284,12 @@ def outcome_manifest(
         outcome=text,
         remove_columns=outcome.hidden_columns(),
     )
-    manifest.task_type = task_type_for(label, outcome.labels(manifest)[1], _OPTION)
+    _, labels = outcome.labels(manifest)
+    if not len(labels):
+        raise InputError(
+            f"{_OPTION} is decided for no row {days} days after its time. Change --days."
+        )
+    manifest.task_type = task_type_for(label, labels, _OPTION)
     return manifest
 
 
@@ -248,9 +310,22 @@ def outcome_splits(outcome: Outcome, task: TaskManifest) -> dict[str, pa.Table]:
     return splits | {"all": table}
 
 
+def _aggregate_name(node: Node) -> str | None:
+    name = (
+        node["function_name"].lower().removesuffix("_star") if node["class"] == "FUNCTION" else ""
+    )
+    return name if name in _AGGREGATES else None
+
+
+def _count_waiting(dates: list[Cell], now: str) -> str:
+    """SQL for how many of the `dates` have not come by `now`."""
+    flags = (f"coalesce({cell.sql}::TIMESTAMP > {now}, true)::INTEGER" for cell in dates)
+    return f"({' + '.join(flags)})"
+
+
+def _type_of(cell: Cell) -> pa.DataType:
+    return cell.table.data.schema.field(cell.column).type
+
+
 def _is_date(cell: Cell) -> bool:
-    return is_moment(cell.table.data.schema.field(cell.column).type)
-
-
-def _among(cell: Cell, cells: list[Cell]) -> bool:
-    return any(cell.sql == other.sql for other in cells)
+    return is_moment(_type_of(cell))

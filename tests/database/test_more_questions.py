@@ -16,11 +16,16 @@ KEYS = {
     "parcels": {"foreign_keys": [{"columns": c, "parent": "depots"} for c in ("from_id", "to_id")]}
 }
 ABOUT_DEPOTS = {"entity": "depots", "events": "parcels", "days": 20, "label": "y"}
+ABOUT_PARCELS = {"entity": "parcels", "days": 9, "label": "y"}
 QUESTIONS = {
     "distinct": ABOUT_DEPOTS | {"via": "from_id", "predict": "distinct", "column": "to_id"},
     "days-until": ABOUT_DEPOTS | {"via": "from_id", "predict": "days-until", "where": "kg>8"},
     "either": ABOUT_DEPOTS | {"via": "from_id,to_id", "predict": "count", "active_days": 5},
     "late": {"entity": "parcels", "outcome": "delivered > promised", "days": 12, "label": "y"},
+    "case": ABOUT_PARCELS | {"outcome": "CASE WHEN delivered > promised THEN 1 ELSE 0 END"},
+    "lost": ABOUT_PARCELS | {"outcome": "delivered IS NULL"},
+    "wait": ABOUT_PARCELS | {"outcome": "date_diff('second', created, delivered) / 86400"},
+    "dented": ABOUT_PARCELS | {"outcome": "max(scans.dent) > 0", "days": 1},
     "scans": {"entity": "parcels", "outcome": "count(scans.dent) > 1", "days": 3, "label": "y"},
 }
 
@@ -67,12 +72,14 @@ def data():
 def expected(name, key, time):
     tables = post()
     parcels = tables["parcels"]
-    if name == "late":
+    if QUESTIONS[name]["entity"] == "parcels":
         (parcel,) = parcels[parcels.parcel_id == key].itertuples()
-        return pd.isna(parcel.delivered) or parcel.delivered > parcel.promised
-    if name == "scans":
-        scans = tables["scans"].query("parcel_id == @key")
-        return scans.dent[scans.created <= time + days(3)].count() > 1
+        deadline = time + days(QUESTIONS[name]["days"])
+        dents = tables["scans"].query("parcel_id == @key and created <= @deadline").dent.count()
+        is_late = not parcel.delivered <= parcel.promised
+        wait = (parcel.delivered - time) / days(1) if parcel.delivered <= deadline else 9
+        outcomes = {"late": is_late, "case": is_late, "wait": wait, "lost": wait == 9}
+        return (outcomes | {"scans": dents > 1, "dented": dents > 0})[name]
     window = parcels[(parcels.created > time) & (parcels.created <= time + days(20))]
     if name == "either":
         return ((window.from_id == key) | (window.to_id == key)).sum()
@@ -86,12 +93,15 @@ def expected(name, key, time):
 def test_labels_equal_a_direct_computation(data, name):
     labels = rdl_pemix.define_task(data, name, **QUESTIONS[name]).labels()
     assert labels.y.nunique() > 1 and set(labels.split) == {"train", "val", "test"}
+    if "parcel_id" in labels:  # none is left out for what happened to it
+        ids = labels.parcel_id[labels.split == "train"]
+        assert len(ids) == ids.max() - ids.min() + 1
     some = labels.sample(40, random_state=0)
     direct = [expected(name, key, time) for key, time in some.iloc[:, :2].itertuples(index=False)]
     assert some.y.to_numpy(float) == pytest.approx(np.array(direct, float))
 
 
-@pytest.mark.parametrize("name", QUESTIONS)
+@pytest.mark.parametrize("name", ["distinct", "days-until", "either", "late", "scans"])
 def test_nothing_after_its_time_changes_a_prediction(data, name):
     task = rdl_pemix.define_task(data, name, **QUESTIONS[name])
     settings = {"tree_rate": 0.3, "threads": 1, "leaf_rows": 5}
@@ -121,16 +131,19 @@ def test_predict_answers_for_the_open_rows_and_the_outcome_is_hidden(data):
     kinds = model.result.column_types["parcels"]
     assert (kinds["delivered"], kinds["promised"]) == ("ignore", "timestamp")
     predictions = model.predict(data).set_index("parcel_id")
-    assert predictions.timestamp.to_dict() == recent.created[recent.delivered.isna()].to_dict()
+    is_open = ~(recent.delivered <= parcels.created.max()) & (
+        recent.promised > parcels.created.max()
+    )
+    assert predictions.timestamp.to_dict() == recent.created[is_open].to_dict()
 
 
 def test_an_outcome_that_no_date_decides_yet_gets_no_label():
     tables = post()
     parcels = tables["parcels"]
-    is_lost = parcels.delivered.isna()
-    parcels.loc[is_lost, "promised"] = END + days(30)
+    is_not_due = parcels.parcel_id % 10 == 0  # and those that did arrive must not stand for them
+    parcels.loc[is_not_due, "promised"] = END + days(30)
     labels = rdl_pemix.define_task(imported(tables), "late", **QUESTIONS["late"]).labels()
-    assert len(labels) > 1000 and not labels.parcel_id.isin(parcels.parcel_id[is_lost]).any()
+    assert len(labels) > 1000 and not labels.parcel_id.isin(parcels.parcel_id[is_not_due]).any()
 
 
 def test_a_depot_is_active_in_either_role(data):
@@ -146,6 +159,8 @@ def test_a_depot_is_active_in_either_role(data):
     [
         ("arrived > promised", "no column 'arrived'"),
         ("max(kg) > 1", "must read one dated table that refers to parcels.*scans"),
+        ("count(*) > 1", "count must read one dated table"),
+        ("delivered > promised + INTERVAL 9 DAY", "decided for no row 5 days"),
         ("delivered > now()", "the clock"),
         ("(SELECT 1) = 1", "subquery"),
     ],

@@ -1,6 +1,7 @@
 """After the first model: delivering predictions, their reasons, decisions, and `refresh`."""
 
 import json
+import re
 import sqlite3
 import subprocess
 import sys
@@ -116,18 +117,20 @@ def test_chosen_ids_come_from_a_list_or_a_file(cli, trained, tmp_path):
     everyone = model.predict(data).set_index("member_id")
     ids = everyone.index[[7, 3]]
     pd.DataFrame({"name": ["a", "b"], "member_id": ids}).to_csv(tmp_path / "ids.csv", index=False)
-    for given in list(map(str, ids)), tmp_path / "ids.csv":
+    (tmp_path / "ids.txt").write_text("".join(f"{id}\r\n" for id in ids))
+    for given in list(map(str, ids)), tmp_path / "ids.csv", tmp_path / "ids.txt":
         chosen = model.predict(data, ids=given).set_index("member_id")
         pd.testing.assert_frame_equal(chosen, everyone.loc[ids])
     with pytest.raises(InputError, match="no row with the id '7'"):
         model.predict(data, ids=[7])
 
 
-def test_the_first_reason_names_a_planted_cause_and_each_fact_is_true():
+@pytest.mark.parametrize(("share", "beside"), [(0.2, "typical: 'full'"), (0.52, "as for")])
+def test_the_first_reason_names_a_planted_cause_and_each_fact_is_true(share, beside):
     gym = Gym(size=600)
     rng = np.random.default_rng(1)
     gym.members = gym.members.assign(
-        contract=12, pass_type=rng.choice(["day", "full"], 600, p=[0.2, 0.8])
+        contract=12, pass_type=rng.choice(["day", "full"], 600, p=[share, 1 - share])
     )
     on_day_pass = gym.members.member_id[gym.members.pass_type == "day"]
     gym.visits["fee"] *= np.where(gym.visits.member_id.isin(on_day_pass), 4, 1)
@@ -141,9 +144,10 @@ def test_the_first_reason_names_a_planted_cause_and_each_fact_is_true():
     model = rdl_pemix.train(data, task, method="lightgbm", settings=settings, final=False)
     rows = model.predict(data, reasons=2)
     moved = rows.member_id.isin(on_day_pass)
-    reason = "pass_type is 'day' (typical: 'full'): raises it"
-    assert moved.sum() > 20 and (rows.reason_1[moved] == reason).mean() >= 0.9
-    assert not rows[~moved].filter(like="reason").stack().str.contains("pass_type").any()
+    reason = rf"pass_type is 'day' \({beside}.*\): raises it"
+    assert moved.sum() > 20 and rows.reason_1[moved].str.fullmatch(reason).mean() >= 0.9
+    others = rows[~moved].filter(like="reason").stack()
+    assert others.str.contains("pass_type").any() == (share > 0.5)
 
 
 def test_a_silence_is_told_in_days(gym, trained):
@@ -252,3 +256,48 @@ def test_one_refresh_line_runs_month_after_month(cli, gym, tmp_path, monkeypatch
     export(EXPORT + 35)
     assert not refresh("--method=constant")["promoted"]
     assert "clearly worse" in pd.read_csv("model.history/history.csv").note[3]
+
+    history = (tmp_path / "model.history/history.csv").read_text()
+    export(EXPORT - 35)
+    assert "were delivered already" in refresh(status=2)
+    assert (tmp_path / "model.history/history.csv").read_text() == history
+
+    export(EXPORT + 35)
+    scores = refresh("--method=constant", "--accept")
+    assert scores["promoted"]
+    with closing(sqlite3.connect("gym.sqlite")) as connection:
+        connection.execute("DROP TABLE predictions")
+    assert refresh("--method=constant", "--accept")["changed"]
+
+    rdl_pemix.define_task("gym", "lapse", **LAPSE | {"days": 7}, active_days=60, overwrite=True)
+    assert refresh()["shipped"] == scores["shipped"]
+
+
+def test_refresh_does_not_deliver_a_file_into_its_source(gym, tmp_path):
+    (source := tmp_path / "export").mkdir()
+    gym.members.to_csv(source / "members.csv", index=False)
+    gym.visits.to_csv(source / "visits.csv", index=False)
+    rdl_pemix.import_database(source, tmp_path / "gym")
+    rdl_pemix.define_task(tmp_path / "gym", "lapse", **LAPSE)
+    places = {"source": source, "model": tmp_path / "model", "method": "constant"}
+    with pytest.raises(InputError, match="would learn from"):
+        rdl_pemix.refresh(tmp_path / "gym", "lapse", **places, out=source / "calls.csv")
+
+    rdl_pemix.refresh(tmp_path / "gym", "lapse", **places, out=tmp_path / "calls.csv")
+    gym.members.drop(columns="contract").to_csv(source / "members.csv", index=False)
+    schema = tmp_path / "gym/schema.yaml"
+    schema.write_text(re.sub(".*contract.*\n", "", schema.read_text()))
+    with pytest.raises(InputError, match=r"contract.*--accept"):
+        rdl_pemix.refresh(tmp_path / "gym", "lapse", **places, out=tmp_path / "calls.csv")
+    rdl_pemix.refresh(tmp_path / "gym", "lapse", **places, out=tmp_path / "calls.csv", accept=True)
+    assert "contract" not in rdl_pemix.load(tmp_path / "model").result.column_types["members"]
+
+
+def test_a_raw_source_is_read_as_in_training(gym):
+    tables = {"members": gym.members, "visits": gym.visits}
+    columns = {"came": {"type": "timestamp", "timezone": "Asia/Tokyo"}}
+    schema = {"tables": {"visits": {"columns": columns}, "notes": {"ignore": True}}}
+    data = rdl_pemix.import_database(tables | {"notes": gym.members}, schema=schema)
+    task = rdl_pemix.define_task(data, "lapse", **LAPSE)
+    model = rdl_pemix.train(data, task, method="lightgbm", settings=QUICK, final=False)
+    pd.testing.assert_frame_equal(model.predict(tables), model.predict(data))

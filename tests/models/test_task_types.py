@@ -59,7 +59,8 @@ def test_networks_and_trees_are_scored_under_an_outage(tmp_path, kind):
     }
     options = {"methods": methods, "outage": ["u-mcar:0.5"], "seeds": 1, "settings": TINY}
     found = rdl_pemix.compare(shop_with(kind).write(tmp_path), "buys", **options)
-    assert len(found.runs) == 4 and not found.failures
+    refits = [run for run in found.runs if run.method.endswith("refit")]
+    assert len(found.runs) - len(refits) == 4 and not found.failures
 
 
 def test_a_recommenders_score_is_relbenchs(tmp_path):

@@ -159,7 +159,7 @@ class Volume:
             if _BASE_DAYS[0] <= day <= self._first - (end - start)
         ]
         now = self._silent_share(link, start, end, 0)
-        usual = np.nanmax([*shares, 0]) if len(shares) > 1 else 1
+        usual = np.nanmax(shares) if np.isfinite(shares).sum() > 1 else 1
         parents = len(np.unique(link.parent_rows[self._rows[: self._totals[start]][-1000:]]))
         slack = max(_SILENCE_SLACK, 3 * np.sqrt(usual * (1 - usual) / max(parents, 1)))
         return float((now - usual) / (1 - usual)) if now > usual + slack else 0.0
