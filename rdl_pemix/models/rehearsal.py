@@ -27,6 +27,7 @@ _SEARCHES = 4  # for times with labels, ever further back
 _WEEK = 7 * DAY
 _YEAR = 52 * _WEEK
 _WORTH_IT = 0.9  # of the distance from the whole data's predictions that doing nothing leaves
+_LEAST_GAIN = 0.025  # of the error; smaller ones in a replay did not hold on the day
 
 
 class _Replay(NamedTuple):
@@ -59,6 +60,9 @@ class Rehearsal:
         nearest = min(distances, key=distances.__getitem__)
         if "undo" in distances and all(each.is_exact for each in self.breaks):
             return "undo"
+        # A score of ranks is blind to a shifted level, so only a size of error can show this.
+        if metric.sign < 0 and errors[nearest] > (1 - _LEAST_GAIN) * errors["none"]:
+            return "none"
         unmended = task_type.moves(self.answers["none"], self.whole)[0].mean()
         is_free = not self._is_clearly_worse(metric, self.answers["none"], self.whole, 1)
         is_as_good = "none" in distances or is_free
