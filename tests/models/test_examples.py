@@ -59,7 +59,9 @@ def test_a_model_saves_one_distinct_name_for_each_feature(tmp_path, kind):
     model = train_tiny(shop_with(kind).write(tmp_path / "db"), "lightgbm", past_labels=True)
     model.save(tmp_path / "model")
     features = json.loads((tmp_path / "model/model.json").read_text())["features"]
-    assert len({f["name"] for f in features}) == model._estimator._boosters[0].num_feature()
+    assert len({f["name"] for f in features}) == len(features)
+    read = model._estimator._places or features  # a ranker leaves out the wide ones
+    assert len(read) == model._estimator._boosters[0].num_feature()
     assert all(
         f["column"] in f["name"] and f["table"] in f["name"] for f in features if f["column"]
     )

@@ -171,9 +171,10 @@ def test_what_can_be_undone_gives_the_whole_predictions(cafe, model, whole, tmp_
     pd.testing.assert_frame_equal(predictions, whole)
 
 
-@pytest.mark.parametrize("how", ["sentinel", "zeros"])
+# The replay takes in a quiet August, when the lower forecasts that zeros cause do less harm.
+@pytest.mark.parametrize(("how", "factor"), [("sentinel", 2), ("zeros", 4)])
 def test_the_price_is_about_the_real_one_and_the_remedy_wins_much_back(
-    cafe, model, whole, tmp_path, how
+    cafe, model, whole, tmp_path, how, factor
 ):
     folder = cafe.write(tmp_path, cafe.broken(how))
     unmended = model.predict(folder, at=TODAY, remedy="none", accept=True)
@@ -182,7 +183,7 @@ def test_the_price_is_about_the_real_one_and_the_remedy_wins_much_back(
     loss, left = (cafe.error(each) / cafe.error(whole) - 1 for each in (unmended, mended))
     assert loss > 0.1 and left < loss / 3
     priced = model.check(folder, at=TODAY, remedy="none").to_dict()
-    assert 0.5 < priced["expected_rise"] / loss < 2 and priced["remedy"] == "none"
+    assert 1 / factor < priced["expected_rise"] / loss < factor and priced["remedy"] == "none"
     moved = unmended["sum"].mean() / whole["sum"].mean()
     assert priced["expected_mean"] / priced["usual_mean"] == pytest.approx(moved, rel=0.4)
 

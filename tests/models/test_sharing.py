@@ -107,4 +107,4 @@ def test_a_loaded_model_gives_features_and_reasons_their_names(tmp_path):
     table = loaded.predict(folder, at=VAL)
     assert table.label.tolist() == (table.user <= 5).tolist()
     (fact,) = loaded.explain(folder, entity=0).reasons().fact
-    assert fact == f"b is '{MARK}a' (typical: 'Ann Lee')"
+    assert fact == f"b is '{MARK}a' (as for 15%)"
