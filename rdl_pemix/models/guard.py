@@ -25,6 +25,7 @@ from rdl_pemix.tasks.population import event_tables
 
 _PROBED = 2000
 _RELIED_ON = 0.25  # of the usual distance between two examples' predictions
+_WORTH_REPLAYING = 0.1  # the same, for an old break beside a newer one
 
 
 class Policy(NamedTuple):
@@ -138,8 +139,11 @@ def guard(
     # An old break would push the replay far back, so it takes part only if it matters.
     newest = max(each.since for each in breaks) - fit.plain.schema.window
     recent = [each for each in breaks if each.since >= newest and each.since != ALWAYS]
-    relied = [each for each in breaks if each not in recent and _relies_on(fit, examples, each)]
-    replayable = recent + [each for each in relied if each.since != ALWAYS]
+    older = [(each, _reliance(fit, examples, each)) for each in breaks if each not in recent]
+    relied = [each for each, reliance in older if reliance > _RELIED_ON]
+    replayable = recent + [
+        each for each, reliance in older if reliance > _WORTH_REPLAYING and each.since != ALWAYS
+    ]
     rehearsal = None
     obstacle = ""
     if recent and fit.spec.target.time_col:
@@ -157,7 +161,7 @@ def guard(
         return verdict
     way_out = "Mend the feed or, if the world has changed, train again or pass --accept."
     if not rehearsal:
-        relied += (each for each in recent if _relies_on(fit, examples, each))
+        relied += (each for each in recent if _reliance(fit, examples, each) > _RELIED_ON)
     if unpriced := [each.name for each in relied if not rehearsal or each not in rehearsal.breaks]:
         return replace(
             verdict,
@@ -227,8 +231,9 @@ def _staleness(data: ModelInput, max_age: float | None, now: float) -> str | Non
     )
 
 
-def _relies_on(fit: Fit, examples: Examples, broken: Break) -> bool:
-    """Whether it matters to the predictions if the lost cells were low or high."""
+def _reliance(fit: Fit, examples: Examples, broken: Break) -> float:
+    """How far low and high values in the lost cells move the predictions, as a share of their
+    spread. For rows and keys, the share that is lost since the break began."""
     preprocessor = fit.plain
     table = examples.source.tables[broken.table]
     column = next(
@@ -236,13 +241,13 @@ def _relies_on(fit: Fit, examples: Examples, broken: Break) -> bool:
     )
     is_entity = table.name == fit.spec.target.entity_table
     if is_entity and broken.is_of_rows and broken.since != ALWAYS:
-        return False  # a new entity that is missing gets no prediction, and spoils no other
+        return 0.0  # a new entity that is missing gets no prediction, and spoils no other
     if column is None:  # rows or a key
         horizon = int(examples.queries.horizons.max())
         lasted = (min(broken.until, horizon) - broken.since) / (horizon - broken.since)
         features = (f for f in preprocessor.features if not isinstance(f, str))
         is_read = any(table.name in (f.table, f.path.start) for f in features)
-        return broken.share * lasted > _RELIED_ON and (is_read or not preprocessor.aggregates)
+        return broken.share * lasted if is_read or not preprocessor.aggregates else 0.0
     if column.kind == "numerical":
         values = pa.array(column.numbers_of(np.array([-1, 1])))
     elif column.kind == "categorical":
@@ -252,7 +257,7 @@ def _relies_on(fit: Fit, examples: Examples, broken: Break) -> bool:
         values = cells.filter(~null_mask(cells))
         values = values[:: max(len(values) - 1, 1)]
     if len(values) < 2:
-        return True
+        return 1.0
     some = replace(examples.drawn(0, _PROBED), preprocessor=preprocessor)
     answers = []
     for place in range(2):
@@ -261,7 +266,7 @@ def _relies_on(fit: Fit, examples: Examples, broken: Break) -> bool:
     moves = fit.spec.task_type.moves
     pooled = np.concatenate(answers)
     usual = moves(pooled, np.random.default_rng(0).permutation(pooled))[0].mean()
-    return bool(broken.share * moves(*answers)[0].mean() > _RELIED_ON * usual)
+    return float(broken.share * moves(*answers)[0].mean() / (usual or 1))
 
 
 def _say_what_is_filled(examples: Examples) -> None:

@@ -42,7 +42,7 @@ DAY = pd.Timedelta(days=1)
 
 
 class Database:
-    def __init__(self, folder):
+    def __init__(self, folder, weeks_earlier=0):
         self.folder = folder
         self.task, self.table, self.key, self.number, self.code, day = TASKS[folder.name]
         self.manifest = yaml.safe_load((folder / "manifest.yaml").read_text())
@@ -55,6 +55,7 @@ class Database:
         self.unit = max(self.window, 7 * DAY)
         self.times = self.tables[self.table][self.specs[self.table]["time_col"]]
         self.day = pd.Timestamp(day) if day else (self.times.max() - self.window).floor("D")
+        self.day -= 7 * weeks_earlier * DAY
         self.trained_at = self.day - max(LENGTHS) * self.unit
 
     def as_of(self, day):
@@ -172,8 +173,8 @@ def outcome(database, model, folder, day, labels):
     }
 
 
-def run(folder, method, kinds, every, out):
-    database = Database(folder)
+def run(database, method, kinds, every, out):
+    folder = database.folder
     saved = out / f"{folder.name}-{method}-model"
     with tempfile.TemporaryDirectory() as scratch:
         data = Path(scratch, folder.name)
@@ -251,12 +252,14 @@ def main():
     parser.add_argument("--kinds", nargs="+", default=KINDS)
     parser.add_argument("--method", default="lightgbm")
     parser.add_argument("--every", type=int, default=1, help="Take only each Nth break.")
+    parser.add_argument("--weeks-earlier", type=int, default=0, help="Needs another --out.")
     parser.add_argument("--out", type=Path, required=True)
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.datasets:
-        run(args.folder / name, args.method, args.kinds, args.every, args.out)
+        database = Database(args.folder / name, args.weeks_earlier)
+        run(database, args.method, args.kinds, args.every, args.out)
     summarise(args.out, args.method)
 
 

@@ -188,6 +188,16 @@ def test_the_price_is_about_the_real_one_and_the_remedy_wins_much_back(
     assert priced["expected_mean"] / priced["usual_mean"] == pytest.approx(moved, rel=0.4)
 
 
+def test_a_slight_new_break_does_not_keep_an_older_one_from_being_priced(cafe, model, tmp_path):
+    bills = cafe.bills
+    recoded = bills.table.mask(bills.paid > TODAY - WINDOW / 4, bills.table.str.upper())
+    is_lost = cafe.most & (bills.paid < BREAK + WINDOW / 2)
+    folder = cafe.write(tmp_path, bills.assign(table=recoded)[~is_lost])
+    check = model.check(folder, at=TODAY, remedy="none").to_dict()
+    assert {finding["kind"] for finding in check["findings"]} == {"rows", "codes"}
+    assert pd.Timestamp(check["replay"]["last"]) + WINDOW < BREAK
+
+
 def test_a_change_in_every_row_is_refused_only_if_the_model_relies_on_it(cafe, model, tmp_path):
     cheap = cafe.write(tmp_path / "cheap", cafe.bills.assign(total=cafe.bills.total / 100))
     with pytest.raises(InputError, match=r"relies on bills\.total, and no whole history"):
