@@ -48,6 +48,12 @@ class Volume:
         # Against the same weekday, so that neither weekends nor growth count as batches.
         noise = np.mean((trusted[7:] - trusted[:-7]) ** 2) / 2 if len(trusted) > 7 else 0
         self._least_evidence = max(_EVIDENCE, _BATCH_EVIDENCE * noise / max(trusted.mean(), 1e-9))
+        # Each day's weekday beside the mean, so that a weekend is not taken for a break's start.
+        weekdays = np.arange(self._days) % 7
+        usual = np.bincount(weekdays[: self._first], self._counts[: self._first], 7) + 1
+        self._weights = np.ones(self._days)
+        if self._first >= 28:
+            self._weights = (usual / usual.mean())[weekdays]
         self._links = [link for link in database.links if link.child == table.name]
 
     def lost_rows(self) -> Break | None:
@@ -62,7 +68,7 @@ class Volume:
         rate = expected / length
         seen = (self._totals[start + length] - self._totals[start]) / length
         low = max(start - length, self._first)
-        gains = (rate + seen) / 2 - self._counts[low:]
+        gains = (rate + seen) / 2 * self._weights[low:] - self._counts[low:]
         start, end = (low + place for place in best_stretch(gains))
         # One late batch is no sign that a thin feed has recovered.
         if self._days - end <= max(2, (end - start) / 10 if seen else 0):
@@ -74,7 +80,7 @@ class Volume:
             return self._silent_parents()
         found = self._break(start, end, max(1 - seen / rate, 0), rate)
         last = int(self._table.known_from[self._rows[-1]])
-        if end == self._days and last < found.since + max(DAY, (self._horizon - found.since) / 10):
+        if end == self._days and last < found.since + max(DAY, (self._horizon - found.since) / 2):
             return replace(found, kind="stopped", since=last + 1, share=1.0)
         start += (end - start) // 4  # since its first day is not sure, and one row ends a silence
         silences = [(self._silence(link, start, end, found.share), link) for link in self._links]
