@@ -64,14 +64,23 @@ class Verdict:
             return Patient(self.fit, examples, self.rehearsal.breaks).undone
         return self._as_read(examples)
 
-    def hidden_since(self) -> int | None:
-        """From when rows were lost, or lost their keys, so that entities may only seem inactive."""
+    def hidden_since(self, examples: Examples) -> int | None:
+        """From when rows were lost, or lost their keys, so that entities may only seem inactive.
+
+        A break that ended before the days on which the `examples` are judged active hides no one.
+        """
+        activity = self.fit.spec.activity
+        if activity is None:
+            return None
+        judged_from = int(examples.queries.times[0]) - activity.days * DAY
         tables = self.fit.database.tables
         return min(
             (
                 each.since
                 for each in (self.rehearsal.breaks if self.rehearsal else ())
-                if each.column not in tables[each.table].feature_columns and not each.is_exact
+                if each.until > judged_from
+                and each.column not in tables[each.table].feature_columns
+                and not each.is_exact
             ),
             default=None,
         )

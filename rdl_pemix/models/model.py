@@ -337,7 +337,8 @@ class Model:
             verdict = self._guard(data, examples, policy, at)
         verdict.announce(examples)
         if split is None and extras.ids is None:
-            examples, inside = data.population(examples, extras.population, verdict.hidden_since())
+            hidden_since = verdict.hidden_since(examples)
+            examples, inside = data.population(examples, extras.population, hidden_since)
         reasoner = None
         if extras.reasons:
             is_everyone = extras.ids is None and not (spec.own_time or spec.target.autocomplete)
