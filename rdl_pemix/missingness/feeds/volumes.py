@@ -48,12 +48,6 @@ class Volume:
         # Against the same weekday, so that neither weekends nor growth count as batches.
         noise = np.mean((trusted[7:] - trusted[:-7]) ** 2) / 2 if len(trusted) > 7 else 0
         self._least_evidence = max(_EVIDENCE, _BATCH_EVIDENCE * noise / max(trusted.mean(), 1e-9))
-        # Each day's weekday beside the mean, so that a weekend is not taken for a break's start.
-        weekdays = np.arange(self._days) % 7
-        usual = np.bincount(weekdays[: self._first], self._counts[: self._first], 7) + 1
-        self._weights = np.ones(self._days)
-        if self._first >= 28:
-            self._weights = (usual / usual.mean())[weekdays]
         self._links = [link for link in database.links if link.child == table.name]
 
     def lost_rows(self) -> Break | None:
@@ -68,7 +62,7 @@ class Volume:
         rate = expected / length
         seen = (self._totals[start + length] - self._totals[start]) / length
         low = max(start - length, self._first)
-        gains = (rate + seen) / 2 * self._weights[low:] - self._counts[low:]
+        gains = (rate + seen) / 2 * self._weekday_weights()[low:] - self._counts[low:]
         start, end = (low + place for place in best_stretch(gains))
         # One late batch is no sign that a thin feed has recovered.
         if self._days - end <= max(2, (end - start) / 10 if seen else 0):
@@ -122,6 +116,14 @@ class Volume:
                 )
                 if not is_season and (expected is not recent or self._is_sudden(starts[place])):
                     yield evidence[place], int(starts[place]), length, expected[place]
+
+    def _weekday_weights(self) -> np.ndarray:
+        """Each day's usual rows beside the mean, so that a weekend is not taken for a break."""
+        if self._first < _BASE_DAYS[0]:
+            return np.ones(self._days)
+        weekdays = np.arange(self._days) % 7
+        usual = np.bincount(weekdays[: self._first], self._counts[: self._first], 7) + 1
+        return (usual / usual.mean())[weekdays]
 
     def _has_rested(self, days: int) -> bool:
         """Whether it had no row for nearly so many `days` in the last year, as at weekends."""
