@@ -33,6 +33,9 @@ class Memo:
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._values
+
     def get(self, key: Hashable, compute: Callable[[], _Value]) -> _Value:
         """The value under `key`, which `compute` gives the first time."""
         if key not in self._values:

@@ -109,7 +109,13 @@ class TreeSettings(SettingGroup):
     tree_rows: PositiveInt = 5_000_000  # examples, or pairs of example and candidate
 
 
+class BlendSettings(SettingGroup):
+    # Of a short network that must add to the trees. None: no trial, and it trains as `rdl` does.
+    trial_steps: PositiveInt | None = None
+
+
 class Settings(
+    BlendSettings,
     FillSettings,
     TreeSettings,
     RunSettings,

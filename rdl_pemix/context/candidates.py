@@ -12,10 +12,10 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.stats import rankdata
 
-from rdl_pemix.context.aggregates import WINDOWS
 from rdl_pemix.context.feature import span_name
 from rdl_pemix.context.interactions import Interactions, interactions_along
 from rdl_pemix.context.item_sources import Moment, Side, look_up, places_in, ranked
+from rdl_pemix.context.reductions import WINDOWS
 from rdl_pemix.context.schema import ItemSource, Schema
 from rdl_pemix.context.timeline import spread_out
 from rdl_pemix.data.tables import Database

@@ -79,7 +79,7 @@ class ScoredCells(CellReader):
             for part in parts:
                 cells = values[len(columns)]
                 cells[:] = scores if part is None else flags(scores, part)
-                columns.append(WholeColumn(cells, weights))
+                columns.append(WholeColumn(cells, weights, column.amounts_of))
         return columns
 
     def at(self, features: Sequence[Feature], queries: Queries) -> np.ndarray:

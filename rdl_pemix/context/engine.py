@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
-from rdl_pemix.context.aggregates import REDUCTIONS
-from rdl_pemix.context.events import Events, WholeColumn
+from rdl_pemix.context.events import Events, WholeColumn, take
 from rdl_pemix.context.feature import Feature
+from rdl_pemix.context.reductions import REDUCTIONS
 from rdl_pemix.context.timeline import Timeline, spread_out
 from rdl_pemix.data.paths import KeyPath, Step
 from rdl_pemix.data.tables import Database
@@ -25,6 +26,7 @@ ROW_READINGS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "time of week": lambda cells, times: cells % (7 * DAY),
     "time of year": lambda cells, times: cells % (365.2425 * DAY),
 }
+LATEST_EVENTS = 8  # through which a path leads on to other parents' children, or to their outcomes
 _BLOCK_ROWS = 2**16  # events and queries, so that their work stays in the processor's cache
 
 
@@ -87,7 +89,9 @@ class Context:
         for path, places in by_path.items():
             of_path = [features[place] for place in places]
             blocks: Iterable[tuple[slice | np.ndarray, np.ndarray]]
-            if path.leads_to_many:
+            if turn := turning_place(path):
+                blocks = [(slice(None), self._average(of_path, turn, queries))]
+            elif path.leads_to_many:
                 blocks = self._reduce(of_path, queries, out.dtype)
             else:
                 blocks = [(slice(None), self._look_up(of_path, queries))]
@@ -111,9 +115,10 @@ class Context:
             table = step.table
         return queries
 
-    def chains(self, path: KeyPath, queries: Queries) -> list[np.ndarray]:
+    def chains(self, path: KeyPath, queries: Queries, latest: int = 0) -> list[np.ndarray]:
         """Every visible chain of rows along a path of parents and children: for each, the place
-        of its query, and then its row after each step."""
+        of its query, and then its row after each step. Only the `latest` children count, if given.
+        """
         chains = [np.arange(len(queries.rows))]
         table = path.start
         for hop, step in enumerate(path.steps):
@@ -123,7 +128,8 @@ class Context:
                 rows = parents[kept]
             else:
                 timeline, groups = self._groups(table, step, queries.rows)
-                places, kept = spread_out(*timeline.visible(groups, queries.horizons))
+                start, end = timeline.visible(groups, queries.horizons)
+                places, kept = spread_out(start.clip(end - latest) if latest else start, end)
                 rows = timeline.rows[places]
             chains = [*(part[kept] for part in chains), rows]
             queries = queries.select(kept)._replace(rows=rows)
@@ -137,17 +143,37 @@ class Context:
                 values[:, j] = ROW_READINGS[feature.reduction](values[:, j], queries.times)
         return values
 
+    def _average(self, features: list[Feature], turn: int, queries: Queries) -> np.ndarray:
+        """Over the parents that the latest events lead to, of what the rest of the path gives."""
+        to_parents, onward = features[0].path.split(turn)
+        owners, *_, parents = self.chains(to_parents, queries, LATEST_EVENTS)
+        reached = queries.select(owners)._replace(rows=parents)
+        moments, distinct_moments = pd.factorize(queries.times + 1j * queries.horizons)
+        slots, distinct = pd.factorize(parents * len(distinct_moments) + moments[owners])
+        examples = np.empty(len(distinct), np.int64)
+        examples[slots] = np.arange(len(slots))
+        values = self.read([f._replace(path=onward) for f in features], reached.select(examples))
+        shape = len(queries.rows), len(distinct)
+        incidence = sp.csr_array((np.ones(len(slots)), (owners, slots)), shape)
+        known = ~np.isnan(values)
+        counts = incidence @ known
+        return incidence @ np.where(known, values, 0) / np.where(counts, counts, np.nan)
+
     def _reduce(
         self, features: list[Feature], queries: Queries, dtype: np.dtype
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Blocks of queries, each with its values."""
-        path = features[0].path
-        step = path.steps[-1]
-        queries = self.follow(path.but_last, queries)
-        timeline, groups = self._groups(path.but_last.end, step, queries.rows)
+        to_owner, to_events, to_cells = _parts(features[0].path)
+        step = to_events.steps[0]
+        queries = self.follow(to_owner, queries)
+        if len(to_events.steps) == 1:
+            timeline, groups = self._groups(to_owner.end, step, queries.rows)
+        else:
+            timeline, groups = self._descendants(to_events), queries.rows
         queries = queries._replace(rows=groups)
-        if step.keys and step.table == path.but_last.end:  # siblings count only if they are earlier
+        if step.keys and step.table == to_owner.end:  # siblings count only if they are earlier
             queries = queries._replace(horizons=np.minimum(queries.horizons, queries.times))
+        cell_rows = self._ancestors(to_cells) if to_cells.steps else None
 
         by_cells: dict[tuple[str | None, int | None], list[int]] = {}
         for j, feature in enumerate(features):
@@ -165,12 +191,29 @@ class Context:
                 queries.select(block),
                 lambda feature: columns[feature.column, feature.part],
                 self._cells.standardised,
+                cell_rows,
             )
             values = new_array((len(features), len(block)), dtype)
             for places in by_cells.values():  # so each column is gathered once
                 for j in places:
                     values[j] = REDUCTIONS[features[j].reduction].compute(events, features[j])
             yield block, values.T
+
+    def _ancestors(self, path: KeyPath) -> np.ndarray:
+        """Where a path of parents leads from each row of its start, or -1. An event has only the
+        parents that were known with it."""
+        known_from = self.database.tables[path.start].known_from
+        with_them = Queries(np.arange(len(known_from)), known_from, known_from + 1)
+        return self.follow(path, with_them).rows
+
+    def _descendants(self, path: KeyPath) -> Timeline:
+        """The rows at the end of a path of children, by the row that it starts from."""
+        tables = [path.start, *(step.table for step in path.steps)]
+        pairs = zip(path.steps, tables, strict=False)
+        upward = [Step("parent", table, step.their_keys) for step, table in pairs]
+        children = self._ancestors(KeyPath(path.end, tuple(reversed(upward[1:]))))
+        link = self.database.link(tables[1], upward[0].key)
+        return Timeline.of(self.database.tables[path.end], take_rows(link.parent_rows, children))
 
     def _parents(self, table: str, step: Step, queries: Queries, is_first: bool) -> np.ndarray:
         link = self.database.link(table, step.key)
@@ -238,9 +281,18 @@ class Context:
         return groups[: len(parents[0])], groups[len(parents[0]) :]
 
 
-def take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`values` at `rows`, with NaN for -1."""
-    return np.where(rows < 0, np.nan, values[rows]) if len(values) else np.full(rows.shape, np.nan)
+def turning_place(path: KeyPath) -> int:
+    """Of the step by which a path goes down again from its events' parents. Without one, 0."""
+    kinds = [step.kind for step in path.steps]
+    turns = (p for p in range(2, len(kinds)) if kinds[p - 2 : p + 1] == ["all", "parent", "all"])
+    return next(turns, 0)
+
+
+def _parts(path: KeyPath) -> tuple[KeyPath, KeyPath, KeyPath]:
+    """To the row whose events are reduced, on to those, and on to the rows that hold the cells."""
+    places = [place for place, step in enumerate(path.steps) if step.kind == "all"]
+    to_events, to_cells = path.split(places[-1] + 1)
+    return *to_events.split(places[0]), to_cells
 
 
 def take_rows(values: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 
 from rdl_pemix.context.feature import Feature, Window
 from rdl_pemix.context.timeline import Timeline
+from rdl_pemix.data.times import DAY
 from rdl_pemix.data.visibility import Queries
 
 # Scores are summed as integers, so that no total depends on the rows of others, or on later ones.
@@ -19,11 +20,13 @@ class WholeColumn(NamedTuple):
 
     values: np.ndarray
     weights: np.ndarray | None = None  # how many observations each is worth in a mean
+    amounts: Callable[[np.ndarray], np.ndarray] = np.asarray  # makes standardised ones additive
 
 
 class Events:
     """`queries.rows` are groups of the `timeline`. `column` gives the cells of a feature, and
-    `standardised` says whether those are of about unit size."""
+    `standardised` says whether those are of about unit size. If the cells are an ancestor's,
+    `cell_rows` has that of each row."""
 
     def __init__(
         self,
@@ -31,11 +34,14 @@ class Events:
         queries: Queries,
         column: Callable[[Feature], WholeColumn],
         standardised: bool,
+        cell_rows: np.ndarray | None = None,
     ) -> None:
         self.queries = queries
         self.timeline = timeline
         self.first, self.end = timeline.visible(queries.rows, queries.horizons)
-        self._column = column
+        self.rows = timeline.rows if cell_rows is None else cell_rows[timeline.rows]
+        self.column = column
+        self._has_gaps = cell_rows is not None
         self._standardised = standardised
         self._starts: dict[Window, np.ndarray] = {}
         self._distinct_spans: dict[Window, tuple[np.ndarray, np.ndarray]] = {}
@@ -51,11 +57,15 @@ class Events:
         return self.end - self.start(window)
 
     def values(self, feature: Feature) -> np.ndarray:
-        """The feature's cells, by place in the timeline."""
+        """The feature's cells by place in the timeline or, without a column, its rows."""
         if self._current != (feature.column, feature.part):
             self._current = feature.column, feature.part
-            self._values = self._column(feature).values[self.timeline.rows]
-            self._running: dict[bool, tuple[np.ndarray, np.ndarray]] = {}
+            self._running: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+            if feature.column is None:
+                self._values = np.where(self.rows < 0, np.nan, self.rows)
+            else:
+                cells = self.column(feature).values
+                self._values = take(cells, self.rows) if self._has_gaps else cells[self.rows]
         return self._values
 
     def totals(self, feature: Feature, weighted: bool = False) -> tuple[np.ndarray, np.ndarray]:
@@ -65,14 +75,29 @@ class Events:
             known = ~np.isnan(values)
             sums = self.reduce(np.add, np.where(known, values, 0), feature.window)
             return sums, self.reduce(np.add, known, feature.window)
-        weights = self._column(feature).weights if weighted else None
-        weighted = weights is not None
-        if weighted not in self._running:
-            counts = ~np.isnan(values) * (1 if weights is None else weights[self.timeline.rows])
-            units = (np.nan_to_num(values) * _UNIT).round().astype(np.int64) * counts
-            self._running[weighted] = _running_total(units), _running_total(counts)
+        weights = self.column(feature).weights if weighted else None
+        name = "cells" if weights is None else "weighted cells"
+        return self.totals_of(name, lambda cells: cells, feature, weights)
+
+    def totals_of(
+        self,
+        name: str,
+        derive: Callable[[np.ndarray], np.ndarray],
+        feature: Feature,
+        weights: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `totals`, of what is derived from the feature's `values`, and kept under a `name`."""
+        values = self.values(feature)
+        if name not in self._running:
+            numbers = derive(values)
+            counts = ~np.isnan(numbers)
+            units = np.rint(np.where(counts, numbers, 0) * _UNIT).astype(np.int64)
+            if weights is not None:
+                counts = counts * weights[self.rows]
+                units *= counts
+            self._running[name] = _running_total(units), _running_total(counts)
         start = self.start(feature.window)
-        units, counts = (total[self.end] - total[start] for total in self._running[weighted])
+        units, counts = (total[self.end] - total[start] for total in self._running[name])
         return units / _UNIT, counts
 
     def reduce(self, function: np.ufunc, values: np.ndarray, window: Window) -> np.ndarray:
@@ -93,6 +118,13 @@ class Events:
         """Of each query's last visible row, if it has one."""
         return self.timeline.time_at(self.end - 1)
 
+    @cached_property
+    def pauses(self) -> np.ndarray:
+        """By place, the days since the group's row before. It is 0 for a group's first."""
+        days = self.timeline.time_at(np.arange(len(self.rows))) // DAY
+        groups = self.timeline.groups()
+        return np.diff(days, prepend=0) * (np.diff(groups, prepend=-1) == 0)
+
     def _start(self, window: Window) -> np.ndarray:
         timeline = self.timeline
         if window.moments:
@@ -105,6 +137,11 @@ class Events:
             return self.first
         end = self.queries.times if window.end == "query" else self.latest_time
         return timeline.since(self.queries.rows, end - window.seconds)
+
+
+def take(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """`values` at `rows`, with NaN for -1."""
+    return np.where(rows < 0, np.nan, values[rows]) if len(values) else np.full(rows.shape, np.nan)
 
 
 def _running_total(values: np.ndarray) -> np.ndarray:

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow.compute as pc
 import scipy.sparse as sp
 
-from rdl_pemix.context.aggregates import WINDOWS, log_days
 from rdl_pemix.context.interactions import Interactions
+from rdl_pemix.context.reductions import WINDOWS, log_days
 from rdl_pemix.context.schema import ItemSource, Schema
 from rdl_pemix.data.kinds import to_strings, to_tags
 from rdl_pemix.data.tables import Database, Table

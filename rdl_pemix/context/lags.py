@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from rdl_pemix.context.aggregates import MAX_VALUES
+from rdl_pemix.context.aggregates import MOST_LABEL_VALUES
 from rdl_pemix.context.engine import Context
 from rdl_pemix.context.feature import PAST_LABELS, span_name
 from rdl_pemix.context.schema import LabelQuery, Schema
@@ -223,8 +223,8 @@ def lag_names(window: int, values: list[str], is_number: bool) -> list[str]:
     recent = f"last {_window_count(window)} windows"
     single = [f"last {span}", "2 windows ago", "3 windows ago", "a year before"]
     periods = [*single, f"mean of {recent}", "latest"]
-    names = [f"label{value}: {when}" for when in periods for value in values[:MAX_VALUES]]
-    names += [f"everyone's label{value}: a year before" for value in values[:MAX_VALUES]]
+    names = [f"label{value}: {when}" for when in periods for value in values[:MOST_LABEL_VALUES]]
+    names += [f"everyone's label{value}: a year before" for value in values[:MOST_LABEL_VALUES]]
     names += [f"label: share of {recent} with one", "label: 1 if it had one a year before"]
     if is_number:
         names += [f"label over its level: {when}" for when in single]
@@ -235,8 +235,8 @@ def lag_names(window: int, values: list[str], is_number: bool) -> list[str]:
 def lag_values(past: Lagged, scaled: np.ndarray, year: np.ndarray, is_number: bool) -> np.ndarray:
     """[queries, `lag_names`]. `scaled` is `past.own` at about unit size, and `year` is
     everyone's of a year before."""
-    scaled = scaled[..., :MAX_VALUES]
-    year = year[..., :MAX_VALUES]
+    scaled = scaled[..., :MOST_LABEL_VALUES]
+    year = year[..., :MOST_LABEL_VALUES]
     present = ~np.isnan(scaled[..., 0])
     latest = scaled[np.arange(len(scaled)), present[:, :-1].argmax(1)]
     single_windows = [*range(_RECENT), -1]

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rdl_pemix.context.aggregates import MAX_VALUES, event_values
 from rdl_pemix.context.feature import PAST_LABELS
 from rdl_pemix.context.interactions import plan_paths
 from rdl_pemix.context.schema import Schema, TableSpec, path_name
@@ -21,6 +20,7 @@ from rdl_pemix.tasks.labels import Target
 
 Kinds = dict[str, dict[str, Kind]]
 _MAX_PATHS = 16
+_MAX_FAR_PATHS = 32
 
 
 class Outline(NamedTuple):
@@ -97,7 +97,10 @@ def fit_schema(database: Database, task: Outline, cut: int, settings: InputSetti
     )
     hops = len(settings.fanouts)
     near = {name for root in (entity, item) if root for name in database.within_hops(root, hops)}
-    counted = {path.end for path in event_paths} - {PAST_LABELS}
+    far_paths = (
+        _plan_far_paths(database, event_paths) if settings.task_features and not item else []
+    )
+    counted = {path.end for path in (*event_paths, *far_paths)} - {PAST_LABELS}
     columns = {
         name: fit_columns(table, cut, task.kinds[name], settings, task.in_advance)
         for name, table in database.tables.items()
@@ -117,6 +120,7 @@ def fit_schema(database: Database, task: Outline, cut: int, settings: InputSetti
         hides_future_dates=settings.hide_future_dates,
         window=task.window,
         event_paths=event_paths,
+        far_paths=far_paths,
         event_columns={name: columns[name] for name in columns if name in counted},
         past_labels=past_labels,
         task_features=settings.task_features,
@@ -127,17 +131,6 @@ def fit_schema(database: Database, task: Outline, cut: int, settings: InputSetti
 
 def warn_of_gaps(database: Database, schema: Schema, target: Target) -> None:
     """Say what a model with this schema cannot see, and what it sees too early."""
-    dropped = [
-        f"{table}.{column.name if code is None else column.name_of(code)}"
-        for table, columns in schema.event_columns.items()
-        for column, code in event_values(columns)[MAX_VALUES:]
-        if code is None or column.vocabulary
-    ]
-    if dropped:
-        warn(
-            f"Aggregates average at most {MAX_VALUES} values of a table, so these have none: "
-            f"{_first_few(dropped)}. To make room, use --column-type TABLE.COLUMN=ignore on others."
-        )
     kinds = {kind for columns in schema.kinds.values() for kind in columns.values()}
     if kinds <= {"ignore"} and not (schema.links or schema.past_labels):
         apart = [name for name in database.tables if name not in schema.tables]
@@ -204,6 +197,30 @@ def _plan_event_paths(
         steps = (Step("all", PAST_LABELS, their_keys=(str(key),)) for key in range(len(owners)))
         paths += map(KeyPath.then, owners, steps)
     return paths
+
+
+def _plan_far_paths(database: Database, event_paths: list[KeyPath]) -> list[KeyPath]:
+    """On from events: to their children, to the other parents of both, and from the parents of the
+    entity's own events down to the others' events."""
+
+    def other_parents(path: KeyPath) -> list[KeyPath]:
+        steps = parent_steps(database, path.end)
+        return [path.then(step) for step in steps if step.key != path.steps[-1].key]
+
+    paths = []
+    for path in event_paths:
+        if path.end == PAST_LABELS or any(step.kind == "nearest" for step in path.steps):
+            continue
+        owner = path.but_last.end
+        for up in other_parents(path):
+            paths.append(up)
+            if len(path.steps) == 1:
+                paths.append(up.then(Step("all", path.end, their_keys=up.steps[-1].keys)))
+        for down in child_steps(database, path.end):
+            is_child_too = any(up.table == owner for up in parent_steps(database, down.table))
+            if not is_child_too:
+                paths += [path.then(down), *other_parents(path.then(down))]
+    return sorted(paths, key=lambda path: len(path.steps))[:_MAX_FAR_PATHS]
 
 
 def _partners(database: Database, entity: str) -> Iterator[KeyPath]:

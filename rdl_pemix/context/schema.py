@@ -59,6 +59,7 @@ class Schema(Strict):
     hides_future_dates: bool = False
     window: int  # seconds
     event_paths: list[KeyPath]  # from the entity to the rows that are aggregated
+    far_paths: list[KeyPath] = []  # and on from those, among the task features
     event_columns: dict[str, list[Column]]
     past_labels: bool
     item_paths: list[KeyPath]  # from the entity to the items of a recommendation

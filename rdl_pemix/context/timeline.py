@@ -50,6 +50,10 @@ class Timeline(NamedTuple):
             return np.full(len(places), -1)
         return np.where((start <= places) & (places < end), self.rows.take(places, mode="clip"), -1)
 
+    def groups(self) -> np.ndarray:
+        """Of the row in each place."""
+        return self.keys // max(len(self.times), 1)
+
     def only(self, groups: np.ndarray) -> "Timeline":
         """The part that holds some sorted, distinct groups."""
         places, _ = spread_out(self.place(groups), self.place(groups + 1))

@@ -22,6 +22,7 @@ CALENDAR_FIELDS = ("year", "month", "day", "weekday", "hour", "minute", "second"
 DATE_PARTS = (*CALENDAR_FIELDS, "days until then")  # the last only of dates known in advance
 USUAL_ROWS = 300  # the last before the cut, whose share of NULLs is the usual one
 FEWEST_ROWS = 20  # from which a change can be told
+_LARGEST_AMOUNT = 1e5
 _KNOTS = 32
 _PERIOD_ROWS = 60
 _SUMMARY_ROWS = 3000
@@ -156,6 +157,11 @@ class Column(Strict):
         """The inverse of a number's `scores`."""
         numbers = scores.astype(float) * self.scale + self.mean
         return numbers if self.knee is None else self.centre + self.knee * np.sinh(numbers)
+
+    def amounts_of(self, scores: np.ndarray) -> np.ndarray:
+        """A number's `scores` as multiples of its usual size, so that they can be added up."""
+        usual = np.abs(self.numbers_of(np.array([-1.0, 1.0]))).max() or 1.0
+        return (self.numbers_of(scores) / usual).clip(-_LARGEST_AMOUNT, _LARGEST_AMOUNT)
 
     def codes(self, values: pa.Array, where: str) -> np.ndarray:
         """Places in the vocabulary. Any other value gets the next one, and NULL gets -1."""

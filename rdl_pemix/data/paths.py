@@ -37,7 +37,12 @@ class KeyPath(NamedTuple):
 
     @property
     def leads_to_many(self) -> bool:
-        return bool(self.steps) and self.steps[-1].kind == "all"
+        return any(step.kind == "all" for step in self.steps)
+
+    def split(self, place: int) -> tuple["KeyPath", "KeyPath"]:
+        """The path of the steps before a `place`, and that of the rest."""
+        first = KeyPath(self.start, self.steps[:place])
+        return first, KeyPath(first.end, self.steps[place:])
 
     @property
     def but_last(self) -> "KeyPath":

@@ -135,6 +135,7 @@ def causes_of(preprocessor: Preprocessor) -> list[Cause]:
         *map(_cause_of, preprocessor.aggregates),
         *[Cause("season")] * len(preprocessor.season),
         *[Cause("labels")] * len(preprocessor.lags),
+        *map(_cause_of, preprocessor.track_records),
         *map(_cause_of, preprocessor.cells),
     ]
 

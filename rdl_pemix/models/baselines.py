@@ -8,10 +8,10 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 
 from rdl_pemix.cache import digest
-from rdl_pemix.context.aggregates import WINDOWS
 from rdl_pemix.context.engine import Context
 from rdl_pemix.context.feature import Feature, Window
 from rdl_pemix.context.lags import LabelHistory, lagged, window_starts
+from rdl_pemix.context.reductions import WINDOWS
 from rdl_pemix.context.schema import LabelQuery
 from rdl_pemix.data.paths import KeyPath, child_steps
 from rdl_pemix.data.visibility import ask

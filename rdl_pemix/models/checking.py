@@ -61,7 +61,7 @@ def check_predictor(
     """
     require_known(task_type, _TASKS, "task type to check on")
     template = resolve(method)
-    chosen = template.settings_under("default", _SMALL | dict(settings or {}))
+    chosen = template.settings_under("default", _SMALL | dict(settings or {}) | {"refit": False})
     with scratch_folder() as folder, warnings.catch_warnings(action="ignore", category=DataWarning):
         write_demo(folder, customers=_CUSTOMERS)
 

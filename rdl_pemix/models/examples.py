@@ -1,7 +1,7 @@
 """The examples that an estimator is fitted on or predicts for, and their features."""
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from itertools import chain, count
@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from rdl_pemix.cache import Memo, cached_array, digest
-from rdl_pemix.context.aggregates import MAX_VALUES
+from rdl_pemix.context.aggregates import MOST_LABEL_VALUES
 from rdl_pemix.context.candidates import Candidates
 from rdl_pemix.context.cells import ScoredCells
 from rdl_pemix.context.engine import Context
@@ -27,6 +27,7 @@ from rdl_pemix.context.lags import (
     window_starts,
     with_past_labels,
 )
+from rdl_pemix.context.records import Record, read_records
 from rdl_pemix.context.schema import LabelQuery
 from rdl_pemix.data.columns import flags
 from rdl_pemix.data.tables import Database
@@ -80,8 +81,10 @@ class Examples:
     shared: bool = False  # whether other runs will ask the same, so that features are kept
     simulated: bool = False  # whether the database is seen under simulated outages
     lost: tuple[int, ...] = ()  # times whose windows have no true label, since a feed was broken
+    records: Sequence[Record] = ()  # as they grew, for those whose own labels are in them
     _memo: Memo = field(init=False, default_factory=Memo)
-    _whole: tuple["Examples", np.ndarray | slice] | None = field(init=False, default=None)
+    # Those that these are a selection or a sequence of, and that hold their features.
+    _wholes: Sequence[tuple["Examples", np.ndarray | slice]] = field(init=False, default=())
 
     def __len__(self) -> int:
         return len(self.queries.rows)
@@ -89,7 +92,7 @@ class Examples:
     def __getitem__(self, index: Any) -> Self:
         places = index if isinstance(index, slice) else np.atleast_1d(np.arange(len(self))[index])
         some = self.only(places)
-        some._whole = self, places
+        some._wholes = [(self, places)]
         return some
 
     def __repr__(self) -> str:
@@ -171,6 +174,37 @@ class Examples:
         twin = copy.copy(self)
         vars(twin).update(changes)
         return twin
+
+    def under(self, preprocessor: Preprocessor, records: Sequence[Record]) -> Self:
+        """With other track records, which the `preprocessor` holds the totals of."""
+        twin = replace(self, preprocessor=preprocessor, records=records)
+        twin._wholes = self._wholes
+        return twin
+
+    def reading(self, features: Collection[Feature]) -> Self:
+        """With only some of the aggregates and track records."""
+        whole = self.preprocessor
+        aggregates = [feature for feature in whole.aggregates if feature in features]
+        track_records = [feature for feature in whole.track_records if feature in features]
+        fields = {feature[:2] for feature in track_records}
+        records = [record for record in self.records if (record.path, record.column) in fields]
+        totals = [record.final() for record in records]
+        narrow = replace(whole, aggregates=aggregates, track_records=track_records, records=totals)
+        twin = replace(self, preprocessor=narrow, records=records)
+        if self.shared and ("aggregates", self._key) in self.database.memo:
+            is_kept = [feature in features for feature in whole.aggregates]
+            is_kept += [True] * len([*whole.season, *whole.lags])
+            twin._once("aggregates", lambda: self._aggregates()[:, is_kept])
+        return twin
+
+    def followed_by(self, later: Self, kept: np.ndarray) -> Self:
+        """With the `kept` ones of some `later` labelled examples. No feature is computed again."""
+        labels = self.labelled().followed_by(later.labelled().select(kept))
+        pairs = zip(self.queries, later.queries.select(kept), strict=True)
+        queries = Queries(*map(np.concatenate, pairs))
+        both = replace(self, queries=queries, values=labels.values, shared=False)
+        both._wholes = [(self, slice(None)), (later, kept)]
+        return both
 
     @property
     def chunk_size(self) -> int:
@@ -272,11 +306,10 @@ class Examples:
         return np.concatenate([self.history(), self.cells()], 1)
 
     def history(self) -> np.ndarray:
-        """[examples, features] float16: the aggregates, the season and the lagged labels."""
-        if self._whole:
-            whole, places = self._whole
-            return whole.history()[places]
-        return self._once("history", self._history)
+        """[examples, features] float16: the aggregates, season, lagged labels and track records."""
+        if not self.preprocessor.track_records:
+            return self._aggregates()
+        return np.concatenate([self._aggregates(), self._track_records()], 1)
 
     def cells(self) -> np.ndarray:
         """[examples, `Preprocessor.cells`]."""
@@ -330,14 +363,25 @@ class Examples:
             0 if self.past is None else len(self.past),
         )
 
-    def _history(self) -> np.ndarray:
+    def _aggregates(self) -> np.ndarray:
+        """With the season and the lagged labels."""
+        if len(self._wholes) == 1:
+            whole, places = self._wholes[0]
+            return whole._aggregates()[places]
+        return self._once("aggregates", self._read_aggregates)
+
+    def _read_aggregates(self) -> np.ndarray:
+        if self._wholes:
+            return np.concatenate([whole._aggregates()[kept] for whole, kept in self._wholes])
         preprocessor = self.preprocessor
-        shape = len(self), preprocessor.history_width
+        shape = len(self), preprocessor.history_width - len(preprocessor.track_records)
         past = self._past_labels()
         label_cells = None
         if past is not None and not preprocessor.target.item_table:
             task_type = preprocessor.task_type
-            label_cells = task_type.as_features(task_type.vectors(past.values))[:, :MAX_VALUES]
+            label_cells = task_type.as_features(task_type.vectors(past.values))[
+                :, :MOST_LABEL_VALUES
+            ]
 
         def content() -> Iterator[str | np.ndarray]:
             yield from (self.source.digest, self.database.digest, preprocessor.key, *self.queries)
@@ -362,9 +406,22 @@ class Examples:
                 others[chunk] = self.only(chunk)._season_and_lags()
             return out
 
-        if self.shared and preprocessor.history_width:
+        if self.shared and shape[1]:
             return cached_array("aggregates", content, shape, compute)
         return compute()
+
+    def _track_records(self) -> np.ndarray:
+        preprocessor = self.preprocessor
+
+        def read() -> np.ndarray:
+            rows = np.where(self.not_yet_created, -1, self.queries.rows)
+            context = Context(self.database, own_parents=preprocessor.target.autocomplete)
+            records = self.records or preprocessor.records
+            return read_records(
+                context, records, preprocessor.track_records, self.queries._replace(rows=rows)
+            )
+
+        return self._memo.get("track records", read)
 
     def _season_and_lags(self) -> np.ndarray:
         preprocessor = self.preprocessor
@@ -390,6 +447,10 @@ class Examples:
         return context.read(features, queries, out)
 
     def _candidate_items(self) -> tuple[np.ndarray, np.ndarray]:
+        if self._wholes and all(len(whole) <= self.chunk_size for whole, _ in self._wholes):
+            parts = ([a[kept] for a in whole.candidate_items()] for whole, kept in self._wholes)
+            items, pairs = map(np.concatenate, zip(*parts, strict=True))
+            return items, pairs
         schema = self.preprocessor.schema
         target = self.preprocessor.target
         assert target.item_table is not None

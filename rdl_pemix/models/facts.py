@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rdl_pemix.context.aggregates import WINDOWS
 from rdl_pemix.context.engine import Context
 from rdl_pemix.context.feature import Feature, Window, span_name
 from rdl_pemix.context.identities import RawCells
+from rdl_pemix.context.reductions import WINDOWS
 from rdl_pemix.context.schema import path_name
 from rdl_pemix.data.columns import Column
 from rdl_pemix.data.kinds import to_numbers

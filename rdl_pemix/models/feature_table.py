@@ -76,6 +76,8 @@ def feature_tables(
     data = ModelInput(spec_of(splits, trees, train), dataset, task)
     for name in [split] if split or at is not None else SPLITS:
         examples, labels = data.of_split(name) if name else (data.at(at), None)
+        if name == "train":  # the totals hold their own labels
+            examples.records = train.records
         for number, part in enumerate(examples.chunks()):
             places = slice(number * examples.chunk_size, (number + 1) * examples.chunk_size)
             columns = key_columns(data.database, data.spec, part.queries)

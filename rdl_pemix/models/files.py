@@ -19,7 +19,7 @@ class StoredModel(ModelSpec):
     format_version: int = FORMAT_VERSION
     features: list[dict[str, str | None]] = []  # for readers; they follow from the preprocessor
     state: State  # of the estimator
-    first_fit: "StoredModel | None" = None  # of a final model: the fit that was scored
+    first_fit: "StoredModel | None" = None  # the fit before, which learnt fewer labels
 
     @classmethod
     def of(cls, spec: ModelSpec, state: State, first_fit: "StoredModel | None") -> "StoredModel":

@@ -383,12 +383,12 @@ class Model:
         fit = self._fit(data)
 
         def first_fit() -> Fit:
-            first = self._first_fit
-            return (
-                Fit(revealed(first._spec, data.whole), first._predict, data.database)
-                if first
-                else fit
-            )
+            first = self
+            while first._first_fit:
+                first = first._first_fit
+            if first is self:
+                return fit
+            return Fit(revealed(first._spec, data.whole), first._predict, data.database)
 
         return guard(fit, first_fit, data, examples, policy, at is None)
 

@@ -1,15 +1,17 @@
 """What is fitted before any estimator is, and every example is then read through."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Self
 
 from rdl_pemix.cache import digest
-from rdl_pemix.context.aggregates import describe, plan_aggregates
+from rdl_pemix.context.aggregates import plan_aggregates
 from rdl_pemix.context.candidates import pair_names
 from rdl_pemix.context.cells import cell_features, paths_around
 from rdl_pemix.context.feature import PAST_LABELS, Feature
 from rdl_pemix.context.lags import lag_names, season_names
+from rdl_pemix.context.records import RECORD_WORDS, Record
+from rdl_pemix.context.reductions import describe
 from rdl_pemix.context.schema import Schema, path_name
 from rdl_pemix.data.columns import DATE_PARTS, Column
 from rdl_pemix.data.paths import KeyPath
@@ -21,15 +23,15 @@ from rdl_pemix.tasks.task_types import StoredTaskType, TaskType
 
 # Raise it with any change to what all methods read or to how they are scored, so that stored runs
 # are redone. A change to one estimator raises its own `revision`.
-FEATURES_REVISION = 2
+FEATURES_REVISION = 3
 
 
 @dataclass(frozen=True)
 class Preprocessor:
     """A model's columns, features, label encoding and repair. It is saved with the model.
 
-    An example's features come in this order: `aggregates`, `season`, `lags`, `cells` and, for each
-    candidate item of a recommendation, `pairs` and `item_cells`.
+    An example's features come in this order: `aggregates`, `season`, `lags`, `track_records`,
+    `cells` and, for each candidate item of a recommendation, `pairs` and `item_cells`.
     """
 
     settings: Settings  # of the whole run
@@ -39,6 +41,8 @@ class Preprocessor:
     aggregates: list[Feature]
     repair: Repair | None = None
     cut: int = 0  # only rows known before it are fitted on
+    track_records: list[Feature] = field(default_factory=list)
+    records: list[Record] = field(default_factory=list)  # that those are read from
 
     @classmethod
     def fit(
@@ -60,7 +64,8 @@ class Preprocessor:
             )
             if settings.outage_share:  # otherwise training meets no spread to learn from
                 schema = repair.with_spreads(schema)
-        aggregates = plan_aggregates(schema, len(task_type.feature_names()))
+        families = plan_aggregates(schema, len(task_type.feature_names()))
+        aggregates = [feature for family in families.values() for feature in family]
         return cls(settings, target, schema, task_type, aggregates, repair, cut)
 
     @cached_property
@@ -92,7 +97,7 @@ class Preprocessor:
     @property
     def history_width(self) -> int:
         """Of `Examples.history`."""
-        return len(self.aggregates) + len(self.season) + len(self.lags)
+        return len(self.aggregates) + len(self.season) + len(self.lags) + len(self.track_records)
 
     @cached_property
     def cells(self) -> list[Feature]:
@@ -116,7 +121,7 @@ class Preprocessor:
 
     @property
     def example_features(self) -> list[Feature | str]:
-        return [*self.aggregates, *self.season, *self.lags, *self.cells]
+        return [*self.aggregates, *self.season, *self.lags, *self.track_records, *self.cells]
 
     @property
     def candidate_features(self) -> list[Feature | str]:
@@ -139,6 +144,12 @@ class Preprocessor:
         if isinstance(feature, str):
             return feature
         way = path_name(feature.path, self.schema.links)
+        if feature.reduction in RECORD_WORDS:
+            value = "" if feature.part is None else self.task_type.feature_names()[feature.part]
+            shared = " > ".join(
+                filter(None, [way, feature.column and f"{feature.table}.{feature.column}"])
+            )
+            return f"same {shared}: {RECORD_WORDS[feature.reduction]}{value}"
         if feature.table == PAST_LABELS and feature.part is not None:
             return f"{way}{self.task_type.feature_names()[feature.part]}: {describe(feature)}"
         column = self.column_of(feature)

@@ -18,7 +18,7 @@ from rdl_pemix.context.planning import Outline, fit_schema
 from rdl_pemix.data.recording import recording_of
 from rdl_pemix.data.tables import Database
 from rdl_pemix.data.visibility import Queries, ask
-from rdl_pemix.models.estimators.trees import load_lightgbm
+from rdl_pemix.models.estimators.trees import QUICK_TREES, load_lightgbm
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.preprocessor import Preprocessor
 from rdl_pemix.settings import make_settings
@@ -29,18 +29,7 @@ from rdl_pemix.tasks.periods import prediction_time
 _MOST_ROWS = 10_000
 _FEWEST_ROWS = 100
 _ROUNDS = 30
-_OPTIONS = {
-    "objective": "l2",
-    "learning_rate": 0.2,
-    "num_leaves": 15,
-    "min_data_in_leaf": 40,
-    "feature_fraction": 0.5,
-    "max_bin": 31,
-    "num_threads": 1,
-    "deterministic": True,
-    "force_col_wise": True,
-    "verbose": -1,
-}
+_OPTIONS = QUICK_TREES | {"learning_rate": 0.2, "min_data_in_leaf": 40, "feature_fraction": 0.5}
 _PLAIN_GAP = 0.12
 _OWN_SHARE = 0.4  # of a smaller gap, that the columns' own cells must account for
 _PERIOD_ROWS = 200

@@ -8,21 +8,15 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.special import expit, logit
 
-from rdl_pemix.models.estimators.trees import load_lightgbm
+from rdl_pemix.models.estimators.trees import QUICK_TREES, load_lightgbm
 from rdl_pemix.tasks.task_types import TaskType
 
 _ROUNDS = 60
-_OPTIONS = {
+_OPTIONS = QUICK_TREES | {
     "objective": "huber",
     "learning_rate": 0.12,
-    "num_leaves": 15,
     "min_data_in_leaf": 30,
     "feature_fraction": 0.3,
-    "max_bin": 31,
-    "num_threads": 1,
-    "deterministic": True,
-    "force_col_wise": True,
-    "verbose": -1,
 }
 _RIDGE = 1e-3
 _SUREST = 1e-4

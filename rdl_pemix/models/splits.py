@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
@@ -39,6 +39,7 @@ from rdl_pemix.missingness.injection import (
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.overwritten import judge_columns
 from rdl_pemix.models.preprocessor import Preprocessor
+from rdl_pemix.models.selection import with_chosen_features, with_records
 from rdl_pemix.settings import Settings
 from rdl_pemix.tasks.bound_task import BoundTask
 from rdl_pemix.tasks.labels import Labels
@@ -166,23 +167,18 @@ class Splits:
 
         return self.database.memo.get(("schema", cut, *settings.reading().values()), fit)
 
-    def for_fit(
-        self, settings: Settings, until: Literal["val", "test", "end"] = "val"
-    ) -> tuple[Examples, Examples]:
-        """The labelled training and validation examples. The first hold all labels `until` a
-        split's cut, or the end of the data."""
+    def for_fit(self, settings: Settings, to_the_end: bool = False) -> tuple[Examples, Examples]:
+        """The labelled training and validation examples. The first hold all labels before the
+        validation cut or, for a final fit, `to_the_end` of the data."""
         task = self.task
         train = self.labels["train"]
         val = self.labels["val"]
         cut = task.val_time
         staleness = np.zeros(1, np.int64)
-        if until != "val":
-            later = val
-            cut = task.test_time
-            if until == "end":
-                later = self._labels_after_training()
-                cut = task.database.now()
+        if to_the_end:
+            later = self._labels_after_training()
             train = train.followed_by(later.select(task.trainable(later)))
+            cut = task.database.now()
         if settings.protocol == "frozen" and not task.target.autocomplete:
             staleness = (val.times - task.val_time - 1).clip(0)  # as in validation
         preprocessor = Preprocessor.fit(
@@ -194,12 +190,29 @@ class Splits:
             settings,
         )
         queries = ask(train.rows, train.times)
-        training = Examples(
+        planned = Examples(
             preprocessor, self.database, queries, train, train.values, staleness, shared=True
         )
-        validation = self.examples("val", preprocessor, settings.protocol).only(val.known)
-        validation = replace(validation, values=val.values[val.known], shared=True)
-        return training.drawn(0, len(train)), validation
+        training = with_chosen_features(planned.drawn(0, len(train)))
+        validation = self.examples("val", training.preprocessor, settings.protocol).only(val.known)
+        return training, replace(validation, values=val.values[val.known], shared=True)
+
+    def for_refit(self, train: Examples, val: Examples) -> Examples:
+        """Those of `for_fit` as one, with the same features. It leaves out the validation labels
+        whose windows reach into the test."""
+        task = self.task
+        labels = val.labelled()
+        kept = task.trainable(labels)
+        if task.dates_its_labels and not task.target.autocomplete:
+            kept &= labels.times + task.window <= self.labels["test"].times.min()
+        both = train.followed_by(val, np.flatnonzero(kept))
+        preprocessor = train.preprocessor
+        later = task.task_type.fitted(both.labelled().values, task.coding, preprocessor.settings)
+        task_type = preprocessor.task_type.model_copy(update={"low": later.low, "high": later.high})
+        both = both.but(preprocessor=replace(preprocessor, task_type=task_type))
+        if both.past is not None:
+            both.past = both.past.followed_by(labels.select(kept))
+        return with_records(both, preprocessor.track_records)
 
     def examples(self, split: str, preprocessor: Preprocessor, protocol: str) -> Examples:
         """A split's, in the order of its labels but without them. None reads a label of its own

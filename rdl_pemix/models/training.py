@@ -41,6 +41,7 @@ class Trained:
     by_criterion: float  # the validation score that choices go by
     calibration: Calibration | None
     intervals: ConformalIntervals | None
+    earlier: "Trained | None" = None  # of a refit: the fit that was validated
 
     @property
     def preprocessor(self) -> Preprocessor:
@@ -96,7 +97,7 @@ def fit_method(
         calibration=calibration,
         intervals=ConformalIntervals.fit(task_type, labels.values, predictions),
     )
-    return _refitted(trained, *splits.for_fit(settings, "test")) if settings.refit else trained
+    return _refitted(trained, splits.for_refit(train, val), val) if settings.refit else trained
 
 
 def score_on_validation(splits: Splits, trained: Trained) -> float:
@@ -155,14 +156,15 @@ def model_of(splits: Splits, trained: Trained, preset: str, final: bool) -> Mode
     """The fitted estimator with its scores, and with all that it needs to predict elsewhere.
 
     Once it is scored, a `final` one learns again from all labels up to the end of the data. It
-    keeps the first fit, to answer for the splits that it has then learned.
+    keeps the earlier fits, to answer for the splits that it has then learned.
     """
     result, _ = score_on_test(splits, trained, preset)
     result.baselines = _score_baselines(splits, trained)
-    scored = _model(splits, trained, result)
+    validated = _model(splits, trained.earlier, result) if trained.earlier else None
+    scored = _model(splits, trained, result, validated)
     if not final:
         return scored
-    refitted = _refitted(trained, *splits.for_fit(trained.preprocessor.settings, "end"))
+    refitted = _refitted(trained, *splits.for_fit(trained.preprocessor.settings, to_the_end=True))
     last_label = format_moment(refitted.train.queries.times.max())
     return _model(splits, refitted, result.model_copy(update={"final": last_label}), scored)
 
@@ -195,7 +197,7 @@ def spec_of(splits: Splits, estimator: Estimator, train: Examples) -> ModelSpec:
 def _refitted(trained: Trained, train: Examples, val: Examples) -> Trained:
     estimator = copy.copy(trained.estimator)
     estimator.refit(train, val, trained.seed)
-    return replace(trained, estimator=estimator, train=train)
+    return replace(trained, estimator=estimator, train=train, earlier=trained)
 
 
 def _model(

@@ -170,8 +170,10 @@ def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Injection]]:
     tuning.check_tuning(grid.tune)
     if list(map(parse_outage, grid.outage)) and grid.inject != ["none"]:
         raise InputError("Give --inject or --outage, not both. An outage follows clean training.")
-    if grid.outage and any(entry.settings.refit for entry in entries.values()):
-        raise InputError("--outage begins at the validation cut, so it cannot go with --refit.")
+    for label, entry in entries.items() if grid.outage else ():
+        if entry.settings.refit and "refit" in entry.fixed:
+            raise InputError("--outage begins at the validation cut, so it cannot go with --refit.")
+        entries[label] = entry._replace(settings=entry.settings.model_copy(update={"refit": False}))
     conditions = (None if t.strip() == "none" else parse_injection(t) for t in grid.inject)
     return entries, list(dict.fromkeys(conditions))
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from rdl_pemix.context.aggregates import WINDOWS
+from rdl_pemix.context.reductions import WINDOWS
 from rdl_pemix.context.schema import Schema
 from rdl_pemix.data.columns import FEWEST_ROWS, USUAL_ROWS, Column, period_knots
 from rdl_pemix.data.tables import Database, Link, Table

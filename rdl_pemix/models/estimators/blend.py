@@ -1,75 +1,99 @@
-"""Trees and the context network, weighted on validation."""
+"""Trees and, where a short trial shows that it adds to them, a network."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, Self
+from functools import cache
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from rdl_pemix.models.estimators.protocol import Estimator, Resources
-from rdl_pemix.models.estimators.rdl import RDL
+from rdl_pemix.models.estimators.protocol import Estimator, Resources, SearchSpace
 from rdl_pemix.models.estimators.trees import Trees
 from rdl_pemix.models.examples import Examples
-from rdl_pemix.models.network.backbones import Backbone
-from rdl_pemix.models.network.rows import Encoder
 from rdl_pemix.models.preprocessor import Preprocessor
-from rdl_pemix.settings import Settings
+from rdl_pemix.settings import BlendSettings, NetworkSettings, Settings, TrainingSettings
 from rdl_pemix.storage import State
 from rdl_pemix.tasks.labels import Labels
-from rdl_pemix.tasks.metrics import AUROC, Metric
+from rdl_pemix.tasks.metrics import Metric
+
+if TYPE_CHECKING:
+    from rdl_pemix.models.estimators.rdl import RDL
+    from rdl_pemix.models.network.backbones import Backbone
+    from rdl_pemix.models.network.rows import Encoder
 
 _SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)  # of the network, from the most even
-
-
-class _RdlBesideTrees(RDL):
-    def _members(self, train: Examples, val: Examples) -> int:
-        """The trees already even out a ranking, so one network will do."""
-        task_type = train.preprocessor.task_type
-        if task_type.metric == AUROC and not task_type.is_vector and self._can_stop(train, val):
-            return self.settings_for(train.preprocessor).ensemble or 1
-        return super()._members(train, val)
+_LEAST_GAIN = 0.005  # of the trees' error, for which a network is worth its time
+_TRIAL_LABELS = 80_000  # beyond which a trial grows with the labels
+_LONGEST_TRIAL = 12  # times `trial_steps`
+_AFTER_TRIAL = 4  # times its steps, that the networks share if it paid
+_CANDIDATES_A_STEP = 25  # that cost a recommender as much as another task's example does
+_JUDGED_EXAMPLES = 8000
 
 
 class Blend(Estimator):
-    """`encoder` and `backbone` are those of its `RDL`."""
+    """`encoder` and `backbone` are those of its `RDL`. Torch is imported only if that is needed."""
 
     name = "blend"
-    revision = 1
-    reads = tuple(dict.fromkeys((*RDL.reads, *Trees.reads)))
-    defaults = {**Trees.defaults, "fill": "context", "patience": 2}
+    revision = 2
+    reads = (*Trees.reads, NetworkSettings, TrainingSettings, BlendSettings)
+    defaults = {
+        **Trees.defaults,
+        "fill": "context",
+        "trial_steps": 80,
+        "epochs": 5,
+        "batch_size": 256,
+        "learning_rate": 0.003,
+    }
+
+    _run_settings: Settings | None = None
 
     def __init__(
-        self, encoder: Encoder = "mean", backbone: Backbone = "sage", **settings: Any
+        self, encoder: "Encoder" = "mean", backbone: "Backbone" = "sage", **settings: Any
     ) -> None:
-        network = _RdlBesideTrees(encoder, backbone)
         super().__init__(**settings)
-        self._parts: dict[str, Estimator] = {"network": network, "trees": Trees()}
-        self.options = network.options
-        if network.name != "rdl":
-            self.options = {"encoder": encoder, **self.options}
-        self.search_space = {**network.search_space, **Trees.search_space}
+        self._template: RDL | None = None
+        if (encoder, backbone) != ("mean", "sage"):
+            self._template = network = _rdl(encoder, backbone)
+            named = {} if network.name == "rdl" else {"encoder": encoder}
+            self.options = {**named, **network.options}
+        self._parts: dict[str, Any] = {}
         self.weights: dict[str, float] = {}
 
+    @property
+    def search_space(self) -> SearchSpace:  # type: ignore[override]
+        return {**self._new_part("network").search_space, **Trees.search_space}
+
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
-        for part in self._parts.values():
-            part.fit(train, val, seed)
-        outputs = [self._outputs(chunk) for chunk in val.chunks()]
-
-        def blended(share: float) -> np.ndarray:
-            weights = [share, 1 - share]
-            return np.concatenate([_mix(val, chunk, weights) for chunk in outputs])
-
-        share = choose_share(blended, val.preprocessor.task_type.criterion, val.labelled())
-        network = self._parts["network"]
+        settings = self.settings_for(train.preprocessor)
+        trees = self._new_part("trees")
+        network = self._new_part("network")
+        self._parts = {"network": network, "trees": trees}
+        trees.fit(train, val, seed)
+        if settings.trial_steps is None:
+            network.fit(train, val, seed)
+            share, _ = self._weigh(val)
+        else:
+            val = val.drawn(0, _JUDGED_EXAMPLES // _cost_of_example(train))
+            network.fit_briefly(train, seed, self._trial_steps(train), trial=True)
+            share, gain = self._weigh(val)
+            if gain < _LEAST_GAIN:
+                share = 0.0
+            elif not settings.refit:  # which would train the networks anew
+                network.fit_briefly(train, seed, _AFTER_TRIAL * self._trial_steps(train))
+                share, _ = self._weigh(val)
         self.curve = network.curve if share else None
         self.prepare_s = network.prepare_s
         self._keep({"network": share, "trees": 1 - share})
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
         self._parts = {name: copy.copy(part) for name, part in self._parts.items()}
-        for part in self._parts.values():
-            part.refit(train, val, seed)
+        for name, part in self._parts.items():
+            if name == "network" and self.settings_for(train.preprocessor).trial_steps:
+                part.fit_briefly(train, seed, _AFTER_TRIAL * self._trial_steps(train))
+            else:
+                part.refit(train, val, seed)
 
     def predict(self, examples: Examples) -> np.ndarray:
         return _mix(examples, self._outputs(examples), list(self.weights.values()))
@@ -82,25 +106,26 @@ class Blend(Estimator):
         return {"weights": self.weights, **parts}
 
     def set_state(self, state: State, preprocessor: Preprocessor) -> None:
-        self._keep(state["weights"])
+        self.weights = state["weights"]
+        self._parts = {name: self._new_part(name) for name in self.weights}
         for name, part in self._parts.items():
             part.set_state(state[name], preprocessor)
 
     def for_run(self, settings: Settings, resources: Resources) -> Self:
         twin = super().for_run(settings, resources)
-        twin._parts = {n: part.for_run(settings, resources) for n, part in self._parts.items()}
+        twin._run_settings = settings
         return twin
 
     def identity(self) -> dict[str, Any]:
-        parts = {name: part.identity() for name, part in self._parts.items()}
+        parts = {name: self._new_part(name).identity() for name in ("network", "trees")}
         return {**super().identity(), **self.options, **parts}
 
     def device_for(self, wanted: str) -> str:
-        return self._parts["network"].device_for(wanted)
+        return self._new_part("network").device_for(wanted)
 
     def memory(self, train: Examples) -> dict[str, int]:
         """The parts are fitted one after the other."""
-        needs = (part.memory(train) for part in self._parts.values())
+        needs = (self._new_part(name).memory(train) for name in ("network", "trees"))
         return max(needs, key=lambda need: sum(need.values()))
 
     def details(self, splits: Mapping[str, Examples]) -> dict[str, Any]:
@@ -108,6 +133,29 @@ class Blend(Estimator):
         for part in self._parts.values():
             details |= part.details(splits)
         return details
+
+    def _new_part(self, name: str) -> Any:
+        part = Trees() if name == "trees" else self._template or _rdl("mean", "sage")
+        return part.for_run(self._run_settings, self.resources) if self._run_settings else part
+
+    def _trial_steps(self, train: Examples) -> int:
+        steps = self.settings_for(train.preprocessor).trial_steps or 0
+        growth = np.clip(len(train) / _TRIAL_LABELS, 1, _LONGEST_TRIAL)
+        return math.ceil(steps * growth / _cost_of_example(train) ** 0.5)
+
+    def _weigh(self, val: Examples) -> tuple[float, float]:
+        """The network's share, and how much of the trees' error the best share saves."""
+        outputs = [self._outputs(chunk) for chunk in val.chunks()]
+        labels = val.labelled()
+        metric = val.preprocessor.task_type.criterion
+
+        @cache
+        def blended(share: float) -> np.ndarray:
+            return np.concatenate([_mix(val, chunk, [share, 1 - share]) for chunk in outputs])
+
+        errors = {s: metric.error(metric.score(labels, blended(s)) or 0) for s in _SHARES}
+        gain = 1 - min(errors.values()) / errors[0.0] if errors[0.0] else 0.0
+        return choose_share(blended, metric, labels), gain
 
     def _keep(self, weights: dict[str, float]) -> None:
         self.weights = {name: weight for name, weight in weights.items() if weight}
@@ -139,6 +187,17 @@ def choose_share(blended: Callable[[float], np.ndarray], metric: Metric, labels:
         return bool(scores[best] - scores[share] <= error)
 
     return next(filter(is_as_good, _SHARES))
+
+
+def _rdl(encoder: "Encoder", backbone: "Backbone") -> "RDL":
+    from rdl_pemix.models.estimators.rdl import RDL
+
+    return RDL(encoder, backbone)
+
+
+def _cost_of_example(examples: Examples) -> int:
+    """To a network, in those of a task without candidates."""
+    return max(examples.preprocessor.schema.candidates // _CANDIDATES_A_STEP, 1) ** 2
 
 
 def _mix(examples: Examples, outputs: list[np.ndarray], weights: list[float]) -> np.ndarray:

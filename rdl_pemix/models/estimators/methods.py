@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rdl_pemix.errors import InputError, listed, warn
+from rdl_pemix.models.estimators.blend import Blend
 from rdl_pemix.models.estimators.constant import Constant
 from rdl_pemix.models.estimators.protocol import Estimator, Predictor, UserEstimator
 from rdl_pemix.models.estimators.trees import Trees
@@ -124,12 +125,11 @@ def _named(name: str, options: dict[str, Any]) -> Estimator:
         )
     if name in _WITHOUT_TORCH:
         return _WITHOUT_TORCH[name](**options)
-
-    from rdl_pemix.models.estimators.blend import Blend
-    from rdl_pemix.models.estimators.rdl import RDL
-
     if name == "blend":
         return Blend(**options)
+
+    from rdl_pemix.models.estimators.rdl import RDL
+
     network = RDL(**{"encoder": ENCODER_OF.get(name, "mean")} | options)
     if name in _AGAINST_OUTAGES:
         network.name = name

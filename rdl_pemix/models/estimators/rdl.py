@@ -1,5 +1,6 @@
 """Relational deep learning: networks of row encoders and a backbone, averaged."""
 
+import copy
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -23,7 +24,7 @@ from rdl_pemix.models.network.devices import (
     join_process_group,
     seed_device,
 )
-from rdl_pemix.models.network.fitting import Fitting, TrainingSet, initialise
+from rdl_pemix.models.network.fitting import Fitting, TrainingSet, batch_size_for, initialise
 from rdl_pemix.models.network.network import Network, predict_ensemble
 from rdl_pemix.models.network.rows import Encoder
 from rdl_pemix.models.network.tensors import Batch, Positions, TensorGraph, graph_of
@@ -136,12 +137,27 @@ class RDL(Estimator):
             return metric.score(labels, np.concatenate(predictions)) or 0.0
 
         patience = settings.patience if self._can_stop(train, val) else None
-        epochs = [settings.epochs] * self._members(train, val)
-        self._curves = self._fit_members(train, seed, epochs, validate, patience)
+        epochs = [settings.epochs] * network_count(settings, len(train))
+        self._curves = self._fit_members(train, seed, epochs, "", validate, patience)
         self.curve = self._curves[0]
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
-        self._fit_members(train, seed, [curve.best + 1 for curve in self._curves], None)
+        self._fit_members(train, seed, [curve.best + 1 for curve in self._curves], "refit")
+
+    def fit_briefly(self, train: Examples, seed: int, steps: int, trial: bool = False) -> None:
+        """Without validation. The usual ensemble shares about that many `steps`, and a `trial` is
+        one network. The settings `epochs` and `max_steps` remain limits."""
+        settings = self.settings_for(train.preprocessor)
+        if not trial:
+            steps //= network_count(settings.model_copy(update={"ensemble": None}), len(train))
+        size = batch_size_for(settings, len(train), bool(train.preprocessor.target.item_table))
+        epochs = int(np.clip(round(steps * size / len(train)), 1, settings.epochs))
+        limits = {"epochs": epochs, "max_steps": min(steps // epochs + 1, settings.max_steps)}
+        brief = copy.copy(self)
+        brief.settings = self.settings | limits
+        members = 1 if trial else network_count(settings, len(train))
+        brief._fit_members(train, seed, [epochs] * members, "trial" if trial else "after trial")
+        vars(self).update(vars(brief), settings=self.settings)
 
     def predict(self, examples: Examples) -> np.ndarray:
         """After `fit`, predict with the average of the networks.
@@ -254,9 +270,6 @@ class RDL(Estimator):
         """Under the frozen protocol, epochs differ in how stale their examples are."""
         return len(val) >= _LABELS_TO_STOP_BY and not train.staleness.any()
 
-    def _members(self, train: Examples, val: Examples) -> int:
-        return network_count(self.settings_for(train.preprocessor), len(train))
-
     def _new_network(self, preprocessor: Preprocessor) -> Network:
         return Network(preprocessor, self.settings_for(preprocessor), self.encoder, self.backbone)
 
@@ -285,15 +298,15 @@ class RDL(Estimator):
         train: Examples,
         seed: int,
         epochs: list[int],
-        validate: Callable[[Network], float] | None,
+        stage: str,
+        validate: Callable[[Network], float] | None = None,
         patience: int | None = None,
     ) -> list[Curve]:
-        """Train one network for each number of `epochs`. Without `validate`, this is a refit."""
+        """Train one network for each number of `epochs`. The `stage` names the fit."""
         resources = self.resources
         settings = self.settings_for(train.preprocessor)
         seeds = [seed, *np.random.default_rng(seed).integers(2**62, size=len(epochs) - 1).tolist()]
-        stage = "" if validate else "refit"
-        cut = "" if validate else train.preprocessor.cut  # a final fit may follow a refit
+        labels = f" {len(train)} {train.preprocessor.cut}" if stage else ""  # tell refits apart
         networks: list[Network] = []
         curves = []
         with isolated(self._device, settings.threads, settings.bfloat16):
@@ -306,7 +319,9 @@ class RDL(Estimator):
                 fitting = member(its_seed) if networks else first
                 which = f"member {number} of {len(seeds)}" if seeds[1:] else ""
                 title = ", ".join(filter(None, [resources.title, stage, which]))
-                file = resources.checkpoints and resources.checkpoints / f"{number}{stage}{cut}.pt"
+                file = (
+                    resources.checkpoints and resources.checkpoints / f"{number}{stage}{labels}.pt"
+                )
                 curve = fitting.run(count, validate, title, resources.progress, file, patience)
                 curves.append(curve)
                 networks.append(fitting.network)

@@ -27,8 +27,18 @@ from rdl_pemix.settings import OutputSettings, TreeSettings
 from rdl_pemix.storage import State
 from rdl_pemix.tasks.task_types import TaskType
 
+QUICK_TREES = {  # LightGBM's options, for fits that inform a choice
+    "objective": "l2",
+    "num_leaves": 15,
+    "max_bin": 31,
+    "num_threads": 1,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
 _MOST_TREES = 2000
-_PATIENCE = 50
+_PATIENCE = 1.5  # rounds times the rate, without a gain, after which trees stop
+_LEAST_GAIN = 2e-4  # in LightGBM's metric, on labels of about unit size
 _HIGHEST_RATE = 0.15
 _EXAMPLE_BYTES = 64  # for each output, beside one byte a feature
 _PROBED_TIMES = 5
@@ -62,7 +72,7 @@ class Trees(Estimator):
     """
 
     name = "lightgbm"
-    revision = 6
+    revision = 7
     reads = (*Estimator.reads, OutputSettings, TreeSettings)
     # Without aggregates they would see no event.
     defaults = {
@@ -72,6 +82,7 @@ class Trees(Estimator):
         "tree_features": 0.2,
         "tree_rate": None,
         "calibrate": True,
+        "refit": True,
     }
     search_space = {
         "tree_rate": (0.01, 0.1),
@@ -87,12 +98,12 @@ class Trees(Estimator):
         choices = _relative_choices(train, self.settings_for(train.preprocessor).relative)
         data = self._training_data(train, seed)
         val_features, val_targets, groups = self._rows(val)
-        patience = round(_PATIENCE / train.preprocessor.task_type.tree_pace)
+        patience = _patience(data.options)
         fits = []
         for self._relative in choices:
             self._boosters = []
             for dataset, targets in zip(self._datasets(data), val_targets.T, strict=True):
-                stop = [lightgbm.early_stopping(patience, verbose=False)]
+                stop = [lightgbm.early_stopping(patience, verbose=False, min_delta=_LEAST_GAIN)]
                 check = [
                     dataset.create_valid(val_features, group=groups, **self._targets(val, targets))
                 ]
@@ -108,7 +119,8 @@ class Trees(Estimator):
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
         data = self._training_data(train, seed)
-        rounds = [b.best_iteration or b.current_iteration() for b in self._boosters]
+        # One validation period may stop a fit at once, by chance.
+        rounds = [max(b.current_iteration(), _patience(data.options)) for b in self._boosters]
         self._boosters = [
             load_lightgbm().train(data.options, dataset, count)
             for dataset, count in zip(self._datasets(data), rounds, strict=True)
@@ -255,6 +267,7 @@ class Trees(Estimator):
             "min_data_in_leaf": settings.leaf_rows,
             "feature_fraction": settings.tree_features,
             "max_bin": 63,
+            "bin_construct_sample_cnt": 20_000,
             "bagging_fraction": 0.8,
             "bagging_freq": 1,
             "seed": seed % 2**31,
@@ -306,10 +319,14 @@ def load_lightgbm() -> Any:
 def _rate_for(examples: int) -> float:
     """Many labels need no small steps, and would take thousands of them.
 
-    >>> _rate_for(1000), _rate_for(400_000), _rate_for(10_000_000)
+    >>> _rate_for(1000), _rate_for(16_000), _rate_for(400_000)
     (0.03, 0.06, 0.3)
     """
-    return 0.03 * max(examples / 100_000, 1) ** 0.5
+    return 0.03 * max(examples / 4000, 1) ** 0.5
+
+
+def _patience(options: dict[str, Any]) -> int:
+    return min(math.ceil(_PATIENCE / options["learning_rate"]), 50)
 
 
 def _fit_units(task_type: TaskType, labels: np.ndarray) -> _Units:

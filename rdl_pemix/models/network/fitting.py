@@ -85,6 +85,12 @@ class TrainingSet:
         return int((step + 1) * share) - int(step * share)
 
 
+def batch_size_for(settings: TrainingSettings, examples: int, is_recommendation: bool) -> int:
+    """In an epoch of that many `examples`."""
+    size = min(settings.batch_size, max(_SMALLEST_BATCH, examples // settings.min_steps))
+    return min(size, _RECOMMENDATION_BATCH) if is_recommendation else size
+
+
 def initialise(
     network: Network, graph: TensorGraph, train: Examples, first_epoch: list[Batch]
 ) -> None:
@@ -132,8 +138,7 @@ class Fitting:
     def __post_init__(self) -> None:
         settings = self.settings
         rows = self.examples.epoch_size
-        size = min(settings.batch_size, max(_SMALLEST_BATCH, rows // settings.min_steps))
-        self._size = min(size, _RECOMMENDATION_BATCH) if self.network.target.item_table else size
+        self._size = batch_size_for(settings, rows, bool(self.network.target.item_table))
         self._steps = min(math.ceil(rows / self._size), settings.max_steps)
         self._optimiser = torch.optim.AdamW(
             self.network.parameters(),
