@@ -34,7 +34,7 @@ def plan_aggregates(schema: Schema, label_width: int) -> dict[str, list[Feature]
             families.setdefault("other parents", []).extend(_other_parents(path, schema))
         else:
             families.setdefault("grandchildren", []).extend(_grandchildren(path, schema))
-    return {name: features for name, features in families.items() if features}
+    return families
 
 
 def _counts(path: KeyPath, window: int) -> Iterator[Feature]:

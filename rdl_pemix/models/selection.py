@@ -72,7 +72,7 @@ def _choose(planned: Examples, families: dict[str, list[Feature]], most: int) ->
     preprocessor = planned.preprocessor
     size = min(_MOST_EXAMPLES, max(_MOST_CELLS // (preprocessor.history_width + 1), 1000))
     sample = planned if len(planned) <= size else planned.only(_spread(len(planned), size))
-    if len(sample) < _FEWEST_EXAMPLES:
+    if len(sample) < _FEWEST_EXAMPLES or not any(families.values()):
         return {*families["windows"][:_MOST_PLAIN_FEATURES]}
     order = np.lexsort((sample.queries.rows, sample.queries.times))
     table = sample.matrix()[order]
@@ -80,7 +80,7 @@ def _choose(planned: Examples, families: dict[str, list[Feature]], most: int) ->
     gains = np.zeros(len(features))
     family_of = {feature: name for name, family in families.items() for feature in family}
     names = np.array([family_of.get(f, "") if isinstance(f, Feature) else "" for f in features])
-    did_harm = {name: name != "windows" for name in families}
+    did_harm = {name: name != "windows" and name in names for name in families}
     lightgbm = load_lightgbm()
     dataset = lightgbm.Dataset(table, params=_OPTIONS).construct()
     targets = _targets(sample)[:, order]

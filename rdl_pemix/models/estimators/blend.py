@@ -27,7 +27,7 @@ _SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)  # of the network, from the most even
 _LEAST_GAIN = 0.005  # of the trees' error, for which a network is worth its time
 _TRIAL_LABELS = 80_000  # beyond which a trial grows with the labels
 _LONGEST_TRIAL = 12  # times `trial_steps`
-_AFTER_TRIAL = 4  # times its steps, that the networks share if it paid
+_GAINS_FOR_MORE = (0.02, 0.05)  # each of these that the trial reaches earns one more network
 _CANDIDATES_A_STEP = 25  # that cost a recommender as much as another task's example does
 _JUDGED_EXAMPLES = 8000
 
@@ -41,6 +41,7 @@ class Blend(Estimator):
     defaults = {
         **Trees.defaults,
         "fill": "context",
+        "fanouts": (4, 4),
         "trial_steps": 80,
         "epochs": 5,
         "batch_size": 256,
@@ -76,12 +77,13 @@ class Blend(Estimator):
             share, _ = self._weigh(val)
         else:
             val = val.drawn(0, _JUDGED_EXAMPLES // _cost_of_example(train))
-            network.fit_briefly(train, seed, self._trial_steps(train), trial=True)
+            network.grow(train, seed, self._trial_steps(train), 1)
             share, gain = self._weigh(val)
+            self._members = settings.ensemble or 1 + sum(gain >= g for g in _GAINS_FOR_MORE)
             if gain < _LEAST_GAIN:
                 share = 0.0
-            elif not settings.refit:  # which would train the networks anew
-                network.fit_briefly(train, seed, _AFTER_TRIAL * self._trial_steps(train))
+            elif not settings.refit:  # a refit adds them, and they learn more there
+                network.grow(train, seed, self._trial_steps(train), self._members)
                 share, _ = self._weigh(val)
         self.curve = network.curve if share else None
         self.prepare_s = network.prepare_s
@@ -91,7 +93,7 @@ class Blend(Estimator):
         self._parts = {name: copy.copy(part) for name, part in self._parts.items()}
         for name, part in self._parts.items():
             if name == "network" and self.settings_for(train.preprocessor).trial_steps:
-                part.fit_briefly(train, seed, _AFTER_TRIAL * self._trial_steps(train))
+                part.grow(train, seed, self._trial_steps(train), self._members)
             else:
                 part.refit(train, val, seed)
 

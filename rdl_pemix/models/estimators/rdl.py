@@ -85,6 +85,7 @@ class RDL(Estimator):
     revision = 1
     networks: nn.ModuleList
     _positions: dict[str, FittedPositions] | None = None
+    _grown_on: tuple[str, int] | None = None
     _place: tuple[ProcessGroup, torch.device] | None = None
 
     def __init__(
@@ -144,20 +145,25 @@ class RDL(Estimator):
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
         self._fit_members(train, seed, [curve.best + 1 for curve in self._curves], "refit")
 
-    def fit_briefly(self, train: Examples, seed: int, steps: int, trial: bool = False) -> None:
-        """Without validation. The usual ensemble shares about that many `steps`, and a `trial` is
-        one network. The settings `epochs` and `max_steps` remain limits."""
+    def grow(self, train: Examples, seed: int, steps: int, members: int) -> None:
+        """Add networks of about that many `steps`, without validation, until there are `members`.
+
+        Those that were fitted on other features are replaced. `epochs` and `max_steps` are limits.
+        """
         settings = self.settings_for(train.preprocessor)
-        if not trial:
-            steps //= network_count(settings.model_copy(update={"ensemble": None}), len(train))
+        inputs = train.preprocessor.key, train.preprocessor.cut
+        kept = list(self.networks) if inputs == self._grown_on else []
+        if len(kept) >= members:
+            return
         size = batch_size_for(settings, len(train), bool(train.preprocessor.target.item_table))
         epochs = int(np.clip(round(steps * size / len(train)), 1, settings.epochs))
         limits = {"epochs": epochs, "max_steps": min(steps // epochs + 1, settings.max_steps)}
         brief = copy.copy(self)
         brief.settings = self.settings | limits
-        members = 1 if trial else network_count(settings, len(train))
-        brief._fit_members(train, seed, [epochs] * members, "trial" if trial else "after trial")
-        vars(self).update(vars(brief), settings=self.settings)
+        stage = "more networks" if kept else "short fit"
+        brief._fit_members(train, seed + len(kept), [epochs] * (members - len(kept)), stage)
+        vars(self).update(vars(brief), settings=self.settings, _grown_on=inputs)
+        self.networks = nn.ModuleList([*kept, *brief.networks])
 
     def predict(self, examples: Examples) -> np.ndarray:
         """After `fit`, predict with the average of the networks.
@@ -306,7 +312,7 @@ class RDL(Estimator):
         resources = self.resources
         settings = self.settings_for(train.preprocessor)
         seeds = [seed, *np.random.default_rng(seed).integers(2**62, size=len(epochs) - 1).tolist()]
-        labels = f" {len(train)} {train.preprocessor.cut}" if stage else ""  # tell refits apart
+        name = stage and f" {stage} {len(train)} {train.preprocessor.cut}"  # to tell refits apart
         networks: list[Network] = []
         curves = []
         with isolated(self._device, settings.threads, settings.bfloat16):
@@ -319,9 +325,7 @@ class RDL(Estimator):
                 fitting = member(its_seed) if networks else first
                 which = f"member {number} of {len(seeds)}" if seeds[1:] else ""
                 title = ", ".join(filter(None, [resources.title, stage, which]))
-                file = (
-                    resources.checkpoints and resources.checkpoints / f"{number}{stage}{labels}.pt"
-                )
+                file = resources.checkpoints and resources.checkpoints / f"{number}{name}.pt"
                 curve = fitting.run(count, validate, title, resources.progress, file, patience)
                 curves.append(curve)
                 networks.append(fitting.network)
