@@ -46,7 +46,7 @@ class Forecast(Strict):
     label_words: str | None = None  # such as "no order", if the user gave the label no name
     adds_up: bool = False  # a sum or a count, whose predictions get added up and so must be means
     # Each table whose rows it dates, with its time column, and each foreign key that it follows.
-    # None for a forecast of an earlier release, which did not record them.
+    # None where an earlier release wrote SQL that they cannot be read back from.
     times: dict[str, str | None] | None = None
     links: list[tuple[str, str]] | None = None
     sql_sha256: str | None = None  # since the rest is not true of SQL that was edited

@@ -1,6 +1,7 @@
 """The definition of a forecast. Earlier releases recorded only its SQL, so theirs is read back."""
 
 import re
+from functools import partial
 
 from rdl_pemix.data.manifests import Forecast, TaskManifest, sql_digest
 from rdl_pemix.data.sql import sql_name
@@ -22,9 +23,25 @@ _FORECAST = re.compile(
   FROM (?P<events>{_NAME}) j0(?P<joins>(?:{_JOIN})*)(?:{_LEFT_JOIN})*
 \), (?P<seeds>seeds_*) AS \(
   SELECT (?:DISTINCT )?t\.timestamp, (?:x\.entity|e\.{_NAME} AS entity) FROM (?P<times>.*)
-(?:  JOIN linked_* x ON .*
+(?:  JOIN linked_* x ON x\.moment <= t\.timestamp
     AND x\.moment > t\.timestamp - INTERVAL '(?P<days>\d+) days')?"""
 )
+_IS_ACTIVE = rf"(?:e\.{_NAME} = x\.entity AND )?"
+# What follows that, if the entities are dated and nothing was edited.
+_REST = re.compile(
+    rf"""\s*JOIN (?P<entities>{_NAME}) e ON {_IS_ACTIVE}e\.(?P<born>{_NAME}) <= t\.timestamp
+\)
+SELECT s\.timestamp AS {_NAME}, s\.entity AS {_NAME},
+.*
+FROM seeds s
+LEFT JOIN \(FROM linked WHERE counted\) x ON x\.entity = s\.entity
+  AND x\.moment > s\.timestamp AND x\.moment <= s\.timestamp \+ INTERVAL '{{timedelta}}'
+GROUP BY s\.timestamp, s\.entity(?:
+HAVING .*)?\s*"""
+)
+_ANY_JOIN = re.compile(rf"JOIN ({_NAME}) ([jp]\d+) ON \2\.{_NAME} = ([jp]\d+)\.({_NAME})")
+_QUERY_WORDS = re.compile(r"\b(?:SELECT|FROM|OVER)\b", re.IGNORECASE)
+_OWN_QUERY_WORDS = 10
 
 
 def forecast_of(manifest: TaskManifest, database: Database) -> Forecast | None:
@@ -35,7 +52,18 @@ def forecast_of(manifest: TaskManifest, database: Database) -> Forecast | None:
         return None
     quoted = parts["events"], *re.findall(_JOIN, parts["joins"]), parts["key"]
     events, *keys = (_unquoted(name, database) for name in quoted)
-    return Forecast(events=events, keys=keys, active_days=int(parts["days"] or 0) or None)
+    forecast = Forecast(events=events, keys=keys, active_days=int(parts["days"] or 0) or None)
+    rest = _REST.fullmatch(parts.string, parts.end())
+    has_subquery = len(_QUERY_WORDS.findall(parts.string)) != _OWN_QUERY_WORDS
+    is_plain = parts["times"] == RECORDED_TIMES.format(linked="linked") and not has_subquery
+    if rest and is_plain:
+        read = partial(_unquoted, database=database)
+        joins = _ANY_JOIN.findall(parts[0])
+        tables = {"j0": events} | {alias: read(table) for table, alias, _, _ in joins}
+        forecast.links = [(tables.get(alias, ""), read(key)) for _, _, alias, key in joins]
+        forecast.links.append((tables.get(f"j{len(keys) - 1}", ""), keys[-1]))
+        forecast.times = {events: read(parts["moment"]), read(rest["entities"]): read(rest["born"])}
+    return forecast
 
 
 def _unquoted(quoted: str, database: Database) -> str:

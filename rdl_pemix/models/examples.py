@@ -315,7 +315,8 @@ class Examples:
         """[examples, `Preprocessor.cells`]."""
         rows = np.where(self.not_yet_created, -1, self.queries.rows)
         read = partial(self._read_cells, self.preprocessor.cells, self.queries._replace(rows=rows))
-        return self._once("cells", read) if len(self) <= _KEPT_CELLS else read()
+        name = f"{len(self.preprocessor.cells)} cells"
+        return self._once(name, read) if len(self) <= _KEPT_CELLS else read()
 
     def candidate_items(self) -> tuple[np.ndarray, np.ndarray]:
         """[examples, candidates] item rows padded with -1, and their `Preprocessor.pairs`."""

@@ -43,6 +43,7 @@ class Preprocessor:
     cut: int = 0  # only rows known before it are fitted on
     track_records: list[Feature] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)  # that those are read from
+    text_vectors: bool = True  # among the `cells`; the track records of words may replace them
 
     @classmethod
     def fit(
@@ -103,7 +104,9 @@ class Preprocessor:
     def cells(self) -> list[Feature]:
         """Of the entity and its parents."""
         paths = paths_around(self.schema, self.target.entity_table)
-        return [feature for path in paths for feature in cell_features(self.schema, path)]
+        cells = [feature for path in paths for feature in cell_features(self.schema, path)]
+        is_text = {key for key, column in self._columns.items() if column.kind == "text"}
+        return [f for f in cells if self.text_vectors or (f.table, f.column) not in is_text]
 
     @cached_property
     def pairs(self) -> list[str]:

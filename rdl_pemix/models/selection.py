@@ -42,8 +42,11 @@ def with_chosen_features(train: Examples) -> Examples:
         return train
     width = len(preprocessor.task_type.feature_names())
     families = plan_aggregates(schema, width)
-    if is_wide and preprocessor.target.time_col:
+    if is_wide and preprocessor.target.time_col and len(train) >= _FEWEST_EXAMPLES:
         families["track records"] = plan_records(schema, preprocessor.target.entity_table, width)
+        # Records say as much as hashed words do, if they cover every class.
+        keeps = bool(preprocessor.settings.text_model) or width < preprocessor.task_type.width
+        train = train.under(replace(preprocessor, text_vectors=keeps), ())
     planned = with_records(train, families.get("track records", []))
     key = "chosen features", preprocessor.key, preprocessor.cut, train.staleness.any()
     chosen = train.source.memo.get(key, lambda: _choose(planned, families, most))

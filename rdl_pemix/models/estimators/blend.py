@@ -41,6 +41,7 @@ class Blend(Estimator):
     defaults = {
         **Trees.defaults,
         "fill": "context",
+        "fill_positions": False,  # they take seconds, and win nothing back
         "fanouts": (4, 4),
         "trial_steps": 80,
         "epochs": 5,
