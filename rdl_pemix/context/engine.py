@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from rdl_pemix.cache import Memo
 from rdl_pemix.context.events import Events, WholeColumn, take
 from rdl_pemix.context.feature import Feature
 from rdl_pemix.context.reductions import REDUCTIONS
@@ -18,6 +19,8 @@ from rdl_pemix.data.times import DAY, NEVER
 from rdl_pemix.data.visibility import Queries, is_visible, parent_horizons, visible_parents
 from rdl_pemix.mapped import new_array
 
+_Index = TypeVar("_Index")
+
 # What can be read of a single row, from its cell and the query's time.
 ROW_READINGS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "value": lambda cells, times: cells,
@@ -27,6 +30,7 @@ ROW_READINGS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "time of year": lambda cells, times: cells % (365.2425 * DAY),
 }
 LATEST_EVENTS = 8  # through which a path leads on to other parents' children, or to their outcomes
+_SMALL_DATABASE = 2_000_000  # rows
 _BLOCK_ROWS = 2**16  # events and queries, so that their work stays in the processor's cache
 
 
@@ -58,7 +62,7 @@ class Context:
 
     With `own_parents`, a query also sees its parents that are dated at its very time. The first
     `guests` rows of a table have the others for neighbours, but are nobody's. A context that is
-    `reused` for many reads keeps its timelines.
+    `reused` for many reads keeps its timelines, and a small database keeps them for all.
     """
 
     def __init__(
@@ -74,8 +78,9 @@ class Context:
         self._cells = cells or CellReader()
         self._own_parents = own_parents
         self._guests = guests
-        self._reused = reused
-        self._joins: dict[tuple[str, Step], _Join] = {}
+        is_small = sum(map(len, database.tables.values())) <= _SMALL_DATABASE
+        self._reused = reused or is_small
+        self._indexes = database.memo.get(("indexes", guests), Memo) if is_small else Memo()
 
     def read(
         self, features: Sequence[Feature], queries: Queries, out: np.ndarray | None = None
@@ -169,11 +174,11 @@ class Context:
         if len(to_events.steps) == 1:
             timeline, groups = self._groups(to_owner.end, step, queries.rows)
         else:
-            timeline, groups = self._descendants(to_events), queries.rows
+            timeline, groups = self._index(self._descendants, to_events), queries.rows
         queries = queries._replace(rows=groups)
         if step.keys and step.table == to_owner.end:  # siblings count only if they are earlier
             queries = queries._replace(horizons=np.minimum(queries.horizons, queries.times))
-        cell_rows = self._ancestors(to_cells) if to_cells.steps else None
+        cell_rows = self._index(self._ancestors, to_cells) if to_cells.steps else None
 
         by_cells: dict[tuple[str | None, int | None], list[int]] = {}
         for j, feature in enumerate(features):
@@ -254,17 +259,24 @@ class Context:
 
     def _join(self, table: str, step: Step) -> _Join:
         is_adjacent = step.kind in ("previous", "next")
-        key = table, step._replace(kind="next" if is_adjacent else "all")
-        if key not in self._joins:
-            if not self._reused:
-                self._joins.clear()
-            other = self.database.tables[step.table]
-            groups, their_groups = self._shared_groups(table, step)
-            if self._guests:
-                their_groups = np.where(np.arange(len(other)) < self._guests, -1, their_groups)
-            ranks = np.argsort(other.time_order()) if is_adjacent else None
-            self._joins[key] = _Join(groups, Timeline.of(other, their_groups), ranks)
-        return self._joins[key]
+        return self._index(
+            self._new_join, table, step._replace(kind="next" if is_adjacent else "all")
+        )
+
+    def _index(self, make: Callable[..., _Index], *arguments: Any) -> _Index:
+        """What `make` gives. A context that is not reused keeps only the latest."""
+        key = make.__name__, *arguments
+        if key not in self._indexes and not self._reused:
+            self._indexes = Memo()
+        return self._indexes.get(key, lambda: make(*arguments))
+
+    def _new_join(self, table: str, step: Step) -> _Join:
+        other = self.database.tables[step.table]
+        groups, their_groups = self._shared_groups(table, step)
+        if self._guests:
+            their_groups = np.where(np.arange(len(other)) < self._guests, -1, their_groups)
+        ranks = np.argsort(other.time_order()) if step.kind == "next" else None
+        return _Join(groups, Timeline.of(other, their_groups), ranks)
 
     def _shared_groups(self, table: str, step: Step) -> tuple[np.ndarray | None, np.ndarray]:
         """Groups for the rows of both tables, which are equal where the step joins them."""

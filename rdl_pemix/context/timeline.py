@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 
 from rdl_pemix.data.tables import Table
 from rdl_pemix.data.visibility import count_visible
@@ -32,7 +33,8 @@ class Timeline(NamedTuple):
 
     def since(self, groups: np.ndarray, times: np.ndarray) -> np.ndarray:
         """The place of each group's first row at or after a time."""
-        return self.place(groups, np.searchsorted(self.times, times))
+        slots, distinct = pd.factorize(times)  # many queries share a time
+        return self.place(groups, np.searchsorted(self.times, distinct)[slots])
 
     def visible(self, groups: np.ndarray, horizons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The start and end of the places that each group shows under a horizon."""
