@@ -1,5 +1,6 @@
 """How much memory is free, refusing work that would need more, and tuning the allocator."""
 
+import atexit
 import ctypes
 import gc
 import math
@@ -74,9 +75,10 @@ def require_memory(work: str, needs: Mapping[str, int], remedy: str) -> None:
 def keep_freed_memory() -> None:
     """Have the allocator keep freed memory, or each batch would fault its tensors in again.
 
-    Python's collector also runs less often: importing torch makes a million lasting objects.
+    Python's collector also runs less often, and not at exit: torch makes a million lasting objects.
     """
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_MMAP_THRESHOLD, 32 << 20)  # the most that every version accepts

@@ -1,7 +1,5 @@
 """Arguments that several commands share, and how every command ends."""
 
-import atexit
-import gc
 import io
 import json
 import signal
@@ -137,9 +135,6 @@ def user_facing(command: Callable[..., None]) -> Callable[..., None]:
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="replace")  # not every terminal can show every name
         keep_freed_memory()
-        # Imports make millions of objects, which Python would walk again and again, and at exit.
-        gc.set_threshold(20_000)
-        atexit.register(gc.freeze)
         # Unwind as on Ctrl-C, so that drafts and scratch copies of the data are removed.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         with warnings.catch_warnings():

@@ -19,7 +19,7 @@ from rdl_pemix.tasks.bound_task import BoundTask
 from rdl_pemix.tasks.labels import Target
 
 Kinds = dict[str, dict[str, Kind]]
-_MAX_PATHS = 16
+_MAX_PATHS = 64
 _MAX_FAR_PATHS = 32
 
 

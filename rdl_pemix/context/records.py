@@ -103,7 +103,7 @@ def plan_records(schema: Schema, entity: str, label_width: int) -> list[Feature]
     """For the fields of the entity and its parents, and for its latest events' other parents."""
     features = []
     for path, column in list(_fields(schema, entity))[:_MOST_FIELDS]:
-        name = column and column.name
+        name = column.name if column else None
         has_many = path.leads_to_many or (column and column.kind != "categorical")
         reductions = list(RECORD_WORDS)[: 3 if has_many and label_width == 1 else 1]
         features += [Feature(path, name, r, part=p) for r in reductions for p in range(label_width)]

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from rdl_pemix.context.feature import PAST_LABELS, Feature
 from rdl_pemix.context.lags import LabelHistory, Lagged
+from rdl_pemix.context.records import RECORD_WORDS
 from rdl_pemix.context.schema import LabelQuery
 from rdl_pemix.data.columns import Column
 from rdl_pemix.data.kinds import to_numbers
@@ -22,9 +23,10 @@ from rdl_pemix.models.preprocessor import Preprocessor
 
 class Cause(NamedTuple):
     """Something that a model reads: a `column`, the `timing` and number of a table's rows, the
-    entity's earlier `labels`, the `season`, or a whole `table`."""
+    entity's earlier `labels`, the track `record` of a table's rows, the `season`, or a whole
+    `table`."""
 
-    kind: Literal["column", "timing", "labels", "season", "table"]
+    kind: Literal["column", "timing", "labels", "record", "season", "table"]
     table: str | None = None
     column: str | None = None
 
@@ -143,6 +145,8 @@ def causes_of(preprocessor: Preprocessor) -> list[Cause]:
 def _cause_of(aggregate: Feature) -> Cause:
     if aggregate.table == PAST_LABELS:
         return Cause("labels")
+    if aggregate.reduction in RECORD_WORDS and not aggregate.column:
+        return Cause("record", aggregate.table)
     return Cause("column" if aggregate.column else "timing", aggregate.table, aggregate.column)
 
 

@@ -83,7 +83,7 @@ def explain(
         "tree_share": reasoner.tree_share,
         "tables": ranked("table"),
         "columns": ranked("column"),
-        "others": ranked("timing", "labels", "season"),
+        "others": ranked("timing", "labels", "record", "season"),
         "entities": entities,
     }
 

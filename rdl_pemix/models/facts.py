@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from rdl_pemix.context.engine import Context
+from rdl_pemix.context.engine import Context, turning_place
 from rdl_pemix.context.feature import Feature, Window, span_name
 from rdl_pemix.context.identities import RawCells
+from rdl_pemix.context.records import RECORD_WORDS
 from rdl_pemix.context.reductions import WINDOWS
 from rdl_pemix.context.schema import path_name
 from rdl_pemix.data.columns import Column
@@ -63,6 +64,10 @@ class Facts:
             return self._labels()
         if path is None:
             return lambda _: f"{cause.table}.{cause.column} of related rows"
+        if cause.kind == "record":
+            return self._record(path)
+        if cause.kind == "timing" and (turning_place(path) or path.steps[-1].kind == "parent"):
+            return self._reach(path)
         if cause.kind == "timing":
             return self._timing(path, is_recency)
         (column,) = (
@@ -110,6 +115,41 @@ class Facts:
 
         return words
 
+    def _reach(self, path: KeyPath) -> _Words:
+        """How many other parents its events lead to, or how many events those have."""
+        is_onward = bool(turning_place(path))
+        feature = Feature(path, None, "count" if is_onward else "distinct")
+        counts = self._context.read([feature], self._both.queries)[:, 0]
+        counts = (counts if is_onward else np.expm1(counts)).round()
+        usual = self._typical(counts)
+        rows = f"{self._rows(path)}, on average" if is_onward else f"different {self._rows(path)}"
+        return lambda place: (
+            None
+            if np.isnan(counts[place])
+            else usual.beside(counts[place], f"{counts[place]:,.0f} {rows}")
+        )
+
+    def _record(self, path: KeyPath) -> _Words:
+        preprocessor = self._preprocessor
+        name = preprocessor.target.target_col
+        whose = f"the same {path.end if path.leads_to_many else singular(path.end)}"
+        read = [f for f in preprocessor.track_records if f[:2] == (path, None)]
+        feature = min(read, key=lambda feature: list(RECORD_WORDS).index(feature.reduction))
+        column = preprocessor.example_features.index(feature)
+        values = np.concatenate([part.history()[:, column] for part in self._parts]).astype(float)
+        usual = self._typical(values)
+
+        def words(place: int) -> str | None:
+            if np.isnan(values[place]) or usual.oddness(values[place]) <= _ALIKE:
+                return None
+            is_high = values[place] > np.nan_to_num(usual.median)
+            if feature.part is None:
+                return f"{'many' if is_high else 'few'} earlier cases with {whose}"
+            value = preprocessor.task_type.feature_names()[feature.part]
+            return f"{name}{value} has run {'high' if is_high else 'low'} with {whose}"
+
+        return words
+
     def _mean(self, path: KeyPath, column: Column) -> _Words:
         features = [Feature(path, column.name, "mean", Window(moments=n)) for n in (_LATEST, 1)]
         features.append(Feature(path, None, "count"))
@@ -135,7 +175,9 @@ class Facts:
         features = {
             place: feature
             for place, feature in enumerate(self._preprocessor.aggregates)
-            if feature[:3] == (path, column.name, "share") and feature.window.seconds != 0
+            if feature[:2] == (path, column.name)
+            and feature.part is not None
+            and feature.window.seconds != 0
         }
         if not features or not column.vocabulary:
             return lambda _: None
@@ -150,7 +192,8 @@ class Facts:
                 )
             )
             feature = list(features.values())[best]
-            rows = f"{'recent ' * bool(feature.window.seconds)}{self._rows(path)}"
+            is_recent = feature.window != Window() or feature.reduction != "share"
+            rows = f"{'recent ' * is_recent}{self._rows(path)}"
             text = f"{percents[best]:.0f}% of {rows} have {column.name_of(feature.part or 0)}"
             return (
                 None if np.isnan(percents[best]) else usual[best].beside(percents[best], text, "%")
@@ -217,11 +260,16 @@ class Facts:
     def _rows(self, path: KeyPath, form: Callable[[str], str] = str) -> str:
         """Such as "orders of its latest order's product", with their table's name in a `form`."""
         *_, rows = path_name(path, self._preprocessor.schema.links).split(" > ")
-        rows = form(path.end) + rows.removeprefix(path.end)
-        owners = [
-            "latest " * (step.kind == "nearest") + singular(step.table) for step in path.steps[:-1]
-        ]
-        return " of its ".join(filter(None, [rows, "'s ".join(owners)]))
+        key = "" if path.steps[-1].kind == "parent" else rows.removeprefix(path.end)
+        rows = form(path.end) + key
+        owners = ""
+        is_plural = False
+        for step in path.steps[:-1]:
+            owners += owners and ("' " if is_plural else "'s ")
+            is_plural |= step.kind == "all"
+            owners += "latest " * (step.kind == "nearest")
+            owners += step.table if is_plural else singular(step.table)
+        return " of its ".join(filter(None, [rows, owners]))
 
     def _typical(self, values: np.ndarray) -> "_Typical":
         return _Typical(values[self._count :])

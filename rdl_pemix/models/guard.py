@@ -255,7 +255,9 @@ def _reliance(fit: Fit, examples: Examples, broken: Break) -> float:
         horizon = int(examples.queries.horizons.max())
         lasted = (min(broken.until, horizon) - broken.since) / (horizon - broken.since)
         features = (f for f in preprocessor.features if not isinstance(f, str))
-        is_read = any(table.name in (f.table, f.path.start) for f in features)
+        is_read = any(
+            table.name in (f.path.start, *(step.table for step in f.path.steps)) for f in features
+        )
         return broken.share * lasted if is_read or not preprocessor.aggregates else 0.0
     if column.kind == "numerical":
         values = pa.array(column.numbers_of(np.array([-1, 1])))

@@ -149,9 +149,8 @@ class Preprocessor:
         way = path_name(feature.path, self.schema.links)
         if feature.reduction in RECORD_WORDS:
             value = "" if feature.part is None else self.task_type.feature_names()[feature.part]
-            shared = " > ".join(
-                filter(None, [way, feature.column and f"{feature.table}.{feature.column}"])
-            )
+            cell = feature.column and f"{feature.table}.{feature.column}"
+            shared = " > ".join(filter(None, [way, cell]))
             return f"same {shared}: {RECORD_WORDS[feature.reduction]}{value}"
         if feature.table == PAST_LABELS and feature.part is not None:
             return f"{way}{self.task_type.feature_names()[feature.part]}: {describe(feature)}"

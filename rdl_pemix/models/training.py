@@ -213,7 +213,8 @@ def _model(
 
 
 def _score_baselines(splits: Splits, trained: Trained) -> dict[str, dict[str, float | None]]:
-    """Of the rules that apply on validation. Warns if one of them is better there."""
+    """Of the rules that apply on validation, fitted on the labels that the model had. Warns if one
+    of them is better there."""
     preprocessor = trained.preprocessor
     scores: dict[str, dict[str, float | None]] = {}
     for key, split, protocol in (
@@ -221,8 +222,9 @@ def _score_baselines(splits: Splits, trained: Trained) -> dict[str, dict[str, fl
         ("test_frozen", "test", "frozen"),
         ("test_rolling", "test", "rolling"),
     ):
-        examples = splits.examples(split, preprocessor, protocol)
-        rules = baseline_predictions(examples, splits.label_query, splits.labels["train"])
+        learnt = (trained.earlier or trained) if split == "val" else trained
+        examples = splits.examples(split, learnt.preprocessor, protocol)
+        rules = baseline_predictions(examples, splits.label_query, learnt.train.labelled())
         if split == "val":
             _warn_if_beaten(splits, trained, rules)
         for name in list(scores) or rules:

@@ -27,6 +27,7 @@ _NAMES = {
     "table": "{table}",
     "timing": "{table}: how many rows, and when",
     "labels": "the entity's earlier labels",
+    "record": "{table}: the earlier labels of those who share one",
     "season": "the time of year, week or day",
 }
 

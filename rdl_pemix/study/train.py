@@ -103,7 +103,9 @@ def train(
         chosen = best.settings
         store = runner.store
         folder = store.folder and store.folder / store.key(best.job().inputs | {"team": processes})
-    resources = Resources(place, display, f"{template.name} seed {seed}", folder, rank, processes)
+    has_all_cores = processes == 1 and "threads" not in fixed
+    title = f"{template.name} seed {seed}"
+    resources = Resources(place, display, title, folder, rank, processes, has_all_cores)
     with display.bar("Computing features"), splits.preparing():
         examples = prepare(splits, template, chosen)
         warn_of_giveaways(*examples)

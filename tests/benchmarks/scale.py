@@ -1,21 +1,22 @@
 """Time and memory of `train` and `predict` on a generated shop of rel-amazon's shape.
 
 At full size it has 20 million reviews with two text columns, 2 million customers and 500,000
-products. Degrees and words follow power laws, and a review has 80 words on average. The task is
-rel-amazon's user-churn. Each size runs in fresh processes, and starts with an empty cache.
-It trains one epoch, and further options go to `train`. At full size it needs 40 GB of disk.
+products. Degrees and words follow power laws, and a review has 80 words on average. The tasks are
+rel-amazon's user-churn and user-item-purchase. Each runs in fresh processes, and starts with an
+empty cache. Further options go to `train`. At full size it needs 40 GB of disk.
 """
 
 import argparse
+import itertools
 import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -28,6 +29,20 @@ LABELS = """SELECT t.timestamp, r.customer_id,
 FROM timestamps t JOIN review r ON r.review_time > t.timestamp - INTERVAL '{timedelta}'
   AND r.review_time <= t.timestamp + INTERVAL '{timedelta}'
 GROUP BY ALL HAVING count(*) FILTER (r.review_time <= t.timestamp) > 0"""
+
+PURCHASES = """SELECT t.timestamp, r.customer_id, list(DISTINCT r.product_id) AS product_id
+FROM timestamps t JOIN review r ON r.review_time > t.timestamp
+  AND r.review_time <= t.timestamp + INTERVAL '{timedelta}'
+GROUP BY ALL"""
+# Runs the command line, and notes the bytes that it expects to need.
+NOTING = """import sys, rdl_pemix.memory as memory
+check = memory.require_memory
+def noting(work, needs, remedy):
+    print(sum(needs.values()))
+    check(work, needs, remedy)
+memory.require_memory = noting
+from rdl_pemix.cli.main import app
+app()"""
 
 
 class Writer:
@@ -92,47 +107,61 @@ def write_shop(folder, reviews):
     tables["review"] = {"time_col": "review_time", "fkeys": keys}
     cuts = {"val_timestamp": "2015-07-01", "test_timestamp": "2015-10-01"}
     (folder / "manifest.yaml").write_text(yaml.safe_dump({"name": "shop", "tables": tables} | cuts))
-    task = {"name": "churn", "kind": "forecast", "task_type": "binary_classification"}
-    task |= {"entity_table": "customer", "entity_col": "customer_id", "target_col": "churn"}
-    task |= {"time_col": "timestamp", "timedelta": "91 days", "sql": LABELS}
-    (folder / "tasks/churn").mkdir(parents=True)
-    (folder / "tasks/churn/manifest.yaml").write_text(yaml.safe_dump(task))
+    churn = {"task_type": "binary_classification", "sql": LABELS, "target_col": "churn"}
+    churn |= {"entity_table": "customer", "entity_col": "customer_id"}
+    purchases = {"task_type": "recommendation", "sql": PURCHASES, "eval_k": 10}
+    purchases |= {"src_entity_table": "customer", "src_entity_col": "customer_id"}
+    purchases |= {"dst_entity_table": "product", "dst_entity_col": "product_id"}
+    for name, task in ("churn", churn), ("purchases", purchases):
+        task |= {"name": name, "kind": "forecast", "time_col": "timestamp", "timedelta": "91 days"}
+        (folder / "tasks" / name).mkdir(parents=True)
+        (folder / "tasks" / name / "manifest.yaml").write_text(yaml.safe_dump(task))
 
 
 def measure(cache, *arguments):
-    """What the command printed, its seconds, and its peak memory with mapped files, in GB."""
-    command, started = [sys.executable, "-m", "rdl_pemix", *arguments], time.perf_counter()
+    """The lines that the command printed, its seconds, and its peak memory in GB: with the pages of
+    mapped files, and without."""
+    started = time.perf_counter()
     environment = os.environ | {"RDL_PEMIX_CACHE": str(cache)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
-        printed, (_, status, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-    if status:
+    command = [sys.executable, "-c", NOTING, *arguments]
+    peaks = np.zeros(2)
+    with tempfile.TemporaryFile("w+") as output:
+        process = psutil.Popen(command, env=environment, stdout=output)
+        while process.poll() is None:
+            memory = process.memory_info()
+            peaks = np.maximum(peaks, [memory.rss, memory.rss - memory.shared])
+            time.sleep(0.05)
+        output.seek(0)
+        lines = output.read().splitlines()
+    if process.returncode:
         sys.exit(f"{arguments[0]} failed")
-    return printed, time.perf_counter() - started, usage.ru_maxrss / 2**20
+    return lines, time.perf_counter() - started, *(peaks / 2**30)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--reviews", type=int, nargs="+", default=[2_000_000, 20_000_000])
+    parser.add_argument("--tasks", nargs="+", default=["churn", "purchases"])
     parser.add_argument("--keep", type=Path, help="a folder in which the shops outlast the run")
     args, options = parser.parse_known_args()
 
-    print("| Reviews | Preparation | Epoch | `train` | Its peak | `predict` | Its peak | AUROC |")
-    print("|---|---|---|---|---|---|---|---|")
-    for reviews in args.reviews:
+    print(
+        "| Reviews | Task | `train` | Its peak | Unmapped | Estimate | `predict` | Its peak | Score |"
+    )
+    print("|---|---|---|---|---|---|---|---|---|")
+    for reviews, task in itertools.product(args.reviews, args.tasks):
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
             if not (shop := (args.keep or scratch) / f"shop-{reviews}").exists():
                 write_shop(shop, reviews)
             cache, model, out = scratch / "cache", scratch / "model", scratch / "found.parquet"
-            train = "train", shop, "churn", "--epochs=1", "--no-final", "--device=cpu", "--json"
-            train += "--out", model
-            printed, train_s, train_gb = measure(cache, *train, *options)
-            _, predict_s, predict_gb = measure(cache, "predict", model, shop, "--out", out)
-            run = json.loads(printed)
+            train = "train", shop, task, "--no-final", "--device=cpu", "--json", "--out", model
+            (*needs, run), train_s, train_gb, held_gb = measure(cache, *train, *options)
+            _, predict_s, predict_gb, _ = measure(cache, "predict", model, shop, "--out", out)
             print(
-                f"| {reviews:,} | {run['prepare_s']:.0f} s | {run['train_epoch_s']:.0f} s | "
-                f"{train_s:.0f} s | {train_gb:.1f} GB | {predict_s:.0f} s | {predict_gb:.1f} GB | "
-                f"{run['test_rolling']:.3f} |",
+                f"| {reviews:,} | {task} | {train_s:.0f} s | {train_gb:.1f} GB | {held_gb:.1f} GB | "
+                f"{sum(map(int, needs)) / 2**30:.1f} GB | {predict_s:.0f} s | {predict_gb:.1f} GB | "
+                f"{json.loads(run)['test_rolling']:.3f} |",
                 flush=True,
             )
 

@@ -1,7 +1,6 @@
 """What a method is given: named features, the graph, and no label that is scored."""
 
 import json
-import re
 
 import numpy as np
 import pandas as pd
@@ -85,14 +84,11 @@ def test_a_column_to_fill_in_is_gone_from_all_that_a_method_holds(tmp_path):
     assert not prepared.train.features().columns.str.contains("amount").any()
 
 
-def test_the_caps_name_what_they_drop(shop, tmp_path, monkeypatch):
+def test_the_cap_on_routes_names_what_it_drops(shop_folder, monkeypatch):
     monkeypatch.setattr(planning, "_MAX_PATHS", 3)
-    shop.tables["orders"] = shop.tables["orders"].assign(**{f"x{i}": 1.0 for i in range(22)})
-    with pytest.warns(DataWarning) as caught:
-        prepare(shop.write(tmp_path))
-    routes, values = (str(w.message) for w in caught if "at most" in str(w.message))
-    assert "region > users, inviter > users, inviter > orders and 1 more" in routes
-    assert re.search(r"none: orders\.paid = \w+, orders\.paid = \w+\. ", values)
+    dropped = "region > users, inviter > users, inviter > orders and 1 more"
+    with pytest.warns(DataWarning, match=dropped):
+        prepare(shop_folder)
 
 
 def test_one_rule_decides_what_the_sampler_aggregates_and_candidates_see(tmp_path, monkeypatch):

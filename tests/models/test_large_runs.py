@@ -166,10 +166,10 @@ def test_frames_leave_half_of_a_gpu_free(monkeypatch):
 
 
 def test_the_aggregates_of_all_chunks_take_one_pass_over_the_events(shop_folder, monkeypatch):
-    train, passes, real = prepare(shop_folder).train, [], Examples._history
+    train, passes, real = prepare(shop_folder).train, [], Examples._read_aggregates
     expected = train.history()
     monkeypatch.setattr("rdl_pemix.models.examples._CHUNK", 30)
-    monkeypatch.setattr(Examples, "_history", lambda some: passes.append(1) or real(some))
+    monkeypatch.setattr(Examples, "_read_aggregates", lambda some: passes.append(1) or real(some))
     chunks = list(train.only(slice(None)).chunks())
     np.testing.assert_array_equal(np.concatenate([c.history() for c in chunks]), expected)
     assert len(chunks) > 2 and len(passes) == 1
@@ -200,7 +200,7 @@ def test_a_fit_that_cannot_fit_is_refused_before_its_features(
 ):
     free = iter([2**40, 1000])  # for the tables, and then for the method
     monkeypatch.setattr(memory, "free_memory", free.__next__)
-    monkeypatch.setattr(Examples, "_history", None)
+    monkeypatch.setattr(Examples, "_read_aggregates", None)
     with pytest.raises(InputError, match=f"The method {method} needs .* {remedy}"):
         train_tiny(shop_folder, method)
 

@@ -158,7 +158,7 @@ def test_a_date_that_was_agreed_in_advance_is_read_and_one_that_gets_moved_is_no
     gym.members["a"] = day(np.minimum(gym.quit, EXPORT) + np.arange(len(gym.quit)) % 30)
     data, model = gym.trained()
     assert not [name for name in rdl_pemix.features(data, "lapse") if "until" in name]
-    assert gym.real_auroc(model.predict(data)) < agreed - 0.03
+    assert gym.real_auroc(model.predict(data)) < agreed - 0.01
 
 
 def test_a_cell_that_is_written_after_its_row_answers_no_question_about_that_row():

@@ -87,6 +87,7 @@ class Resources:
     checkpoints: Path | None = None  # a folder that belongs to this run alone
     rank: int = 0  # of this process, among `processes` that share the run
     processes: int = 1
+    has_all_cores: bool = False  # whether no other run is beside it, and the user set no threads
 
 
 @dataclass

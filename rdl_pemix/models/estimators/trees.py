@@ -38,9 +38,11 @@ QUICK_TREES = {  # LightGBM's options, for fits that inform a choice
 }
 _MOST_TREES = 2000
 _PATIENCE = 1.5  # rounds times the rate, without a gain, after which trees stop
+_MOST_PATIENCE = 50
 _LEAST_GAIN = 2e-4  # in LightGBM's metric, on labels of about unit size
 _HIGHEST_RATE = 0.15
 _EXAMPLE_BYTES = 64  # for each output, beside one byte a feature
+_ROWS_FOR_ALL_CORES = 100_000
 _PROBED_TIMES = 5
 _WRONG_CANDIDATES = 250_000  # that a ranker learns from, if that leaves each example a few
 _LEAST_WRONG_SHARE = 0.15
@@ -93,22 +95,20 @@ class Trees(Estimator):
     }
 
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
-        lightgbm = load_lightgbm()
         val = self._to_stop_by(val)
         choices = _relative_choices(train, self.settings_for(train.preprocessor).relative)
         data = self._training_data(train, seed)
         val_features, val_targets, groups = self._rows(val)
-        patience = _patience(data.options)
+        # Near its least, a squared loss hardly falls although predictions still move.
+        least_gain = _LEAST_GAIN if train.preprocessor.task_type.loss == "median" else 0.0
         fits = []
         for self._relative in choices:
             self._boosters = []
             for dataset, targets in zip(self._datasets(data), val_targets.T, strict=True):
-                stop = [lightgbm.early_stopping(patience, verbose=False, min_delta=_LEAST_GAIN)]
-                check = [
-                    dataset.create_valid(val_features, group=groups, **self._targets(val, targets))
-                ]
-                booster = lightgbm.train(data.options, dataset, _MOST_TREES, check, callbacks=stop)
-                self._boosters.append(booster)
+                check = dataset.create_valid(
+                    val_features, group=groups, **self._targets(val, targets)
+                )
+                self._boosters.append(_stopped_early(data.options, dataset, check, least_gain))
             fits.append((self._relative, self._boosters))
         if len(fits) > 1:
             metric = val.preprocessor.task_type.criterion
@@ -119,8 +119,7 @@ class Trees(Estimator):
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
         data = self._training_data(train, seed)
-        # One validation period may stop a fit at once, by chance.
-        rounds = [max(b.current_iteration(), _patience(data.options)) for b in self._boosters]
+        rounds = [booster.current_iteration() for booster in self._boosters]
         self._boosters = [
             load_lightgbm().train(data.options, dataset, count)
             for dataset, count in zip(self._datasets(data), rounds, strict=True)
@@ -128,9 +127,9 @@ class Trees(Estimator):
 
     def predict(self, examples: Examples) -> np.ndarray:
         task_type = examples.preprocessor.task_type
-        threads = self.settings_for(examples.preprocessor).threads or 0
 
         def outputs_of(rows: np.ndarray) -> np.ndarray:
+            threads = self._threads(examples.preprocessor, len(rows))
             return np.column_stack([b.predict(rows, num_threads=threads) for b in self._boosters])
 
         if task_type.top_k:
@@ -219,6 +218,12 @@ class Trees(Estimator):
         )
         return {"the trees' examples, which --set tree_rows=N limits": rows * each}
 
+    def _threads(self, preprocessor: Preprocessor, rows: int) -> int:
+        """0 is all. Their number changes no result, but few rows leave them waiting."""
+        if self.resources.has_all_cores and rows >= _ROWS_FOR_ALL_CORES:
+            return 0
+        return self.settings_for(preprocessor).threads or 0
+
     def _most_examples(self, preprocessor: Preprocessor) -> int:
         return max(self.settings_for(preprocessor).tree_rows // _rows_an_example(preprocessor), 1)
 
@@ -271,7 +276,7 @@ class Trees(Estimator):
             "bagging_fraction": 0.8,
             "bagging_freq": 1,
             "seed": seed % 2**31,
-            "num_threads": settings.threads or 0,
+            "num_threads": self._threads(preprocessor, len(features)),
             "deterministic": True,
             "force_col_wise": True,
             "verbose": -1,
@@ -325,8 +330,17 @@ def _rate_for(examples: int) -> float:
     return 0.03 * max(examples / 4000, 1) ** 0.5
 
 
-def _patience(options: dict[str, Any]) -> int:
-    return min(math.ceil(_PATIENCE / options["learning_rate"]), 50)
+def _stopped_early(options: dict[str, Any], dataset: Any, check: Any, least_gain: float) -> Any:
+    """A booster of the rounds that did best on the data set `check`. It has no fewer than its
+    patience, since one period may stop it at once by chance."""
+    lightgbm = load_lightgbm()
+    patience = min(math.ceil(_PATIENCE / options["learning_rate"]), _MOST_PATIENCE)
+    stop = lightgbm.early_stopping(patience, verbose=False, min_delta=least_gain)
+    booster = lightgbm.train(
+        options, dataset, _MOST_TREES, [check], callbacks=[stop], keep_training_booster=True
+    )
+    rounds = max(booster.best_iteration, patience)
+    return lightgbm.Booster(model_str=booster.model_to_string(num_iteration=rounds))
 
 
 def _fit_units(task_type: TaskType, labels: np.ndarray) -> _Units:
