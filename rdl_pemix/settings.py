@@ -102,7 +102,7 @@ class TrainingSettings(SettingGroup):
 
 class TreeSettings(SettingGroup):
     tree_rate: PositiveFloat | None = 0.03  # None: higher where labels are many
-    leaves: int = Field(31, ge=2, le=4096)
+    leaves: int | None = Field(None, ge=2, le=4096)  # None: 31, and 12 for a ranker
     leaf_rows: PositiveInt = 40
     tree_features: float = Field(0.5, gt=0, le=1)
     relative: bool | None = None  # to each entity's own level; None lets validation choose

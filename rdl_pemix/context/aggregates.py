@@ -7,9 +7,10 @@ from rdl_pemix.context.feature import PAST_LABELS, Feature, Window
 from rdl_pemix.context.reductions import WINDOWS
 from rdl_pemix.context.schema import Schema
 from rdl_pemix.data.columns import Column
-from rdl_pemix.data.paths import KeyPath
+from rdl_pemix.data.paths import KeyPath, Step
 
 MOST_LABEL_VALUES = 24  # of a label with one for each class, that are read as features
+_MOST_OF_ITEMS = 24
 _CATEGORIES = 3
 _FEW_TIMES = Window(moments=5)
 
@@ -24,6 +25,8 @@ def plan_aggregates(schema: Schema, label_width: int) -> dict[str, list[Feature]
     paths = [path for path in schema.event_paths if path.end != PAST_LABELS]
     own = [path for path in paths if len(path.steps) == 1]
     families["windows"] += [feature for path in own for feature in _ranges(path, schema)]
+    if schema.candidates:  # a ranker repeats them for each candidate, and they order none
+        return families
     for name, plan in ("totals", _totals), ("rhythm", _rhythm), ("decay", _decay):
         families[name] = [feature for path in paths for feature in plan(path, schema)]
     families["variety"] = [feature for path in paths for feature in _variety(path, schema)]
@@ -35,6 +38,25 @@ def plan_aggregates(schema: Schema, label_width: int) -> dict[str, list[Feature]
         else:
             families.setdefault("grandchildren", []).extend(_grandchildren(path, schema))
     return families
+
+
+def plan_item_aggregates(schema: Schema, item: str) -> list[Feature]:
+    """Of a recommendation's items: how new and how busy each is, and what its events hold."""
+    keys = [(child, key) for child, key, parent in schema.links if parent == item]
+    paths = [KeyPath(item, (Step("all", child, their_keys=(key,)),)) for child, key in keys]
+    paths = [path for path in paths if path.end in schema.tables]
+    features = []
+    for path in paths:
+        features += [Feature(path, None, "recency"), Feature(path, None, "tenure")]
+        features += _brief_counts(path, schema.window)
+    for window in Window(0, "latest"), Window():
+        for path in paths:
+            features += _in_windows(_averages(path, schema), window)
+    return features[:_MOST_OF_ITEMS]
+
+
+def _brief_counts(path: KeyPath, window: int) -> list[Feature]:
+    return [Feature(path, None, "log count", Window(window // share)) for share in (3, 10)]
 
 
 def _counts(path: KeyPath, window: int) -> Iterator[Feature]:
@@ -86,8 +108,7 @@ def _rhythm(path: KeyPath, schema: Schema) -> Iterator[Feature]:
 
 def _decay(path: KeyPath, schema: Schema) -> Iterator[Feature]:
     yield Feature(path, None, "decayed count", Window(schema.window))
-    for share in 3, 10:
-        yield Feature(path, None, "log count", Window(schema.window // share))
+    yield from _brief_counts(path, schema.window)
     yield from (mean._replace(reduction="decayed mean") for mean in _averages(path, schema))
 
 
@@ -120,7 +141,7 @@ def _peers(path: KeyPath, schema: Schema) -> Iterator[Feature]:
 
 def _averages(path: KeyPath, schema: Schema) -> list[Feature]:
     """The mean of each number, then the shares of the commonest categories."""
-    columns = schema.event_columns[path.end]
+    columns = _all_columns(path, schema)
     means = [Feature(path, c.name, "mean") for c in columns if c.kind == "numerical"]
     for column in _columns(path, schema, "categorical"):
         codes = range(min(_CATEGORIES, max(len(column.vocabulary) - 1, 1)))
@@ -129,7 +150,11 @@ def _averages(path: KeyPath, schema: Schema) -> list[Feature]:
 
 
 def _columns(path: KeyPath, schema: Schema, kind: str) -> list[Column]:
-    return [c for c in schema.event_columns[path.end] if c.kind == kind and not c.spread]
+    return [c for c in _all_columns(path, schema) if c.kind == kind and not c.spread]
+
+
+def _all_columns(path: KeyPath, schema: Schema) -> list[Column]:
+    return schema.event_columns.get(path.end, schema.columns[path.end])
 
 
 def _in_windows(features: list[Feature], *windows: Window) -> Iterator[Feature]:

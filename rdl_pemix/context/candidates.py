@@ -57,18 +57,20 @@ class Candidates:
         self._deleted_by = max((times.max(initial=ALWAYS) for times in uses), default=ALWAYS)
 
     def compute(
-        self, queries: Queries, past: Interactions | None, count: int
+        self, queries: Queries, past: Interactions | None, count: int, spare: int = 0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """[queries, count] items, padded with -1, and [queries, count, features]."""
+        """[queries, count] items, padded with -1, and [queries, count, features]. Those end with
+        room for `spare` more."""
         items = np.full((len(queries.rows), count), -1)
-        features = new_array((*items.shape, len(pair_names(self._schema))), np.float16)
+        width = len(pair_names(self._schema))
+        features = new_array((*items.shape, width + spare), np.float16)
         step = max(_PAIRS_AT_ONCE // count, 1)
         for places, drawing in self.drawings(queries, past):
             for block in np.split(places, range(step, len(places), step)):
                 entities, slots = np.unique(queries.rows[block], return_inverse=True)
                 their_items, their_features = drawing.draw(entities, count)
                 items[block] = their_items[slots]
-                features[block] = their_features[slots]
+                features[block, :, :width] = their_features[slots]
         return items, features
 
     def drawings(

@@ -152,13 +152,9 @@ class Context:
         """Over the parents that the latest events lead to, of what the rest of the path gives."""
         to_parents, onward = features[0].path.split(turn)
         owners, *_, parents = self.chains(to_parents, queries, LATEST_EVENTS)
-        reached = queries.select(owners)._replace(rows=parents)
-        moments, distinct_moments = pd.factorize(queries.times + 1j * queries.horizons)
-        slots, distinct = pd.factorize(parents * len(distinct_moments) + moments[owners])
-        examples = np.empty(len(distinct), np.int64)
-        examples[slots] = np.arange(len(slots))
-        values = self.read([f._replace(path=onward) for f in features], reached.select(examples))
-        shape = len(queries.rows), len(distinct)
+        reached, slots = queries.select(owners)._replace(rows=parents).distinct()
+        values = self.read([feature._replace(path=onward) for feature in features], reached)
+        shape = len(queries.rows), len(values)
         incidence = sp.csr_array((np.ones(len(slots)), (owners, slots)), shape)
         known = ~np.isnan(values)
         counts = incidence @ known

@@ -7,6 +7,7 @@ A row is known from its own time or, in a timeless table, from that of its links
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from rdl_pemix.data.tables import Table
 from rdl_pemix.data.times import ALWAYS, NEVER, to_seconds
@@ -21,6 +22,16 @@ class Queries(NamedTuple):
 
     def select(self, index: np.ndarray | slice) -> "Queries":
         return Queries(*(part[index] for part in self))
+
+    def distinct(self) -> tuple["Queries", np.ndarray]:
+        """Each once, and the place of every query among those."""
+        slots = np.zeros(len(self.rows), np.int64)
+        for part in self:
+            codes, values = pd.factorize(part)
+            slots, kept = pd.factorize(slots * len(values) + codes)
+        places = np.empty(len(kept), np.int64)
+        places[slots] = np.arange(len(slots))
+        return self.select(places), slots
 
 
 def ask(rows: np.ndarray, times: np.ndarray, until: int = NEVER) -> Queries:

@@ -459,7 +459,14 @@ class Examples:
         candidates = self.database.memo.get(("candidates", self.preprocessor.key), make)
         past = self._past_labels()
         met = None if past is None else labelled_interactions(past, 0)
-        return candidates.compute(self.queries, met, schema.candidates)
+        of_items = self.preprocessor.item_aggregates
+        items, pairs = candidates.compute(self.queries, met, schema.candidates, len(of_items))
+        if of_items:
+            owners = np.repeat(np.arange(len(self)), schema.candidates)
+            queries, slots = self.queries.select(owners)._replace(rows=items.ravel()).distinct()
+            values = self._read_cells(of_items, queries).astype(np.float16)
+            pairs[..., -len(of_items) :] = values[slots].reshape(*items.shape, -1)
+        return items, pairs
 
     def _past_labels(self) -> Labels | None:
         """Those that are read, each dated when its window closed."""

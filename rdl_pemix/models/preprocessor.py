@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self
 
 from rdl_pemix.cache import digest
-from rdl_pemix.context.aggregates import plan_aggregates
+from rdl_pemix.context.aggregates import plan_aggregates, plan_item_aggregates
 from rdl_pemix.context.candidates import pair_names
 from rdl_pemix.context.cells import cell_features, paths_around
 from rdl_pemix.context.feature import PAST_LABELS, Feature
@@ -43,6 +43,7 @@ class Preprocessor:
     cut: int = 0  # only rows known before it are fitted on
     track_records: list[Feature] = field(default_factory=list)
     records: list[Record] = field(default_factory=list)  # that those are read from
+    item_aggregates: list[Feature] = field(default_factory=list)  # the last of the `pairs`
     text_vectors: bool = True  # among the `cells`; the track records of words may replace them
 
     @classmethod
@@ -67,7 +68,10 @@ class Preprocessor:
                 schema = repair.with_spreads(schema)
         families = plan_aggregates(schema, len(task_type.feature_names()))
         aggregates = [feature for family in families.values() for feature in family]
-        return cls(settings, target, schema, task_type, aggregates, repair, cut)
+        item = target.item_table
+        of_items = plan_item_aggregates(schema, item) if item and schema.task_features else []
+        fitted = settings, target, schema, task_type, aggregates, repair, cut
+        return cls(*fitted, item_aggregates=of_items)
 
     @cached_property
     def key(self) -> str:
@@ -109,8 +113,8 @@ class Preprocessor:
         return [f for f in cells if self.text_vectors or (f.table, f.column) not in is_text]
 
     @cached_property
-    def pairs(self) -> list[str]:
-        return pair_names(self.schema) if self.target.item_table else []
+    def pairs(self) -> list[Feature | str]:
+        return [*pair_names(self.schema), *self.item_aggregates] if self.target.item_table else []
 
     @cached_property
     def item_cells(self) -> list[Feature]:

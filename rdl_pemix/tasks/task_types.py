@@ -435,8 +435,9 @@ class Recommendation(TaskType):
         pass
 
     def tree_objective(self) -> dict[str, Any]:
-        """A softmax over each example's candidates (Bruch, 2021)."""
-        return {"objective": "rank_xendcg", "metric": "ndcg", "eval_at": [2 * self.top_k]}
+        """LambdaRank (Burges, 2010), on the pairs that could change the top of a list."""
+        objective = {"objective": "lambdarank", "lambdarank_truncation_level": self.top_k + 5}
+        return objective | {"metric": "ndcg", "eval_at": [2 * self.top_k]}
 
     @property
     def tree_pace(self) -> float:

@@ -145,10 +145,7 @@ def main():
     parser.add_argument("--keep", type=Path, help="a folder in which the shops outlast the run")
     args, options = parser.parse_known_args()
 
-    print(
-        "| Reviews | Task | `train` | Its peak | Unmapped | Estimate | `predict` | Its peak | Score |"
-    )
-    print("|---|---|---|---|---|---|---|---|---|")
+    print("Reviews, task; train: s, GB, GB unmapped, GB estimated; predict: s, GB; test score")
     for reviews, task in itertools.product(args.reviews, args.tasks):
         with tempfile.TemporaryDirectory() as name:
             scratch = Path(name)
@@ -158,10 +155,10 @@ def main():
             train = "train", shop, task, "--no-final", "--device=cpu", "--json", "--out", model
             (*needs, run), train_s, train_gb, held_gb = measure(cache, *train, *options)
             _, predict_s, predict_gb, _ = measure(cache, "predict", model, shop, "--out", out)
+            estimate = sum(map(int, needs)) / 2**30
             print(
-                f"| {reviews:,} | {task} | {train_s:.0f} s | {train_gb:.1f} GB | {held_gb:.1f} GB | "
-                f"{sum(map(int, needs)) / 2**30:.1f} GB | {predict_s:.0f} s | {predict_gb:.1f} GB | "
-                f"{json.loads(run)['test_rolling']:.3f} |",
+                f"{reviews:,} {task}; {train_s:.0f} {train_gb:.1f} {held_gb:.1f} {estimate:.1f}; "
+                f"{predict_s:.0f} {predict_gb:.1f}; {json.loads(run)['test_rolling']:.3f}",
                 flush=True,
             )
 

@@ -6,7 +6,6 @@ import rdl_pemix
 from rdl_pemix.models.estimators import blend, rdl
 from rdl_pemix.models.network.fitting import Fitting
 from tests.shop import TINY, train_tiny
-from tests.shop_tasks import shop_with
 
 SCORES = [0.6, 0.5, 0.7, 0.7, 0.6, 0.9]
 
@@ -53,19 +52,19 @@ def test_a_network_that_stopped_does_not_go_on_from_its_checkpoint(
     assert again.predict(shop_folder).equals(first.predict(shop_folder))
 
 
+@pytest.mark.parametrize("refit", [True, False])
 @pytest.mark.parametrize(
-    ("method", "kind", "ensemble", "members"),
-    [
-        ("blend", None, None, 1),
-        ("blend", None, 2, 2),
-        ("blend", "regression", None, 3),
-        ("rdl", None, None, 3),
-    ],
+    ("gain", "ensemble", "members"),
+    [(0.001, None, 0), (0.01, None, 1), (0.03, None, 2), (0.1, None, 3), (0.01, 4, 4)],
 )
-def test_beside_trees_one_network_ranks(
-    shop_folder, tmp_path, monkeypatch, stoppable, method, kind, ensemble, members
+def test_the_blend_trains_as_many_networks_as_its_trial_earns(
+    shop_folder, monkeypatch, gain, ensemble, members, refit
 ):
-    monkeypatch.setattr(blend, "choose_share", lambda *_: 0.5)
-    folder = shop_with(kind).write(tmp_path) if kind else shop_folder
-    state = train_tiny(folder, method, ensemble=ensemble)._estimator.get_state()
-    assert state.get("network", state)["members"] == members
+    monkeypatch.setattr(blend.Blend, "_weigh", lambda *_: (0.5, gain))
+    fits, run = [], Fitting.run
+    monkeypatch.setattr(Fitting, "run", lambda *given: fits.append(1) or run(*given))
+    settings = TINY | {"ensemble": ensemble, "refit": refit}
+    model = rdl_pemix.train(shop_folder, "buys", settings=settings, final=False)
+    assert model._estimator.get_state().get("network", {}).get("members", 0) == members
+    assert len(fits) == max(members, 1)
+    assert ("network" in model.result.weights) == bool(members)

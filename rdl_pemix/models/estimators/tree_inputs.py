@@ -28,6 +28,8 @@ def places_to_read(preprocessor: Preprocessor) -> list[int] | None:
 
     def is_narrow(feature: Feature | str) -> bool:
         column = preprocessor.column_of(feature)
+        if feature in preprocessor.item_aggregates:
+            return True
         if isinstance(feature, str) or column is None:
             return isinstance(feature, str) or len(feature.path.steps) == 1
         return feature.reduction == "value" and column.kind != "text"
