@@ -55,6 +55,7 @@ class Candidates:
         self._is_deleted = database.tables[item].is_deleted
         uses = (path.times[self._is_deleted[path.items]] for path in self._paths)
         self._deleted_by = max((times.max(initial=ALWAYS) for times in uses), default=ALWAYS)
+        self._latest: tuple[tuple[int, int], Drawing] | None = None  # the next chunk may share it
 
     def compute(
         self, queries: Queries, past: Interactions | None, count: int, spare: int = 0
@@ -80,12 +81,16 @@ class Candidates:
         paths = self._paths + ([] if past is None else [past])
         moments, group = np.unique(np.stack(queries[1:], 1), axis=0, return_inverse=True)
         for number, (time, horizon) in enumerate(moments):
-            visible = [path.visible(horizon) for path in paths]
-            moment = Moment(self._database, self._schema, self._sides, visible, time, horizon)
-            is_gone = self._is_deleted & is_visible(self._deleted_by, horizon)
-            is_known = is_visible(moment.items.table.known_from, horizon)
-            drawing = Drawing(moment, self._schema, is_known & ~is_gone)
-            yield np.flatnonzero(group.ravel() == number), drawing
+            if past is not None or self._latest is None or self._latest[0] != (time, horizon):
+                self._latest = (time, horizon), self._drawing(paths, time, horizon)
+            yield np.flatnonzero(group.ravel() == number), self._latest[1]
+
+    def _drawing(self, paths: list[Interactions], time: int, horizon: int) -> "Drawing":
+        visible = [path.visible(horizon) for path in paths]
+        moment = Moment(self._database, self._schema, self._sides, visible, time, horizon)
+        is_gone = self._is_deleted & is_visible(self._deleted_by, horizon)
+        is_known = is_visible(moment.items.table.known_from, horizon)
+        return Drawing(moment, self._schema, is_known & ~is_gone)
 
 
 class Drawing:

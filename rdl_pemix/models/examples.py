@@ -47,6 +47,7 @@ FilledRows = dict[tuple[str, str], np.ndarray]  # by table and column
 
 _CHUNK = 200_000
 _RECOMMENDATION_CHUNK = 30_000
+_RANKED_TIMES = 8  # the latest, from which a sample of a recommendation is drawn
 _KEPT_CELLS = 20_000  # examples; with text, each takes several kilobytes
 _INDICATORS = 20
 
@@ -223,9 +224,13 @@ class Examples:
         training can imitate the frozen protocol."""
         rng = np.random.default_rng(draw)
         is_all = size >= len(self)
-        index = (
-            np.arange(len(self)) if is_all else np.sort(rng.choice(len(self), size, replace=False))
-        )
+        index = np.arange(len(self))
+        if not is_all:
+            times = self.queries.times
+            if self.preprocessor.target.item_table:  # whose every time costs a pass over the events
+                since = min(np.unique(times)[-_RANKED_TIMES:][0], np.sort(times)[-size])
+                index = index[times >= since]
+            index = np.sort(rng.choice(index, size, replace=False))
         if not self.staleness.any() and (is_all or self.shared):
             return self if is_all else self[index]
         some = self.only(index)

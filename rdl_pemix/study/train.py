@@ -50,7 +50,8 @@ def train(
             "package.module:Class". By default "blend" or, under the preset "paper", "rdl".
         preset: "default", or "paper" for RelBench's published setting.
         seed: One seed gives one result.
-        epochs: The most epochs that a network trains for, in place of the preset's 10.
+        epochs: The most epochs that a network trains for, in place of the preset's 10. With it,
+            "blend" trains its network in full, without a trial.
         settings: Changes to the preset, as in `{"ensemble": 5}`.
         tune: How many trials search the settings that you did not set. It needs the `tune` extra.
         jobs: How many processes run those trials. By default as cores and memory allow.
@@ -62,7 +63,7 @@ def train(
         checkpoints: A folder from which a killed run resumes.
         progress: Show progress on standard error.
         final: Once the model is scored, it learns again from all labels up to the end of the data.
-            False keeps the first fit alone, in about half the time.
+            False keeps the fit that was scored.
 
     Returns:
         The trained `Model`. Its scores are in `result`.

@@ -118,7 +118,9 @@ def test_rows_after_the_cut_change_no_tree(tmp_path):
     trees = []
     for name, shop in ("a", make_shop()), ("b", with_another_future(make_shop(), VAL)):
         shop.labels["val"] = shop.labels["val"].query("timestamp == @VAL")
-        model = train_tiny(shop.without_sql().write(tmp_path / name), "lightgbm", leaf_rows=3)
+        model = train_tiny(
+            shop.without_sql().write(tmp_path / name), "lightgbm", leaf_rows=3, refit=False
+        )
         trees.append(model._estimator.get_state()["boosters"][0].tobytes())
     assert trees[0] == trees[1] and b"split_feature=" in trees[0]
 

@@ -63,7 +63,7 @@ def test_the_blend_trains_as_many_networks_as_its_trial_earns(
     monkeypatch.setattr(blend.Blend, "_weigh", lambda *_: (0.5, gain))
     fits, run = [], Fitting.run
     monkeypatch.setattr(Fitting, "run", lambda *given: fits.append(1) or run(*given))
-    settings = TINY | {"ensemble": ensemble, "refit": refit}
+    settings = TINY | {"ensemble": ensemble, "refit": refit, "trial_steps": 3}
     model = rdl_pemix.train(shop_folder, "buys", settings=settings, final=False)
     assert model._estimator.get_state().get("network", {}).get("members", 0) == members
     assert len(fits) == max(members, 1)

@@ -10,6 +10,9 @@ import relbench
 import yaml
 
 import rdl_pemix
+from rdl_pemix.data.tables import read_database
+from rdl_pemix.datasets.opening import open_dataset
+from rdl_pemix.tasks.label_sql import stays_in_window
 from tests.release.write import COMPARISON, GRAPH_STUDY, TASKS, readings, source_frames
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
@@ -149,3 +152,26 @@ def test_a_graph_study_goes_on_and_keeps_its_runs(release):
     now = rdl_pemix.run_graph("ring.npz", **GRAPH_STUDY, out="graph-study")
     assert runs == {file: file.read_bytes() for file in runs}
     assert fields(before) <= fields(now)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_proved"),
+    [
+        ("", "", True),
+        ("'{timedelta}'", "'{timedelta}' * 2", False),
+        (" AS counted", " AND 1 < (SELECT count(*) FROM orders) AS counted", False),
+        ("\nFROM seeds", " + sum(0) OVER ()\nFROM seeds", False),
+    ],
+)
+def test_a_releases_forecast_runs_in_one_pass_unless_it_was_edited(
+    enter_release, old, new, is_proved
+):
+    enter_release("a9ea4f9")
+    file = next(
+        f for f in sorted(Path().rglob("tasks/*/manifest.yaml")) if "seeds" in f.read_text()
+    )
+    dataset = open_dataset(file.parents[2])
+    manifest = dataset.find_task(file.parent.name).manifest
+    assert old in manifest.sql
+    manifest.sql = manifest.sql.replace(old, new)
+    assert stays_in_window(manifest, read_database(dataset)) == is_proved

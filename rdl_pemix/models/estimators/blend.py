@@ -13,7 +13,13 @@ from rdl_pemix.models.estimators.protocol import Estimator, Resources, SearchSpa
 from rdl_pemix.models.estimators.trees import Trees
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.preprocessor import Preprocessor
-from rdl_pemix.settings import BlendSettings, NetworkSettings, Settings, TrainingSettings
+from rdl_pemix.settings import (
+    BlendSettings,
+    NetworkSettings,
+    Settings,
+    TrainingSettings,
+    make_settings,
+)
 from rdl_pemix.storage import State
 from rdl_pemix.tasks.labels import Labels
 from rdl_pemix.tasks.metrics import Metric
@@ -24,6 +30,13 @@ if TYPE_CHECKING:
     from rdl_pemix.models.network.rows import Encoder
 
 _SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)  # of the network, from the most even
+_BRIEF = {
+    "trial_steps": 80,
+    "epochs": 5,
+    "batch_size": 256,
+    "learning_rate": 0.003,
+    "fanouts": (4, 4),
+}
 _LEAST_GAIN = 0.005  # of the trees' error, for which a network is worth its time
 _TRIAL_LABELS = 80_000  # beyond which a trial grows with the labels
 _LONGEST_TRIAL = 12  # times `trial_steps`
@@ -42,11 +55,7 @@ class Blend(Estimator):
         **Trees.defaults,
         "fill": "context",
         "fill_positions": False,  # they take seconds, and win nothing back
-        "fanouts": (4, 4),
-        "trial_steps": 80,
-        "epochs": 5,
-        "batch_size": 256,
-        "learning_rate": 0.003,
+        **_BRIEF,
     }
 
     _run_settings: Settings | None = None
@@ -113,6 +122,15 @@ class Blend(Estimator):
         self._parts = {name: self._new_part(name) for name in self.weights}
         for name, part in self._parts.items():
             part.set_state(state[name], preprocessor)
+
+    def settings_under(self, preset: str, given: Mapping[str, Any]) -> Settings:
+        """A published preset, or a choice of `epochs` or `patience`, trains the network in full."""
+        chosen = {**given, **self.settings}
+        is_full = preset != "default" or chosen.keys() & {"epochs", "patience"}
+        if chosen.get("trial_steps", not is_full):
+            return super().settings_under(preset, given)
+        usual = {name: value for name, value in self.defaults.items() if name not in _BRIEF}
+        return make_settings(preset, **{**usual, "patience": 2, **chosen})
 
     def for_run(self, settings: Settings, resources: Resources) -> Self:
         twin = super().for_run(settings, resources)

@@ -59,7 +59,9 @@ class TrainingSet:
         self._examples = examples
         self._lose_columns = lose_columns
         self.task_type = examples.preprocessor.task_type
-        self.epoch_size = min(len(examples), examples.chunk_size if self.task_type.top_k else most)
+        self.epoch_size = min(
+            len(examples), most, examples.chunk_size if self.task_type.top_k else most
+        )
         self._latest: tuple[int, list[Batch], Tensor] | None = None
 
     def of_epoch(self, epoch: int) -> tuple[list[Batch], Tensor]:
