@@ -39,7 +39,7 @@ QUICK_TREES = {  # LightGBM's options, for fits that inform a choice
 _MOST_TREES = 2000
 _PATIENCE = 1.5  # rounds times the rate, without a gain, after which trees stop
 _MOST_PATIENCE = 50
-_LISTS_TO_STOP_BY = 300  # a ranking metric is too rough on fewer
+_RANKER_PATIENCE = 5  # times that, since a ranking metric moves by fits and starts
 _LEAST_GAIN = 2e-4  # in LightGBM's metric, on labels of about unit size
 _LEAVES = 31
 _RANKER_LEAVES = 12  # its items are few, and larger trees learn them by heart
@@ -338,8 +338,8 @@ def _stopped_early(options: dict[str, Any], dataset: Any, check: Any, least_gain
     patience, since one period may stop it at once by chance."""
     lightgbm = load_lightgbm()
     patience = min(math.ceil(_PATIENCE / options["learning_rate"]), _MOST_PATIENCE)
-    if dataset.group is not None and len(check.group) < _LISTS_TO_STOP_BY:
-        patience *= 5
+    if dataset.group is not None:
+        patience *= _RANKER_PATIENCE
     stop = lightgbm.early_stopping(patience, verbose=False, min_delta=least_gain)
     booster = lightgbm.train(
         options, dataset, _MOST_TREES, [check], callbacks=[stop], keep_training_booster=True
