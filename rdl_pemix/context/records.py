@@ -34,6 +34,7 @@ RECORD_WORDS = {
 }
 _PRIOR_LABELS = 8  # a record is drawn to the usual label, as if it had so many more of those
 _FEWEST_CATEGORIES = 12  # trees learn fewer by themselves
+_FEWEST_FOR_A_WORD = 5
 _MOST_FIELDS = 24
 _TEXT_LENGTH = 400
 _PERIODS = 20
@@ -73,20 +74,31 @@ class Record(Stored):
 
     def final(self) -> Self:
         """With each token's last totals alone, which every query sees."""
-        last = np.diff(self.keys // len(self.times), append=len(self.tokens)) > 0
-        kept = {"times": np.array([ALWAYS]), "keys": np.arange(len(self.tokens))}
-        return self.model_copy(update=kept | {"totals": self.totals[last]})
+        totals = self.totals[np.diff(self.keys // len(self.times), append=len(self.tokens)) > 0]
+        kept = totals[:, 0] >= self._fewest_labels
+        moment = {"times": np.array([ALWAYS]), "keys": np.arange(kept.sum())}
+        return self.model_copy(
+            update=moment | {"tokens": self.tokens[kept], "totals": totals[kept]}
+        )
+
+    @property
+    def _fewest_labels(self) -> int:
+        """That count as a record. A rare word may be someone's name, and is not to be saved."""
+        return _FEWEST_FOR_A_WORD if self.kind == "text" else 1
 
     def read(self, context: Context, features: list[Feature], queries: Queries) -> np.ndarray:
         """[queries, features], NaN where a query has no token."""
         owners, hashes = _tokens(context, self.path, self.column, self.kind, queries)
         values = np.full((len(queries.rows), len(features)), np.nan, np.float16)
-        if not len(owners) or not len(self.keys):
+        if not len(owners):
             return values
         first_keys = pd.Index(self.tokens).get_indexer(hashes) * len(self.times)
         ends = first_keys + count_visible(self.times, queries.horizons)[owners]
         places = np.searchsorted(self.keys, ends) - 1
-        totals = self.totals[places] * ((places >= 0) & (self.keys[places] >= first_keys))[:, None]
+        is_found = (places >= 0) & (np.append(self.keys, 0)[places] >= first_keys)
+        totals = np.zeros((len(owners), self.totals.shape[1]), np.float32)
+        totals[is_found] = self.totals[places[is_found]]
+        totals[totals[:, 0] < self._fewest_labels] = 0
         starts = np.flatnonzero(np.diff(owners, prepend=-1))
         sizes = np.diff(starts, append=len(owners))
         for j, feature in enumerate(features):
