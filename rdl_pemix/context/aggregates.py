@@ -52,7 +52,8 @@ def plan_item_aggregates(schema: Schema, item: str) -> list[Feature]:
     for window in Window(0, "latest"), Window():
         for path in paths:
             features += _in_windows(_averages(path, schema), window)
-    return features[:_MOST_OF_ITEMS]
+    kinds = schema.kinds  # which lack the spreads of fills
+    return [f for f in features if f.column in (None, *kinds[f.table])][:_MOST_OF_ITEMS]
 
 
 def _brief_counts(path: KeyPath, window: int) -> list[Feature]:

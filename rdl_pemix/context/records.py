@@ -40,7 +40,7 @@ _TEXT_LENGTH = 400
 _PERIODS = 20
 
 
-class Record(Stored):
+class TrackRecord(Stored):
     """Of one field: a cell's value, its words or tags or, without a column, a row's id."""
 
     path: KeyPath
@@ -130,7 +130,7 @@ def fit_records(
     queries: Queries,
     known_from: np.ndarray,
     labels: np.ndarray,
-) -> list[Record]:
+) -> list[TrackRecord]:
     """One for each field of the `features`. `labels` are [queries, values], of about unit size."""
     # Against its own period, or a record would tell a token's age wherever labels drift.
     ranks = np.searchsorted(np.sort(queries.times), queries.times)
@@ -139,7 +139,7 @@ def fit_records(
     kinds = schema.kinds
     fields = [next(run) for _, run in groupby(features, _field)]
     return [
-        Record.fit(
+        TrackRecord.fit(
             context, f, kinds[f.table].get(f.column or "", ""), queries, known_from, surprises
         )
         for f in fields
@@ -147,7 +147,7 @@ def fit_records(
 
 
 def read_records(
-    context: Context, records: Sequence[Record], features: Sequence[Feature], queries: Queries
+    context: Context, records: Sequence[TrackRecord], features: Sequence[Feature], queries: Queries
 ) -> np.ndarray:
     """[queries, features], from the `records` that were fitted for those."""
     runs = (list(run) for _, run in groupby(features, _field))

@@ -27,7 +27,7 @@ from rdl_pemix.context.lags import (
     window_starts,
     with_past_labels,
 )
-from rdl_pemix.context.records import Record, read_records
+from rdl_pemix.context.records import TrackRecord, read_records
 from rdl_pemix.context.schema import LabelQuery
 from rdl_pemix.data.columns import flags
 from rdl_pemix.data.tables import Database
@@ -82,7 +82,7 @@ class Examples:
     shared: bool = False  # whether other runs will ask the same, so that features are kept
     simulated: bool = False  # whether the database is seen under simulated outages
     lost: tuple[int, ...] = ()  # times whose windows have no true label, since a feed was broken
-    records: Sequence[Record] = ()  # as they grew, for those whose own labels are in them
+    records: Sequence[TrackRecord] = ()  # as they grew, for those whose own labels are in them
     _memo: Memo = field(init=False, default_factory=Memo)
     # Those that these are a selection or a sequence of, and that hold their features.
     _wholes: Sequence[tuple["Examples", np.ndarray | slice]] = field(init=False, default=())
@@ -176,7 +176,7 @@ class Examples:
         vars(twin).update(changes)
         return twin
 
-    def under(self, preprocessor: Preprocessor, records: Sequence[Record]) -> Self:
+    def under(self, preprocessor: Preprocessor, records: Sequence[TrackRecord]) -> Self:
         """With other track records, which the `preprocessor` holds the totals of."""
         twin = replace(self, preprocessor=preprocessor, records=records)
         twin._wholes = self._wholes

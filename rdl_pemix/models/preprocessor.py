@@ -10,7 +10,7 @@ from rdl_pemix.context.candidates import pair_names
 from rdl_pemix.context.cells import cell_features, paths_around
 from rdl_pemix.context.feature import PAST_LABELS, Feature
 from rdl_pemix.context.lags import lag_names, season_names
-from rdl_pemix.context.records import RECORD_WORDS, Record
+from rdl_pemix.context.records import RECORD_WORDS, TrackRecord
 from rdl_pemix.context.reductions import describe
 from rdl_pemix.context.schema import Schema, path_name
 from rdl_pemix.data.columns import DATE_PARTS, Column
@@ -42,7 +42,7 @@ class Preprocessor:
     repair: Repair | None = None
     cut: int = 0  # only rows known before it are fitted on
     track_records: list[Feature] = field(default_factory=list)
-    records: list[Record] = field(default_factory=list)  # that those are read from
+    records: list[TrackRecord] = field(default_factory=list)  # that those are read from
     item_aggregates: list[Feature] = field(default_factory=list)  # the last of the `pairs`
     text_vectors: bool = True  # among the `cells`; the track records of words may replace them
 

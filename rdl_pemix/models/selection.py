@@ -9,7 +9,7 @@ import numpy as np
 from rdl_pemix.context.aggregates import plan_aggregates
 from rdl_pemix.context.engine import Context
 from rdl_pemix.context.feature import Feature
-from rdl_pemix.context.records import Record, fit_records, plan_records
+from rdl_pemix.context.records import TrackRecord, fit_records, plan_records
 from rdl_pemix.models.estimators.trees import QUICK_TREES, load_lightgbm
 from rdl_pemix.models.examples import Examples
 
@@ -56,7 +56,7 @@ def with_chosen_features(train: Examples) -> Examples:
 def with_records(train: Examples, features: list[Feature]) -> Examples:
     """The training examples, with track records of their labels for those `features`."""
     preprocessor = train.preprocessor
-    records: list[Record] = []
+    records: list[TrackRecord] = []
     if features:
         task_type = preprocessor.task_type
         autocomplete = preprocessor.target.autocomplete

@@ -35,7 +35,9 @@ def test_a_new_process_reproduces_the_trained_models_score(cli, shop, shop_folde
     assert (predictions.user == labels.user).all() and (
         predictions.timestamp == labels.timestamp
     ).all()
-    assert roc_auc_score(labels.label, predictions.label) == result["test_frozen"]
+    assert roc_auc_score(labels.label, predictions.label) == pytest.approx(
+        result["test_frozen"], abs=1e-12
+    )
     assert {"method", "metric", "val", "test_rolling", "train_epoch_s", "peak_rss_mb"} <= set(
         result
     )

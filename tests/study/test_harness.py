@@ -186,7 +186,7 @@ def test_tuning_is_equal_for_each_method_and_blind_to_the_test(shop, shop_folder
         (final,) = [r for r in own if r not in trials]
         best = max(r["result"]["val"] for r in trials)
         assert [list(r["result"]) for r in trials] == [["val"]] * 5
-        assert final["inputs"]["settings"] in [
+        assert final["inputs"]["settings"] | {"refit": False} in [
             r["inputs"]["settings"] for r in trials if r["result"]["val"] == best
         ]
         assert {r["inputs"]["settings"]["channels"] for r in trials} == {TINY["channels"]}
