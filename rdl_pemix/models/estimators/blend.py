@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _SHARES = (0.5, 0.25, 0.75, 0.0, 1.0)  # of the network, from the most even
 _BRIEF = {
-    "trial_steps": 80,
+    "trial_steps": 60,
     "epochs": 5,
     "batch_size": 256,
     "learning_rate": 0.003,
