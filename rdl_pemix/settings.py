@@ -36,7 +36,7 @@ class InputSettings(SettingGroup):
     fanouts: tuple[PositiveInt, ...] = Field(default=(128, 64), min_length=1)
     window_reach: int = Field(default=0, ge=0, le=2)  # 1: the entity's; 2: its parents' too
     past_labels: bool = False
-    task_features: bool = False  # lagged labels, the season, extremes, trends and NULL shares
+    task_features: bool = False  # lagged labels, the season, and the wider families of aggregates
     candidates: PositiveInt = 100  # items that a recommender ranks
 
     def reading(self) -> dict[str, object]:
@@ -61,7 +61,7 @@ class RunSettings(SettingGroup):
     refit: bool = False
     calibrate: bool = False  # probabilities, on validation
     outage_share: float = Field(0, ge=0, le=0.9)  # of training, on simulated outages
-    threads: PositiveInt | None = None  # all; the last digits of a result depend on it
+    threads: PositiveInt | None = None  # all; the last digits of a network's result depend on it
 
 
 class OutputSettings(SettingGroup):

@@ -224,7 +224,7 @@ class Model:
     ) -> Evaluation:
         """Score the model beside the baselines, with intervals, overall and by group.
 
-        On labels that a final model has learned, the scores are those of its first fit.
+        On labels that the model has learned, the scores are those of an earlier fit.
 
         Args:
             dataset: The data set, as in `train`. It may be newer than the model.

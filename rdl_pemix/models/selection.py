@@ -99,7 +99,8 @@ def _choose(planned: Examples, families: dict[str, list[Feature]], most: int) ->
         for name in filter(did_harm.get, families):
             predictions = trees.predict(np.where(names == name, shuffled, later), num_threads=1)
             did_harm[name] = bool(np.var(predictions - labels[start:end]) < usual)
-    is_open = np.isin(names, [name for name in families if not did_harm[name]]) & (gains > 0)
+    is_open = np.isin(names, [name for name in families if not did_harm[name]])
+    is_open &= (gains > 0) | (names == "windows")  # so a small schema keeps all the plain ones
     best = [features[j] for j in np.argsort(-gains, kind="stable") if is_open[j]][:most]
     return {feature for feature in best if not isinstance(feature, str)}
 

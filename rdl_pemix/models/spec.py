@@ -43,6 +43,7 @@ class Result(Strict):
     weights: dict[str, float] | None = None  # of a blend's parts
     baselines: dict[str, dict[str, float | None]] = {}  # by name, their val and test_rolling
     loss: str | None = None  # what a regression aimed at
+    refitted: bool = False  # whether the test was scored by a fit that had learnt validation too
     final: str | None = None  # the time of the last label, if it was refitted on all after scoring
 
 

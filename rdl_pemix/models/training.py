@@ -146,6 +146,7 @@ def score_on_test(
         injection=splits.injection,
         injected_share=splits.injected_share,
         loss=preprocessor.task_type.loss if preprocessor.task_type.is_number else None,
+        refitted=trained.earlier is not None,
         timeless=task.target.time_col is None,
         **estimator.details(rolling),
     )

@@ -111,6 +111,12 @@ def _score_section(comparison: Mapping[str, Any]) -> Section:
     seeds = max((row["seeds"] for row in summary), default=0)
     spread = f"mean ± sd of {seeds} seeds" if seeds > 1 else "one seed"
     notes = [*_injection_notes(runs), *run_notes(runs)]
+    refitted = list(dict.fromkeys(run["method"] for run in runs if run["refitted"]))
+    if refitted and not all(run["refitted"] for run in runs):
+        notes.append(
+            f"Only {' and '.join(refitted)} learnt the validation labels before the test. --refit "
+            "gives that to all."
+        )
     if not comparison["tune"]:
         notes += _setting_notes(runs)
     return Section(f"{run_title(comparison)}; {spread}", headers, rows, notes)

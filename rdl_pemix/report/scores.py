@@ -179,6 +179,8 @@ def _training_notes(run: Mapping[str, Any]) -> Iterator[str]:
     if run["weights"]:
         shares = (f"{weight:.0%} {name}" for name, weight in run["weights"].items())
         yield f"The blend is {' and '.join(shares)}."
+    if run["refitted"]:
+        yield "After validation, it learned those labels too, and was then scored on the test."
     if run["final"]:
         until = "" if run["timeless"] else f" up to {run['final']}"
         yield f"After scoring, it learned again from all labels{until}."

@@ -196,3 +196,12 @@ def test_a_recommender_learns_that_everybody_repeats():
         return rng.choice(seen[:3]) if len(seen) >= 3 else rng.choice(films.film_id)
 
     assert cinema(favourite)[2].result.test_rolling > 0.6
+
+
+def test_a_comparison_says_who_learnt_validation(shop_folder):
+    options = {"methods": ["lightgbm", "constant"], "seeds": 1}
+    note = "Only lightgbm learnt the validation labels"
+    assert note in str(rdl_pemix.compare(shop_folder, "buys", **options))
+    assert note not in str(
+        rdl_pemix.compare(shop_folder, "buys", **options, settings={"refit": True})
+    )
