@@ -73,6 +73,7 @@ class TaskManifest(Strict):
     entity_where: list[str] = []  # ours: the conditions on the entity that `sql` holds
     forecast: Forecast | None = None  # ours
     outcome: str | None = None  # ours: the SQL expression that labels each row at its own time
+    days_given: bool = False  # ours: the timedelta of a user's own labels is no guess
     evaluator: str | None = None
     extra_files: list[str] = []
     metrics: Any = None  # written by older RelBench releases, and unused

@@ -40,6 +40,8 @@ def from_earlier_format(content: Json, arrays: State) -> Json:
     task_type["name"] = task_type.pop("task_type")
     _add_profiles(schema, content.pop("watches", None), repair.pop("natives", {}))
     _add_paths(schema, target["entity_table"])
+    if content.get("result"):
+        content["result"]["refitted"] = content["settings"].get("refit", False)
     content["preprocessor"] = {
         "settings": content.pop("settings"),
         "target": target,

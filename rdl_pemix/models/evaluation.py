@@ -141,7 +141,7 @@ def count_learned(spec: ModelSpec, split: str, labels: Labels) -> int:
         # A final fit's last windows overlap those of labels that are dated after them.
         overlapping = labels.times < (spec.data_until if final and spec.data_until else ALWAYS)
         return int((overlapping | (labels.times <= spec.last_label)).sum())
-    refitted = split == "val" and spec.preprocessor.settings.refit
+    refitted = split == "val" and spec.result and spec.result.refitted
     return len(labels) if split == "train" or refitted or final else 0
 
 

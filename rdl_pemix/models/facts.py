@@ -132,7 +132,8 @@ class Facts:
     def _record(self, path: KeyPath) -> _Words:
         preprocessor = self._preprocessor
         name = preprocessor.target.target_col
-        whose = f"the same {path.end if path.leads_to_many else singular(path.end)}"
+        shared = path.end if path.leads_to_many else singular(path.end)
+        whose = f"the same {shared}{self._role(path)}"
         read = [f for f in preprocessor.track_records if f[:2] == (path, None)]
         feature = min(read, key=lambda feature: list(RECORD_WORDS).index(feature.reduction))
         column = preprocessor.example_features.index(feature)
@@ -260,16 +261,24 @@ class Facts:
     def _rows(self, path: KeyPath, form: Callable[[str], str] = str) -> str:
         """Such as "orders of its latest order's product", with their table's name in a `form`."""
         *_, rows = path_name(path, self._preprocessor.schema.links).split(" > ")
-        key = "" if path.steps[-1].kind == "parent" else rows.removeprefix(path.end)
+        key = self._role(path) if path.steps[-1].kind == "parent" else rows.removeprefix(path.end)
         rows = form(path.end) + key
         owners = ""
         is_plural = False
-        for step in path.steps[:-1]:
+        for place, step in enumerate(path.steps[:-1], 1):
             owners += owners and ("' " if is_plural else "'s ")
             is_plural |= step.kind == "all"
             owners += "latest " * (step.kind == "nearest")
             owners += step.table if is_plural else singular(step.table)
+            owners += self._role(path.split(place)[0])
         return " of its ".join(filter(None, [rows, owners]))
+
+    def _role(self, path: KeyPath) -> str:
+        """The key of a path's last step, in brackets, if the two tables' names leave it open."""
+        step = path.steps[-1]
+        ends = {path.but_last.end, path.end}
+        keys = [link for link in self._preprocessor.schema.links if {link[0], link[2]} == ends]
+        return f" ({step.key})" if len(keys) > 1 or len(ends) == 1 else ""
 
     def _typical(self, values: np.ndarray) -> "_Typical":
         return _Typical(values[self._count :])

@@ -76,7 +76,7 @@ def feature_tables(
     data = ModelInput(spec_of(splits, trees, train), dataset, task)
     for name in [split] if split or at is not None else SPLITS:
         examples, labels = data.of_split(name) if name else (data.at(at), None)
-        if name == "train":  # the totals hold their own labels
+        if name in ("train", None):  # the totals hold their own labels, or later ones
             examples.records = train.records
         for number, part in enumerate(examples.chunks()):
             places = slice(number * examples.chunk_size, (number + 1) * examples.chunk_size)

@@ -29,10 +29,11 @@ _OPTIONS = QUICK_TREES | {
 }
 
 
-def with_chosen_features(train: Examples) -> Examples:
+def with_chosen_features(train: Examples, has_records: bool) -> Examples:
     """The training examples, under a preprocessor that reads only the features which paid.
 
     A family is dropped if it did harm in every period. Of the rest, those that gained most stay.
+    Track records are tried only with `has_records`.
     """
     preprocessor = train.preprocessor
     schema = preprocessor.schema
@@ -42,13 +43,19 @@ def with_chosen_features(train: Examples) -> Examples:
         return train
     width = len(preprocessor.task_type.feature_names())
     families = plan_aggregates(schema, width)
-    if is_wide and preprocessor.target.time_col and len(train) >= _FEWEST_EXAMPLES:
+    if is_wide and has_records and len(train) >= _FEWEST_EXAMPLES:
         families["track records"] = plan_records(schema, preprocessor.target.entity_table, width)
         # Records say as much as hashed words do, if they cover every class.
         keeps = bool(preprocessor.settings.text_model) or width < preprocessor.task_type.width
         train = train.under(replace(preprocessor, text_vectors=keeps), ())
     planned = with_records(train, families.get("track records", []))
-    key = "chosen features", preprocessor.key, preprocessor.cut, train.staleness.any()
+    key = (
+        "chosen features",
+        preprocessor.key,
+        preprocessor.cut,
+        train.staleness.any(),
+        id(preprocessor.repair),
+    )
     chosen = train.source.memo.get(key, lambda: _choose(planned, families, most))
     return planned.reading(chosen)
 

@@ -193,18 +193,25 @@ class Splits:
         planned = Examples(
             preprocessor, self.database, queries, train, train.values, staleness, shared=True
         )
-        training = with_chosen_features(planned.drawn(0, len(train)))
+        has_records = bool(task.target.time_col) and not task.may_overlap(train)
+        training = with_chosen_features(planned.drawn(0, len(train)), has_records)
         validation = self.examples("val", training.preprocessor, settings.protocol).only(val.known)
         return training, replace(validation, values=val.values[val.known], shared=True)
 
     def for_refit(self, train: Examples, val: Examples) -> Examples:
         """Those of `for_fit` as one, with the same features. It leaves out the validation labels
-        whose windows reach into the test."""
+        whose windows may reach into the test."""
         task = self.task
         labels = val.labelled()
         kept = task.trainable(labels)
         if task.dates_its_labels and not task.target.autocomplete:
             kept &= labels.times + task.window <= self.labels["test"].times.min()
+        if task.may_overlap(self.labels["train"]):
+            kept &= ~np.isin(labels.rows, self.labels["test"].rows)
+            warn(
+                "Nothing says how far a label looks ahead, so the test is scored without learning "
+                "its entities' validation labels. To learn more, define the task with --days."
+            )
         both = train.followed_by(val, np.flatnonzero(kept))
         preprocessor = train.preprocessor
         later = task.task_type.fitted(both.labelled().values, task.coding, preprocessor.settings)

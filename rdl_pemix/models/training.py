@@ -161,7 +161,9 @@ def model_of(splits: Splits, trained: Trained, preset: str, final: bool) -> Mode
     """
     result, _ = score_on_test(splits, trained, preset)
     result.baselines = _score_baselines(splits, trained)
-    validated = _model(splits, trained.earlier, result) if trained.earlier else None
+    validated = None
+    if trained.earlier:
+        validated = _model(splits, trained.earlier, result.model_copy(update={"refitted": False}))
     scored = _model(splits, trained, result, validated)
     if not final:
         return scored

@@ -172,6 +172,14 @@ class BoundTask:
         born = self.entities.time
         return born is not None and np.array_equal(born[labels.rows], labels.times)
 
+    def may_overlap(self, labels: Labels) -> bool:
+        """Whether an entity has several `labels`, and nobody has said how far each looks ahead. One
+        may then give the next away."""
+        manifest = self.manifest
+        is_guess = GIVEN_LABELS in manifest.extra_files and not manifest.days_given
+        is_unknown = is_guess or not self.dates_its_labels
+        return is_unknown and len(np.unique(labels.rows)) < len(labels)
+
     def trainable(self, labels: Labels) -> np.ndarray:
         """A mask of the `labels` that a model can learn from."""
         return (

@@ -75,6 +75,7 @@ def given_labels(
     time = dates[0] if dates else usual_time
     kept = given.select([*ids, *dates, label])
     kept = kept.rename_columns([*entities.ids.column_names, *dates, label])
+    days_given = days is not None
     if days is None and database.is_dated:
         days = _days_until_known(dataset, database, _times(kept, entities, time))
     ahead = f", which is known {days} days later" if days else ""
@@ -88,6 +89,7 @@ def given_labels(
         time_col=time if database.is_dated else None,
         target_col=label,
         timedelta=f"{days} days" if days else None,
+        days_given=days_given,
         extra_files=[GIVEN_LABELS],
         # A column of that name is most likely where the labels came from.
         remove_columns=[(entity, label)] if label in entities.feature_columns else [],

@@ -74,6 +74,8 @@ def test_exported_training_features_do_not_hold_their_own_labels(monkeypatch):
     table = rdl_pemix.features(data, task, split="train")
     records = table.filter(like="earlier labels ran")
     assert len(records.columns) >= 4 and records.corrwith(table.late * 1.0).abs().max() < 0.07
+    at = rdl_pemix.features(data, task, at="2021-09-01").merge(table[["ticket_id", "late"]])
+    assert at.filter(like="earlier labels ran").corrwith(at.late * 1.0).abs().max() < 0.12
 
 
 def test_the_cap_keeps_the_last_column_if_that_is_the_useful_one(monkeypatch):
@@ -205,3 +207,35 @@ def test_a_comparison_says_who_learnt_validation(shop_folder):
     assert note not in str(
         rdl_pemix.compare(shop_folder, "buys", **options, settings={"refit": True})
     )
+
+
+def test_labels_that_look_ahead_an_unknown_time_do_not_inflate_the_test_score():
+    tables = desk()
+    months = pd.date_range("2021-02-01", "2022-08-01", freq="MS")
+    events = np.random.default_rng(1).random((300, len(months) + 6)) < 0.11
+    rows = [(f, t, events[f, k : k + 6].any()) for f in range(300) for k, t in enumerate(months)]
+    labels = pd.DataFrame(rows, columns=["firm_id", "month", "leaves"])
+    data = rdl_pemix.import_database(tables)
+    task = rdl_pemix.define_task(data, "leaves", entity="firms", labels=labels)
+    with pytest.warns(rdl_pemix.DataWarning, match="define the task with --days"):
+        refitted = rdl_pemix.train(data, task, method="lightgbm", final=False)
+    plain = rdl_pemix.train(data, task, method="lightgbm", settings={"refit": False}, final=False)
+    assert refitted.result.test_rolling == pytest.approx(plain.result.test_rolling, abs=0.02)
+
+
+def test_a_timeless_task_scores_validation_with_the_fit_that_never_saw_it(recwarn):
+    data = rdl_pemix.import_database({"firms": desk()["firms"].assign(staff=lambda f: 2 * f.seats)})
+    task = rdl_pemix.define_task(data, "staff", autocomplete="firms.staff")
+    model = rdl_pemix.train(data, task, method="lightgbm")
+    assert model.evaluate(data, split="val").to_dict()["score"] == pytest.approx(model.result.val)
+    assert not [each for each in recwarn if "learned from" in str(each.message)]
+
+
+def test_a_reason_names_the_key_where_two_lead_to_one_table():
+    tables = desk()
+    tickets = tables["tickets"]
+    tickets["payer_firm_id"] = np.random.default_rng(4).integers(300, size=len(tickets))
+    data, task = asked(tables, by_firm(tables))
+    model = rdl_pemix.train(data, task, method="lightgbm", final=False)
+    reasons = model.predict(data, split="test", reasons=1).nlargest(20, "late").reason_1
+    assert reasons.str.contains("the same firm (firm_id)", regex=False).all()
