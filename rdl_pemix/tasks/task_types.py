@@ -36,6 +36,7 @@ if TYPE_CHECKING:
 ItemIds = Callable[[np.ndarray], list[Any]]  # from rows of the item table to the user's ids
 
 _RAREST = 1e-4
+_LEAST_VARIANCE = 0.01
 _FEW_CLASSES = 8
 _CORRELATED_CLASSES = 10
 _LARGEST_LOG = 80.0
@@ -294,7 +295,9 @@ class Binary(TaskType):
         return int(min(values.sum(), (1 - values).sum()))
 
     def tree_objective(self) -> dict[str, Any]:
-        return {"objective": "binary", "metric": "auc"}
+        """Leaves are shrunk more for a rare outcome, whose few cases would swing them."""
+        variance = max(self.prior[0] * (1 - self.prior[0]), _LEAST_VARIANCE)
+        return {"objective": "binary", "metric": "auc", "lambda_l2": 1.5 / variance}
 
     def write(self, predictions: np.ndarray, item_ids: ItemIds) -> list[Any]:
         if self.classes:
