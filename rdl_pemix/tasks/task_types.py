@@ -299,6 +299,11 @@ class Binary(TaskType):
         variance = max(self.prior[0] * (1 - self.prior[0]), _LEAST_VARIANCE)
         return {"objective": "binary", "metric": "auc", "lambda_l2": 1.5 / variance}
 
+    @property
+    def tree_pace(self) -> float:
+        """It is learnt in few steps, so those can be short."""
+        return 0.5
+
     def write(self, predictions: np.ndarray, item_ids: ItemIds) -> list[Any]:
         if self.classes:
             return [self.classes[int(chance > 0.5)] for chance in predictions]

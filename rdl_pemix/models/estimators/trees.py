@@ -40,6 +40,7 @@ _MOST_TREES = 2000
 _PATIENCE = 1.5  # rounds times the rate, without a gain, after which trees stop
 _MOST_PATIENCE = 50
 _RANKER_PATIENCE = 4  # times that, since a ranking metric moves by fits and starts
+_REFIT_ROUNDS = 1.25  # times those that validated best, since more labels bear more
 _LEAST_GAIN = 2e-4  # in LightGBM's metric, on labels of about unit size
 _LEAVES = 31
 _RANKER_LEAVES = 12  # its items are few, and larger trees learn them by heart
@@ -122,7 +123,7 @@ class Trees(Estimator):
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
         data = self._training_data(train, seed)
-        rounds = [booster.current_iteration() for booster in self._boosters]
+        rounds = [round(_REFIT_ROUNDS * booster.current_iteration()) for booster in self._boosters]
         self._boosters = [
             load_lightgbm().train(data.options, dataset, count)
             for dataset, count in zip(self._datasets(data), rounds, strict=True)
