@@ -82,7 +82,8 @@ def train(
         raise InputError(f"The seed must be between 0 and 2^63, not {seed}.")
     tuning.check_tuning(tune)
     (rank, processes) = launched_processes()
-    place = template.device_for(device)
+    # To look for a GPU would import torch, which the method may never need.
+    place = device if device == "auto" and not tune else template.device_for(device)
     if tune and processes > 1:
         raise InputError("--tune does not run under torchrun. Tune first, then pass --set.")
     check_store(checkpoints)

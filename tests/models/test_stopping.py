@@ -5,7 +5,7 @@ import pytest
 import rdl_pemix
 from rdl_pemix.models.estimators import blend, rdl
 from rdl_pemix.models.network.fitting import Fitting
-from tests.shop import TINY, train_tiny
+from tests.shop import TINY, make_shop, train_tiny
 
 SCORES = [0.6, 0.5, 0.7, 0.7, 0.6, 0.9]
 
@@ -68,3 +68,22 @@ def test_the_blend_trains_as_many_networks_as_its_trial_earns(
     assert model._estimator.get_state().get("network", {}).get("members", 0) == members
     assert len(fits) == max(members, 1)
     assert ("network" in model.result.weights) == bool(members)
+
+
+@pytest.mark.parametrize(
+    ("has_sql", "sizes", "settings", "is_tried"),
+    [
+        (True, range(10, 10_000), {}, False),
+        (True, range(10, 10_000), {"channels": 8}, True),
+        (True, range(10), {}, True),
+        (False, range(10, 10_000), {}, True),
+    ],
+)
+def test_a_forecast_of_middling_size_tries_no_network_unless_one_is_asked_for(
+    tmp_path, monkeypatch, has_sql, sizes, settings, is_tried
+):
+    monkeypatch.setattr(blend, "_TREES_SUFFICE", sizes)
+    monkeypatch.setattr(blend.Blend, "_weigh", lambda *_: (0.5, 0.01))
+    shop = make_shop() if has_sql else make_shop().without_sql()
+    model = rdl_pemix.train(shop.write(tmp_path), "buys", settings=settings, final=False)
+    assert ("network" in model.result.weights) == is_tried

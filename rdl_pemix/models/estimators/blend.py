@@ -18,6 +18,7 @@ from rdl_pemix.settings import (
     NetworkSettings,
     Settings,
     TrainingSettings,
+    changed_settings,
     make_settings,
 )
 from rdl_pemix.storage import State
@@ -43,13 +44,22 @@ _LONGEST_TRIAL = 12  # times `trial_steps`
 _GAINS_FOR_MORE = (0.02, 0.05)  # each of these that the trial reaches earns one more network
 _CANDIDATES_A_STEP = 25  # that cost a recommender as much as another task's example does
 _JUDGED_EXAMPLES = 8000
+# Labels of a forecast. With fewer, a second opinion steadies the trees; with more, a trial is cheap
+# beside them.
+_TREES_SUFFICE = range(15_000, 200_000)
+_OF_NETWORK = {
+    *NetworkSettings.model_fields,
+    *TrainingSettings.model_fields,
+    "trial_steps",
+    "fanouts",
+}
 
 
 class Blend(Estimator):
     """`encoder` and `backbone` are those of its `RDL`. Torch is imported only if that is needed."""
 
     name = "blend"
-    revision = 2
+    revision = 3
     reads = (*Trees.reads, NetworkSettings, TrainingSettings, BlendSettings)
     defaults = {
         **Trees.defaults,
@@ -79,9 +89,13 @@ class Blend(Estimator):
     def fit(self, train: Examples, val: Examples, seed: int) -> None:
         settings = self.settings_for(train.preprocessor)
         trees = self._new_part("trees")
+        trees.fit(train, val, seed)
+        if not self._tries_network(train):
+            self._parts = {"trees": trees}
+            self._keep({"trees": 1.0})
+            return
         network = self._new_part("network")
         self._parts = {"network": network, "trees": trees}
-        trees.fit(train, val, seed)
         if settings.trial_steps is None:
             network.fit(train, val, seed)
             share, _ = self._weigh(val)
@@ -138,15 +152,16 @@ class Blend(Estimator):
         return twin
 
     def identity(self) -> dict[str, Any]:
-        parts = {name: self._new_part(name).identity() for name in ("network", "trees")}
-        return {**super().identity(), **self.options, **parts}
+        network = {"network": self._template.identity()} if self._template else {}
+        return {**super().identity(), **self.options, **network, "trees": Trees().identity()}
 
     def device_for(self, wanted: str) -> str:
-        return self._new_part("network").device_for(wanted)
+        return wanted if wanted == "cpu" else self._new_part("network").device_for(wanted)
 
     def memory(self, train: Examples) -> dict[str, int]:
         """The parts are fitted one after the other."""
-        needs = (self._new_part(name).memory(train) for name in ("network", "trees"))
+        names = ["network", "trees"] if self._tries_network(train) else ["trees"]
+        needs = (self._new_part(name).memory(train) for name in names)
         return max(needs, key=lambda need: sum(need.values()))
 
     def details(self, splits: Mapping[str, Examples]) -> dict[str, Any]:
@@ -158,6 +173,15 @@ class Blend(Estimator):
     def _new_part(self, name: str) -> Any:
         part = Trees() if name == "trees" else self._template or _rdl("mean", "sage")
         return part.for_run(self._run_settings, self.resources) if self._run_settings else part
+
+    def _tries_network(self, train: Examples) -> bool:
+        """Trees that read an entity's own earlier labels leave a brief network nothing to add.
+        A user who changes the network wants it tried."""
+        preprocessor = train.preprocessor
+        changed = changed_settings(self.settings_for(preprocessor), "default", self.defaults)
+        if self._template or changed.keys() & _OF_NETWORK:
+            return True
+        return preprocessor.schema.label_query is None or len(train) not in _TREES_SUFFICE
 
     def _trial_steps(self, train: Examples) -> int:
         steps = self.settings_for(train.preprocessor).trial_steps or 0
