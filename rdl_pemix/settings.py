@@ -74,6 +74,8 @@ class NetworkSettings(SettingGroup):
     sampling: Literal["uniform", "latest"] = "uniform"
     channels: PositiveInt = Field(128, multiple_of=2)
     blocks: PositiveInt = 4
+    layers: int | None = Field(None, ge=1, le=16)  # of the backbone; None: one for each hop
+    heads: int | None = Field(None, ge=1, le=64)  # of attention; None: 4, and 1 in RelGNN
     dropout: float = Field(0.2, ge=0, le=0.9)
     aggregation: Literal["sum", "mean"] = "sum"
     log_age: bool = False
@@ -91,6 +93,7 @@ class TrainingSettings(SettingGroup):
     batch_size: PositiveInt = 512
     min_steps: PositiveInt = 1  # batches shrink until an epoch has this many
     max_steps: PositiveInt = 2000
+    network_rows: PositiveInt | None = None  # examples that it learns from, and stops by; None: all
     learning_rate: PositiveFloat = 0.005
     decay_learning_rate: bool = False
     weight_decay: float = Field(0, ge=0)

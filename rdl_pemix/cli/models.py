@@ -127,8 +127,19 @@ def compare(
     dataset: options.DatasetArgument,
     task: options.TaskArgument,
     methods: Annotated[
-        str, typer.Option(help=f"Comma-separated, each with a LABEL= if you like: {_METHODS}.")
-    ] = "all",
+        str | None,
+        typer.Option(
+            help=f"Comma-separated, each with a LABEL= if you like: {_METHODS}. Default: all."
+        ),
+    ] = None,
+    encoders: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="A grid, as in mean,mim,pemix. --methods adds rivals."),
+    ] = None,
+    backbones: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAMES", help="The grid's other side, as in sage,relgnn,hgt."),
+    ] = None,
     baseline: Annotated[
         str | None, typer.Option(help="The label to compare with. Default: rdl, or the first.")
     ] = None,
@@ -160,12 +171,16 @@ def compare(
     --set LABEL.NAME=VALUE changes one method alone.
     """
     from rdl_pemix.report.comparisons import print_comparison
+    from rdl_pemix.study.factors import Factors
 
+    factors = Factors(_names(encoders), _names(backbones))
     given = options.parse_settings(settings, protocol, ensemble, refit)
     comparison = rdl_pemix.compare(
         dataset,
         task,
-        methods=options.labelled_methods(methods, given, bool(outage)),
+        methods=options.labelled_methods(methods, factors.methods(), given, bool(outage)),
+        encoders=factors.encoders,
+        backbones=factors.backbones,
         baseline=baseline,
         seeds=seeds,
         inject=inject.split(","),

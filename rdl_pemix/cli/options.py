@@ -5,7 +5,7 @@ import json
 import signal
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache, partial, wraps
 from typing import Annotated, Any
 
@@ -92,13 +92,20 @@ def with_options(method: str, settings: dict[str, Any]) -> dict[str, Any]:
     return {"method": method} | {name: settings.pop(name) for name in of_method}
 
 
-def labelled_methods(methods: str, settings: dict[str, Any], outages: bool) -> dict[str, Any]:
-    """From [LABEL=]METHOD,... Takes each LABEL.NAME out of `settings`, for that method alone."""
+def labelled_methods(
+    methods: str | None, grid: dict[str, Any], settings: dict[str, Any], outages: bool
+) -> dict[str, Any]:
+    """Those of a `grid`, and those from [LABEL=]METHOD,... Takes each LABEL.NAME out of `settings`,
+    for that method alone."""
     from rdl_pemix.models.estimators.methods import OUTAGE_LINEUP, USUAL_LINEUP
 
-    labelled: dict[str, Any] = {}
-    usual = OUTAGE_LINEUP if outages else USUAL_LINEUP
-    for entry in dict.fromkeys(usual if methods == "all" else map(str.strip, methods.split(","))):
+    labelled = dict(grid)
+    entries: Iterable[str] = ()
+    if methods == "all" or (methods is None and not grid):
+        entries = OUTAGE_LINEUP if outages else USUAL_LINEUP
+    elif methods is not None:
+        entries = map(str.strip, methods.split(","))
+    for entry in dict.fromkeys(entries):
         label, _, method = (part.strip() for part in entry.rpartition("="))
         label = label or method
         if label in labelled:

@@ -23,7 +23,7 @@ from rdl_pemix.tasks.task_types import StoredTaskType, TaskType
 
 # Raise it with any change to what all methods read or to how they are scored, so that stored runs
 # are redone. A change to one estimator raises its own `revision`.
-FEATURES_REVISION = 3
+FEATURES_REVISION = 4
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,7 @@ class Result(Strict):
     prepare_s: float
     train_epoch_s: float
     peak_rss_mb: int
+    cpu_s: float | None = None  # of a run in a comparison: its features, fits and test
     column_types: dict[str, dict[str, str]]
     overwritten: list[str] = []  # the columns that were left out for that
     lost_columns: list[str] = []

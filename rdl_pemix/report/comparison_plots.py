@@ -30,7 +30,8 @@ def comparison_figures(comparison: Mapping[str, Any]) -> dict[str, Figure | None
     """Each plot under the start of its files' names, or None where it has nothing to show."""
     return {
         "robustness": _robustness_curves(comparison),
-        "intervals": _intervals(comparison),
+        "intervals": _intervals(comparison, "differences"),
+        "effects": _intervals(comparison, "effects"),
         "outages": _outages(comparison),
     }
 
@@ -115,12 +116,10 @@ def _outages(comparison: Mapping[str, Any]) -> Figure | None:
     return figure
 
 
-def _intervals(comparison: Mapping[str, Any]) -> Figure | None:
+def _intervals(comparison: Mapping[str, Any], part: str) -> Figure | None:
     """A constant is left out: its gap would flatten the others."""
     rows = [
-        row
-        for row in comparison["differences"]
-        if row["low"] is not None and row["method"] != "constant"
+        row for row in comparison[part] if row["low"] is not None and row["method"] != "constant"
     ]
     if not rows:
         return None
@@ -132,7 +131,8 @@ def _intervals(comparison: Mapping[str, Any]) -> Figure | None:
         axes.plot([row["low"], row["high"]], [place, place], color=colour)
         axes.plot(row["difference"], place, "o", color=colour, markersize=4)
         condition = "" if row["injection"] == "none" else f"{row['injection']}:  "
-        labels.append(_plain(f"{condition}{row['method']} minus {row['baseline']}"))
+        under = f", under {row['under']}" if "under" in row else ""
+        labels.append(_plain(f"{condition}{row['method']} minus {row['baseline']}{under}"))
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(rows)), labels, fontsize=8)
     name = metric_named(comparison["metric"]).heading

@@ -18,8 +18,22 @@ from rdl_pemix.report.scores import (
 from rdl_pemix.report.section import Section, deferred
 from rdl_pemix.report.table_files import csv_text
 
-_PLOT_OF_COLUMN = {"area": "robustness", "gap": "intervals", "won back": "outages"}
-_RUN_COLUMNS = ["injection", "method", "seed", "val", "test_frozen", "test_rolling", "best_epoch"]
+_PLOT_OF_COLUMN = {
+    "area": "robustness",
+    "gap": "intervals",
+    "effect": "effects",
+    "won back": "outages",
+}
+_RUN_COLUMNS = [
+    "injection",
+    "method",
+    "seed",
+    "val",
+    "test_frozen",
+    "test_rolling",
+    "best_epoch",
+    "cpu_s",
+]
 
 
 def illustrated(
@@ -45,15 +59,15 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
 
 
 def comparison_files(
-    comparisons: Sequence[dict[str, Any]], title: str
+    comparisons: Sequence[dict[str, Any]], title: str, overview: Iterable[Section] = ()
 ) -> dict[str, str | bytes | None]:
-    """Each file's content, or None where there is nothing to write."""
+    """Each file's content, or None where there is nothing to write. Pages begin with `overview`."""
     # Matplotlib would cost every other command 30 MB.
     from rdl_pemix.report.comparison_plots import comparison_figures
     from rdl_pemix.report.figures import file_stems, picture_files
 
     files: dict[str, str | bytes | None] = {}
-    sections = []
+    sections = list(overview)
     stems = file_stems(comparison["task"] for comparison in comparisons)
     for comparison, stem in zip(comparisons, stems, strict=True):
         figures = comparison_figures(comparison)
@@ -63,7 +77,7 @@ def comparison_files(
     files["results.md"] = markdown(title, sections)
     files["results.tex"] = latex(sections, paper_tables({"comparisons": comparisons}))
     files["report.html"] = as_html(title, sections, whole_page=True) if comparisons else None
-    for part in ("summary", "differences", "areas", "recoveries", "runs"):
+    for part in ("summary", "differences", "effects", "areas", "recoveries", "runs"):
         rows = [
             {name: comparison[name] for name in ("dataset", "task", "metric")}
             | ({name: row[name] for name in _RUN_COLUMNS} if part == "runs" else row)
@@ -90,6 +104,8 @@ def _comparison_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:
         yield _area_section(comparison)
     if comparison["differences"]:
         yield _difference_section(comparison)
+    if comparison["effects"]:
+        yield _effect_section(comparison)
 
 
 def _score_section(comparison: Mapping[str, Any]) -> Section:
@@ -100,13 +116,13 @@ def _score_section(comparison: Mapping[str, Any]) -> Section:
     headers = [*keys.values(), *scores.values()]
     timed = "injection" not in keys
     if timed:
-        headers.append("s/epoch")
+        headers += ["s/epoch", "CPU s"]
     rows = []
     for row in summary:
         cells = [row[key] for key in keys]
         cells += [format_score(row[f"{name}_mean"], row[f"{name}_std"]) for name in scores]
         if timed:
-            cells.append(f"{row['train_epoch_s']:.2f}")
+            cells += [f"{row['train_epoch_s']:.2f}", f"{row['cpu_s']:.1f}"]
         rows.append(cells)
     seeds = max((row["seeds"] for row in summary), default=0)
     spread = f"mean ± sd of {seeds} seeds" if seeds > 1 else "one seed"
@@ -155,15 +171,28 @@ def _difference_section(comparison: Mapping[str, Any]) -> Section:
         [*(row[key] for key in keys), row["baseline"], *_interval(row), row["verdict"]]
         for row in differences
     ]
-    note = (
+    note = _interval_note(comparison, differences)
+    title = f"{comparison['task']}: paired differences in {_score_heading(comparison)}"
+    return Section(title, [*keys.values(), "minus", "gap", "interval", "verdict"], rows, [note])
+
+
+def _effect_section(comparison: Mapping[str, Any]) -> Section:
+    keys = _key_columns(comparison) | {"method": "part", "baseline": "minus", "under": "under"}
+    effects = comparison["effects"]
+    rows = [[*(row[key] for key in keys), *_interval(row), row["verdict"]] for row in effects]
+    title = f"{comparison['task']}: effects of each part on {_score_heading(comparison)}"
+    headers = [*keys.values(), "effect", "interval", "verdict"]
+    return Section(title, headers, rows, [_interval_note(comparison, effects)])
+
+
+def _interval_note(comparison: Mapping[str, Any], rows: list[Mapping[str, Any]]) -> str:
+    if all(row["low"] is None for row in rows):
+        return "An interval needs two seeds, and five test entities with each outcome."
+    return (
         "Intervals cover seeds and test entities, and hold together for the whole table with "
         f"{1 - comparison['error_rate']:.0%} confidence. A wide one shows no equality: more "
         "seeds or fewer comparisons narrow it."
     )
-    if all(row["low"] is None for row in differences):
-        note = "An interval needs two seeds, and five test entities with each outcome."
-    title = f"{comparison['task']}: paired differences in {_score_heading(comparison)}"
-    return Section(title, [*keys.values(), "minus", "gap", "interval", "verdict"], rows, [note])
 
 
 def _recovery_sections(comparison: Mapping[str, Any]) -> Iterator[Section]:

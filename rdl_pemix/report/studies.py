@@ -6,6 +6,7 @@ from typing import Any
 from rdl_pemix.report.comparisons import comparison_files, failure_sections, illustrated
 from rdl_pemix.report.graphs import curve_sections, curves_figure, with_curves
 from rdl_pemix.report.paper_tables import paper_tables
+from rdl_pemix.report.ranks import rank_files, rank_sections
 from rdl_pemix.report.rendering import latex, markdown, print_sections
 from rdl_pemix.report.report import Record
 from rdl_pemix.report.scores import board_sections
@@ -53,7 +54,9 @@ def study_files(result: dict[str, Any]) -> dict[str, str | bytes | None]:
 
     sections = _sections(result, most_rates=100)
     curves = with_curves(result)
-    files = comparison_files(result["comparisons"], result["title"])
+    rankings = result["rankings"]
+    files = comparison_files(result["comparisons"], result["title"], rank_sections(rankings))
+    files |= rank_files(rankings)
     files["results.md"] = markdown(result["title"], sections)
     files["results.tex"] = latex(sections, paper_tables(result))
     files |= picture_files("curves", curves_figure(result, curves))
@@ -68,6 +71,7 @@ def _sections(result: dict[str, Any], most_rates: int) -> list[Section]:
     sections = [Section(*table) for table in curve_sections(result, most_rates)]
     for comparison in result["comparisons"]:
         sections += illustrated(comparison | {"failures": []})
+    sections += rank_sections(result["rankings"])
     for board in result["boards"]:
         sections += board_sections(board)
     absent = Section("", notes=[f"Not run: {reason}" for reason in result["absent"].values()])

@@ -1,20 +1,21 @@
 """From one task's runs to its summary, its paired differences, and what an outage costs."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import t
 
+from rdl_pemix.study.factors import Contrast
 from rdl_pemix.study.grid import area, mean_and_std
 from rdl_pemix.tasks.task_types import metric_named
 
 _BySeed = dict[int, tuple[float, np.ndarray]]  # a score, and each group's influence on it
 _RunsByCondition = Mapping[tuple[str, str], Mapping[int, tuple[float, np.ndarray]]]  # and by method
 
-_ERROR_RATE = 0.05
+ERROR_RATE = 0.05
 _FEWEST_GROUPS = 5
 _SHARES = np.arange(-300, 301) / 100  # of a loss, which are tried for the interval of a recovery
 _SCORES = ("val", "test_frozen", "test_rolling")
@@ -34,11 +35,12 @@ def analyse(
     score: str,
     effective_size: int | None = None,
     baseline: str | None = None,
+    contrasts: Sequence[Contrast] = (),
 ) -> dict[str, Any]:
-    """The summary, areas, differences and recoveries of a task's runs, in the test `score`.
+    """The summary, areas, differences, effects and recoveries of a task's runs, in the `score`.
 
-    Every method is compared with `baseline`: by default `rdl`, or else the first. `effective_size`
-    is as in `difference`.
+    Every method is compared with `baseline`: by default `rdl`, or else the first. Each of the
+    `contrasts` gives an effect. `effective_size` is as in `difference`.
     """
     groups = defaultdict(list)
     for record in records:
@@ -58,18 +60,20 @@ def analyse(
         for (name, method), by_seed in areas.items()
         if "outage " not in name or len(rates[name]) > 2
     }
-    differences = _differences(cells | compared_areas, direction, effective_size, baseline)
+    compared = partial(_differences, cells | compared_areas, direction, effective_size)
+    differences = compared(_pairs(methods, baseline))
+    effects = compared(contrasts)
     if direction > 0:
         # Such scores lie between 0 and 1, so no gap is wider than that, or than an area's rates.
         widest = {name: curve_rates[-1] - curve_rates[0] for name, curve_rates in rates.items()}
-        for row in differences:
+        for row in differences + effects:
             if row["low"] is not None:
                 limit = widest.get(row["injection"], 1.0)
                 row["low"] = max(row["low"], -limit)
                 row["high"] = min(row["high"], limit)
     return {
         "score": score,
-        "error_rate": _ERROR_RATE,
+        "error_rate": ERROR_RATE,
         "summary": [_summary(*key, runs) for key, runs in groups.items()],
         "areas": [
             {"mechanism": name.removeprefix("area of "), "rates": rates[name], "method": method}
@@ -77,6 +81,7 @@ def analyse(
             for (name, method), by_seed in areas.items()
         ],
         "differences": differences,
+        "effects": effects,
         "recoveries": recoveries(cells, baseline, direction, effective_size),
         "runs": [{k: v for k, v in r.items() if k != "influence"} for r in records],
     }
@@ -113,7 +118,7 @@ def difference(
     # What one seed happens to do on one entity is already in the spread over seeds.
     by_entities = (influence.mean(0) ** 2 - influence.var(0, ddof=1) / seeds).sum()
     by_entities *= effective_size / (effective_size - 1)
-    quantiles = t.isf(_ERROR_RATE / comparisons / 2, [seeds - 1, effective_size - 1])
+    quantiles = t.isf(ERROR_RATE / comparisons / 2, [seeds - 1, effective_size - 1])
     margin = float(np.sqrt(quantiles**2 @ [by_seeds, max(by_entities, 0)]))
     verdict = "no clear difference"
     if abs(mean) > margin + 1e-9:
@@ -176,7 +181,10 @@ def _summary(injection: str, method: str, runs: list[dict[str, Any]]) -> dict[st
     row = {"injection": injection, "method": method, "seeds": len(runs)}
     for score in _SCORES:
         row |= mean_and_std([run[score] for run in runs if run[score] is not None], f"{score}_")
-    return row | {"train_epoch_s": float(np.median([run["train_epoch_s"] for run in runs]))}
+    return row | {
+        "train_epoch_s": float(np.median([run["train_epoch_s"] for run in runs])),
+        "cpu_s": float(np.mean([run["cpu_s"] for run in runs])),
+    }
 
 
 def _areas(
@@ -205,23 +213,37 @@ def _areas(
     return areas, rates
 
 
-def _differences(
-    cells: dict[tuple[str, str], _BySeed], direction: int, effective_size: int | None, baseline: str
-) -> list[dict[str, Any]]:
+def _pairs(methods: list[str], baseline: str) -> list[Contrast]:
     """Every method against the baseline, and each mixture against its plain rival."""
-    methods = list(dict.fromkeys(method for _, method in cells))
     pairs = [(method, baseline) for method in methods if method != baseline]
     pairs += [pair for pair in _RIVALS if baseline not in pair]
+    return [Contrast(method, rival, "", [method], [rival]) for method, rival in pairs]
+
+
+def _differences(
+    cells: _RunsByCondition,
+    direction: int,
+    effective_size: int | None,
+    contrasts: Sequence[Contrast],
+) -> list[dict[str, Any]]:
+    """A row for each condition and contrast whose runs are there. Their intervals hold together."""
     planned = []
     for condition in dict.fromkeys(condition for condition, _ in cells):
-        for method, rival in pairs:
-            if paired := _paired_scores(cells, (condition, method), (condition, rival)):
-                planned.append((condition, method, rival, paired))
+        for level, reference, under, labels, rivals in contrasts:
+            if paired := _paired_scores(cells, *((condition, label) for label in labels + rivals)):
+                row = {"injection": condition, "method": level, "baseline": reference}
+                row |= {"under": under} if under else {}
+                planned.append((row, _mean(paired[: len(labels)]), _mean(paired[len(labels) :])))
     return [
-        {"injection": condition, "method": method, "baseline": rival, "seeds": len(scores.values)}
+        row
+        | {"seeds": len(scores.values)}
         | difference(scores, rival_scores, direction, len(planned), effective_size)
-        for condition, method, rival, (scores, rival_scores) in planned
+        for row, scores, rival_scores in planned
     ]
+
+
+def _mean(scores: list[PairedScores]) -> PairedScores:
+    return PairedScores(*(np.mean(parts, 0) for parts in zip(*scores, strict=True)))
 
 
 def _paired_scores(cells: _RunsByCondition, *keys: tuple[str, str]) -> list[PairedScores]:

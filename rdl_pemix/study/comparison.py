@@ -13,7 +13,7 @@ from rdl_pemix.errors import InputError, as_list, require_known
 from rdl_pemix.missingness.feeds.outages import OF_ROWS
 from rdl_pemix.missingness.injection import parse_injection, parse_outage
 from rdl_pemix.missingness.mechanisms import MECHANISMS
-from rdl_pemix.models.estimators.methods import OUTAGE_LINEUP, Entry, Methods, line_up
+from rdl_pemix.models.estimators.methods import OUTAGE_LINEUP, Entry, Methods, by_label, line_up
 from rdl_pemix.models.spec import Result
 from rdl_pemix.report.comparisons import comparison_files, illustrated
 from rdl_pemix.report.progress import Progress
@@ -53,6 +53,10 @@ class Comparison(Report):
         """Paired differences in the test score, with simultaneous intervals and a verdict."""
         return pd.DataFrame(self._content["differences"])
 
+    def effects(self) -> pd.DataFrame:
+        """In a grid, each encoder and backbone less the first, with simultaneous intervals."""
+        return pd.DataFrame(self._content["effects"])
+
     def recoveries(self) -> pd.DataFrame:
         """For each outage and method, the share of the baseline's loss that it wins back."""
         return pd.DataFrame(self._content["recoveries"])
@@ -69,6 +73,8 @@ def compare(
     task: TaskLike,
     *,
     methods: Methods | None = None,
+    encoders: Sequence[str] = (),
+    backbones: Sequence[str] = (),
     baseline: str | None = None,
     seeds: int = 3,
     inject: Sequence[str] = (),
@@ -96,6 +102,9 @@ def compare(
         methods: A list of methods as `train` takes them, or a dict of them by label. By default the
             five networks, a constant, LightGBM and the blend; with `outage`, "rdl" and the three
             against it.
+        encoders: Names or "package.module:Class", as `RDL` takes them. Each runs under each of the
+            `backbones`, with a label like "pemix+relgnn". `methods` then only adds rivals.
+        backbones: Likewise. The effects of both are measured from the first of each.
         baseline: The label that each method is compared with. By default "rdl", or else the first.
         seeds: How many runs each method gets, with the seeds 0 to `seeds` - 1.
         inject: Conditions like "rt:0.5" that remove cells before training, or "none" for the data
@@ -134,6 +143,8 @@ def compare(
         "dataset": dataset.manifest.name,
         "task": task.manifest.name,
         "methods": methods if several or methods is None else [methods],
+        "encoders": as_list(encoders),
+        "backbones": as_list(backbones),
         "baseline": baseline,
         "seeds": seeds,
         "inject": as_list(inject) or ["none"],
@@ -160,11 +171,13 @@ def compare(
 
 def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Injection]]:
     """Refuse a grid that cannot run. Returns its methods by label, and its conditions."""
-    entries = line_up(
-        OUTAGE_LINEUP if grid.outage and grid.methods is None else grid.methods,
-        grid.preset,
-        grid.settings,
-    )
+    crossed = grid.factors.methods()
+    methods: Methods | None
+    if grid.methods is None:
+        methods = crossed or (OUTAGE_LINEUP if grid.outage else None)
+    else:
+        methods = crossed | by_label(grid.methods)
+    entries = line_up(methods, grid.preset, grid.settings)
     if grid.baseline is not None:
         require_known(grid.baseline, entries, "method", "The baseline")
     tuning.check_tuning(grid.tune)
@@ -248,7 +261,7 @@ class Plan:
             "metric": self._metric.name,
             "preset": grid.preset,
             "tune": grid.tune,
-            **analyse(records, score, self._groups, grid.baseline),
+            **analyse(records, score, self._groups, grid.baseline, [*grid.factors.contrasts()]),
             "failures": runner.failures[known:],
         }
 

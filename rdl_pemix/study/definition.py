@@ -8,6 +8,7 @@ from relbench.submit import LEADERBOARD_TASKS
 
 from rdl_pemix.errors import InputError, listed
 from rdl_pemix.storage import Strict
+from rdl_pemix.study.factors import Factors
 
 PAPER_SEEDS = (1, 43, 15, 118, 222)
 _PAPER_RATES = (0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
@@ -68,6 +69,8 @@ class Grid(_Training):
     dataset: str
     task: str
     methods: list[Any] | dict[str, Any] | None = None  # as `line_up` takes them
+    encoders: list[str] = []
+    backbones: list[str] = []
     baseline: str | None = None
     seeds: int = Field(3, ge=1, le=1000)
     inject: list[str] = Field(["none"], min_length=1)
@@ -75,6 +78,10 @@ class Grid(_Training):
     score: Literal["frozen", "rolling"] | None = None  # by default, the protocol trained for
     column_types: dict[str, str] = {}
     keep: list[str] = []
+
+    @property
+    def factors(self) -> Factors:
+        return Factors(self.encoders, self.backbones)
 
 
 class Board(_Training):

@@ -1,5 +1,6 @@
 """Runs on a database, as jobs. The harness owns splits, masks and scoring."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -120,21 +121,25 @@ def _compute(run: Run) -> dict[str, Any]:
     if run.condition:
         inject = partial(splits.injected, *run.condition, run.seed)
         splits = recent("masked", (run.problem, run.condition, run.seed), inject)
+    started = time.process_time()
     trained = fit_method(splits, run.method, run.settings, run.seed, Resources(run.device))
     if run.goal == "validate":
         return {"val": trained.by_criterion}
     record = _record(run, splits, trained)
+    cost = record["cpu_s"] = time.process_time() - started
     for outage in run.outages:
         broken = splits.after_outage(*outage, run.seed)
         later = replace(trained, val=score_on_validation(broken, trained))
-        record.setdefault("outages", []).append(_record(run, broken, later))
+        record.setdefault("outages", []).append(_record(run, broken, later) | {"cpu_s": cost})
         if run.refits and broken.lost_columns:
+            started = time.process_time()
             rest = broken.without_lost_columns()
             with gathered_warnings():  # of the columns that it lacks
                 refitted = fit_method(
                     rest, run.method, run.settings, run.seed, Resources(run.device)
                 )
-            record.setdefault("refits", []).append(_record(run, rest, refitted))
+            refit = _record(run, rest, refitted) | {"cpu_s": time.process_time() - started}
+            record.setdefault("refits", []).append(refit)
     return record
 
 

@@ -17,6 +17,7 @@ from rdl_pemix.study.comparison import Plan, check_grid
 from rdl_pemix.study.definition import PAPER_SEEDS, Experiment, Grid, Study, is_chosen, narrowed
 from rdl_pemix.study.estimates import estimate
 from rdl_pemix.study.graph_study import GraphPlans, check_graph_plans
+from rdl_pemix.study.ranks import rankings
 from rdl_pemix.study.relational_runs import jobs_for
 from rdl_pemix.study.runner import Runner
 from rdl_pemix.study.store import check_store
@@ -129,9 +130,9 @@ def run_study(
         progress: Show progress on standard error.
 
     Returns:
-        A dict that shows itself in a notebook. Without `plan` it has `comparisons`, `boards`,
-        `experiments`, `imputations` and `failures`. What needs data that are not here is under
-        `absent`.
+        A dict that shows itself in a notebook. Without `plan` it has `comparisons`, their
+        `rankings` over tasks, `boards`, `experiments`, `imputations` and `failures`. What needs
+        data that are not here is under `absent`.
 
     Example:
         >>> from pathlib import Path
@@ -230,6 +231,7 @@ def _execute(
             "title": study.title,
             **graphs.run(runner),
             "comparisons": comparisons,
+            "rankings": rankings(comparisons),
             "boards": [run_board(board, plan, runner, only) for board in study.boards],
             "absent": absent,
             "failures": runner.failures,

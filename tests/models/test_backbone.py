@@ -186,38 +186,44 @@ def test_no_tensor_is_made_on_the_default_device(shop_folder, preset):
     assert loss.isfinite()
 
 
+def visible_neighbours(prepared, relation, row, time):
+    """Oldest first."""
+    child = relation.target if relation.from_parent else relation.source
+    link = next(
+        x for x in prepared.database.links if (x.child, x.column) == (child, relation.column)
+    )
+    source = prepared.database.tables[relation.source]
+    if relation.from_parent:
+        parent = link.parent_rows[row]
+        return [parent] * bool(parent >= 0 and (source.time is None or source.time[parent] < time))
+    found = np.flatnonzero((link.parent_rows == row) & (source.known_from < time))
+    return sorted(found, key=lambda child: (source.known_from[child], child))
+
+
+def first_state(network, prepared, graph, table, row, time):
+    rows, times = network.rows, prepared.database.tables[table].time
+    x = rows.table_model(table)(graph.frames[table][[int(row)]])
+    if times is None:
+        return x
+    name = rows.names[table]
+    age = torch.tensor([(time - times[row]) / 86_400]).float().log1p()
+    return x + rows.ages.lin_dict[name](rows.ages.encoder_dict[name](age))
+
+
 def by_recursion(network, prepared, graph, row, time):
     """One example's output under the default preset, by the textbook rule and nothing shared."""
-    sage, rows, tables = network.backbone, network.rows, prepared.database.tables
-    fanouts = network.settings.fanouts
-
-    def neighbours(relation, row):
-        child = relation.target if relation.from_parent else relation.source
-        link = next(
-            x for x in prepared.database.links if (x.child, x.column) == (child, relation.column)
-        )
-        source = tables[relation.source]
-        if relation.from_parent:
-            parent = link.parent_rows[row]
-            return [parent] * bool(
-                parent >= 0 and (source.time is None or source.time[parent] < time)
-            )
-        found = np.flatnonzero((link.parent_rows == row) & (source.known_from < time))
-        return sorted(found, key=lambda child: (source.known_from[child], child))
+    sage, fanouts = network.backbone, network.settings.fanouts
 
     def state(table, row, layer, depth):
         name = sage.node_types[table]
         if not layer:
-            x = rows.table_model(table)(graph.frames[table][[int(row)]])
-            if tables[table].time is None:
-                return x
-            age = torch.tensor([(time - tables[table].time[row]) / 86_400]).float().log1p()
-            return x + rows.ages.lin_dict[name](rows.ages.encoder_dict[name](age))
+            return first_state(network, prepared, graph, table, row, time)
         own, total = state(table, row, layer - 1, depth), 0
         for place, (relation, edge_type) in enumerate(sage.edge_types.items()):
             if relation.target != table:
                 continue
-            conv, found = sage.sage.convs[layer - 1].convs[edge_type], neighbours(relation, row)
+            conv = sage.sage.convs[layer - 1].convs[edge_type]
+            found = visible_neighbours(prepared, relation, row, time)
             latest = [
                 state(relation.source, r, layer - 1, depth + 1) for r in found[-fanouts[depth] :]
             ]

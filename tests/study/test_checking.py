@@ -46,6 +46,8 @@ class Centred(CountsOrders):
         "lightgbm",
         "constant",
         RDL(backbone="attention"),
+        RDL("pemix", "relgnn"),
+        RDL("mim", "hgt"),
         CountsOrders(0),
     ],
 )

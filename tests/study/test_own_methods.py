@@ -230,7 +230,10 @@ def test_what_would_need_a_pickle_is_not_saved(shop_folder, tmp_path):
         (object(), "needs fit"),
         ("nowhere:Class", "Cannot import nowhere:Class"),
         ({"method": "lightgbm", "channels": 4}, "no setting of lightgbm 'channels'"),
-        ({"method": "rdl", "backbone": "gat"}, "no backbone 'gat'. Choose from: sage, attention"),
+        (
+            {"method": "rdl", "backbone": "gat"},
+            "no backbone 'gat'. Choose from: sage, relgnn, hgt, attention",
+        ),
         ({"method": "rdl", "encoder": "gmn"}, "no encoder 'gmn'"),
     ],
 )

@@ -39,7 +39,7 @@ def simulated(rng, method, seeds, noise, shift=0.0):
     """Errors on 30 entities that vary by seed, by entity, and by both."""
     errors = shift + noise[0] * rng.normal(size=(seeds, 1)) + noise[1] * rng.normal(size=30)
     errors = errors + noise[2] * rng.normal(size=(seeds, 30))
-    shared = {"method": method, "injection": None, "metric": "mae", "train_epoch_s": 0}
+    shared = {"method": method, "injection": None, "metric": "mae", "train_epoch_s": 0, "cpu_s": 1}
     return [
         shared
         | dict.fromkeys(["val", "test_frozen", "test_rolling"], row.mean())

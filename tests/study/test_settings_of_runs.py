@@ -35,7 +35,7 @@ def test_what_a_method_changes_of_the_paper_preset_is_reported(shop_folder):
 
 
 def test_all_methods_include_the_default_one():
-    assert "blend" in labelled_methods("all", {}, outages=False)
+    assert "blend" in labelled_methods("all", {}, {}, outages=False)
 
 
 def test_tuning_for_the_mean_goes_by_the_squared_error(tmp_path):

@@ -43,12 +43,8 @@ def default_method(preset: str) -> str:
 
 def line_up(methods: Methods | None, preset: str, given: Mapping[str, Any]) -> dict[str, Entry]:
     """By label, with the settings `given` to all. None is the usual line-up."""
-    if isinstance(methods, Mapping):
-        estimators = {str(label): resolve(method) for label, method in methods.items()}
-    elif isinstance(methods, Sequence) and not isinstance(methods, str):
-        estimators = _by_name(methods)
-    else:
-        estimators = _by_name(USUAL_LINEUP if methods is None else [methods])
+    labelled = by_label(USUAL_LINEUP if methods is None else methods)
+    estimators = {label: resolve(method) for label, method in labelled.items()}
     if not estimators:
         raise InputError("Give at least one method.")
     entries = {
@@ -105,16 +101,18 @@ def argument_names(given: Any) -> set[str]:
     return set(inspect.signature(given).parameters) if is_users else set()
 
 
-def _by_name(methods: Sequence[MethodLike]) -> dict[str, Estimator]:
-    estimators: dict[str, Estimator] = {}
-    for place, method in enumerate(methods):
-        estimator = resolve(method)
-        if estimator.name in estimators and method not in methods[:place]:
-            raise InputError(
-                f"Two methods are named {estimator.name}. Label them: give methods as a dict."
-            )
-        estimators[estimator.name] = estimator
-    return estimators
+def by_label(methods: Methods) -> dict[str, MethodLike]:
+    """Those of a list are labelled by their names."""
+    if isinstance(methods, Mapping):
+        return {str(label): method for label, method in methods.items()}
+    if isinstance(methods, str) or not isinstance(methods, Sequence):
+        methods = [methods]
+    labelled: dict[str, MethodLike] = {}
+    for method in methods:
+        name = resolve(method).name
+        if labelled.setdefault(name, method) != method:
+            raise InputError(f"Two methods are named {name}. Label them: give methods as a dict.")
+    return labelled
 
 
 def _named(name: str, options: dict[str, Any]) -> Estimator:

@@ -165,7 +165,7 @@ class Estimator(ABC):
         before, after = (some.preprocessing() for some in (preprocessor.settings, settings))
         if late := [name for name in before if before[name] != after[name]]:
             raise InputError(
-                f"An {type(self).__name__} inside another predictor cannot change {listed(late)}. "
+                f"Inside another predictor, {type(self).__name__} cannot change {listed(late)}. "
                 "Pass that in the settings of train or compare."
             )
         return settings

@@ -70,7 +70,8 @@ class RDL(Estimator):
     Args:
         encoder: What treats NULL cells: "stock", "mean", "mim", "gmm", "pemix", or a torch module's
             class.
-        backbone: What passes messages: "sage", "attention", or a torch module's class.
+        backbone: What passes messages: "sage", "relgnn", "hgt", "attention", or a torch module's
+            class.
         **settings: Settings such as `channels=32`. They beat those of the run.
 
     Example:
@@ -82,7 +83,7 @@ class RDL(Estimator):
     """
 
     reads = (*Estimator.reads, OutputSettings, NetworkSettings, TrainingSettings)
-    revision = 1
+    revision = 1  # raise that of Blend with it
     networks: nn.ModuleList
     _positions: dict[str, FittedPositions] | None = None
     _grown_on: tuple[str, int] | None = None
@@ -130,6 +131,8 @@ class RDL(Estimator):
             seed: One seed gives one result.
         """
         settings = self.settings_for(train.preprocessor)
+        train = self._sampled(train)
+        val = self._sampled(val)
         metric = val.preprocessor.task_type.criterion
         labels = val.labelled()
 
@@ -143,7 +146,8 @@ class RDL(Estimator):
         self.curve = self._curves[0]
 
     def refit(self, train: Examples, val: Examples, seed: int) -> None:
-        self._fit_members(train, seed, [curve.best + 1 for curve in self._curves], "refit")
+        epochs = [curve.best + 1 for curve in self._curves]
+        self._fit_members(self._sampled(train), seed, epochs, "refit")
 
     def grow(self, train: Examples, seed: int, steps: int, members: int) -> None:
         """Add networks of about that many `steps`, without validation, until there are `members`.
@@ -151,6 +155,7 @@ class RDL(Estimator):
         Those that were fitted on other features are replaced. `epochs` and `max_steps` are limits.
         """
         settings = self.settings_for(train.preprocessor)
+        train = self._sampled(train)
         inputs = train.preprocessor.key, train.preprocessor.cut
         kept = list(self.networks) if inputs == self._grown_on else []
         if len(kept) >= members:
@@ -271,6 +276,11 @@ class RDL(Estimator):
         resources = self.resources
         device = choose_device(resources.device)
         return join_process_group(resources.rank, resources.processes, device)
+
+    def _sampled(self, examples: Examples) -> Examples:
+        """The same ones for every method and seed."""
+        most = self.settings_for(examples.preprocessor).network_rows
+        return examples.drawn(0, most) if most and most < len(examples) else examples
 
     def _can_stop(self, train: Examples, val: Examples) -> bool:
         """Under the frozen protocol, epochs differ in how stale their examples are."""

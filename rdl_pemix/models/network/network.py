@@ -58,7 +58,7 @@ class Network(nn.Module):
             settings,
         )
         types = GraphTypes.of(list(tables), self.relations)
-        self.backbone = make_backbone(backbone, types, len(settings.fanouts), settings)
+        self.backbone = make_backbone(backbone, types, settings, len(settings.fanouts))
         self.head = nn.Linear(channels, preprocessor.task_type.width)
         aggregates = preprocessor.history_width
         pairs = len(preprocessor.pairs)

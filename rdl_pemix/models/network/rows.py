@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from relbench.modeling.nn import HeteroEncoder, HeteroTemporalEncoder
@@ -96,6 +96,13 @@ class GraphTypes(NamedTuple):
         nodes = {table: f"t{i}" for i, table in enumerate(tables)}
         edges = {r: (nodes[r.source], f"r{i}", nodes[r.target]) for i, r in enumerate(relations)}
         return cls(nodes, edges)
+
+    def layer_norms(self, channels: int, layers: int) -> Any:
+        """One for each layer and node type."""
+        return nn.ModuleList(
+            nn.ModuleDict({name: nn.LayerNorm(channels) for name in self.nodes.values()})
+            for _ in range(layers)
+        )
 
 
 class Part(NamedTuple):

@@ -1,0 +1,14 @@
+# RelGNN with its authors' layers and heads, on RelBench's published setting.
+format_version: 1
+title: "RelGNN on rel-f1"
+comparisons:
+- &shared
+  dataset: rel-f1
+  task: driver-top3
+  backbones: [relgnn]
+  preset: paper
+  score: frozen
+  seeds: 5
+  settings: {layers: 1, heads: 2, threads: 1}
+- {<<: *shared, task: driver-dnf, settings: {layers: 2, heads: 1, threads: 1}}
+- {<<: *shared, task: driver-position, settings: {layers: 1, heads: 4, threads: 1}}
