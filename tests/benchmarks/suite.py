@@ -15,11 +15,13 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 REPOSITORY = Path(__file__).parents[2]
 # Defaults are chosen on the first half. The tests of the second are only for reporting.
@@ -68,7 +70,8 @@ def execute(command, folder=None):
         if status:
             return {"failure": errors.read().decode()[-1000:]}
     costs = {"cpu_s": usage.ru_utime + usage.ru_stime, "peak_mb": usage.ru_maxrss / 1024}
-    return costs | json.loads(output.splitlines()[-1])
+    printed = json.loads(output.splitlines()[-1])
+    return printed | costs | {"cpu_s": printed.get("cpu_s") or costs["cpu_s"]}
 
 
 def source_of(commit, out):
@@ -132,15 +135,18 @@ def geometric_means(ratios):
 def draw(ratios, reference, file):
     tasks = list(ratios.task.unique())
     figure = Figure((10, 1.5 + 0.25 * len(tasks)), layout="constrained")
-    panels = figure.subplots(1, 2, sharey=True)
+    panels = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
     titles = {"error": "Test error", "cpu_s": "CPU"}
     for panel, (column, title) in zip(panels, titles.items(), strict=True):
-        for contender, rows in ratios.groupby("contender", sort=False):
-            panel.plot(rows[column], rows.task.map(tasks.index), "o", label=contender, alpha=0.8)
+        contenders = ratios.groupby("contender", sort=False)
+        for (contender, rows), marker in zip(contenders, cycle("o+x|^s")):
+            panel.plot(rows[column], rows.task.map(tasks.index), marker, label=contender)
         panel.axvline(1, color="black", linewidth=0.8)
         panel.set(xscale="log", xlabel=f"{title}, as a multiple of {reference}")
+        steps = (1, 1.25, 1.5, 2, 3, 5, 8) if column == "error" else (1, 2, 5)
+        panel.xaxis.set_major_locator(LogLocator(subs=steps))
         panel.xaxis.set_major_formatter("{x:g}")
-        panel.xaxis.set_minor_formatter("{x:g}" if column == "error" else "")
+        panel.minorticks_off()
         panel.grid(axis="y", alpha=0.3)
     panels[0].set_yticks(range(len(tasks)), tasks)
     panels[0].invert_yaxis()
