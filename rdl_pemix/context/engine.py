@@ -30,7 +30,6 @@ ROW_READINGS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "time of year": lambda cells, times: cells % (365.2425 * DAY),
 }
 LATEST_EVENTS = 8  # through which a path leads on to other parents' children, or to their outcomes
-_SMALL_DATABASE = 2_000_000  # rows
 _BLOCK_ROWS = 2**16  # events and queries, so that their work stays in the processor's cache
 
 
@@ -78,7 +77,7 @@ class Context:
         self._cells = cells or CellReader()
         self._own_parents = own_parents
         self._guests = guests
-        is_small = sum(map(len, database.tables.values())) <= _SMALL_DATABASE
+        is_small = database.is_small
         self._reused = reused or is_small
         self._indexes = database.memo.get(("indexes", guests), Memo) if is_small else Memo()
 

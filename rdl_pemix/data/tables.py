@@ -1,6 +1,7 @@
 """A database in memory, with its keys joined by value and its times in one unit."""
 
 import copy
+import gc
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,6 +25,7 @@ from rdl_pemix.memory import require_memory
 _ROW_BYTES = 100
 _LINK_BYTES = 40
 MAX_HOPS = 3
+_SMALL_ROWS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,16 @@ class Database:
     tables: dict[str, Table]
     links: list[Link]
     memo: Memo = field(init=False, default_factory=Memo)  # so that runs can share their work
+
+    def __post_init__(self) -> None:
+        # What a memo holds refers to its database, so only the collector frees an earlier variant.
+        if not self.is_small:
+            gc.collect()
+
+    @property
+    def is_small(self) -> bool:
+        """Whether memory is no concern."""
+        return sum(map(len, self.tables.values())) <= _SMALL_ROWS
 
     def link(self, child: str, column: str) -> Link:
         """The foreign key in a `column` of the table `child`."""

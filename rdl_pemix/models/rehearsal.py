@@ -151,6 +151,7 @@ def rehearse(
         parts.append(patient.answers(patient.remedies() if mends else ["none"]))
         if can_refit and len(parts[-1]) > 1 and not all(each.is_exact for each in breaks):
             features.append(patient.undone.matrix())
+        del source, some, patient  # or two damaged databases would be held at once
     answers = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     refit = None
     if features:

@@ -94,7 +94,12 @@ class Patient:
         target = self.fit.spec.target
         asked = [target.entity_table, target.item_table or ""]
         columns = self.fit.plain.schema.columns
-        source = undone(examples.source, self._breaks, asked, columns)
+        breaks = tuple(self._breaks)
+        # For the next chunk. What is kept holds the breaks, so that no others can take their ids.
+        _, source = examples.source.memo.get(
+            ("undone", self.fit.plain.key, *map(id, breaks)),
+            lambda: (breaks, undone(examples.source, breaks, asked, columns)),
+        )
         examples = replace(examples, source=source, lost=self._lost(self._breaks))
         self._inherit_labels(examples)
         return examples

@@ -6,6 +6,8 @@ import socket
 import subprocess
 import sys
 import time
+import weakref
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +17,7 @@ import torch
 
 import rdl_pemix
 from rdl_pemix import InputError, mapped, memory
+from rdl_pemix.context.engine import Context
 from rdl_pemix.data import tables
 from rdl_pemix.models.examples import Examples
 from rdl_pemix.models.network import fitting, frames
@@ -244,3 +247,14 @@ def test_a_hub_and_a_column_of_ids_leave_a_batch_small(tmp_path):
     assert max(edges.degrees.max() for edges in block.edges[0].values()) > 30_000
     assert len(graph.inputs(block)["orders"].frame) <= 8 + 8 * 8
     assert max(len(weight) for weight in network.parameters()) < 11_000
+
+
+def test_a_large_database_frees_its_discarded_variants(shop_folder, monkeypatch):
+    monkeypatch.setattr(tables, "_SMALL_ROWS", 0)
+    database = prepare(shop_folder).database
+    variant = tables.Database(database.tables, database.links)
+    variant.memo.get("context", partial(Context, variant))
+    discarded = weakref.ref(variant)
+    del variant
+    tables.Database(database.tables, database.links)
+    assert discarded() is None
