@@ -79,6 +79,12 @@ class MeanFillEncoder(FeatureEncoder):
             self.part(stype.numerical).mean.copy_(mean)
             self.part(stype.numerical).std.copy_(scale)
 
+    def __getattr__(self, name: str) -> Any:
+        """A script may still look into the stock encoder that this one has replaced."""
+        if name in ("col_names_dict", "col_stats", "encoder_dict"):
+            return getattr(self.stock, name)
+        return super().__getattr__(name)
+
     def part(self, kind: stype) -> Any:
         """PyTorch Frame's encoder of one type."""
         return self.stock.encoder_dict[kind.value]

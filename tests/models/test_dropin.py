@@ -89,6 +89,16 @@ def test_a_database_without_nulls_gives_the_outputs_it_gave_before(tmp_path):
     torch.testing.assert_close(model["encoder"](data.tf_dict), before, atol=1e-4, rtol=1e-4)
 
 
+def test_a_script_still_finds_the_stock_encoders_columns_and_weights(shop_folder):
+    model, data, db = stock_script(shop_folder)
+    stock = model["encoder"].encoders["users"].encoder
+    rdl_pemix.attach(model, data, db, VAL)
+    attached = model["encoder"].encoders["users"].encoder
+    assert attached is not stock
+    assert attached.col_names_dict == stock.col_names_dict
+    assert attached.encoder_dict["numerical"].weight is stock.encoder_dict["numerical"].weight
+
+
 def test_positions_reach_the_tokens_of_null_numbers(shop_folder):
     model, data, db = stock_script(shop_folder)
     rdl_pemix.attach(model, data, db, VAL)
