@@ -16,7 +16,10 @@ def critical_difference_figure(ranking: Mapping[str, Any]) -> Figure:
     rows = ranking["methods"]
     ranks = np.array([row["mean_rank"] for row in rows])
     critical = ranking["critical_difference"]
-    groups = level_groups(ranks, critical)
+    groups = level_groups(ranks, critical if ranking["differ"] else np.inf)
+    bars = f"A bar joins methods within the critical difference of {critical:.2f}."
+    if not ranking["differ"]:
+        bars = f"No two differ clearly (Friedman's p is {ranking['p_value']:.2g})."
     on_left = (len(rows) + 1) // 2
     first_name = _BAR_GAP * len(groups) + 1
     figure = new_figure(1.3 + 0.26 * (first_name + on_left))
@@ -46,11 +49,7 @@ def critical_difference_figure(ranking: Mapping[str, Any]) -> Figure:
     axes.spines["top"].set(visible=True, bounds=(1, len(rows)))
     condition = "" if ranking["injection"] == "none" else f", under {ranking['injection']}"
     axes.set_title(f"Mean rank over {len(ranking['tasks'])} tasks{condition}; 1 is best")
-    figure.supxlabel(
-        f"A bar joins methods within the critical difference of {critical:.2f}. "
-        "In brackets: mean rank; CPU a run.",
-        fontsize=9,
-    )
+    figure.supxlabel(f"{bars} In brackets: mean rank; CPU a run.", fontsize=9)
     return figure
 
 

@@ -23,16 +23,11 @@ def rank_sections(rankings: Sequence[Mapping[str, Any]]) -> Iterator[Section]:
             for row in ranking["methods"]
         ]
         headers = ["method", "mean rank", "wins", f"error beside {ranking['reference']}", "CPU s"]
-        note = (
-            f"Mean ranks differ clearly from a gap of {ranking['critical_difference']:.2f} "
-            f"(Nemenyi, 95%). Friedman's p is {ranking['p_value']:.2g}. Error and CPU are "
-            "geometric means over the tasks; each 95% interval holds by itself."
-        )
         title = f"Ranks over {len(ranking['tasks'])} tasks"
         if ranking["injection"] != "none":
             title += f", under {ranking['injection']}"
         plot = deferred("rank_plots", "critical_difference_figure", ranking)
-        yield Section(title, headers, rows, [note], plot)
+        yield Section(title, headers, rows, list(_notes(ranking)), plot)
 
 
 def rank_files(rankings: Sequence[Mapping[str, Any]]) -> dict[str, str | bytes | None]:
@@ -53,6 +48,21 @@ def rank_files(rankings: Sequence[Mapping[str, Any]]) -> dict[str, str | bytes |
     for ranking, stem in zip(rankings, stems, strict=True):
         files |= picture_files(f"ranks-{stem}", critical_difference_figure(ranking))
     return files
+
+
+def _notes(ranking: Mapping[str, Any]) -> Iterator[str]:
+    finding = "these tasks show no clear difference in rank"
+    if ranking["differ"]:
+        gap = ranking["critical_difference"]
+        finding = f"mean ranks differ clearly from a gap of {gap:.2f} (Nemenyi, 95%)"
+    yield f"Friedman's p is {ranking['p_value']:.2g}, so {finding}."
+    yield (
+        "Error and CPU are geometric means over the tasks, and each 95% interval holds by itself. "
+        "CPU is the median over seeds, since a first run also prepares what the others share."
+    )
+    yield f"Tasks: {', '.join(ranking['tasks'])}."
+    if ranking["left_out"]:
+        yield f"Left out for a missing score: {', '.join(ranking['left_out'])}."
 
 
 def _error_change(row: Mapping[str, Any]) -> str:

@@ -183,7 +183,7 @@ def _summary(injection: str, method: str, runs: list[dict[str, Any]]) -> dict[st
         row |= mean_and_std([run[score] for run in runs if run[score] is not None], f"{score}_")
     return row | {
         "train_epoch_s": float(np.median([run["train_epoch_s"] for run in runs])),
-        "cpu_s": float(np.mean([run["cpu_s"] for run in runs])),
+        "cpu_s": float(np.median([run["cpu_s"] for run in runs])),
     }
 
 

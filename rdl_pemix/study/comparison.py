@@ -171,6 +171,8 @@ def compare(
 
 def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Injection]]:
     """Refuse a grid that cannot run. Returns its methods by label, and its conditions."""
+    for part in grid.settings.keys() & {"encoder", "backbone"}:
+        raise InputError(f"Give the {part} as --{part}s, or for one method as LABEL.{part}.")
     crossed = grid.factors.methods()
     methods: Methods | None
     if grid.methods is None:
@@ -259,7 +261,9 @@ class Plan:
             "format_version": _FORMAT_VERSION,
             **self._names,
             "metric": self._metric.name,
+            "methods": sorted(self._entries),
             "preset": grid.preset,
+            "settings": grid.model_dump(mode="json", include={"settings"})["settings"],
             "tune": grid.tune,
             **analyse(records, score, self._groups, grid.baseline, [*grid.factors.contrasts()]),
             "failures": runner.failures[known:],

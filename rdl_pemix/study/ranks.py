@@ -1,5 +1,6 @@
 """Methods over many tasks: mean ranks, wins and critical differences, after Demšar (2006)."""
 
+import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,28 +13,41 @@ from rdl_pemix.tasks.task_types import metric_named
 
 _Summaries = dict[str, Mapping[str, Any]]  # by method
 
+_DESIGN = "methods", "preset", "settings", "tune"
+_SHUFFLES = 20_000
+
 
 def rankings(comparisons: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """One for each condition under which several tasks have scores of the same methods.
+    """One for each condition under which several tasks ran the same methods in the same way.
 
-    A task counts once in a ranking, since its repeats would be no new evidence.
+    A task counts once, since its repeats would be no new evidence, and only with all the scores.
     """
     groups: dict[Any, dict[str, _Summaries]] = defaultdict(dict)
     for comparison in comparisons:
         metric = metric_named(comparison["metric"])
         score = comparison["score"]
+        design = json.dumps([comparison[name] for name in _DESIGN], sort_keys=True)
         conditions: dict[str, _Summaries] = defaultdict(dict)
         for row in comparison["summary"]:
             if (mean := row[f"{score}_mean"]) is not None:
                 conditions[row["injection"]][row["method"]] = row | {"error": metric.error(mean)}
         for condition, summaries in conditions.items():
-            group = groups[condition, score, frozenset(summaries)]
-            group.setdefault(f"{comparison['dataset']}/{comparison['task']}", summaries)
-    return [
-        {"injection": condition, "score": score, "tasks": list(tasks)} | _ranked([*tasks.values()])
-        for (condition, score, methods), tasks in groups.items()
-        if len(tasks) > 1 and len(methods) > 1
-    ]
+            task = f"{comparison['dataset']}/{comparison['task']}"
+            groups[condition, score, design].setdefault(task, summaries)
+    ranked = []
+    for (condition, score, _), tasks in groups.items():
+        methods = {method for summaries in tasks.values() for method in summaries}
+        whole = {task: summaries for task, summaries in tasks.items() if methods <= set(summaries)}
+        if len(whole) > 1 and len(methods) > 1:
+            left_out = [task for task in tasks if task not in whole]
+            about = {
+                "injection": condition,
+                "score": score,
+                "tasks": [*whole],
+                "left_out": left_out,
+            }
+            ranked.append(about | _ranked(list(whole.values())))
+    return ranked
 
 
 def _ranked(tasks: list[_Summaries]) -> dict[str, Any]:
@@ -53,10 +67,12 @@ def _ranked(tasks: list[_Summaries]) -> dict[str, Any]:
         }
         for j in np.argsort(ranks.mean(0), kind="stable")
     ]
+    p_value = _friedman(ranks)
     return {
         "reference": methods[0],
         "methods": rows,
-        "p_value": _friedman(ranks),
+        "p_value": p_value,
+        "differ": p_value <= ERROR_RATE,
         "critical_difference": _critical_difference(*ranks.shape),
     }
 
@@ -72,11 +88,12 @@ def _error_ratio(errors: np.ndarray, reference: np.ndarray) -> dict[str, float |
 
 
 def _friedman(ranks: np.ndarray) -> float:
-    """The chance of mean ranks this far apart among equal methods. SciPy's refuses two methods."""
-    centred = ranks - ranks.mean()
-    freedom = ranks.shape[1] - 1
-    statistic = freedom * (centred.sum(0) ** 2).sum() / ((centred**2).sum() or 1)
-    return float(stats.chi2.sf(statistic, freedom))
+    """The chance of mean ranks this far apart among equal methods. It is found by shuffling, since
+    the usual chi-squared is far too sure of a few tasks."""
+    rng = np.random.default_rng(0)
+    sums = sum(rng.permuted(np.tile(task, (_SHUFFLES, 1)), axis=1) for task in ranks)
+    as_far = np.square(sums).sum(1) >= np.square(ranks.sum(0)).sum()
+    return float((as_far.sum() + 1) / (_SHUFFLES + 1))
 
 
 def _critical_difference(tasks: int, methods: int) -> float:

@@ -46,6 +46,7 @@ def comparison(task, scores, metric="mae"):
         "dataset": "d",
         "task": task,
         "metric": metric,
+        **{"methods": [], "preset": "default", "settings": {}, "tune": 0},
         "score": "test_rolling",
         "summary": summary,
     }
@@ -53,18 +54,26 @@ def comparison(task, scores, metric="mae"):
 
 def test_ranks_heed_each_metrics_direction_and_share_ties():
     tasks = [comparison("a", [2, 1, 4]), comparison("b", [0.6, 0.8, 0.8], "roc_auc")]
-    (found,) = rankings([*tasks, tasks[0], comparison("alone", [1, 2])])
-    assert found["tasks"] == ["d/a", "d/b"]
+    other = comparison("other", [1, 2, 3]) | {"settings": {"epochs": 1}}
+    (found,) = rankings([*tasks, tasks[0], comparison("failed", [1, 2]), other])
+    assert (found["tasks"], found["left_out"]) == (["d/a", "d/b"], ["d/failed"])
     rows = [[r[k] for k in ("mean_rank", "wins", "error_ratio", "cpu_s")] for r in found["methods"]]
     assert [r["method"] for r in found["methods"]] == ["m1", "m2", "m0"]
     assert np.allclose(rows, [[1.25, 1.5, 0.5, 2], [2.25, 0.5, 1, 3], [2.5, 0, 1, 1]])
 
 
 def test_the_tests_over_tasks_are_friedmans_and_nemenyis():
-    scores = np.random.default_rng(0).integers(1, 6, (14, 4)) + np.arange(4)
+    scores = np.random.default_rng(0).integers(1, 6, (14, 4)) + np.arange(4) // 2
     (found,) = rankings([comparison(str(n), row.tolist()) for n, row in enumerate(scores)])
-    assert found["p_value"] == pytest.approx(friedmanchisquare(*scores.T).pvalue)
+    assert found["p_value"] == pytest.approx(friedmanchisquare(*scores.T).pvalue, abs=0.02)
     assert found["critical_difference"] == pytest.approx(1.25, abs=0.005)  # Demšar's own example
+
+
+@pytest.mark.parametrize("tasks", [4, 5, 6])
+def test_winning_every_task_is_as_likely_as_that_many_heads(tasks):
+    (found,) = rankings([comparison(str(n), [1, 2]) for n in range(tasks)])
+    assert found["p_value"] == pytest.approx(2 / 2**tasks, abs=0.01)
+    assert found["differ"] == (tasks == 6)
 
 
 def test_one_command_runs_a_grid_beside_a_rival(shop_folder, tmp_path):
@@ -112,6 +121,7 @@ def test_a_study_ranks_its_methods_over_tasks(tmp_path):
     [
         ({"encoders": ["pemiks"]}, "no encoder 'pemiks'"),
         ({"backbones": ["a:Net", "b:Net"]}, "classes of one name"),
+        ({"encoders": ["mim"], "settings": {"backbone": "hgt"}}, "as --backbones"),
     ],
 )
 def test_a_wrong_grid_is_refused(shop_folder, grid, message):
