@@ -9,6 +9,7 @@ comparisons:
   preset: paper
   score: frozen
   seeds: 5
-  settings: {layers: 1, heads: 2, threads: 1}
+  # An epoch is only three steps here, and validation still rises after ten.
+  settings: {layers: 1, heads: 2, threads: 1, epochs: 30, learning_rate: 0.001}
 - {<<: *shared, task: driver-dnf, settings: {layers: 2, heads: 1, threads: 1}}
 - {<<: *shared, task: driver-position, settings: {layers: 1, heads: 4, threads: 1}}
