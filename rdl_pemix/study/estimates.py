@@ -178,7 +178,8 @@ def _cost(grid: Grid, entry: Entry, size: TaskSize) -> np.ndarray | None:
     if name not in ("lightgbm", "constant"):
         from rdl_pemix.models.estimators.rdl import network_count
 
-        epoch = min(train, settings.max_steps * settings.batch_size) + _SCORING * val
+        learnt, judged = (min(rows, settings.network_rows or rows) for rows in (train, val))
+        epoch = min(learnt, settings.max_steps * settings.batch_size) + _SCORING * judged
         members = grid.seeds * network_count(settings, train)
         examples = settings.epochs * epoch * (grid.tune + members * (1 + settings.refit))
         tests = 2 * (1 + len(grid.outage))  # under both protocols
