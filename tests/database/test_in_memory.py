@@ -120,10 +120,13 @@ def test_relbench_objects_train_as_their_folder_does(shop_folder):
             return loaded.make_db()
 
     loaded = relbench.load_dataset(shop_folder)
-    expected = rdl_pemix.train(shop_folder, "buys", **TREES).predict(shop_folder, split="test")
+    # A task that is built in code brings no SQL, and so no lagged labels.
+    trees = {"method": "lightgbm", "settings": {"task_features": False}}
+    expected = rdl_pemix.train(shop_folder, "buys", **trees).predict(shop_folder, split="test")
+    assert expected.label.nunique() > 1
     stored, made = (loaded.load_task("buys", regenerate=again) for again in (False, True))
     for data, task in (loaded, stored), (InCode(), made), (loaded.get_db(False), stored):
-        found = rdl_pemix.train(data, task, **TREES).predict(data, split="test")
+        found = rdl_pemix.train(data, task, **trees).predict(data, split="test")
         pd.testing.assert_frame_equal(found, expected)
     with pytest.warns(DataWarning, match="ends at the test date"):
         rdl_pemix.audit(loaded.get_db(), task=stored)

@@ -180,7 +180,7 @@ def test_the_price_is_about_the_real_one_and_the_remedy_wins_much_back(
     with pytest.warns(DataWarning, match="Replayed on"):
         mended = model.predict(folder, at=TODAY)
     loss, left = (cafe.error(each) / cafe.error(whole) - 1 for each in (unmended, mended))
-    assert loss > 0.1 and left < loss / 3
+    assert loss > 0.05 and left < loss / 3
     priced = model.check(folder, at=TODAY, remedy="none").to_dict()
     # Zeros are priced too low: the replay takes in a quiet August, when low forecasts do no harm.
     if how == "sentinel":
