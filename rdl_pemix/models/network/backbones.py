@@ -35,10 +35,10 @@ def make_backbone(
         return RelGNN(types, channels, layers, settings.heads or 1)
     if backbone == "hgt":
         return HGT(types, channels, layers, _narrow_heads(settings))
-    arguments = list(types.nodes.values()), list(types.edges.values()), channels, layers
     if isinstance(backbone, str):
-        return OnSubgraph(HeteroAttention(*arguments, _narrow_heads(settings)), types)
-    return OnSubgraph(backbone(*arguments), types)
+        return OnSubgraph(HeteroAttention(types, channels, layers, _narrow_heads(settings)), types)
+    module = backbone(list(types.nodes.values()), list(types.edges.values()), channels, layers)
+    return OnSubgraph(module, types)
 
 
 def _narrow_heads(settings: NetworkSettings) -> int:
@@ -53,25 +53,17 @@ def _narrow_heads(settings: NetworkSettings) -> int:
 class HeteroAttention(nn.Module):
     """One TransformerConv (Shi et al., 2021) for each relation, added to the row's own state."""
 
-    def __init__(
-        self,
-        node_types: list[str],
-        edge_types: list[_EdgeType],
-        channels: int,
-        layers: int,
-        heads: int,
-    ) -> None:
+    def __init__(self, types: GraphTypes, channels: int, layers: int, heads: int) -> None:
         super().__init__()
 
         def attention() -> TransformerConv:
             return TransformerConv(channels, channels // heads, heads, root_weight=False)
 
         self.convs = nn.ModuleList(
-            HeteroConv({edge_type: attention() for edge_type in edge_types}) for _ in range(layers)
+            HeteroConv({edge_type: attention() for edge_type in types.edges.values()})
+            for _ in range(layers)
         )
-        self.norms = nn.ModuleList(
-            nn.ModuleDict({name: nn.LayerNorm(channels) for name in node_types}) for _ in self.convs
-        )
+        self.norms = types.layer_norms(channels, layers)
 
     def forward(
         self, x_dict: dict[str, Tensor], edge_index_dict: dict[_EdgeType, Tensor]
