@@ -60,9 +60,13 @@ def renew_notebook(path, folder):
 
 
 def tidied(notebook):
-    """Without what names this machine's paths: tqdm's plea for widgets, and a report's repr."""
+    """Without what names this machine's paths: tqdm's plea, a warning's origin, a report's repr."""
     for cell in (cell for cell in notebook.cells if cell.cell_type == "code"):
         cell.outputs = [o for o in cell.outputs if "TqdmWarning" not in o.get("text", "")]
+        for output in (o for o in cell.outputs if o.get("name") == "stderr"):
+            output.text = re.sub(
+                r"(?m)^/.*?:\d+: (\w+Warning: .*\n)(?:  .*\n)?", r"\1", output.text
+            )
         for output in (o for o in cell.outputs if "text/html" in o.get("data", ())):
             output.data.pop("text/plain", None)
     return notebook
