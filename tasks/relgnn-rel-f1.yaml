@@ -11,5 +11,8 @@ comparisons:
   seeds: 5
   # An epoch is only three steps here, and validation still rises after ten.
   settings: {layers: 1, heads: 2, threads: 1, epochs: 30, learning_rate: 0.001}
-- {<<: *shared, task: driver-dnf, settings: {layers: 2, heads: 1, threads: 1}}
+- <<: *shared
+  task: driver-dnf
+  # At RelBench's constant rate, validation swings by 0.08 between epochs.
+  settings: {layers: 2, heads: 1, threads: 1, learning_rate: 0.001, decay_learning_rate: true}
 - {<<: *shared, task: driver-position, settings: {layers: 1, heads: 4, threads: 1}}
