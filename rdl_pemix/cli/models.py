@@ -129,7 +129,8 @@ def compare(
     methods: Annotated[
         str | None,
         typer.Option(
-            help=f"Comma-separated, each with a LABEL= if you like: {_METHODS}. Default: all."
+            help=f"Comma-separated, each with a LABEL= if you like: {_METHODS}. "
+            "Default: the five networks, constant, lightgbm and blend."
         ),
     ] = None,
     encoders: Annotated[

@@ -23,6 +23,7 @@ _STYLES: dict[str, dict[str, Any]] = {
     "lightgbm": {"color": "#cc79a7", "linestyle": "--"},
 }
 _OTHERS = ("#56b4e9", "#882255", "#332288", "#999933", "#44aa99", "#661100")
+_MARKERS = "vPXph<>"
 _VERDICTS = {"better": "#009e73", "worse": "#d55e00"}
 
 
@@ -155,4 +156,5 @@ def _style(method: str, comparison: Mapping[str, Any]) -> dict[str, Any]:
         return _STYLES[method]
     methods = dict.fromkeys(row["method"] for row in comparison["summary"])
     others = [name for name in methods if name not in _STYLES]
-    return {"color": _OTHERS[others.index(method) % len(_OTHERS)], "marker": "v"}
+    place = others.index(method)
+    return {"color": _OTHERS[place % len(_OTHERS)], "marker": _MARKERS[place % len(_MARKERS)]}

@@ -19,7 +19,7 @@ def critical_difference_figure(ranking: Mapping[str, Any]) -> Figure:
     groups = level_groups(ranks, critical if ranking["differ"] else np.inf)
     bars = f"A bar joins methods within the critical difference of {critical:.2f}."
     if not ranking["differ"]:
-        bars = f"No two differ clearly (Friedman's p is {ranking['p_value']:.2g})."
+        bars = f"The bar joins all: none differ clearly (Friedman's p {ranking['p_value']:.2g})."
     on_left = (len(rows) + 1) // 2
     first_name = _BAR_GAP * len(groups) + 1
     figure = new_figure(1.3 + 0.26 * (first_name + on_left))

@@ -58,6 +58,7 @@ def _notes(ranking: Mapping[str, Any]) -> Iterator[str]:
     yield f"Friedman's p is {ranking['p_value']:.2g}, so {finding}."
     yield (
         "Error and CPU are geometric means over the tasks, and each 95% interval holds by itself. "
+        "The error of a score that should be high is 1 minus it. "
         "CPU is the median over seeds, since a first run also prepares what the others share."
     )
     yield f"Tasks: {', '.join(ranking['tasks'])}."

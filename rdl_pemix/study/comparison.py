@@ -19,7 +19,7 @@ from rdl_pemix.report.comparisons import comparison_files, illustrated
 from rdl_pemix.report.progress import Progress
 from rdl_pemix.report.report import Report
 from rdl_pemix.report.section import Section
-from rdl_pemix.settings import changed_settings, given_settings
+from rdl_pemix.settings import ENCODER_OF, changed_settings, given_settings
 from rdl_pemix.storage import validated
 from rdl_pemix.study import tuning
 from rdl_pemix.study.analysis import analyse, usual_baseline
@@ -180,6 +180,8 @@ def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Injection]]:
     else:
         methods = crossed | by_label(grid.methods)
     entries = line_up(methods, grid.preset, grid.settings)
+    if grid.backbones and not grid.encoders:
+        _refuse_encoders_beside_grid(entries)
     if grid.baseline is not None:
         require_known(grid.baseline, entries, "method", "The baseline")
     tuning.check_tuning(grid.tune)
@@ -191,6 +193,17 @@ def check_grid(grid: Grid) -> tuple[dict[str, Entry], list[Injection]]:
         entries[label] = entry._replace(settings=entry.settings.model_copy(update={"refit": False}))
     conditions = (None if t.strip() == "none" else parse_injection(t) for t in grid.inject)
     return entries, list(dict.fromkeys(conditions))
+
+
+def _refuse_encoders_beside_grid(entries: dict[str, Entry]) -> None:
+    """Beside backbones alone, a method named for its encoder could be a rival or a factor."""
+    for label, entry in entries.items():
+        encoder = ENCODER_OF.get(entry.method.name, "mean")
+        if encoder != "mean" and "backbone" not in entry.method.options:
+            raise InputError(
+                f"{label} would run on sage, and not on --backbones. To cross them, give "
+                f"--encoders mean,{encoder} instead. To keep it as a rival, add --encoders mean."
+            )
 
 
 class Plan:

@@ -121,6 +121,7 @@ def test_a_study_ranks_its_methods_over_tasks(tmp_path):
     [
         ({"encoders": ["pemiks"]}, "no encoder 'pemiks'"),
         ({"backbones": ["a:Net", "b:Net"]}, "classes of one name"),
+        ({"backbones": ["relgnn"], "methods": ["rdl", "rdl-pemix"]}, "--encoders mean,pemix"),
         ({"encoders": ["mim"], "settings": {"backbone": "hgt"}}, "as --backbones"),
     ],
 )
