@@ -1,15 +1,38 @@
-# The five methods under native and injected NULLs, with runs cut short to fit two cores.
+# The NULL encoders trained to convergence on a task of each database. The aggregates are off, since
+# they bypass the encoder. Data sets are found under --data.
 format_version: 1
-title: "Five methods under missingness"
+title: "NULL encoders on ten databases"
 comparisons:
-- &shared
+- &encoders
   dataset: rel-f1
-  task: driver-top3
-  methods: [rdl-stock, rdl, rdl-mim, rdl-gmm, rdl-pemix]
-  inject: [none, "u-mcar:0.5", "u-mcar:0.9", "rt:0.5", "rt:0.9", "n-mnar:0.5", "n-mnar:0.9"]
-  seeds: 5
-  settings: {ensemble: 1, epochs: 3, max_steps: 16, batch_size: 256, learning_rate: 0.003}
-- {<<: *shared, task: driver-position}
-- {<<: *shared, task: qualifying-position}
-- {<<: *shared, dataset: trial-oncology, task: study-enrollment}
-- {<<: *shared, dataset: stack-stats, task: posts-score}
+  task: driver-position
+  encoders: [mean, mim, gmm, pemix]
+  inject: [none, "rt:0.5", "n-mnar:0.5"]
+  seeds: 3
+  settings: &converged
+    window_reach: 0
+    network_rows: 10000
+    ensemble: 1
+    batch_size: 256
+    learning_rate: 0.002
+    epochs: 30
+    patience: 8
+    threads: 1
+- {<<: *encoders, dataset: trial-oncology, task: study-enrollment}
+- {<<: *encoders, dataset: stack-stats, task: posts-score}
+- {<<: *encoders, dataset: online-retail, task: customer-churn}
+- {<<: *encoders, dataset: it-incidents, task: incident-reassigned}
+- {<<: *encoders, dataset: movie-tweetings, task: rating-value}
+- {<<: *encoders, dataset: bay-bikeshare, task: bike-idle}
+- {<<: *encoders, dataset: nyc-restaurants, task: restaurant-fail}
+- {<<: *encoders, dataset: oulad, task: enrolment-score}
+- {<<: *encoders, dataset: startup-funding, task: company-raises}
+- &backbones
+  dataset: rel-f1
+  task: driver-position
+  encoders: [mean, pemix]
+  backbones: [sage, relgnn, hgt]
+  seeds: 3
+  settings: *converged
+- {<<: *backbones, dataset: trial-oncology, task: study-enrollment}
+- {<<: *backbones, dataset: it-incidents, task: incident-reassigned}
