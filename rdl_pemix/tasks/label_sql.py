@@ -204,7 +204,8 @@ def _connected(database: Database, subject: str) -> Iterator[duckdb.DuckDBPyConn
         raise InputError("RelBench's task SQL reserves the table name 'timestamps'. Rename it.")
     with (
         scratch_folder() as spill,
-        duckdb.connect(config={"temp_directory": str(spill)}) as connection,
+        # Several threads add floats in any order, so that a label's last digit would vary.
+        duckdb.connect(config={"temp_directory": str(spill), "threads": 1}) as connection,
     ):
         connection.execute("SET enable_external_access = false")
         silence(connection).execute("SET TimeZone = 'UTC'")
