@@ -17,7 +17,6 @@ comparisons:
     learning_rate: 0.002
     epochs: 30
     patience: 8
-    threads: 1
 - {<<: *encoders, dataset: trial-oncology, task: study-enrollment}
 - {<<: *encoders, dataset: stack-stats, task: posts-score}
 - {<<: *encoders, dataset: online-retail, task: customer-churn}

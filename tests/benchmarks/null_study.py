@@ -12,6 +12,7 @@ import pandas as pd
 from scipy import stats
 
 import rdl_pemix
+from rdl_pemix.missingness.injection import parse_injection
 from rdl_pemix.tasks.task_types import metric_named
 
 FIGURES = ["null_share", "ratio", "label_correlation"]
@@ -31,8 +32,7 @@ def audited(dataset, task, injection):
     """The NULL share, the median co-missingness ratio, and the strongest link with the label."""
     with tempfile.TemporaryDirectory() as scratch:
         if injection != "none":
-            mechanism, rate = injection.split(":")
-            masked = rdl_pemix.inject(dataset, mechanism, float(rate), seed=0)
+            masked = rdl_pemix.inject(dataset, *parse_injection(injection), seed=0)
             masked.save(dataset := Path(scratch) / "masked")
         audit = rdl_pemix.audit(dataset, task=task).to_dict()
     ratios = pd.Series([row["ratio"] for row in audit["clustering"]], dtype=float)
