@@ -80,6 +80,12 @@ class TaskManifest(Strict):
     manifest_version: int = 1
 
     @property
+    def hidden_columns(self) -> list[tuple[str, str]]:
+        """Each table and column that would give the label away."""
+        label = [(self.entity_table or "", self.target_col or "")]
+        return [*self.remove_columns, *(label if self.kind == "autocomplete" else [])]
+
+    @property
     def can_make_labels(self) -> bool:
         """Whether its labels can be made again, after an import has numbered the rows anew."""
         return self.labels_follow_from_tables or GIVEN_LABELS in self.extra_files

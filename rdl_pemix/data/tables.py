@@ -204,6 +204,12 @@ class Database:
                 )
         return reached
 
+    def readable_from(self) -> dict[str, np.ndarray]:
+        """By table, when a query may first read each row. A timeless row can be asked about before
+        any other row refers to it."""
+        born = _births(self.tables, self.links)
+        return {n: np.minimum(born.get(n, ALWAYS), t.known_from) for n, t in self.tables.items()}
+
     def feature_names(self) -> dict[str, tuple[str, str]]:
         """TABLE.COLUMN, as users write it, to the pair. Either part may hold a dot."""
         return {f"{n}.{c}": (n, c) for n, t in self.tables.items() for c in t.feature_columns}

@@ -58,14 +58,18 @@ def gamm(
     if at_random and drivers != ["structure"]:
         kept = setting.complete_columns or complete_columns(columns, rate)
         refuse_infeasible(rate, 1 - kept / columns)
-        maskable[rng.choice(columns, kept, replace=False)] = False
+        public = np.flatnonzero(~np.broadcast_to(setting.private, (nodes, columns)).all(0))
+        maskable[rng.choice(public if len(public) >= kept else columns, kept, replace=False)] = (
+            False
+        )
     if not (rate and maskable.any()):
         return np.zeros((nodes, columns), bool)
 
-    def attributes() -> np.ndarray:
+    def shared() -> np.ndarray:
+        values = np.where(setting.private, np.nan, setting.features)
         if at_random:
-            return _standardised(setting.features[:, ~maskable]).mean(1, keepdims=True)
-        return _standardised(setting.features)
+            return _standardised(values[:, ~maskable]).mean(1, keepdims=True)
+        return _standardised(values)
 
     def structure() -> np.ndarray:
         degrees = setting.neighbours.sizes() if at_random else setting.hidden_degrees
@@ -77,9 +81,9 @@ def gamm(
         return np.log1p(degrees)[:, None]
 
     terms = {
-        "attributes": attributes,
+        "attributes": lambda: shared() if at_random else _standardised(setting.features),
         "structure": structure,
-        "neighbours": lambda: setting.neighbours.mean(attributes()),
+        "neighbours": lambda: setting.neighbours.mean(shared()),
     }
     score = sum(_standardised(terms[driver]()) for driver in drivers) / np.sqrt(len(drivers))
     scores = setting.strength * np.asarray(score)

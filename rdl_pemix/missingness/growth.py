@@ -16,13 +16,17 @@ def grow(
     ranks: np.ndarray,
     counted: np.ndarray,
 ) -> np.ndarray:
-    """From each source, keep taking the node with most neighbours taken. Low ranks win ties."""
+    """From each source, keep taking the node with most neighbours taken. Low ranks win ties.
+
+    What a source cannot reach of its quota passes to the next.
+    """
     taken = np.zeros_like(counted)
     support = np.zeros(len(counted), np.int64)
+    left = 0
     for i in range(len(sources)):
         frontier: list[tuple[Any, Any, Any]] = [(0, 0, np.int64(sources[i]))]
-        left = quotas[i]
-        while left:
+        left += quotas[i]
+        while left and frontier:
             node = heapq.heappop(frontier)[2]
             if taken[node]:  # an entry from when it had less support
                 continue

@@ -4,25 +4,22 @@ An injection removes cells from any row. An outage removes them from some time o
 was trained.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
-import scipy.sparse as sp
 
 from rdl_pemix.data.dataset import Dataset
-from rdl_pemix.data.kinds import is_list, is_number, to_numbers, to_strings, to_tags
 from rdl_pemix.data.manifests import SPLITS
-from rdl_pemix.data.names import is_code_name
-from rdl_pemix.data.tables import Database, RowGraph, Table
-from rdl_pemix.data.times import NEVER, is_moment, null_mask, to_seconds
+from rdl_pemix.data.tables import Database, Table
+from rdl_pemix.data.times import NEVER, null_mask
 from rdl_pemix.errors import InputError, require_known
 from rdl_pemix.missingness import gamm
+from rdl_pemix.missingness.database_setting import ForwardOutage, table_setting
 from rdl_pemix.missingness.feeds.outages import OF_CELLS, OF_ROWS
-from rdl_pemix.missingness.mechanisms import MECHANISMS, Outage, check_mechanism
-from rdl_pemix.missingness.neighbourhoods import ByGroups, Setting
+from rdl_pemix.missingness.mechanisms import MECHANISMS, check_mechanism
+
+MASKS_REVISION = 1  # raise it when a seed gives another mask, so that stored runs are redone
 
 Masks = dict[str, dict[str, np.ndarray]]  # table, column, and the observed cells that vanish
 
@@ -94,24 +91,29 @@ def draw_masks(
     strength: float = 1,
     hops: int = 1,
     hidden: Collection[tuple[str, str]] = (),
+    unread: Collection[tuple[str, str]] = (),
 ) -> Masks:
     """The cells that `mechanism` removes at `rate`, by table and column.
 
-    A task's `hidden` columns take no part, or the mask would give them away.
+    So that the mask does not give them away, `hidden` columns take no part, and `unread` ones lose
+    cells but decide about no other column.
     """
     rng = np.random.default_rng(seed)
     columns, kept, cells, open_cells = plan_injection(database, mechanism, rate, hidden)
+    database = database.without_keys(unread)
     if mechanism == "rt":
-        graph = RowGraph(database)
-        outage = Outage(graph.adjacency, rng)
+        outage = ForwardOutage(database, rng)
 
     masks = {}
     for name, names in columns.items():
         table = database.tables[name]
         if mechanism == "rt":
-            drawn = outage.regions(graph.of(table), len(names), rate)
+            drawn = outage.regions(outage.nodes.of(table), len(names), rate)
         else:
-            setting = _setting(database, table, names, rng, hops)
+            setting = table_setting(database, table, names, rng, hops)
+            if kept[name]:
+                is_unread = np.array([(name, column) in unread for column in names])
+                setting = replace(setting, private=setting.private | is_unread)
             setting = replace(setting, strength=strength, complete_columns=kept[name])
             table_rate = min(1, rate * cells / max(open_cells, 1)) * (1 - kept[name] / len(names))
             drawn = MECHANISMS[mechanism](setting, table_rate if kept[name] else rate, rng)
@@ -137,8 +139,7 @@ def draw_outage(
             for name, table_masks in drawn.items()
         }
     if mechanism == "rt":
-        graph = RowGraph(database)
-        outage = Outage(graph.adjacency, rng)
+        outage = ForwardOutage(database, rng)
     masks = {}
     for name, columns in plan_injection(database, "u-mcar", rate, hidden)[0].items():
         table = database.tables[name]
@@ -147,7 +148,7 @@ def draw_outage(
         if mechanism == "columns":
             lost[rows] = _some_columns(len(columns), rate, rng)
         elif len(rows):
-            lost[rows] = outage.regions(graph.of(table)[rows], len(columns), rate)
+            lost[rows] = outage.regions(outage.nodes.of(table)[rows], len(columns), rate)
         masks[name] = _of_observed(table, columns, lost)
     return masks
 
@@ -196,65 +197,6 @@ def _check_for_database(mechanism: str, rate: float) -> None:
     usable = [name for name in MECHANISMS if name not in _NEED_LABELS]
     require_known(mechanism, usable, "mechanism for a database")
     check_mechanism(mechanism, rate)
-
-
-def _setting(
-    database: Database, table: Table, columns: list[str], rng: np.random.Generator, hops: int
-) -> Setting:
-    scores = np.stack([_scores(table, column, rng) for column in columns], 1)
-    blocks = [
-        sp.csr_array(
-            (np.ones(len(rows)), (rows, groups)), (len(table), groups.max(initial=0) + 1)
-        ).sign()
-        for rows, groups in _memberships(database, table)
-    ]
-    membership = sp.hstack(blocks or [sp.csr_array((len(table), 1))], format="csr")
-    # What is hidden from a row is its future: the neighbours that arrive after it.
-    order = table.time_order()
-    by_group = membership[order].tocsc()
-    by_group.sort_indices()
-    later = np.repeat(by_group.indptr[1:], np.diff(by_group.indptr)) - np.arange(by_group.nnz) - 1
-    hidden_degrees = np.bincount(order[by_group.indices], later, len(table))
-    return Setting(
-        scores, ByGroups(membership, hops), hidden_degrees=hidden_degrees, keep_one=False
-    )
-
-
-def _memberships(database: Database, table: Table) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Rows and their groups: their parents or, without any, what their children also point at."""
-    upward = [link for link in database.links if link.child == table.name]
-    for link in upward:
-        rows = np.flatnonzero(link.parent_rows >= 0)
-        yield rows, link.parent_rows[rows]
-    downward = [] if upward else [link for link in database.links if link.parent == table.name]
-    for link in downward:
-        for other in (x for x in database.links if x.child == link.child and x is not link):
-            both = (link.parent_rows >= 0) & (other.parent_rows >= 0)
-            yield link.parent_rows[both], other.parent_rows[both]
-
-
-def _scores(table: Table, column: str, rng: np.random.Generator) -> np.ndarray:
-    """A number for each cell: its value, or a seeded random one for each category, text or tag."""
-    values = table.column(column)
-    where = f"{table.name}.{column}"
-    stream = rng.spawn(1)[0]  # so that the number of categories shifts no other draw
-
-    def random_values(strings: pa.Array) -> np.ndarray:
-        codes, names = pd.factorize(strings.to_pandas(), sort=True)
-        return np.append(stream.standard_normal(len(names)), 0)[codes]
-
-    if is_moment(values.type):
-        scores = to_seconds(values, where).astype(float)
-    elif pa.types.is_temporal(values.type) or (is_number(values.type) and not is_code_name(column)):
-        scores = to_numbers(values, where)
-    elif is_list(values.type) and not values.type.value_type.num_fields:
-        rows, tags = to_tags(values, where)
-        scores = np.bincount(rows, random_values(tags), len(values))
-    elif pa.types.is_nested(values.type):
-        scores = np.zeros(len(values))
-    else:
-        scores = random_values(to_strings(values, where))
-    return np.where(null_mask(values), np.nan, scores)
 
 
 def _some_columns(count: int, share: float, rng: np.random.Generator) -> np.ndarray:

@@ -45,7 +45,8 @@ class MaskedDataset:
             "strength": strength,
             "hops": hops,
         }
-        masks = draw_masks(self._original, mechanism, rate, seed, strength, hops)
+        unread = {c for _, task in self._dataset.tasks() for c in task.manifest.hidden_columns}
+        masks = draw_masks(self._original, mechanism, rate, seed, strength, hops, unread=unread)
         self._masked = masked(self._original, masks)
         self.mask = {name: pd.DataFrame(columns) for name, columns in masks.items()}
         if self._dataset.path is None:
@@ -101,6 +102,7 @@ def inject(
     """Remove feature cells of every type from a data set, by a missingness mechanism.
 
     Native NULLs stay. Keys, time columns and labels are never touched, and neither is the source.
+    A row's mask depends on no later row, so that it does not tell of the future.
 
     Args:
         dataset: The data set, as in `train`.

@@ -5,6 +5,7 @@ the labels or on the hidden values. In Recursive Transmission (Chialà et al., s
 column loses one compact region. The mechanisms of GAMM are in `gamm`.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -84,18 +85,16 @@ def check_mechanism(name: str, rate: float) -> None:
         raise InputError(f"A missing rate lies between 0 and 1, but one is {rate:g}.")
 
 
-class Outage:
-    """Recursive Transmission, from one source in each component, which all columns share."""
+class Outage(ABC):
+    """Recursive Transmission along the edges of a graph, from the sources that `start` gives."""
 
     def __init__(self, graph: sp.csr_array, rng: np.random.Generator) -> None:
         self.graph = graph
         self.rng = rng
-        _, self.component = connected_components(graph, directed=False)
 
-    @cached_property
-    def sources(self) -> np.ndarray:
-        shuffled = self.rng.permutation(len(self.component))
-        return shuffled[np.unique(self.component[shuffled], return_index=True)[1]]
+    @abstractmethod
+    def start(self, total: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sources of one column's region, and the part of `total` `rows` that each takes."""
 
     def regions(self, rows: np.ndarray, columns: int, rate: float) -> np.ndarray:
         """Exactly ⌊rate * cells⌋ of the cells of `rows`. Regions also grow through other nodes."""
@@ -103,31 +102,42 @@ class Outage:
 
         share, extra = divmod(budget(rate, len(rows) * columns), columns)
         budgets = share + self.rng.permutation(np.arange(columns) < extra)
-        counted = np.isin(np.arange(len(self.component)), rows)
-        sizes = np.bincount(self.component[rows], minlength=len(self.sources))
+        counted = np.isin(np.arange(self.graph.shape[0]), rows)
         mask = np.zeros((columns, len(rows)), bool)
         for column, total in enumerate(budgets):
-            quotas = _apportion(total, sizes, self.rng)
+            sources, quotas = self.start(total, rows)
             ranks = self.rng.permutation(len(counted))
-            taken = grow(
-                self.graph.indptr, self.graph.indices, self.sources, quotas, ranks, counted
-            )
+            taken = grow(self.graph.indptr, self.graph.indices, sources, quotas, ranks, counted)
             mask[column] = taken[rows]
         return mask.T
 
 
-def _apportion(total: int, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """In proportion to size, by largest remainder, with random ties."""
-    quotas, remainders = np.divmod(total * sizes, sizes.sum())
-    order = np.lexsort((rng.random(len(sizes)), -remainders))
-    quotas[order[: total - quotas.sum()]] += 1
-    return quotas
+class _InEachComponent(Outage):
+    """From one source in each component, which all columns share."""
+
+    def __init__(self, graph: sp.csr_array, rng: np.random.Generator) -> None:
+        super().__init__(graph, rng)
+        _, self._component = connected_components(graph, directed=False)
+
+    @cached_property
+    def _sources(self) -> np.ndarray:
+        shuffled = self.rng.permutation(len(self._component))
+        return shuffled[np.unique(self._component[shuffled], return_index=True)[1]]
+
+    def start(self, total: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Components share the `total` by size, then by largest remainder, with random ties."""
+        sizes = np.bincount(self._component[rows], minlength=len(self._sources))
+        quotas, remainders = np.divmod(total * sizes, sizes.sum())
+        order = np.lexsort((self.rng.random(len(sizes)), -remainders))
+        quotas[order[: total - quotas.sum()]] += 1
+        return self._sources, quotas
 
 
 def _recursive_transmission(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:
     assert isinstance(setting.neighbours, ByEdges)
     nodes, columns = setting.features.shape
-    return Outage(setting.neighbours.adjacency, rng).regions(np.arange(nodes), columns, rate)
+    outage = _InEachComponent(setting.neighbours.adjacency, rng)
+    return outage.regions(np.arange(nodes), columns, rate)
 
 
 def _u_mcar(setting: Setting, rate: float, rng: np.random.Generator) -> np.ndarray:

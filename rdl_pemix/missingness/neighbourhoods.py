@@ -4,10 +4,15 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import scipy.sparse as sp
 
+from rdl_pemix.context.timeline import Timeline
+from rdl_pemix.data.tables import Table
+from rdl_pemix.data.visibility import is_visible
 from rdl_pemix.errors import InputError
 
 _CHUNK_NODES = 2000  # several hops can reach most of a graph
@@ -38,30 +43,46 @@ class ByEdges:
 
 @dataclass(frozen=True)
 class ByGroups:
-    """The other members of a row's groups, once for each group shared.
+    """The other members of a row's groups that are known before its horizon, once for each group.
 
     The pairs are never listed, since one parent may have a million children. So further hops
-    average the averages, and a row's own value can come back to it.
+    average the averages, and a row's own value can come back to it from a row of the same time.
     """
 
     membership: sp.csr_array  # [rows, groups]
+    known_from: np.ndarray
+    horizons: np.ndarray
     hops: int = 1
 
     def sizes(self) -> np.ndarray:
-        sizes = np.ones((self.membership.shape[0], 1))
+        sizes = np.ones((len(self.horizons), 1))
         for _ in range(self.hops):
-            sizes = self._sum(sizes)
+            sizes = self.sum(sizes)
         return sizes[:, 0]
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        counts = self._sum(np.ones((len(values), 1)))[:, 0]
+        counts = self.sum(np.ones((len(values), 1)))[:, 0]
         for _ in range(self.hops):
-            values = _ratio(self._sum(values), counts)
+            values = _ratio(self.sum(values), counts)
         return values
 
-    def _sum(self, values: np.ndarray) -> np.ndarray:
-        group_counts = self.membership.sum(axis=1)[:, None]
-        return self.membership @ (self.membership.T @ values) - group_counts * values
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """[rows, columns]: the total of the `values` of each row's direct neighbours."""
+        members, groups, last_seen = self._spans
+        running = pd.DataFrame(values[members]).groupby(groups).cumsum().to_numpy()
+        own = is_visible(self.known_from, self.horizons) * self.membership.sum(axis=1)
+        return last_seen @ running - own[:, None] * values
+
+    @cached_property
+    def _spans(self) -> tuple[np.ndarray, np.ndarray, sp.csr_array]:
+        """Members and their groups, by group and time, and the last that each row sees of each."""
+        rows, groups = (ends.astype(np.int64) for ends in self.membership.nonzero())
+        timeline = Timeline.of(Table.of_times("", len(rows), self.known_from[rows]), groups)
+        start, end = timeline.visible(groups, self.horizons[rows])
+        seen = end > start
+        shape = (len(self.horizons), len(rows))
+        last_seen = sp.csr_array((np.ones(seen.sum()), (rows[seen], end[seen] - 1)), shape)
+        return rows[timeline.rows], timeline.groups(), last_seen
 
 
 @dataclass(frozen=True)
@@ -74,6 +95,7 @@ class Setting:
     groups: np.ndarray | None = None  # S-MCAR reaches its rate within each group
     keep_one: bool = True  # some mechanisms give an emptied column or row one entry back
     hidden_degrees: np.ndarray | None = None  # each node's edges that nobody observes
+    private: np.ndarray | bool = False  # the cells on which no other cell's fate may depend
     strength: float = 1.0
     complete_columns: int = 0  # that a MAR mechanism keeps; 0 lets the rate decide
 

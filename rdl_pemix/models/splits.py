@@ -96,12 +96,17 @@ class Splits:
             self._unmasked.label_query if self._unmasked else self.database.memo.get("query", make)
         )
 
+    @property
+    def _left_out(self) -> list[tuple[str, str]]:
+        """The columns that no method reads, and that no mask may give away."""
+        names = self.database.feature_names()
+        return [*self.task.hidden_columns, *(names[n] for n in self._ignored if n in names)]
+
     def check_injection(self, mechanism: str, rate: float) -> None:
-        plan_injection(self.database, mechanism, rate, self.task.hidden_columns)
+        plan_injection(self.database, mechanism, rate, self._left_out)
 
     def masks(self, mechanism: str, rate: float, seed: int) -> Masks:
-        hidden = self.task.hidden_columns
-        return draw_masks(self.database, mechanism, rate, seed, hidden=hidden)
+        return draw_masks(self.database, mechanism, rate, seed, hidden=self._left_out)
 
     def injected(self, mechanism: str, rate: float, seed: int) -> Self:
         """The same task on fewer cells. Labels, links and column kinds stay as they were."""
@@ -119,7 +124,7 @@ class Splits:
         task = self.task
         twin = copy.copy(self)
         twin.injection = f"outage {mechanism}:{rate:g}"
-        arguments = database, mechanism, rate, seed, task.val_time, task.hidden_columns
+        arguments = database, mechanism, rate, seed, task.val_time, self._left_out
         if mechanism in (*OF_CELLS, *OF_ROWS):
             asked = {task.target.entity_table, task.target.item_table or ""}
             breaks = draw_breaks(*arguments, asked)

@@ -12,6 +12,7 @@ from rdl_pemix.data.files import fingerprint
 from rdl_pemix.data.manifests import MANIFEST
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError, gathered_warnings
+from rdl_pemix.missingness.injection import MASKS_REVISION
 from rdl_pemix.models.estimators.protocol import Estimator, Resources
 from rdl_pemix.models.preprocessor import FEATURES_REVISION
 from rdl_pemix.models.splits import Splits
@@ -97,6 +98,7 @@ class Run:
             "method": self.method.name,
             **{n: getattr(self, n) for n in ("device", "preset", "seed", "condition", "goal")},
             **self.method.identity(),
+            **({"masks_revision": MASKS_REVISION} if self.condition or self.outages else {}),
             **({"outages": self.outages} if self.outages else {}),
             **({"refits": True} if self.refits else {}),
         }

@@ -35,7 +35,7 @@ _CAUSES = {
     "data": "the data set or the task has changed",
     "code": "the method's code or attributes have changed",
 }
-_REVISED = "this release has corrected the method or its features"
+_REVISED = "this release has corrected the method, its features or the masks"
 
 
 def library_versions() -> dict[str, str]:
@@ -152,7 +152,7 @@ def _differences(then: dict[str, Any], now: dict[str, Any]) -> Iterable[str]:
         new = now.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
             yield from _differences(old, new)
-        elif old != new and name in ("revision", "features_revision"):
+        elif old != new and name in ("revision", "features_revision", "masks_revision"):
             yield _REVISED
         elif old != new:
             was = "unset" if old is None else old

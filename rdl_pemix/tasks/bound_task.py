@@ -76,10 +76,7 @@ class BoundTask:
     @property
     def hidden_columns(self) -> list[tuple[str, str]]:
         """Each table and column that would give the label away."""
-        hidden = list(self.manifest.remove_columns)
-        if self.target.autocomplete:
-            hidden.append((self.target.entity_table, self.target.target_col))
-        return hidden
+        return self.manifest.hidden_columns
 
     @property
     def window(self) -> int:

@@ -5,8 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import relbench
+from sklearn.metrics import roc_auc_score
 
 import rdl_pemix
+from rdl_pemix.models.splits import Splits
 from tests.shop import TEST, VAL, Prepared, make_shop, prepare
 
 NAMES = ["u-mcar", "u-mcar-fixed", "s-mcar", "rt", "mcar"]
@@ -69,39 +71,96 @@ def test_rt_counts_only_the_masked_tables_rows_and_shares_one_region(tmp_path):
     assert by_store[mask["stores"].format].mean() > 2 * by_store[~mask["stores"].format].mean()
 
 
-def test_neighbours_are_rows_that_share_a_parent(large):
-    shop, folder = large
+def earlier_siblings(orders):
+    """[orders, orders]: how many parents each shares with every other one that is no later."""
+    keys = orders[["user", "product"]].to_numpy(float, na_value=np.nan)
+    placed = orders.placed.to_numpy()
+    shared = (keys[:, None] == keys).sum(2) * (placed[:, None] >= placed)
+    np.fill_diagonal(shared, 0)
+    return shared
+
+
+def test_neighbours_are_earlier_rows_that_share_a_parent(tmp_path):
+    shop = make_shop(orders=800)
     orders = shop.tables["orders"]
-    centred = (orders.amount - orders.amount.mean()).fillna(0)
-    sums, counts = (
-        sum(
-            (values.groupby(orders[key]).transform("sum") - values).fillna(0)
-            for key in ("user", "product")
-        )
-        for values in (centred, centred * 0 + 1)
-    )
-    mask = rdl_pemix.inject(folder, "n-mnar", 0.5, strength=1e4).mask["orders"].amount
-    score, observed = sums / counts.clip(1), orders.amount.notna()
-    assert score[mask].min() > score[observed & ~mask].max() - 0.01
+    siblings = earlier_siblings(orders)
+    score = siblings @ (orders.amount - orders.amount.mean()).fillna(0) / siblings.sum(1).clip(1)
+    mask = rdl_pemix.inject(shop.write(tmp_path), "n-mnar", 0.5, strength=1e4).mask["orders"].amount
+    assert score[mask].min() > score[orders.amount.notna() & ~mask].max() - 0.01
 
 
-def test_a_table_without_parents_finds_neighbours_through_its_children(tmp_path):
+def test_a_table_without_parents_finds_neighbours_through_the_children_it_came_with(tmp_path):
     shop = make_shop(users=200, orders=400, nulls=0, products=100)
     shop.manifest["tables"]["users"]["fkeys"] = {}
-    orders = shop.tables["orders"]
-    pairs = orders[["user", "product"]].drop_duplicates()
-    shared = (pairs.groupby("product").user.transform("size") - 1).groupby(pairs.user).sum()
+    del shop.manifest["tables"]["orders"]["time_col"]
+    pairs = shop.tables["orders"][["user", "product"]].drop_duplicates()
+    pairs["joined"] = shop.tables["users"].joined.to_numpy()[pairs.user.to_numpy(int)]
+    shared = (pairs.groupby("product").joined.rank(method="max") - 1).groupby(pairs.user).sum()
     shared = shared.reindex(range(200), fill_value=0)
     mask = rdl_pemix.inject(shop.write(tmp_path), "s-mar", 0.5, strength=1e4).mask["users"].age
     assert shared[mask].min() >= shared[~mask].max()
 
 
-def test_hidden_edges_are_the_siblings_that_come_later(tmp_path):
-    shop = make_shop(nulls=0)
-    orders = shop.tables["orders"]
-    later = sum(orders.groupby(key).cumcount(ascending=False) for key in ("user", "product"))
+def test_hidden_edges_follow_the_degree_but_cannot_be_read_from_it(tmp_path):
+    shop = make_shop(nulls=0, orders=800)
+    degrees = earlier_siblings(shop.tables["orders"]).sum(1)
     mask = rdl_pemix.inject(shop.write(tmp_path), "s-mnar", 0.5, strength=1e4).mask["orders"].amount
-    assert later[mask].min() >= later[~mask].max()
+    assert 0.8 < roc_auc_score(mask, degrees) < 0.98
+
+
+def agreement(shops, folder, name, rows, **options):
+    """By table, the least share of a column's cells in those `rows` on which two masks agree."""
+    folders = [shop.write(folder / str(place)) for place, shop in enumerate(shops)]
+    first, second = (rdl_pemix.inject(each, name, 0.5, **options).mask for each in folders)
+    return {table: (first[table] == second[table])[rows[table]].mean().min() for table in rows}
+
+
+@pytest.mark.parametrize("hops", [1, 2])
+@pytest.mark.parametrize("name", ["rt", *NAMES[5:]])
+def test_another_future_leaves_the_masks_of_earlier_rows_alone(tmp_path, name, hops):
+    """Later orders swap their parents and cells. Only what sets the overall rate may shift."""
+    shops = [make_shop(users=600, orders=4000, products=200, nulls=0) for _ in range(2)]
+    for shop in shops:
+        shop.manifest["tables"]["users"]["fkeys"] = {}
+    orders = shops[1].tables["orders"]
+    late = orders.placed >= VAL
+    rng = np.random.default_rng(1)
+    for column in orders.columns.drop(["id", "placed"]):
+        orders.loc[late, column] = rng.permutation(orders[column][late].to_numpy())
+    rows = {
+        "orders": ~late,
+        "users": shops[0].tables["users"].joined < VAL,
+        "products": slice(None),
+    }
+    assert min(agreement(shops, tmp_path, name, rows, strength=20, hops=hops).values()) > 0.97
+
+
+@pytest.mark.parametrize("name", ["rt", "s-mar", "s-mnar", "n-mnar"])
+def test_a_timeless_row_does_not_tell_when_events_will_name_it(tmp_path, name):
+    shops = [make_shop(orders=600, products=300, nulls=0) for _ in range(2)]
+    shops[1].tables["orders"]["product"] = 299 - shops[1].tables["orders"]["product"]
+    rows = {"products": slice(None)}
+    assert agreement(shops, tmp_path, name, rows, strength=20) == {"products": 1}
+
+
+@pytest.mark.parametrize("name", ["a-mar", "n-mar", "n-mnar"])
+def test_a_date_that_is_still_to_come_decides_about_no_other_cell(tmp_path, name):
+    shops = [make_shop(nulls=0) for _ in range(2)]
+    for place, shop in enumerate(shops):
+        orders = shop.tables["orders"]
+        waits = pd.to_timedelta(np.random.default_rng(place).integers(1, 900, len(orders)), "D")
+        orders["shipped"] = (orders.placed + waits).where(orders.index > 0, orders.placed)
+    for seed in range(8):
+        rows = {"orders": slice(None)}
+        assert agreement(shops, tmp_path, name, rows, seed=seed) == {"orders": 1}
+
+
+def test_rt_gives_columns_regions_that_overlap_without_being_the_same(tmp_path):
+    shop = make_shop(users=600, nulls=0)
+    shop.manifest["tables"]["users"]["fkeys"] = {}
+    folder = shop.write(tmp_path)
+    masks = [rdl_pemix.inject(folder, "rt", 0.5, seed=seed).mask["users"] for seed in range(3)]
+    assert all(0.1 < mask.age.corr(mask.income) < 0.7 for mask in masks)
 
 
 def test_a_category_has_one_seeded_score(large):
@@ -194,10 +253,22 @@ def test_the_audit_sees_rt_as_clustered_and_u_mcar_as_not(real_data, tmp_path):
     assert not verdicts("u-mcar").any()
 
 
-def test_a_tasks_hidden_column_does_not_show_in_the_mask(shop, tmp_path):
-    shop.task["remove_columns"] = [["users", "income"]]
-    honest = prepare(shop.write(tmp_path / "a")).splits
+@pytest.mark.parametrize("is_of_task", [True, False])
+def test_a_column_that_no_method_reads_does_not_show_in_the_mask(shop, tmp_path, is_of_task):
+    shop.task["remove_columns"] = [["users", "income"]] * is_of_task
+    kinds = {} if is_of_task else {"users.income": "ignore"}
+    honest = Splits(shop.write(tmp_path / "a"), "buys", kinds)
     shop.tables["users"]["income"] *= -1
-    changed = prepare(shop.write(tmp_path / "b")).splits
-    for seed in range(12):
+    changed = Splits(shop.write(tmp_path / "b"), "buys", kinds)
+    for seed in range(24):
         np.testing.assert_equal(honest.masks("a-mar", 0.4, seed), changed.masks("a-mar", 0.4, seed))
+
+
+def test_a_masked_copy_does_not_give_away_the_hidden_columns_of_its_tasks(tmp_path):
+    shops = [make_shop() for _ in range(2)]
+    shops[1].tables["users"]["income"] *= -1
+    for shop in shops:
+        shop.task["remove_columns"] = [["users", "income"]]
+    for seed in range(24):
+        rows = {"users": slice(None)}
+        assert agreement(shops, tmp_path, "a-mar", rows, seed=seed) == {"users": 1}

@@ -94,8 +94,10 @@ def test_neighbours_are_the_other_nodes_within_the_hop_count(hops):
 
 def test_groups_equal_the_listed_pairs():
     membership = np.random.default_rng(0).random((30, 6)) < 0.2
-    pairs = membership @ membership.T.astype(float) * (1 - np.eye(30))
-    groups = ByGroups(sp.csr_array(membership.astype(float)))
+    known_from, horizons = np.random.default_rng(1).integers(8, size=(2, 30))
+    seen = known_from < horizons[:, None]
+    pairs = membership @ membership.T.astype(float) * (1 - np.eye(30)) * seen
+    groups = ByGroups(sp.csr_array(membership.astype(float)), known_from, horizons)
     np.testing.assert_allclose(groups.sizes(), pairs.sum(1))
     np.testing.assert_allclose(
         groups.mean(X[:30]), pairs @ X[:30] / pairs.sum(1)[:, None].clip(1), atol=1e-12

@@ -55,15 +55,15 @@ def test_tuning_for_the_mean_goes_by_the_squared_error(tmp_path):
     assert trial["result"]["val"] == pytest.approx(rmse)
 
 
-@pytest.mark.parametrize("revised", ["method", "features"])
+@pytest.mark.parametrize("revised", ["method", "features", "masks"])
 def test_a_stored_run_is_redone_after_a_revision(shop_folder, tmp_path, monkeypatch, revised):
-    options = {"methods": ["constant"], "seeds": 1, "out": tmp_path}
+    options = {"methods": ["constant"], "seeds": 1, "out": tmp_path, "inject": ["u-mcar:0.5"]}
     rdl_pemix.compare(shop_folder, "buys", **options)
     if revised == "method":
         monkeypatch.setattr(Constant, "revision", Constant.revision + 1)
     else:
-        monkeypatch.setattr("rdl_pemix.study.relational_runs.FEATURES_REVISION", -1)
-    with pytest.warns(rdl_pemix.DataWarning, match="corrected the method or its features"):
+        monkeypatch.setattr(f"rdl_pemix.study.relational_runs.{revised.upper()}_REVISION", -1)
+    with pytest.warns(rdl_pemix.DataWarning, match="corrected the method, its features"):
         rdl_pemix.compare(shop_folder, "buys", **options)
     assert len(list((tmp_path / "runs").iterdir())) == 2
 
