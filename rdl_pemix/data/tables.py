@@ -204,10 +204,13 @@ class Database:
                 )
         return reached
 
-    def readable_from(self) -> dict[str, np.ndarray]:
-        """By table, when a query may first read each row. A timeless row can be asked about before
-        any other row refers to it."""
+    def readable_from(self, asked: Collection[str]) -> dict[str, np.ndarray]:
+        """By table, when a query may first read each row. A timeless one is always readable as a
+        parent, and in the tables that are `asked` about."""
         born = _births(self.tables, self.links)
+        for name in {*asked, *(link.parent for link in self.links)} & born.keys():
+            if self.tables[name].time is None:
+                del born[name]
         return {n: np.minimum(born.get(n, ALWAYS), t.known_from) for n, t in self.tables.items()}
 
     def feature_names(self) -> dict[str, tuple[str, str]]:

@@ -17,6 +17,7 @@ from rdl_pemix.homogeneous import imputers
 from rdl_pemix.homogeneous.context import fill_nodes
 from rdl_pemix.homogeneous.graphs import Graph, Labelled
 from rdl_pemix.memory import free_memory
+from rdl_pemix.missingness.gamm import NEED_HIDDEN_EDGES
 from rdl_pemix.missingness.mechanisms import draw_mask
 from rdl_pemix.missingness.neighbourhoods import ByEdges, Setting
 from rdl_pemix.nn.encoders import MAX_DEVIATIONS, MIN_VARIANCE
@@ -153,7 +154,7 @@ class Trial:
         )
         self.shown: Graph = data
         hidden_degrees = None
-        if mechanism in ("s-mnar", "g-mnar"):
+        if mechanism in NEED_HIDDEN_EDGES:
             self.shown, hidden_degrees = _hide_edges(data, seed)
         neighbours = ByEdges(self.shown.adjacency, hops)
         setting = Setting(

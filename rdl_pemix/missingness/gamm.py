@@ -20,6 +20,8 @@ DRIVERS = {
     "g": ["attributes", "structure", "neighbours"],
 }
 NEED_COMPLETE_COLUMNS = ("a-mar", "n-mar", "g-mar")
+NEED_HIDDEN_EDGES = ("s-mnar", "g-mnar")
+NEED_NEIGHBOURS = ("s-mar", "s-mnar", "n-mar", "n-mnar")
 
 
 def complete_columns(columns: int, rate: float) -> int:
@@ -59,9 +61,8 @@ def gamm(
         kept = setting.complete_columns or complete_columns(columns, rate)
         refuse_infeasible(rate, 1 - kept / columns)
         public = np.flatnonzero(~np.broadcast_to(setting.private, (nodes, columns)).all(0))
-        maskable[rng.choice(public if len(public) >= kept else columns, kept, replace=False)] = (
-            False
-        )
+        candidates = public if len(public) >= kept else np.arange(columns)
+        maskable[rng.choice(candidates, kept, replace=False)] = False
     if not (rate and maskable.any()):
         return np.zeros((nodes, columns), bool)
 
@@ -88,7 +89,7 @@ def gamm(
     score = sum(_standardised(terms[driver]()) for driver in drivers) / np.sqrt(len(drivers))
     scores = setting.strength * np.asarray(score)
     # Only cells that still have a value count towards the rate.
-    weights = (~np.isnan(setting.features) & maskable).astype(float)
+    weights = (~np.isnan(setting.features) & maskable & setting.counted).astype(float)
     if scores.shape != weights.shape:
         weights = weights.sum(1, keepdims=True)
     chances = _calibrated(scores, weights, rate / maskable.mean())

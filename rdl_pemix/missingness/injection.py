@@ -12,10 +12,10 @@ import numpy as np
 from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.manifests import SPLITS
 from rdl_pemix.data.tables import Database, Table
-from rdl_pemix.data.times import NEVER, null_mask
-from rdl_pemix.errors import InputError, require_known
+from rdl_pemix.data.times import ALWAYS, NEVER, null_mask
+from rdl_pemix.errors import InputError, listed, require_known, warn
 from rdl_pemix.missingness import gamm
-from rdl_pemix.missingness.database_setting import ForwardOutage, table_setting
+from rdl_pemix.missingness.database_setting import ForwardOutage, table_setting, with_hidden_edges
 from rdl_pemix.missingness.feeds.outages import OF_CELLS, OF_ROWS
 from rdl_pemix.missingness.mechanisms import MECHANISMS, check_mechanism
 
@@ -92,64 +92,50 @@ def draw_masks(
     hops: int = 1,
     hidden: Collection[tuple[str, str]] = (),
     unread: Collection[tuple[str, str]] = (),
+    asked: Collection[str] = (),
+    since: int = ALWAYS,
 ) -> Masks:
-    """The cells that `mechanism` removes at `rate`, by table and column.
+    """The cells that `mechanism` removes at `rate` from the rows known from `since` on.
 
     So that the mask does not give them away, `hidden` columns take no part, and `unread` ones lose
-    cells but decide about no other column.
+    cells but decide about no other column. `asked` has the tables that predictions are about.
     """
     rng = np.random.default_rng(seed)
-    columns, kept, cells, open_cells = plan_injection(database, mechanism, rate, hidden)
-    database = database.without_keys(unread)
+    plan = "u-mcar" if mechanism == "columns" and since > ALWAYS else mechanism
+    columns, kept, cells, open_cells = plan_injection(database, plan, rate, hidden)
+    links = [link for link in database.links if (link.child, link.column) not in unread]
+    database = Database(database.tables, links)
+    readable_from = database.readable_from(asked)
     if mechanism == "rt":
-        outage = ForwardOutage(database, rng)
+        outage = ForwardOutage(database, readable_from, rng)
 
     masks = {}
+    alone = []
     for name, names in columns.items():
         table = database.tables[name]
-        if mechanism == "rt":
-            drawn = outage.regions(outage.nodes.of(table), len(names), rate)
-        else:
-            setting = table_setting(database, table, names, rng, hops)
-            if kept[name]:
-                is_unread = np.array([(name, column) in unread for column in names])
-                setting = replace(setting, private=setting.private | is_unread)
-            setting = replace(setting, strength=strength, complete_columns=kept[name])
-            table_rate = min(1, rate * cells / max(open_cells, 1)) * (1 - kept[name] / len(names))
-            drawn = MECHANISMS[mechanism](setting, table_rate if kept[name] else rate, rng)
-        masks[name] = _of_observed(table, names, drawn)
-    return masks
-
-
-def draw_outage(
-    database: Database,
-    mechanism: str,
-    rate: float,
-    seed: int,
-    since: int,
-    hidden: Collection[tuple[str, str]],
-) -> Masks:
-    """The cells that vanish from the rows known from `since` on. `hidden` columns take no part."""
-    rng = np.random.default_rng(seed)
-    late = {name: table.known_from >= since for name, table in database.tables.items()}
-    if mechanism not in ("columns", "rt"):
-        drawn = draw_masks(database, mechanism, rate, seed, hidden=hidden)
-        return {
-            name: {column: mask & late[name] for column, mask in table_masks.items()}
-            for name, table_masks in drawn.items()
-        }
-    if mechanism == "rt":
-        outage = ForwardOutage(database, rng)
-    masks = {}
-    for name, columns in plan_injection(database, "u-mcar", rate, hidden)[0].items():
-        table = database.tables[name]
-        rows = np.flatnonzero(late[name])
-        lost = np.zeros((len(table), len(columns)), bool)
+        late = table.known_from >= since
+        lost = np.zeros((len(table), len(names)), bool)
         if mechanism == "columns":
-            lost[rows] = _some_columns(len(columns), rate, rng)
-        elif len(rows):
-            lost[rows] = outage.regions(outage.nodes.of(table)[rows], len(columns), rate)
-        masks[name] = _of_observed(table, columns, lost)
+            lost[late] = _some_columns(len(names), rate, rng)
+        elif mechanism == "rt":
+            lost[late] = outage.regions(outage.nodes.of(table)[late], len(names), rate)
+        else:
+            setting = table_setting(database, table, names, readable_from[name], rng, hops)
+            setting = replace(setting, strength=strength, counted=late[:, None])
+            table_rate = rate
+            if kept[name]:  # only then does one column decide about another
+                private = setting.private | np.array([(name, c) in unread for c in names])
+                setting = replace(setting, private=private, complete_columns=kept[name])
+                table_rate = min(1, rate * cells / max(open_cells, 1))
+                table_rate *= 1 - kept[name] / len(names)
+            if mechanism in gamm.NEED_HIDDEN_EDGES:
+                setting = with_hidden_edges(setting, rng)
+            if mechanism in gamm.NEED_NEIGHBOURS and not setting.neighbours.sizes().any():
+                alone.append(name)
+            lost[late] = MECHANISMS[mechanism](setting, table_rate, rng)[late]
+        masks[name] = _of_observed(table, names, lost)
+    if alone:
+        warn(f"{mechanism} is uniform in {listed(alone)}, where no row has an earlier neighbour.")
     return masks
 
 

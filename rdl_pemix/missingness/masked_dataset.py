@@ -8,9 +8,12 @@ import pyarrow.parquet as pq
 from relbench.base import Database as RelBenchDatabase
 from relbench.base import Table as RelBenchTable
 
+from rdl_pemix.context.identities import running_totals
+from rdl_pemix.data.dataset import Dataset
 from rdl_pemix.data.manifests import INJECTION_RECORD
-from rdl_pemix.data.tables import read_database
+from rdl_pemix.data.tables import Database, read_database
 from rdl_pemix.datasets.opening import DatasetLike, open_dataset
+from rdl_pemix.missingness.gamm import NEED_COMPLETE_COLUMNS
 from rdl_pemix.missingness.injection import draw_masks, masked, shares_reached
 from rdl_pemix.outputs import check_apart, staged
 from rdl_pemix.tasks.label_files import copy_task
@@ -45,8 +48,12 @@ class MaskedDataset:
             "strength": strength,
             "hops": hops,
         }
-        unread = {c for _, task in self._dataset.tasks() for c in task.manifest.hidden_columns}
-        masks = draw_masks(self._original, mechanism, rate, seed, strength, hops, unread=unread)
+        unread = _unread_columns(self._dataset, self._original, mechanism)
+        tasks = [task.manifest for _, task in self._dataset.tasks()]
+        asked = [task.entity_table or task.src_entity_table or "" for task in tasks]
+        masks = draw_masks(
+            self._original, mechanism, rate, seed, strength, hops, unread=unread, asked=asked
+        )
         self._masked = masked(self._original, masks)
         self.mask = {name: pd.DataFrame(columns) for name, columns in masks.items()}
         if self._dataset.path is None:
@@ -88,6 +95,16 @@ class MaskedDataset:
                 provenance.write(draft)
             record = {"format_version": _FORMAT_VERSION, **self._how, "shares": self.shares}
             (draft / INJECTION_RECORD).write_text(json.dumps(record, indent=1))
+
+
+def _unread_columns(dataset: Dataset, database: Database, mechanism: str) -> set[tuple[str, str]]:
+    """Those that a model of the copy may leave out: hidden by a task, or seen to be overwritten."""
+    unread = {column for _, task in dataset.tasks() for column in task.manifest.hidden_columns}
+    if dataset.is_imported and mechanism in NEED_COMPLETE_COLUMNS:
+        names = database.feature_names()
+        totals = running_totals(database, set(names.values()))
+        unread |= {*dataset.changing_columns, *(names[name] for name in totals)}
+    return unread
 
 
 def inject(

@@ -96,6 +96,7 @@ class Setting:
     keep_one: bool = True  # some mechanisms give an emptied column or row one entry back
     hidden_degrees: np.ndarray | None = None  # each node's edges that nobody observes
     private: np.ndarray | bool = False  # the cells on which no other cell's fate may depend
+    counted: np.ndarray | bool = True  # [nodes, 1]: those among which GAMM reaches its rate
     strength: float = 1.0
     complete_columns: int = 0  # that a MAR mechanism keeps; 0 lets the rate decide
 

@@ -22,7 +22,7 @@ from rdl_pemix.context.planning import (
 from rdl_pemix.context.schema import LabelQuery, Schema
 from rdl_pemix.data.manifests import SPLITS
 from rdl_pemix.data.tables import Database, read_for_model
-from rdl_pemix.data.times import NEVER
+from rdl_pemix.data.times import ALWAYS, NEVER
 from rdl_pemix.data.visibility import ask
 from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError, warn
@@ -31,7 +31,6 @@ from rdl_pemix.missingness.feeds.outages import OF_CELLS, OF_ROWS, draw_breaks
 from rdl_pemix.missingness.injection import (
     Masks,
     draw_masks,
-    draw_outage,
     masked,
     plan_injection,
     shares_reached,
@@ -105,8 +104,11 @@ class Splits:
     def check_injection(self, mechanism: str, rate: float) -> None:
         plan_injection(self.database, mechanism, rate, self._left_out)
 
-    def masks(self, mechanism: str, rate: float, seed: int) -> Masks:
-        return draw_masks(self.database, mechanism, rate, seed, hidden=self._left_out)
+    def masks(self, mechanism: str, rate: float, seed: int, since: int = ALWAYS) -> Masks:
+        asked = [self.task.target.entity_table]
+        return draw_masks(
+            self.database, mechanism, rate, seed, hidden=self._left_out, asked=asked, since=since
+        )
 
     def injected(self, mechanism: str, rate: float, seed: int) -> Self:
         """The same task on fewer cells. Labels, links and column kinds stay as they were."""
@@ -124,16 +126,17 @@ class Splits:
         task = self.task
         twin = copy.copy(self)
         twin.injection = f"outage {mechanism}:{rate:g}"
-        arguments = database, mechanism, rate, seed, task.val_time, self._left_out
         if mechanism in (*OF_CELLS, *OF_ROWS):
             asked = {task.target.entity_table, task.target.item_table or ""}
-            breaks = draw_breaks(*arguments, asked)
+            breaks = draw_breaks(
+                database, mechanism, rate, seed, task.val_time, self._left_out, asked
+            )
             twin.database = damaged(database, breaks, dict.fromkeys(asked, np.zeros(0, int)), seed)
             twin.lost_columns = [
                 each.name for each in breaks if mechanism != "keys" and not each.is_of_rows
             ]
             return twin
-        masks = draw_outage(*arguments)
+        masks = self.masks(mechanism, rate, seed, since=task.val_time)
         twin.injected_share = shares_reached(database, masks, task.dataset)
         twin.database = masked(database, masks)
         twin.lost_columns = [

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from rdl_pemix.missingness.injection import draw_outage, masked
+from rdl_pemix.missingness.injection import draw_masks, masked
 from tests.shop import VAL, days, make_shop, prepare
 
 pytestmark = pytest.mark.filterwarnings("ignore::rdl_pemix.DataWarning")
@@ -107,7 +107,9 @@ def test_no_fill_depends_on_a_later_row(couriers, fill):
 @pytest.mark.parametrize(("mechanism", "rate"), [("columns", 0.6), ("rt", 0.5), ("u-mcar", 0.7)])
 def test_an_outage_takes_its_share_from_the_cut_on_and_nothing_before(couriers, mechanism, rate):
     (orders, folder), hidden = couriers, [("orders", "delay")]
-    masks = draw_outage(prepare(folder).database, mechanism, rate, 0, int(VAL.timestamp()), hidden)
+    masks = draw_masks(
+        prepare(folder).database, mechanism, rate, 0, hidden=hidden, since=int(VAL.timestamp())
+    )
     lost = pd.DataFrame(masks["orders"])
     assert list(lost) == ["amount", "channel", "paid", "note", "tax"]
     assert not lost[orders.placed < VAL].any(axis=None)

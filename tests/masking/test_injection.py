@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import rdl_pemix
 from rdl_pemix.models.splits import Splits
-from tests.shop import TEST, VAL, Prepared, make_shop, prepare
+from tests.shop import TEST, VAL, Prepared, days, make_shop, prepare
 
 NAMES = ["u-mcar", "u-mcar-fixed", "s-mcar", "rt", "mcar"]
 NAMES += [f"{letter}-{sort}" for letter in "asng" for sort in ("mar", "mnar")]
@@ -71,39 +71,51 @@ def test_rt_counts_only_the_masked_tables_rows_and_shares_one_region(tmp_path):
     assert by_store[mask["stores"].format].mean() > 2 * by_store[~mask["stores"].format].mean()
 
 
-def earlier_siblings(orders):
-    """[orders, orders]: how many parents each shares with every other one that is no later."""
-    keys = orders[["user", "product"]].to_numpy(float, na_value=np.nan)
+def earlier_siblings(shop):
+    """[orders, orders]: how many parents each shares with every earlier one."""
+    orders = shop.tables["orders"]
+    joined = orders.user.map(shop.tables["users"].joined)
+    keys = pd.concat([orders.user.where(joined <= orders.placed), orders["product"]], axis=1)
+    keys = keys.to_numpy(float, na_value=np.nan)
     placed = orders.placed.to_numpy()
-    shared = (keys[:, None] == keys).sum(2) * (placed[:, None] >= placed)
-    np.fill_diagonal(shared, 0)
-    return shared
+    return (keys[:, None] == keys).sum(2) * (placed[:, None] > placed)
 
 
 def test_neighbours_are_earlier_rows_that_share_a_parent(tmp_path):
     shop = make_shop(orders=800)
     orders = shop.tables["orders"]
-    siblings = earlier_siblings(orders)
+    siblings = earlier_siblings(shop)
     score = siblings @ (orders.amount - orders.amount.mean()).fillna(0) / siblings.sum(1).clip(1)
     mask = rdl_pemix.inject(shop.write(tmp_path), "n-mnar", 0.5, strength=1e4).mask["orders"].amount
     assert score[mask].min() > score[orders.amount.notna() & ~mask].max() - 0.01
 
 
-def test_a_table_without_parents_finds_neighbours_through_the_children_it_came_with(tmp_path):
+def test_a_table_without_parents_finds_neighbours_through_its_timeless_children(tmp_path):
     shop = make_shop(users=200, orders=400, nulls=0, products=100)
-    shop.manifest["tables"]["users"]["fkeys"] = {}
+    shop.manifest["tables"]["users"] = {"pkey": "id"}
     del shop.manifest["tables"]["orders"]["time_col"]
     pairs = shop.tables["orders"][["user", "product"]].drop_duplicates()
-    pairs["joined"] = shop.tables["users"].joined.to_numpy()[pairs.user.to_numpy(int)]
-    shared = (pairs.groupby("product").joined.rank(method="max") - 1).groupby(pairs.user).sum()
+    shared = (pairs.groupby("product").user.transform("size") - 1).groupby(pairs.user).sum()
     shared = shared.reindex(range(200), fill_value=0)
     mask = rdl_pemix.inject(shop.write(tmp_path), "s-mar", 0.5, strength=1e4).mask["users"].age
     assert shared[mask].min() >= shared[~mask].max()
 
 
+def test_it_says_where_a_mechanism_finds_no_neighbours(shop_folder):
+    with pytest.warns(rdl_pemix.DataWarning, match="n-mnar is uniform in products, where no row"):
+        rdl_pemix.inject(shop_folder, "n-mnar", 0.5)
+
+
+@pytest.mark.parametrize("name", ["s-mar", "g-mnar", "rt"])
+def test_an_outage_reaches_its_rate_among_the_late_rows(large, name):
+    shares = Splits(large[1], "buys").after_outage(name, 0.3, seed=0).injected_share
+    assert shares["train"] < 0.01  # the rows of the cut's own moment
+    assert (shares["val"] + shares["test"]) / 2 == pytest.approx(0.3, abs=0.03)
+
+
 def test_hidden_edges_follow_the_degree_but_cannot_be_read_from_it(tmp_path):
     shop = make_shop(nulls=0, orders=800)
-    degrees = earlier_siblings(shop.tables["orders"]).sum(1)
+    degrees = earlier_siblings(shop).sum(1)
     mask = rdl_pemix.inject(shop.write(tmp_path), "s-mnar", 0.5, strength=1e4).mask["orders"].amount
     assert 0.8 < roc_auc_score(mask, degrees) < 0.98
 
@@ -143,13 +155,42 @@ def test_a_timeless_row_does_not_tell_when_events_will_name_it(tmp_path, name):
     assert agreement(shops, tmp_path, name, rows, strength=20) == {"products": 1}
 
 
+@pytest.mark.parametrize("name", ["rt", "s-mar", "n-mnar"])
+@pytest.mark.parametrize("table", ["orders", "products", "leads"])
+def test_a_key_to_a_parent_that_comes_later_does_not_show_in_the_mask(tmp_path, name, table):
+    shops = [make_shop(products=200, nulls=0) for _ in range(2)]
+    for place, shop in enumerate(shops):
+        shop.tables["leads"] = shop.tables["products"][["id", "price"]].copy()
+        shop.manifest["tables"]["leads"] = {"pkey": "id", "fkeys": {}}
+        shop.task["entity_table"] = "leads"
+        shop.tables["claims"] = pd.DataFrame({"id": range(3), "filed": days([200] * 3)})
+        shop.manifest["tables"]["claims"] = {"pkey": "id", "time_col": "filed"}
+        shop.manifest["tables"][table]["fkeys"]["claim"] = "claims"
+        rows = shop.tables[table]
+        rows["claim"] = (rows.id % 3).astype("Int64").where(rows.id % 2 == place)
+    assert agreement(shops, tmp_path, name, {table: slice(None)}, strength=20) == {table: 1}
+
+
+def test_a_key_that_a_task_hides_still_dates_its_rows_for_the_other_tasks(tmp_path):
+    shops = [make_shop(nulls=0) for _ in range(2)]
+    for place, shop in enumerate(shops):
+        lines = shop.tables["orders"][["id", "product", "amount"]].rename(columns={"id": "order"})
+        lines.loc[120:, "product"] = place
+        shop.tables["lines"] = lines
+        shop.manifest["tables"]["lines"] = {"fkeys": {"order": "orders", "product": "products"}}
+        shop.task["remove_columns"] = [["lines", "order"]]
+    assert agreement(shops, tmp_path, "s-mar", {"lines": slice(120)}, strength=20) == {"lines": 1}
+
+
+@pytest.mark.parametrize("dtype", ["datetime64[ns]", str])
 @pytest.mark.parametrize("name", ["a-mar", "n-mar", "n-mnar"])
-def test_a_date_that_is_still_to_come_decides_about_no_other_cell(tmp_path, name):
+def test_a_date_that_is_still_to_come_decides_about_no_other_cell(tmp_path, name, dtype):
     shops = [make_shop(nulls=0) for _ in range(2)]
     for place, shop in enumerate(shops):
         orders = shop.tables["orders"]
         waits = pd.to_timedelta(np.random.default_rng(place).integers(1, 900, len(orders)), "D")
-        orders["shipped"] = (orders.placed + waits).where(orders.index > 0, orders.placed)
+        shipped = (orders.placed + waits).where(orders.index > 0, orders.placed)
+        orders["shipped"] = shipped.astype(dtype)
     for seed in range(8):
         rows = {"orders": slice(None)}
         assert agreement(shops, tmp_path, name, rows, seed=seed) == {"orders": 1}
@@ -272,3 +313,13 @@ def test_a_masked_copy_does_not_give_away_the_hidden_columns_of_its_tasks(tmp_pa
     for seed in range(24):
         rows = {"users": slice(None)}
         assert agreement(shops, tmp_path, "a-mar", rows, seed=seed) == {"users": 1}
+
+
+def test_a_masked_copy_does_not_give_away_a_total_of_later_rows():
+    shop = make_shop(users=300, orders=3000, nulls=0)
+    orders = shop.tables["orders"][["id", "user", "placed", "amount"]]
+    users = shop.tables["users"][["id", "age"]].assign(orders=orders.groupby("user").size())
+    tables = {"users": users, "orders": orders.rename(columns={"user": "user_id"})}
+    for seed in range(6):
+        mask = rdl_pemix.inject(tables, "a-mar", 0.04, seed=seed, strength=20).mask["users"]
+        assert not mask.age.any() and mask.orders.any()
