@@ -28,6 +28,7 @@ from rdl_pemix.datasets.opening import DatasetLike, TaskLike, open_together
 from rdl_pemix.errors import InputError, warn
 from rdl_pemix.missingness.feeds.damage import damaged
 from rdl_pemix.missingness.feeds.outages import OF_CELLS, OF_ROWS, draw_breaks
+from rdl_pemix.missingness.gamm import NEED_NEIGHBOURS
 from rdl_pemix.missingness.injection import (
     Masks,
     draw_masks,
@@ -102,7 +103,10 @@ class Splits:
         return [*self.task.hidden_columns, *(names[n] for n in self._ignored if n in names)]
 
     def check_injection(self, mechanism: str, rate: float) -> None:
+        """Give the errors and warnings of an injection, which a job would not show."""
         plan_injection(self.database, mechanism, rate, self._left_out)
+        if mechanism in NEED_NEIGHBOURS:
+            self.masks(mechanism, rate, seed=0)
 
     def masks(self, mechanism: str, rate: float, seed: int, since: int = ALWAYS) -> Masks:
         asked = [self.task.target.entity_table]

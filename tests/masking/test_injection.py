@@ -102,8 +102,11 @@ def test_a_table_without_parents_finds_neighbours_through_its_timeless_children(
 
 
 def test_it_says_where_a_mechanism_finds_no_neighbours(shop_folder):
-    with pytest.warns(rdl_pemix.DataWarning, match="n-mnar is uniform in products, where no row"):
+    message = "n-mnar is uniform in products, where no row"
+    with pytest.warns(rdl_pemix.DataWarning, match=message):
         rdl_pemix.inject(shop_folder, "n-mnar", 0.5)
+    with pytest.warns(rdl_pemix.DataWarning, match=message):
+        rdl_pemix.compare(shop_folder, "buys", methods=["constant"], inject="n-mnar:0.5", seeds=1)
 
 
 @pytest.mark.parametrize("name", ["s-mar", "g-mnar", "rt"])
