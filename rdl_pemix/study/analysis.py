@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.stats import t
 
 from rdl_pemix.study.factors import Contrast
@@ -17,7 +18,6 @@ _RunsByCondition = Mapping[tuple[str, str], Mapping[int, tuple[float, np.ndarray
 
 ERROR_RATE = 0.05
 _FEWEST_GROUPS = 5
-_SHARES = np.arange(-300, 301) / 100  # of a loss, which are tried for the interval of a recovery
 _SCORES = ("val", "test_frozen", "test_rolling")
 _BASELINE = "rdl"
 _RIVALS = (("rdl-pemix", "rdl-mim"), ("context-pemix", "rdl-carry"))
@@ -159,21 +159,31 @@ def _recovery(
     gain = compare(repaired, hit)
     lost = direction * loss["difference"]
     is_clear = loss["verdict"] == "better"
-    plausible = []
-    for share in _SHARES if is_clear else ():
+    won_back = gain["difference"] / loss["difference"] if lost > 0 else None
+
+    def excess(share: float) -> float:
+        """Above 0 where the gain differs clearly from that `share` of the loss."""
         expected = PairedScores(
             hit.values + share * (clean.values - hit.values),
             hit.influence + share * (clean.influence - hit.influence),
         )
-        if compare(repaired, expected)["verdict"] == "no clear difference":
-            plausible.append(float(share))
+        gap = compare(repaired, expected)
+        return max(gap["low"], -gap["high"]) - 1e-9
+
+    def bound(step: float) -> float | None:
+        if won_back is None or not is_clear:
+            return None
+        while excess(won_back + step) < 0:  # ends, since the loss is clear
+            step *= 2
+        return float(brentq(excess, won_back, won_back + step))
+
     return {
         "seeds": len(hit.values),
         "loss": lost,
         "clear_loss": is_clear,
-        "won_back": gain["difference"] / loss["difference"] if lost > 0 else None,
-        "low": min(plausible, default=None),
-        "high": max(plausible, default=None),
+        "won_back": won_back,
+        "low": bound(-1),
+        "high": bound(1),
     }
 
 

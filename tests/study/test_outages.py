@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
+from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import rdl_pemix
@@ -85,3 +86,19 @@ def test_the_interval_of_a_share_covers_the_true_one():
         assert row["clear_loss"] and row["low"] < row["won_back"] < row["high"] < row["low"] + 0.7
         covered.append(row["low"] <= 0.7 <= row["high"])
     assert sum(covered) >= 22
+
+
+@pytest.mark.parametrize("mean", [2.3, 13])
+def test_the_interval_of_a_share_solves_fiellers_quadratic(mean):
+    scores = np.random.default_rng(0).normal([[2], [3], [mean]], 0.1, (3, 5))
+    keys = [("none", "rdl"), ("outage rt:0.5", "rdl"), ("outage rt:0.5", "ours")]
+    cells = {
+        key: {seed: (score, np.zeros(9)) for seed, score in enumerate(row)}
+        for key, row in zip(keys, scores, strict=True)
+    }
+    (row,) = recoveries(cells, "rdl", -1, None)
+    changes = scores[[0, 2]] - scores[1]
+    means = changes.mean(1)
+    form = np.outer(means, means) - stats.t.ppf(0.975, 4) ** 2 * np.cov(changes) / 5
+    roots = np.roots([form[0, 0], -2 * form[0, 1], form[1, 1]])
+    assert [row["low"], row["high"]] == pytest.approx(sorted(roots))
