@@ -58,9 +58,7 @@ class ForwardOutage(Outage):
         # A source is a node of each strong component that no other one reaches.
         _, component = connected_components(graph, connection="strong")
         reached = component[receivers][component[senders] != component[receivers]]
-        shuffled = rng.permutation(size)
-        shuffled = shuffled[~np.isin(component[shuffled], reached)]
-        self._sources = shuffled[np.unique(component[shuffled], return_index=True)[1]]
+        self._sources = np.delete(self._one_of_each(component), reached)
         self._shared = rng.random(size)
 
     def start(self, total: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

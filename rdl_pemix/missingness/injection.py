@@ -103,6 +103,7 @@ def draw_masks(
     rng = np.random.default_rng(seed)
     plan = "u-mcar" if mechanism == "columns" and since > ALWAYS else mechanism
     columns, kept, cells, open_cells = plan_injection(database, plan, rate, hidden)
+    # Not `without_keys`: for other tasks, an unread key still dates its rows.
     links = [link for link in database.links if (link.child, link.column) not in unread]
     database = Database(database.tables, links)
     readable_from = database.readable_from(asked)

@@ -48,8 +48,10 @@ class MaskedDataset:
             "strength": strength,
             "hops": hops,
         }
-        unread = _unread_columns(self._dataset, self._original, mechanism)
         tasks = [task.manifest for _, task in self._dataset.tasks()]
+        unread = {column for task in tasks for column in task.hidden_columns}
+        if mechanism in NEED_COMPLETE_COLUMNS:
+            unread |= _overwritten(self._dataset, self._original)
         asked = [task.entity_table or task.src_entity_table or "" for task in tasks]
         masks = draw_masks(
             self._original, mechanism, rate, seed, strength, hops, unread=unread, asked=asked
@@ -97,14 +99,13 @@ class MaskedDataset:
             (draft / INJECTION_RECORD).write_text(json.dumps(record, indent=1))
 
 
-def _unread_columns(dataset: Dataset, database: Database, mechanism: str) -> set[tuple[str, str]]:
-    """Those that a model of the copy may leave out: hidden by a task, or seen to be overwritten."""
-    unread = {column for _, task in dataset.tasks() for column in task.manifest.hidden_columns}
-    if dataset.is_imported and mechanism in NEED_COMPLETE_COLUMNS:
-        names = database.feature_names()
-        totals = running_totals(database, set(names.values()))
-        unread |= {*dataset.changing_columns, *(names[name] for name in totals)}
-    return unread
+def _overwritten(dataset: Dataset, database: Database) -> set[tuple[str, str]]:
+    """The columns that are seen to be overwritten without any label."""
+    if not dataset.is_imported:
+        return set()
+    names = database.feature_names()
+    totals = running_totals(database, set(names.values()))
+    return {*dataset.changing_columns, *(names[name] for name in totals)}
 
 
 def inject(

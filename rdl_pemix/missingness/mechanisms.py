@@ -111,6 +111,11 @@ class Outage(ABC):
             mask[column] = taken[rows]
         return mask.T
 
+    def _one_of_each(self, component: np.ndarray) -> np.ndarray:
+        """A random node of each component, given the `component` of each node."""
+        shuffled = self.rng.permutation(len(component))
+        return shuffled[np.unique(component[shuffled], return_index=True)[1]]
+
 
 class _InEachComponent(Outage):
     """From one source in each component, which all columns share."""
@@ -121,8 +126,7 @@ class _InEachComponent(Outage):
 
     @cached_property
     def _sources(self) -> np.ndarray:
-        shuffled = self.rng.permutation(len(self._component))
-        return shuffled[np.unique(self._component[shuffled], return_index=True)[1]]
+        return self._one_of_each(self._component)
 
     def start(self, total: int, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Components share the `total` by size, then by largest remainder, with random ties."""
