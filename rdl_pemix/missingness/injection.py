@@ -135,6 +135,11 @@ def draw_masks(
                 alone.append(name)
             lost[late] = MECHANISMS[mechanism](setting, table_rate, rng)[late]
         masks[name] = _of_observed(table, names, lost)
+    if len(alone) == len(columns):
+        raise InputError(
+            f"No row has an earlier neighbour, so {mechanism} would be uniform. "
+            "Use a-mar or a-mnar, which read a row's own cells, or u-mcar."
+        )
     if alone:
         warn(f"{mechanism} is uniform in {listed(alone)}, where no row has an earlier neighbour.")
     return masks

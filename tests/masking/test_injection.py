@@ -109,6 +109,16 @@ def test_it_says_where_a_mechanism_finds_no_neighbours(shop_folder):
         rdl_pemix.compare(shop_folder, "buys", methods=["constant"], inject="n-mnar:0.5", seeds=1)
 
 
+def test_a_mechanism_that_finds_no_neighbours_at_all_is_refused(shop, tmp_path):
+    for table in shop.manifest["tables"].values():
+        table["fkeys"] = {}
+    folder = shop.write(tmp_path)
+    with pytest.raises(rdl_pemix.InputError, match="n-mnar would be uniform"):
+        rdl_pemix.inject(folder, "n-mnar", 0.5)
+    with pytest.raises(rdl_pemix.InputError, match="n-mnar would be uniform"):
+        rdl_pemix.compare(folder, "buys", methods=["constant"], inject="n-mnar:0.5", seeds=1)
+
+
 @pytest.mark.parametrize("name", ["s-mar", "g-mnar", "rt"])
 def test_an_outage_reaches_its_rate_among_the_late_rows(large, name):
     shares = Splits(large[1], "buys").after_outage(name, 0.3, seed=0).injected_share
